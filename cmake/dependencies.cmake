@@ -1,0 +1,24 @@
+include(FetchContent)
+
+find_package(Threads REQUIRED)
+add_library(sardonyx_dependencies INTERFACE)
+target_link_libraries(sardonyx_dependencies INTERFACE Threads::Threads)
+
+# Uses a library's headers from the system, or else from a pinned release. Nothing of it is linked.
+function(sardonyx_use_headers name header debian_package repository tag folder)
+  find_path(${name}_INCLUDE_DIR ${header})
+  set(include_dir ${${name}_INCLUDE_DIR})
+  if(NOT include_dir)
+    message(WARNING "${header} was not found, so ${name} ${tag} will be downloaded. "
+                    "Without a network, install the package ${debian_package} instead.")
+    FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW ON GIT_SUBMODULES ""
+                         SOURCE_SUBDIR headers-only)
+    FetchContent_MakeAvailable(${name})
+    set(include_dir ${${name}_SOURCE_DIR}/${folder})
+  endif()
+  target_include_directories(sardonyx_dependencies SYSTEM INTERFACE ${include_dir})
+endfunction()
+
+sardonyx_use_headers(highway hwy/highway.h libhwy-dev https://github.com/google/highway 1.0.3 .)
+sardonyx_use_headers(protozero protozero/pbf_reader.hpp libprotozero-dev https://github.com/mapbox/protozero v1.7.1 include)
+sardonyx_use_headers(fmt fmt/format.h libfmt-dev https://github.com/fmtlib/fmt 9.1.0 include)

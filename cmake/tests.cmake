@@ -1,0 +1,10 @@
+find_package(GTest REQUIRED)
+enable_testing()
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cc)
+add_executable(sardonyx_tests ${test_sources})
+# Tests spend their time in the engine, so optimising their own code would only lengthen the build.
+target_compile_options(sardonyx_tests PRIVATE -O0)
+target_include_directories(sardonyx_tests PRIVATE tests/cpp)
+target_link_libraries(sardonyx_tests PRIVATE sardonyx_engine GTest::gtest_main)
+add_test(NAME sardonyx_tests COMMAND sardonyx_tests)

@@ -1,0 +1,182 @@
+#include "base/thread_pool.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <thread>
+#include <vector>
+
+#include "base/memory.h"
+
+namespace sardonyx {
+namespace {
+
+// Long enough to bridge the serial steps inside a run, short enough to leave the cores alone after it.
+constexpr auto kSpinTime = std::chrono::microseconds(500);
+constexpr int kSpinsPerYield = 128;
+
+void pause_briefly() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// How many forks lie between the first process and this one.
+int fork_depth() {
+  static std::atomic<int> depth = 0;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
+  return depth.load(std::memory_order_relaxed);
+}
+
+}  // namespace
+
+class ThreadPool::Team {
+ public:
+  explicit Team(int threads) : shares_(threads) {}
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  ~Team() {
+    forget_workers_lost_in_fork();
+    stopping_ = true;
+    wake_workers();
+    for (const pthread_t worker : workers_) pthread_join(worker, nullptr);
+  }
+
+  /// Returns false, having done nothing, if another loop holds the workers.
+  bool try_run(int64_t count, const FunctionRef<void(int64_t, int)>& body) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    start_workers();
+    const auto threads = static_cast<int64_t>(shares_.size());
+    for (int64_t thread = 0; thread < threads; ++thread) {
+      shares_[thread].next.store(count * thread / threads, std::memory_order_relaxed);
+      shares_[thread].end = count * (thread + 1) / threads;
+    }
+    body_ = &body;
+    open_ = true;
+    wake_workers();
+    work(0);
+    // A worker that was asleep or descheduled finds the loop closed, and nobody waits for it.
+    open_ = false;
+    for (int spins = 1; inside_ != 0; ++spins) {
+      pause_briefly();
+      if (spins % kSpinsPerYield == 0) std::this_thread::yield();
+    }
+    const std::exception_ptr error = std::exchange(error_, nullptr);
+    failed_.store(false, std::memory_order_relaxed);
+    busy_.store(false, std::memory_order_release);
+    if (error) std::rethrow_exception(error);
+    return true;
+  }
+
+ private:
+  /// A thread starts on its own run of tasks, so that consecutive steps find their data in the same cache.
+  struct alignas(kCacheLine) Share {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+
+  void forget_workers_lost_in_fork() {
+    if (std::exchange(born_at_depth_, fork_depth()) == fork_depth()) return;
+    workers_.clear();
+    inside_ = 0;
+    started_ = 0;
+  }
+
+  void start_workers() {
+    forget_workers_lost_in_fork();
+    const auto entry = [](void* team) -> void* {
+      static_cast<Team*>(team)->serve();
+      return nullptr;
+    };
+    while (workers_.size() + 1 < shares_.size()) {
+      pthread_t worker{};
+      // If the system refuses a thread, the others take its share.
+      if (pthread_create(&worker, nullptr, entry, this) != 0) return;
+      workers_.push_back(worker);
+    }
+  }
+
+  void wake_workers() {
+    ++epoch_;
+    epoch_.notify_all();
+  }
+
+  void serve() {
+    const int thread = ++started_;
+    for (int seen = epoch_; !stopping_; seen = await_epoch_after(seen)) {
+      ++inside_;
+      if (open_) work(thread);
+      --inside_;
+    }
+  }
+
+  int await_epoch_after(int seen) const {
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    for (int spins = 1; epoch_ == seen; ++spins) {
+      pause_briefly();
+      if (spins % kSpinsPerYield != 0) continue;
+      if (std::chrono::steady_clock::now() > deadline) {
+        epoch_.wait(seen);
+      } else {
+        std::this_thread::yield();
+      }
+    }
+    return epoch_;
+  }
+
+  void work(int thread) {
+    try {
+      for (size_t step = 0; step < shares_.size(); ++step) {
+        Share& share = shares_[(thread + step) % shares_.size()];
+        for (int64_t task = share.next++; task < share.end; task = share.next++) (*body_)(task, thread);
+      }
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  std::vector<Share> shares_;
+  std::vector<pthread_t> workers_;
+  int born_at_depth_ = fork_depth();
+  const FunctionRef<void(int64_t, int)>* body_ = nullptr;
+  std::exception_ptr error_;
+  std::atomic<int> epoch_ = 0;
+  std::atomic<int> inside_ = 0;
+  std::atomic<int> started_ = 0;
+  std::atomic<bool> open_ = false;
+  std::atomic<bool> busy_ = false;
+  std::atomic<bool> failed_ = false;
+  std::atomic<bool> stopping_ = false;
+};
+
+ThreadPool::ThreadPool(int threads)
+    : threads_(std::max(threads, 1)), team_(threads > 1 ? std::make_unique<Team>(threads) : nullptr) {}
+
+ThreadPool::~ThreadPool() = default;
+
+ThreadPool& ThreadPool::serial() {
+  static ThreadPool pool(1);
+  return pool;
+}
+
+void ThreadPool::for_each(int64_t count, FunctionRef<void(int64_t, int)> body) {
+  if (count > 1 && team_ && team_->try_run(count, body)) return;
+  for (int64_t task = 0; task < count; ++task) body(task, 0);
+}
+
+void ThreadPool::for_ranges(int64_t count, int64_t cost, FunctionRef<void(int64_t, int64_t)> body) {
+  if (count <= 0) return;
+  constexpr int64_t kLeastCostOfRange = 16384;
+  constexpr int64_t kRangesPerThread = 4;
+  const int64_t least_items = std::max<int64_t>(1, kLeastCostOfRange / std::max<int64_t>(cost, 1));
+  const int64_t ranges = team_ ? std::clamp<int64_t>(count / least_items, 1, threads_ * kRangesPerThread) : 1;
+  for_each(ranges, [&](int64_t range, int) { body(count * range / ranges, count * (range + 1) / ranges); });
+}
+
+}  // namespace sardonyx

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/function_ref.h"
+
+namespace sardonyx {
+
+/// Runs loops on the calling thread and on workers that start on first use, spin briefly between loops and
+/// then sleep. A loop that finds the workers busy, because it is nested or comes from a concurrent run, runs
+/// on its caller alone. The first exception from a task is rethrown to the caller.
+class ThreadPool {
+ public:
+  /// `threads` counts the caller.
+  explicit ThreadPool(int threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  /// A shared pool without workers.
+  static ThreadPool& serial();
+
+  int threads() const { return threads_; }
+
+  /// Calls body(task, thread) for each task in [0, count). No two calls at once share a `thread`, which is
+  /// below threads(), so it can index scratch memory.
+  void for_each(int64_t count, FunctionRef<void(int64_t task, int thread)> body);
+
+  /// Calls body(begin, end) on ranges that cover [0, count). `cost` is the rough number of simple operations
+  /// for one item; a loop too cheap to repay waking a worker stays on the caller.
+  void for_ranges(int64_t count, int64_t cost, FunctionRef<void(int64_t begin, int64_t end)> body);
+
+ private:
+  class Team;
+  int threads_;
+  std::unique_ptr<Team> team_;
+};
+
+}  // namespace sardonyx
