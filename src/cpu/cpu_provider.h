@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace sardonyx {
+
+class Provider;
+
+/// The instruction sets that this build has and this machine runs, fastest first: "avx512", "avx2", "neon",
+/// "baseline".
+std::vector<std::string> available_isas();
+
+/// The one that SARDONYX_ISA names, or else the fastest. Throws if the one named is not available.
+std::string default_isa();
+
+std::shared_ptr<const Provider> make_cpu_provider(const std::string& isa = default_isa());
+
+}  // namespace sardonyx

@@ -1,0 +1,56 @@
+#include "ops/core/builder.h"
+
+#include "base/convert.h"
+#include "ops/core/analysis.h"
+#include "ops/core/registry.h"
+#include "ops/core/signature.h"
+
+namespace sardonyx {
+
+Wire* Builder::add(std::string_view op_type, const Wires& inputs, Attributes attributes) {
+  return add_many(op_type, inputs, std::move(attributes), 1).front();
+}
+
+Wires Builder::add_many(std::string_view op_type, const Wires& inputs, Attributes attributes,
+                        size_t output_count) {
+  NodeInfo info;
+  info.op_type = op_type;
+  info.domain = find_op("", op_type) ? "" : kInternalDomain;
+  info.opset = newest_opset(info.domain).value_or(1);
+  info.attributes = std::move(attributes);
+  return insert(std::move(info), inputs, output_count);
+}
+
+Wires Builder::add_op(std::string_view op_type, std::shared_ptr<const Op> op, const Wires& inputs,
+                      size_t output_count) {
+  NodeInfo info;
+  info.op_type = op_type;
+  info.domain = kInternalDomain;
+  info.op = std::move(op);
+  return insert(std::move(info), inputs, output_count);
+}
+
+Wires Builder::add_copy(const Node& node, const Wires& inputs) {
+  NodeInfo info = clone_info(node);
+  if (info.origins.empty()) info.origins = {node.label()};
+  return insert(std::move(info), inputs, node.outputs().size());
+}
+
+Wire* Builder::ints(const Ints& values) { return constant(ints_tensor(values)); }
+
+Wire* Builder::scalar(DType dtype, double value) { return constant(scalar_tensor(dtype, value)); }
+
+Wire* Builder::cast(Wire* input, DType dtype) {
+  return input->fact.dtype == dtype ? input : add("Cast", {input}, {{"to", static_cast<int64_t>(dtype)}});
+}
+
+Wires Builder::insert(NodeInfo info, const Wires& inputs, size_t output_count) {
+  Wires outputs(output_count);
+  for (Wire*& wire : outputs) wire = graph_.add_wire();
+  Node& node = *added_.emplace_back(graph_.add_node(std::move(info), inputs, outputs, anchor_));
+  if (!node.op) bind_node(node);
+  infer_node(node);
+  return outputs;
+}
+
+}  // namespace sardonyx

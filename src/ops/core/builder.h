@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace sardonyx {
+
+/// Adds nodes to a graph, binding each and inferring its outputs at once. Operators are named as in the
+/// newest opset, and a name that the standard lacks is looked up in the internal domain.
+class Builder {
+ public:
+  /// New nodes go before `anchor`, or at the end.
+  explicit Builder(Graph& graph, Node* anchor = nullptr) : graph_(graph), anchor_(anchor) {}
+
+  Wire* add(std::string_view op_type, const Wires& inputs, Attributes attributes = {});
+  Wires add_many(std::string_view op_type, const Wires& inputs, Attributes attributes, size_t output_count);
+  /// An internal node whose operator is given ready-made.
+  Wires add_op(std::string_view op_type, std::shared_ptr<const Op> op, const Wires& inputs,
+               size_t output_count = 1);
+  /// A node like `node`, on other inputs.
+  Wires add_copy(const Node& node, const Wires& inputs);
+
+  Wire* constant(Tensor tensor) { return graph_.add_constant(std::move(tensor)); }
+  Wire* ints(const Ints& values);
+  /// A constant of rank 0.
+  Wire* scalar(DType dtype, double value);
+
+  Wire* transpose(Wire* input, const Ints& perm) { return add("Transpose", {input}, {{"perm", perm}}); }
+  /// As the Reshape operator: 0 copies a length and -1 takes the rest.
+  Wire* reshape(Wire* input, const Ints& shape) { return add("Reshape", {input, ints(shape)}); }
+  /// Adds nothing if the type is already `dtype`.
+  Wire* cast(Wire* input, DType dtype);
+
+  const std::vector<Node*>& added() const { return added_; }
+
+ private:
+  Wires insert(NodeInfo info, const Wires& inputs, size_t output_count);
+
+  Graph& graph_;
+  Node* anchor_;
+  std::vector<Node*> added_;
+};
+
+}  // namespace sardonyx

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "graph/graph.h"
+
+// What the standard says of each operator's inputs and outputs, from a table generated from onnx.defs.
+namespace sardonyx {
+
+/// The newest version of a standard domain that the table knows.
+std::optional<int> newest_opset(std::string_view domain);
+int newest_ir_version();
+
+/// The first opset that has the operator, or nothing if the standard has no such operator.
+std::optional<int> first_opset(std::string_view domain, std::string_view op_type);
+
+/// Checks the number of inputs and outputs, that required inputs are given, and the inputs' types as far as
+/// their facts tell. Captures do not count. Nodes that the standard does not define always pass.
+void check_signature(const Node& node);
+
+}  // namespace sardonyx

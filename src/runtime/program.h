@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "graph/graph.h"
+#include "sardonyx/optimization_level.h"
+
+namespace sardonyx {
+
+class Provider;
+
+struct ProgramOptions {
+  OptimizationLevel optimization = OptimizationLevel::kAll;
+  /// In order of preference. A node that none takes runs on its portable kernel.
+  std::vector<std::shared_ptr<const Provider>> providers;
+};
+
+/// One step of a run, for observers.
+struct StepRecord {
+  const Node& node;
+  /// The kernel that ran: "portable", "winograd F(4,3)".
+  const std::string& kernel;
+  std::span<const Value* const> inputs;
+  std::span<Value* const> outputs;
+};
+
+/// Sees each step of a run, on the thread that called it.
+class StepObserver {
+ public:
+  virtual void before_step() = 0;
+  virtual void after_step(const StepRecord& step) = 0;
+
+ protected:
+  ~StepObserver() = default;
+};
+
+struct RunContext {
+  ThreadPool& pool;
+  /// Checked between steps.
+  const std::atomic<bool>* terminate = nullptr;
+  StepObserver* observer = nullptr;
+};
+
+/// A graph that is ready to run. It does not change once made, and any number of threads may run it at once.
+class Program {
+ public:
+  /// Rewrites the graph and packs its weights. The graph must be bound and inferred, starting from facts that
+  /// hold for the inputs of every run. `pool` speeds up the loading and is not kept.
+  Program(Graph graph, const ProgramOptions& options, ThreadPool& pool);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program();
+
+  /// The graph as it runs. Constants that a kernel has packed have lost their elements.
+  const Graph& graph() const;
+
+  /// Takes a value for each of the graph's inputs, which the caller has checked against their facts, and only
+  /// reads them. Returns every output. A numeric output shares memory with nothing else.
+  std::vector<Value> run(std::span<const Value> inputs, const RunContext& context) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace sardonyx
