@@ -1,0 +1,145 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
+
+#include "ops/core/op.h"
+
+namespace sardonyx {
+
+/// Scaled dot-product attention, the one operator that every kind of attention is lowered onto. With Q, K and
+/// V seen as [batch, head, position, feature], each query row computes, over the keys that it can see:
+///
+///   score = scale * dot(query, key)
+///   score = softcap * tanh(score / softcap)     if softcap is not zero
+///   score = keep ? score : fill                 if kKeep is given
+///   score = score + bias                        if kBias is given
+///   output = sum(softmax(score) * value)
+///
+/// A row that can see no key gives zeros. The batch axis of every input broadcasts, and so do all the axes of
+/// the two masks. An operand with fewer heads shares each among that many consecutive heads of the output.
+class FusedAttention final : public FloatOp {
+ public:
+  /// All but the first three are optional. The three may be one wire, read at different heads.
+  enum Input : uint8_t {
+    kQuery,
+    kKey,
+    kValue,
+    /// Of the query's type, and of rank 4 or less; it broadcasts to [batch, head, query, key].
+    kBias,
+    /// Bool, and shaped like kBias.
+    kKeep,
+    /// int64, one for each sample or one for all: keys from there on are invisible.
+    kKeyCounts,
+    /// int64, one for each sample or one for all: the position among the keys of query 0. The default is 0.
+    kQueryStarts,
+    kInputCount,
+  };
+
+  /// What a row gives where softmax is undefined.
+  enum class Undefined : uint8_t {
+    kNaN,
+    /// Zeros if every score is minus infinity. A score of NaN or plus infinity still gives NaN.
+    kZerosIfMasked,
+    /// Zeros in all those cases.
+    kZeros,
+  };
+
+  /// How an operand lies in its tensor of rank 4.
+  struct Layout {
+    /// The tensor's axis for batch, head, position and feature.
+    Ints axes = {0, 1, 2, 3};
+    /// The operand is this range of the tensor's heads; without a count, all of them.
+    int64_t first_head = 0;
+    std::optional<int64_t> head_count;
+  };
+
+  struct Settings {
+    /// The default is 1 / sqrt(features of the query).
+    std::optional<double> scale;
+    double softcap = 0;
+    double fill = 0;
+    /// How many keys a query sees on each side of its own position, if limited; never negative. Causal
+    /// attention has keys_after = 0.
+    std::optional<int64_t> keys_before;
+    std::optional<int64_t> keys_after;
+    Undefined undefined = Undefined::kNaN;
+    Layout query;
+    Layout key;
+    Layout value;
+    /// The output's axis for batch, head, position and feature.
+    Ints output_axes = {0, 1, 2, 3};
+  };
+
+  /// Where a kernel finds a tensor's elements. Everything counts elements; a broadcast axis has stride zero.
+  struct View {
+    /// The start of the matrix that goes with a head of the output.
+    int64_t matrix(int64_t sample, int64_t head) const {
+      return offset + sample * sample_stride + head / group * head_stride;
+    }
+
+    int64_t offset = 0;
+    int64_t sample_stride = 0;
+    int64_t head_stride = 0;
+    /// Between positions and between features; in a mask, between queries and between keys. Any of them may
+    /// be other than 1.
+    int64_t row_stride = 0;
+    int64_t column_stride = 0;
+    /// How many consecutive heads of the output share one of these.
+    int64_t group = 1;
+  };
+
+  /// Layouts and broadcasting resolved for concrete shapes.
+  struct Geometry {
+    int64_t samples;
+    int64_t heads;
+    int64_t queries;
+    int64_t keys;
+    int64_t key_features;
+    int64_t value_features;
+    double scale;
+    View query;
+    View key;
+    View value;
+    View bias;
+    View keep;
+    View output;
+  };
+
+  struct KeyRange {
+    int64_t begin;
+    int64_t end;
+  };
+
+  /// Which keys the queries of one sample can see.
+  class Visibility {
+   public:
+    Visibility(const Settings& settings, const KernelContext& context, int64_t sample, int64_t keys);
+
+    /// 0 <= begin <= end <= keys, and neither falls as the query rises.
+    KeyRange range(int64_t query) const {
+      return {std::clamp<int64_t>(first_begin_ + query, 0, keys_),
+              std::clamp<int64_t>(first_end_ + query, 0, keys_)};
+    }
+
+   private:
+    int64_t keys_;
+    int64_t first_begin_;
+    int64_t first_end_;
+  };
+
+  explicit FusedAttention(Settings chosen) : settings(std::move(chosen)) {}
+
+  /// For inputs that infer() has accepted, whose shapes are all known. An omitted input is null.
+  Geometry geometry(std::span<const Fact* const> inputs) const;
+  Geometry geometry(const KernelContext& context) const;
+
+  void infer(ShapeContext& context) const override;
+  void compute(KernelContext& context) const override;
+
+  const Settings settings;
+};
+
+}  // namespace sardonyx
