@@ -1,0 +1,1 @@
+"""The PyTorch models that export_models.py writes."""
