@@ -1,0 +1,268 @@
+#include "onnx/graph_reader.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "onnx/attribute_decoder.h"
+#include "onnx/fields.h"
+#include "onnx/message.h"
+#include "onnx/scope.h"
+#include "onnx/tensor_reader.h"
+#include "onnx/value_info.h"
+
+namespace sardonyx {
+namespace {
+
+using Views = std::vector<std::string_view>;
+
+constexpr int kDeepestSubgraph = 64;
+
+template <class... Args>
+void require_valid(bool condition, std::string_view pattern, const Args&... args) {
+  if (!condition) fail(ErrorCode::kInvalidGraph, pattern, args...);
+}
+
+/// The fields of a GraphProto, which may come in any order.
+struct GraphParts {
+  Views nodes;
+  std::vector<StoredTensor> initializers;
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+  Views value_infos;
+};
+
+/// The fields of a NodeProto.
+struct NodeParts {
+  NodeInfo info;
+  Views inputs;
+  Views outputs;
+  Views attributes;
+
+  explicit NodeParts(std::string_view encoded) {
+    namespace field = fields::node;
+    for (Message message(encoded); message.next();) {
+      switch (message.field()) {
+        case field::kInput: inputs.push_back(message.bytes()); break;
+        case field::kOutput: outputs.push_back(message.bytes()); break;
+        case field::kName: info.name = message.bytes(); break;
+        case field::kOpType: info.op_type = message.bytes(); break;
+        case field::kAttribute: attributes.push_back(message.bytes()); break;
+        case field::kDomain: info.domain = normalize_domain(message.bytes()); break;
+        case field::kOverload: info.overload = message.bytes(); break;
+        default: info.extra_fields += message.encoded();
+      }
+    }
+  }
+
+  std::string describe() const {
+    const std::string_view label = info.name.empty() && !outputs.empty() ? outputs.front() : info.name;
+    return format_text("{} node '{}'", info.op_type, label);
+  }
+};
+
+void check_main_input(const Wire& wire) {
+  require_valid(wire.declared.has_value(),
+                "the input '{}' has no type, or a sparse or opaque one, which is not supported", wire.name);
+  if (!wire.declared->shape) return;
+  Shape known;
+  for (const Dim& dim : *wire.declared->shape) known.push_back(dim.is_known() ? dim.value() : 1);
+  try {
+    element_count(known);
+  } catch (const Error&) {
+    fail(ErrorCode::kInvalidGraph, "the input '{}' is {}, which no memory could hold", wire.name,
+         *wire.declared);
+  }
+}
+
+/// Resolves the names of one graph.
+class GraphReader {
+ public:
+  GraphReader(const GraphContext& context, Scope& scope, const GraphReader* outer = nullptr)
+      : context_(context),
+        scope_(scope),
+        graph_(scope.graph()),
+        outer_(outer),
+        depth_(outer ? outer->depth_ + 1 : 0) {
+    require_valid(depth_ <= kDeepestSubgraph, "subgraphs are nested over {} deep", kDeepestSubgraph);
+  }
+
+  /// `main_model` is null for a subgraph.
+  void read(std::string_view encoded, Model* main_model) {
+    GraphParts parts = split(encoded, main_model);
+    wires_.reserve(parts.nodes.size() + parts.initializers.size() + parts.inputs.size());
+    for (StoredTensor& initializer : parts.initializers) {
+      Wire* wire = define(initializer.name);
+      wire->fact = Fact::of(std::move(initializer.tensor));
+      wire->extra_tensor_fields = std::move(initializer.extra_fields);
+    }
+    for (ValueInfo& input : parts.inputs) add_input(std::move(input), main_model != nullptr);
+    add_nodes(parts.nodes);
+    for (const std::string_view info : parts.value_infos) annotate(read_value_info(info));
+    for (ValueInfo& output : parts.outputs) add_output(std::move(output));
+  }
+
+  void add_input(ValueInfo info, bool is_main) {
+    const auto found = wires_.find(info.name);
+    const bool has_initializer = found != wires_.end() && found->second->constant();
+    Wire* wire = has_initializer ? found->second : define(info.name);
+    wire->declared = std::move(info.type);
+    wire->extra_info_fields = std::move(info.extra_fields);
+    if (has_initializer) {
+      // Before IR 4 every initializer had to be listed as an input, so the listing meant nothing.
+      if (!is_main || context_.ir_version < 4) return;
+      wire->default_value = wire->fact.constant;
+      if (!wire->declared) wire->declared = wire->fact.without_values();
+    }
+    graph_.add_input(wire);
+    if (!is_main) return;
+    check_main_input(*wire);
+    wire->fact = *wire->declared;
+  }
+
+  void add_nodes(const Views& nodes) {
+    // All names come first, since a node may read what a later one writes.
+    for (const std::string_view node : nodes) {
+      for (Message message(node); message.next();) {
+        if (message.field() == fields::node::kOutput && !message.bytes().empty()) define(message.bytes());
+      }
+    }
+    for (const std::string_view node : nodes) add_node(NodeParts(node));
+    if (!is_sorted_) graph_.sort();
+  }
+
+  void add_output(ValueInfo info) {
+    Wire* wire = find(info.name);
+    require_valid(wire != nullptr, "nothing produces the output '{}'", info.name);
+    if (!wire->declared) wire->declared = info.type;
+    graph_.add_output({std::string(info.name), wire, std::move(info.type), std::move(info.extra_fields)});
+  }
+
+ private:
+  GraphParts split(std::string_view encoded, Model* main_model) {
+    namespace field = fields::graph;
+    GraphParts parts;
+    for (Message message(encoded); message.next();) {
+      switch (message.field()) {
+        case field::kName: graph_.name = message.bytes(); break;
+        case field::kNode: parts.nodes.push_back(message.bytes()); break;
+        case field::kInput: parts.inputs.push_back(read_value_info(message.bytes())); break;
+        case field::kOutput: parts.outputs.push_back(read_value_info(message.bytes())); break;
+        case field::kValueInfo: parts.value_infos.push_back(message.bytes()); break;
+        case field::kInitializer:
+          parts.initializers.push_back(read_tensor(message.bytes(), context_.storage));
+          break;
+        case field::kSparseInitializer:
+          parts.initializers.push_back(read_sparse_tensor(message.bytes(), context_.storage));
+          break;
+        default:
+          if (main_model && message.field() == field::kDocString) {
+            main_model->graph_doc_string = message.bytes();
+          } else {
+            graph_.extra_fields += message.encoded();
+          }
+      }
+    }
+    return parts;
+  }
+
+  Wire* define(std::string_view name) {
+    require_valid(!name.empty(), "an input or initializer has no name");
+    Wire*& wire = wires_[name];
+    require_valid(wire == nullptr, "the name '{}' is defined more than once", name);
+    return wire = graph_.add_wire(std::string(name));
+  }
+
+  /// Null if no enclosing graph defines the name either.
+  Wire* find(std::string_view name) {
+    for (const GraphReader* reader = this; reader; reader = reader->outer_) {
+      const auto found = reader->wires_.find(name);
+      if (found != reader->wires_.end()) return scope_.reach({found->second, &reader->scope_});
+    }
+    return nullptr;
+  }
+
+  void annotate(ValueInfo info) {
+    const auto found = wires_.find(info.name);
+    if (found == wires_.end() || found->second->declared) return;
+    found->second->declared = std::move(info.type);
+    found->second->extra_info_fields = std::move(info.extra_fields);
+  }
+
+  int opset_of(const std::string& domain) const {
+    if (const auto found = context_.opsets.find(domain); found != context_.opsets.end()) return found->second;
+    // Tools often forget to import a vendor's domain, which has only the one version.
+    require_valid(!domain.empty() && domain != "ai.onnx.ml", "the model imports no opset of {}",
+                  domain.empty() ? "ai.onnx" : domain);
+    return 1;
+  }
+
+  void add_node(NodeParts parts) {
+    SubgraphScopes subgraphs(scope_);
+    const auto read_subgraph = [&](std::string_view encoded) {
+      auto subgraph = std::make_shared<Graph>();
+      GraphReader(context_, subgraphs.open(*subgraph), this).read(encoded, nullptr);
+      return subgraph;
+    };
+    Wires inputs;
+    try {
+      require_valid(!parts.info.op_type.empty(), "it names no operator");
+      parts.info.opset = opset_of(parts.info.domain);
+      for (const std::string_view name : parts.inputs) {
+        inputs.push_back(name.empty() ? nullptr : find(name));
+        require_valid(name.empty() || inputs.back(),
+                      "it reads '{}', which is not an input, an initializer or the output of a node", name);
+      }
+      parts.info.attributes.reserve(parts.attributes.size());
+      for (const std::string_view encoded : parts.attributes) {
+        Attribute attribute = decode_attribute(encoded, context_.storage, read_subgraph);
+        require_valid(!find_attribute(parts.info.attributes, attribute.name),
+                      "it has two attributes named '{}'", attribute.name);
+        parts.info.attributes.push_back(std::move(attribute));
+      }
+    } catch (const Error& error) {
+      fail(error.code(), "in {}: {}", parts.describe(), error.what());
+    }
+    Wires outputs;
+    for (const std::string_view name : parts.outputs)
+      outputs.push_back(name.empty() ? nullptr : wires_.at(name));
+    subgraphs.add_node(std::move(parts.info), std::move(inputs), outputs);
+    is_sorted_ &=
+        std::ranges::all_of(outputs, [](const Wire* wire) { return !wire || wire->uses().empty(); });
+  }
+
+  const GraphContext& context_;
+  Scope& scope_;
+  Graph& graph_;
+  const GraphReader* outer_;
+  int depth_;
+  std::unordered_map<std::string_view, Wire*> wires_;
+  bool is_sorted_ = true;
+};
+
+}  // namespace
+
+void read_main_graph(std::string_view encoded, const GraphContext& context, Model& model) {
+  Scope scope(model.graph);
+  GraphReader(context, scope).read(encoded, &model);
+}
+
+Graph read_closed_subgraph(std::string_view encoded, const GraphContext& context) {
+  Graph graph;
+  Scope scope(graph);
+  GraphReader(context, scope).read(encoded, nullptr);
+  return graph;
+}
+
+Graph read_function_body(const Views& inputs, const Views& nodes, const Views& outputs,
+                         const GraphContext& context) {
+  Graph body;
+  Scope scope(body);
+  GraphReader reader(context, scope);
+  for (const std::string_view name : inputs) reader.add_input({name}, false);
+  reader.add_nodes(nodes);
+  for (const std::string_view name : outputs) reader.add_output({name});
+  return body;
+}
+
+}  // namespace sardonyx

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "graph/model.h"
+
+// Reading a ModelProto. The result owns all its memory, its nodes are sorted, and none is bound yet. The main
+// graph's inputs start with their declared types as their facts.
+namespace sardonyx {
+
+Model read_model_file(const std::string& path);
+/// Without a folder, a model with external data is refused.
+Model read_model_bytes(std::span<const std::byte> bytes, const std::string& external_data_folder = {});
+
+}  // namespace sardonyx

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+// Where the bytes of a model and of its external data come from.
+namespace sardonyx {
+
+/// Throws, saying how to get the real file, if `content` is the stub that Git LFS leaves in its place.
+void refuse_lfs_pointer(std::string_view content, std::string_view subject);
+
+/// A regular file, open for reading.
+class File {
+ public:
+  explicit File(std::string path);
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File();
+
+  const std::string& path() const { return path_; }
+  uint64_t size() const { return size_; }
+  void read(uint64_t offset, std::span<std::byte> to) const;
+  /// The whole content, valid while the file is open.
+  std::string_view map();
+
+ private:
+  void inspect();
+  [[noreturn]] void fail_with_errno() const;
+
+  std::string path_;
+  int descriptor_;
+  uint64_t size_ = 0;
+  void* mapping_ = nullptr;
+};
+
+class Storage {
+ public:
+  /// For a model in memory. The folder may be empty.
+  static Storage in_memory(std::string_view content, std::string external_data_folder);
+  static Storage in_file(const std::string& path);
+
+  std::string_view content() const { return content_; }
+  /// Copies a part of the content. A large part of a file is read rather than touched in the mapping, so that
+  /// the process never holds the weights twice.
+  void copy(std::string_view part, std::byte* to) const;
+  /// The file of external data at a path relative to the model's folder, open until the next call.
+  const File& external_file(std::string_view location);
+
+ private:
+  std::string_view content_;
+  std::string folder_;
+  std::unique_ptr<File> model_file_;
+  std::string external_location_;
+  std::unique_ptr<File> external_file_;
+};
+
+}  // namespace sardonyx

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "graph/fact.h"
+
+namespace sardonyx {
+
+struct ValueInfo {
+  /// Points into the message.
+  std::string_view name;
+  /// Absent if none is stated, or a Fact cannot express it.
+  std::optional<Fact> type;
+  std::string extra_fields;
+};
+
+ValueInfo read_value_info(std::string_view encoded);
+/// Reads a TypeProto. Sparse and opaque types come out as nothing known.
+Fact read_type(std::string_view encoded);
+
+}  // namespace sardonyx

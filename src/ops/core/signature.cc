@@ -1,0 +1,162 @@
+#include "ops/core/signature.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <limits>
+
+#include "base/dtype.h"
+
+namespace sardonyx {
+namespace {
+
+struct Domain {
+  std::string_view name;
+  int newest_opset;
+};
+
+struct TypeSet {
+  /// One bit for each element type.
+  uint32_t tensors;
+  uint32_t sequences;
+  /// Whether those may also come inside an optional.
+  bool optionals;
+  bool maps;
+};
+
+enum Presence : uint8_t { kRequired, kOptional, kOneOrMore, kAnyNumber };
+
+struct Parameter {
+  const char* name;
+  Presence presence;
+  uint8_t type_set;
+  /// Inputs with the same number, other than zero, have the same type.
+  uint8_t variable;
+
+  bool is_variadic() const { return presence == kOneOrMore || presence == kAnyNumber; }
+};
+
+constexpr size_t kUnbounded = std::numeric_limits<size_t>::max();
+
+struct Signature {
+  std::string_view op_type;
+  std::string_view domain;
+  int since;
+  std::initializer_list<Parameter> inputs;
+  /// How many leading outputs cannot be omitted.
+  size_t required_outputs;
+  size_t min_outputs;
+  size_t max_outputs;
+
+  const Parameter& input(size_t index) const { return inputs.begin()[std::min(index, inputs.size() - 1)]; }
+};
+
+// kSignatures is sorted by name, then domain, then version.
+#include "ops/core/signatures.inc"
+
+/// The signature in force at `opset`, or the first one if the operator begins later.
+const Signature* find_signature(std::string_view domain, std::string_view op_type, int opset) {
+  const Signature* found = nullptr;
+  const Signature* next = std::ranges::lower_bound(kSignatures, op_type, {}, &Signature::op_type);
+  for (; next != std::end(kSignatures) && next->op_type == op_type; ++next) {
+    if (next->domain == domain && (!found || next->since <= opset)) found = next;
+  }
+  return found;
+}
+
+bool contains(uint32_t mask, DType dtype) { return (mask >> static_cast<int>(dtype) & 1) != 0; }
+
+bool allows(const TypeSet& types, const Fact& fact) {
+  switch (fact.kind) {
+    case Fact::Kind::kMap: return types.maps;
+    case Fact::Kind::kOptional: return types.optionals && allows(types, *fact.content);
+    case Fact::Kind::kSequence:
+      if (!fact.content->is_tensor() || fact.content->dtype == DType::kUndefined) return types.sequences != 0;
+      return contains(types.sequences, fact.content->dtype);
+    case Fact::Kind::kTensor: break;
+  }
+  return fact.dtype == DType::kUndefined || contains(types.tensors, fact.dtype);
+}
+
+std::string describe(const TypeSet& types) {
+  const auto list = [](uint32_t mask) {
+    std::vector<std::string> names;
+    for (int number = 1; number < kDTypeCount; ++number) {
+      const DType dtype = dtype_from_onnx(number);
+      if (contains(mask, dtype)) names.push_back(to_string(dtype));
+    }
+    return join(names, ", ");
+  };
+  std::vector<std::string> choices;
+  if (types.tensors) choices.push_back("a tensor of " + list(types.tensors));
+  if (types.sequences) choices.push_back("a sequence of " + list(types.sequences));
+  if (types.maps) choices.emplace_back("a map");
+  return join(choices, "; or ");
+}
+
+void check_input_count(const Node& node, const Signature& signature, size_t count) {
+  const size_t listed = signature.inputs.size();
+  const bool is_variadic = listed > 0 && signature.input(listed).is_variadic();
+  require(is_variadic || count <= listed, "{} takes at most {} input{} at opset {}, but has {}", node.op_type,
+          listed, listed == 1 ? "" : "s", node.opset, count);
+  for (size_t i = 0; i < std::max(count, listed); ++i) {
+    const Parameter& parameter = signature.input(i);
+    const bool may_omit = parameter.presence == kOptional || (parameter.presence == kAnyNumber && i >= count);
+    require(may_omit || (i < count && node.input(i)), "the required input '{}' (number {}) is missing",
+            parameter.name, i);
+  }
+}
+
+void check_input_types(const Node& node, const Signature& signature, size_t count) {
+  // For each type variable, the first input that gave it a type.
+  const Wire* bound[16] = {};
+  for (size_t i = 0; i < count; ++i) {
+    const Wire* wire = node.input(i);
+    if (!wire) continue;
+    const Parameter& parameter = signature.input(i);
+    const Fact& fact = wire->fact;
+    if (const TypeSet& types = kTypeSets[parameter.type_set]; !allows(types, fact)) {
+      fail("the input '{}' is {}, but must be {}", parameter.name,
+           fact.is_tensor() ? to_string(fact.dtype) : onnx_type_name(fact), describe(types));
+    }
+    if (parameter.variable == 0 || !fact.is_tensor() || fact.dtype == DType::kUndefined) continue;
+    const Wire*& first = bound[parameter.variable];
+    if (!first) first = wire;
+    require(first->fact.dtype == fact.dtype, "the input '{}' is {}, but must have the same type as '{}', {}",
+            parameter.name, fact.dtype, first->name, first->fact.dtype);
+  }
+}
+
+void check_outputs(const Node& node, const Signature& signature) {
+  const size_t count = node.outputs().size();
+  const size_t nearest = std::clamp(count, signature.min_outputs, signature.max_outputs);
+  require(count == nearest, "{} gives at {} {} output{} at opset {}, but the node lists {}", node.op_type,
+          count < nearest ? "least" : "most", nearest, nearest == 1 ? "" : "s", node.opset, count);
+  for (size_t i = 0; i < signature.required_outputs; ++i) {
+    require(node.output(i) != nullptr, "the required output number {} has no name", i);
+  }
+}
+
+}  // namespace
+
+std::optional<int> newest_opset(std::string_view domain) {
+  const Domain* found = std::ranges::find(kDomains, domain, &Domain::name);
+  return found == std::end(kDomains) ? std::nullopt : std::optional(found->newest_opset);
+}
+
+int newest_ir_version() { return kNewestIrVersion; }
+
+std::optional<int> first_opset(std::string_view domain, std::string_view op_type) {
+  const Signature* signature = find_signature(domain, op_type, 0);
+  return signature ? std::optional(signature->since) : std::nullopt;
+}
+
+void check_signature(const Node& node) {
+  const Signature* signature = find_signature(node.domain, node.op_type, node.opset);
+  if (!signature) return;
+  const size_t count = node.inputs().size() - node.capture_count;
+  check_input_count(node, *signature, count);
+  check_input_types(node, *signature, count);
+  check_outputs(node, *signature);
+}
+
+}  // namespace sardonyx
