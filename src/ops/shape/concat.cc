@@ -1,0 +1,178 @@
+// Joining tensors along an axis, and cutting them apart.
+#include "ops/shape/concat.h"
+
+#include "ops/core/registry.h"
+#include "ops/shape/movement.h"
+
+namespace sardonyx {
+namespace {
+
+void copy_part(const Tensor& whole, size_t axis, int64_t first, Tensor& part, ThreadPool& pool) {
+  const auto [outer, length, inner] = split_at_axis(whole.shape(), axis);
+  const int64_t run = part.shape()[axis] * inner;
+  copy_rows(pool, outer, run, whole, {first * inner, length * inner}, part, {0, run});
+}
+
+}  // namespace
+
+Concat::Concat(AttributeReader& attributes)
+    : axis(attributes.opset() < 4 ? attributes.get<int64_t>("axis", 1) : attributes.get<int64_t>("axis")) {}
+
+void Concat::infer(ShapeContext& context) const {
+  std::optional<Dims> shape;
+  Dim total = 0;
+  for (size_t i = 0; i < context.input_count(); ++i) {
+    if (!context.input(i).shape) {
+      total = total + Dim::unknown();
+      continue;
+    }
+    const Dims& part = context.shape(i);
+    if (!shape) shape = part;
+    require(part.size() == shape->size(), "cannot join shapes {} and {}, whose ranks differ", *shape, part);
+    const size_t joined = normalize_axis(axis, part.size());
+    total = total + part[joined];
+    for (size_t other = 0; other < part.size(); ++other) {
+      if (other == joined) continue;
+      require(may_equal((*shape)[other], part[other]), "cannot join shapes {} and {} along axis {}", *shape,
+              part, axis);
+      (*shape)[other] = better_known((*shape)[other], part[other]);
+    }
+  }
+  if (!shape) return;
+  (*shape)[normalize_axis(axis, shape->size())] = total;
+  context.set_shape(0, *shape);
+  follow_elements(*this, context, *shape, context.input_count());
+}
+
+void Concat::compute(KernelContext& context) const {
+  Tensor& output = context.output();
+  const size_t joined = normalize_axis(axis, output.rank());
+  const auto [outer, length, inner] = split_at_axis(output.shape(), joined);
+  int64_t offset = 0;
+  for (size_t i = 0; i < context.input_count(); ++i) {
+    const Tensor& part = context.input(i);
+    const int64_t run = part.shape()[joined] * inner;
+    copy_rows(context.pool(), outer, run, part, {0, run}, output, {offset, length * inner});
+    offset += run;
+  }
+}
+
+Split::Split(AttributeReader& attributes)
+    : axis(attributes.get<int64_t>("axis", 0)),
+      sizes_(attributes, "split", 1, 13),
+      must_divide_evenly_(attributes.opset() < 18) {
+  const std::optional<int64_t> count = attributes.find<int64_t>("num_outputs");
+  if (!count) return;
+  const Node& node = attributes.node();
+  require(*count == std::ssize(node.outputs()), "num_outputs is {}, but the node has {} outputs", *count,
+          node.outputs().size());
+  require(!node.input(1), "give either num_outputs or the sizes of the parts, not both");
+}
+
+Dims Split::equal_sizes(const Dim& length, size_t count) const {
+  const auto parts = static_cast<int64_t>(count);
+  const Dim size = must_divide_evenly_ ? floor_div(length, parts) : ceil_div(length, parts);
+  Dims sizes(count, size);
+  if (must_divide_evenly_) {
+    require(may_equal(size * parts, length), "cannot split a length of {} into {} equal parts", length,
+            parts);
+  } else if (size * parts != length) {
+    for (int64_t i = 1; i < parts; ++i) sizes[i] = min(size, max(length - size * i, 0));
+  }
+  return sizes;
+}
+
+void Split::infer(ShapeContext& context) const {
+  const Dims& input = context.shape(0);
+  const size_t cut = normalize_axis(axis, input.size());
+  const size_t count = context.output_count();
+  Dims sizes;
+  if (context.has_input(1)) {
+    const Fact& given = context.input(1);
+    sizes = given.constant || given.elements ? context.lengths(1) : unknown_dims(count);
+  } else {
+    const std::optional<Ints> given = sizes_.get(context);
+    sizes = given ? to_dims(*given) : equal_sizes(input[cut], count);
+  }
+  require(sizes.size() == count, "there are {} sizes for {} outputs", sizes.size(), count);
+  check_split_sizes(sizes, input[cut]);
+  for (size_t i = 0; i < count; ++i) {
+    Dims shape = input;
+    shape[cut] = sizes[i];
+    context.set_shape(i, std::move(shape));
+  }
+  follow_elements(*this, context, input);
+}
+
+void Split::compute(KernelContext& context) const {
+  const Tensor& input = context.input(0);
+  const size_t cut = normalize_axis(axis, input.rank());
+  Ints sizes;  // Needed only to step over an omitted output.
+  int64_t first = 0;
+  for (size_t i = 0; i < context.output_count(); ++i) {
+    if (Tensor* part = context.optional_output(i)) {
+      copy_part(input, cut, first, *part, context.pool());
+      first += part->shape()[cut];
+      continue;
+    }
+    if (sizes.empty()) {
+      const std::optional<Ints> given = sizes_.get(context);
+      sizes = given ? *given : to_shape(equal_sizes(input.shape()[cut], context.output_count()));
+    }
+    first += sizes[i];
+  }
+}
+
+void check_split_sizes(const Dims& sizes, const Dim& length) {
+  Dim total = 0;
+  for (const Dim& size : sizes) {
+    require(!size.is_known() || size.value() >= 0, "the sizes {} must not be negative", sizes);
+    total = total + size;
+  }
+  // A sum of known sizes is symbolic only if it overflowed.
+  require(may_equal(total, length) && (total.is_known() || !all_known(sizes)),
+          "the sizes {} do not add up to the length {}", sizes, length);
+}
+
+Tensor concatenated(std::span<const Value> parts, int64_t axis, ThreadPool& pool) {
+  std::vector<const Value*> inputs;
+  inputs.reserve(parts.size());
+  for (const Value& part : parts) inputs.push_back(&part);
+  return evaluate(Concat(axis), inputs, 1, pool).front().tensor();
+}
+
+Tensor stacked(std::span<const Value> parts, int64_t axis, ThreadPool& pool) {
+  const Tensor& first = parts.front().tensor();
+  const size_t added = normalize_axis(axis, first.rank() + 1);
+  Shape shape = first.shape();
+  shape.insert(shape.begin() + static_cast<int64_t>(added), std::ssize(parts));
+  const auto [outer, length, inner] = split_at_axis(shape, added);
+  Tensor result(first.dtype(), std::move(shape));
+  for (int64_t i = 0; i < length; ++i) {
+    const Tensor& part = parts[i].tensor();
+    require(part.shape() == first.shape(), "cannot stack shapes {} and {}", first.shape(), part.shape());
+    copy_rows(pool, outer, inner, part, {0, inner}, result, {i * inner, length * inner});
+  }
+  return result;
+}
+
+Tensor part_of(const Tensor& tensor, size_t axis, int64_t first, int64_t count, ThreadPool& pool) {
+  Shape shape = tensor.shape();
+  shape[axis] = count;
+  Tensor part(tensor.dtype(), std::move(shape));
+  copy_part(tensor, axis, first, part, pool);
+  return part;
+}
+
+Tensor layer_of(const Tensor& tensor, size_t axis, int64_t position, ThreadPool& pool) {
+  Shape shape = tensor.shape();
+  shape.erase(shape.begin() + static_cast<int64_t>(axis));
+  return part_of(tensor, axis, position, 1, pool).reshaped(std::move(shape));
+}
+
+namespace {
+
+const OpRegistration kRegistration{{"Concat", make_op<Concat>}, {"Split", make_op<Split>}};
+
+}  // namespace
+}  // namespace sardonyx

@@ -1,0 +1,198 @@
+// Operators that reorder or repeat all the elements of a tensor.
+#include "ops/shape/transpose.h"
+
+#include <algorithm>
+
+#include "base/convert.h"
+#include "ops/core/registry.h"
+#include "ops/shape/movement.h"
+
+namespace sardonyx {
+
+Ints Transpose::perm(size_t rank) const {
+  if (perm_) {
+    require(perm_->size() == rank, "perm {} does not suit an input of rank {}", *perm_, rank);
+    return normalize_axes(*perm_, rank);
+  }
+  Ints reversed = iota(rank);
+  std::ranges::reverse(reversed);
+  return reversed;
+}
+
+void Transpose::infer(ShapeContext& context) const {
+  if (perm_ && !context.input(0).shape) context.set_shape(0, unknown_dims(perm_->size()));
+  const Dims& shape = context.shape(0);
+  context.set_shape(0, permuted(shape, perm(shape.size())));
+  follow_elements(*this, context, shape);
+}
+
+void Transpose::compute(KernelContext& context) const {
+  const Tensor& input = context.input(0);
+  Tensor& output = context.output();
+  copy_box(context.pool(), output.shape(), input,
+           {0, permuted(strides_of(input.shape()), perm(input.rank()))}, output,
+           {0, strides_of(output.shape())});
+}
+
+namespace {
+
+/// DepthToSpace and its inverse, which pair a deep tensor [N, C * b * b, H, W] with a wide one [N, C, H * b,
+/// W * b].
+class BlockShuffle final : public Op {
+ public:
+  enum class Target { kSpace, kDepth };
+
+  BlockShuffle(AttributeReader& attributes, Target target)
+      : target_(target),
+        block_(attributes.get<int64_t>("blocksize")),
+        channel_is_outer_(attributes.choice<bool>("mode", {{"DCR", false}, {"CRD", true}})) {
+    require(block_ > 0 && block_ < (int64_t{1} << 28), "blocksize {} is out of range", block_);
+  }
+
+  void infer(ShapeContext& context) const override {
+    const Dims x = context.shape_of_rank(0, 4);
+    const int64_t area = block_ * block_;
+    if (target_ == Target::kSpace) {
+      context.set_shape(0, {x[0], divided(x[1], area, "channel count"), x[2] * block_, x[3] * block_});
+    } else {
+      context.set_shape(0,
+                        {x[0], x[1] * area, divided(x[2], block_, "height"), divided(x[3], block_, "width")});
+    }
+  }
+
+  void compute(KernelContext& context) const override {
+    const Tensor& input = context.input(0);
+    Tensor& output = context.output();
+    const bool spreads = target_ == Target::kSpace;
+    const Shape& deep = spreads ? input.shape() : output.shape();
+    const int64_t area = block_ * block_;
+    const int64_t channels = deep[1] / area;
+    const int64_t width = deep[3];
+    const int64_t plane = deep[2] * width;
+    const int64_t channel_step = channel_is_outer_ ? area * plane : plane;
+    const int64_t cell_step = channel_is_outer_ ? plane : channels * plane;
+    // The width goes innermost, as the only axis that is both long and nearly contiguous on each side.
+    Strided source{0, {deep[1] * plane, channel_step, width, block_ * cell_step, cell_step, 1}};
+    Strided target{0, {deep[1] * plane, area * plane, area * width, block_ * width, 1, block_}};
+    if (!spreads) std::swap(source, target);
+    copy_box(context.pool(), {deep[0], channels, deep[2], block_, block_, width}, input, std::move(source),
+             output, std::move(target));
+  }
+
+ private:
+  static Dim divided(const Dim& length, int64_t divisor, std::string_view what) {
+    const Dim quotient = floor_div(length, divisor);
+    require(may_equal(quotient * divisor, length), "the {} {} is not a multiple of {}", what, length,
+            divisor);
+    return quotient;
+  }
+
+  Target target_;
+  int64_t block_;
+  bool channel_is_outer_;
+};
+
+class Expand final : public Op {
+ public:
+  void infer(ShapeContext& context) const override {
+    const Dims shape = broadcast_shapes(context.shape(0), shape_argument(context, 1));
+    context.set_shape(0, shape);
+    follow_elements(*this, context, shape);
+  }
+
+  void compute(KernelContext& context) const override {
+    const Tensor& input = context.input(0);
+    Tensor& output = context.output();
+    copy_box(context.pool(), output.shape(), input, {0, broadcast_strides(input.shape(), output.shape())},
+             output, {0, strides_of(output.shape())});
+  }
+};
+
+class Tile final : public Op {
+ public:
+  explicit Tile(AttributeReader& attributes) {
+    if (attributes.opset() < 6) fail(ErrorCode::kNotImplemented, "Tile is supported from opset 6");
+  }
+
+  void infer(ShapeContext& context) const override {
+    const Dims repeats = shape_argument(context, 1);
+    Dims shape = context.shape_of_rank(0, repeats.size());
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      require(!repeats[axis].is_known() || repeats[axis].value() >= 0, "the repeats {} must not be negative",
+              repeats);
+      shape[axis] = shape[axis] * repeats[axis];
+    }
+    context.set_shape(0, shape);
+    follow_elements(*this, context, shape);
+  }
+
+  void compute(KernelContext& context) const override {
+    const Tensor& input = context.input(0);
+    Tensor& output = context.output();
+    // Each axis becomes two: its repeats, along which the input is broadcast, and its own length.
+    Shape box(2 * input.rank());
+    Shape once(box.size(), 1);
+    for (size_t axis = 0; axis < input.rank(); ++axis) {
+      box[2 * axis] = output.shape()[axis] / input.shape()[axis];
+      box[2 * axis + 1] = once[2 * axis + 1] = input.shape()[axis];
+    }
+    copy_box(context.pool(), box, input, {0, broadcast_strides(once, box)}, output, {0, strides_of(box)});
+  }
+};
+
+class ReverseSequence final : public Op {
+ public:
+  explicit ReverseSequence(AttributeReader& attributes)
+      : batch_axis_(attributes.get<int64_t>("batch_axis", 1)),
+        time_axis_(attributes.get<int64_t>("time_axis", 0)) {
+    require((batch_axis_ == 0 && time_axis_ == 1) || (batch_axis_ == 1 && time_axis_ == 0),
+            "batch_axis and time_axis must be 0 and 1 in either order, but are {} and {}", batch_axis_,
+            time_axis_);
+  }
+
+  void infer(ShapeContext& context) const override {
+    const Dims& shape = context.shape(0);
+    require(shape.size() >= 2, "the input needs a batch axis and a time axis");
+    const Dim count = context.shape_of_rank(1, 1)[0];
+    require(may_equal(count, shape[batch_axis_]), "there are {} sequence lengths for a batch of {}", count,
+            shape[batch_axis_]);
+    context.set_shape(0, shape);
+  }
+
+  void compute(KernelContext& context) const override {
+    const Tensor& input = context.input(0);
+    const Ints lengths = to_ints(context.input(1));
+    const Ints strides = strides_of(input.shape());
+    const int64_t steps = input.dim(time_axis_);
+    const int64_t step = strides[time_axis_];
+    const RunCopier copy(input, context.output());
+    context.pool().for_ranges(std::ssize(lengths), steps * cost_of_run(strides[1]),
+                              [&](int64_t begin, int64_t end) {
+                                for (int64_t sample = begin; sample < end; ++sample) {
+                                  const int64_t length = lengths[sample];
+                                  require(length >= 0 && length <= steps,
+                                          "the sequence length {} is outside [0, {}]", length, steps);
+                                  const int64_t start = sample * strides[batch_axis_];
+                                  for (int64_t time = 0; time < steps; ++time)
+                                    copy(start + (time < length ? length - 1 - time : time) * step,
+                                         start + time * step, strides[1]);
+                                }
+                              });
+  }
+
+ private:
+  int64_t batch_axis_;
+  int64_t time_axis_;
+};
+
+const OpRegistration kRegistration{
+    {"Transpose", make_op<Transpose>},
+    {"DepthToSpace", make_op<BlockShuffle, BlockShuffle::Target::kSpace>},
+    {"SpaceToDepth", make_op<BlockShuffle, BlockShuffle::Target::kDepth>},
+    {"Expand", make_op<Expand>},
+    {"Tile", make_op<Tile>},
+    {"ReverseSequence", make_op<ReverseSequence>},
+};
+
+}  // namespace
+}  // namespace sardonyx
