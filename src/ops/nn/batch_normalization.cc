@@ -1,0 +1,133 @@
+// The normalisations that are formulas over elementwise operators and reductions.
+
+#include <algorithm>
+
+#include "ops/core/composite.h"
+#include "ops/core/registry.h"
+
+namespace sardonyx {
+namespace {
+
+/// Half-precision inputs are computed as float32.
+DType working_type(const Wire* x) {
+  if (x->fact.dtype == DType::kUndefined) throw NotKnownYet{};
+  return x->fact.dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+}
+
+/// The mean and the variance keep the reduced axes, with length 1.
+struct Statistics {
+  Wire* mean;
+  Wire* centered;
+  Wire* variance;
+};
+
+Statistics add_statistics(Builder& builder, Wire* x, const Ints& axes) {
+  Wire* mean = builder.add("ReduceMean", {x, builder.ints(axes)});
+  Wire* centered = builder.add("Sub", {x, mean});
+  Wire* squares = builder.add("Mul", {centered, centered});
+  return {mean, centered, builder.add("ReduceMean", {squares, builder.ints(axes)})};
+}
+
+class BatchNorm final : public CompositeOp {
+ public:
+  explicit BatchNorm(AttributeReader& attributes)
+      : epsilon_(attributes.get<float>("epsilon", 1e-5F)),
+        momentum_(attributes.get<float>("momentum", 0.9F)),
+        spatial_(attributes.opset() >= 9 || attributes.get<bool>("spatial", true)) {
+    attributes.ignore("consumed_inputs");
+    const auto& outputs = attributes.node().outputs();
+    const bool wants_statistics = std::ranges::count(outputs, nullptr) + 1 < std::ssize(outputs);
+    // Before opset 14, the outputs tell the mode.
+    const bool is_test = attributes.opset() < 7 && attributes.get<bool>("is_test", false);
+    trains_ = attributes.opset() >= 14 ? attributes.get<bool>("training_mode", false)
+                                       : wants_statistics && !is_test;
+    require(trains_ || !wants_statistics, "only training mode has more than one output");
+  }
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    const Ints spread_axes = check_parameters(inputs);
+    const DType dtype = working_type(inputs[0]);
+    const auto parameter = [&](size_t index) { return builder.cast(inputs[index], dtype); };
+    const auto spread = [&](Wire* wire) {
+      return spread_axes.empty() ? wire : builder.add("Unsqueeze", {wire, builder.ints(spread_axes)});
+    };
+    const auto factor_for = [&](Wire* variance) {
+      Wire* guarded = builder.add("Add", {variance, builder.scalar(dtype, epsilon_)});
+      return builder.add("Div", {parameter(1), builder.add("Sqrt", {guarded})});
+    };
+    const auto transformed = [&](Wire* x, Wire* factor, Wire* shift) {
+      Wire* scaled = builder.add("Mul", {x, spread(factor)});
+      return builder.cast(builder.add("Add", {scaled, spread(shift)}), inputs.dtype(0));
+    };
+
+    if (!trains_) {
+      Wire* factor = factor_for(parameter(4));
+      Wire* shift = builder.add("Sub", {parameter(2), builder.add("Mul", {parameter(3), factor})});
+      Wires outputs{transformed(parameter(0), factor, shift)};
+      outputs.resize(std::max<size_t>(inputs.output_count(), 1));
+      return outputs;
+    }
+
+    Ints axes{0};
+    for (const int64_t axis : spread_axes) axes.push_back(axis + 1);
+    const Statistics batch = add_statistics(builder, parameter(0), axes);
+    const auto squeezed = [&](Wire* wire) {
+      return inputs.shape(0).size() == 1 ? wire : builder.add("Squeeze", {wire, builder.ints(axes)});
+    };
+    const auto running = [&](size_t index, Wire* current) {
+      Wire* kept = builder.add("Mul", {parameter(index), builder.scalar(dtype, momentum_)});
+      Wire* added = builder.add("Mul", {current, builder.scalar(dtype, 1.0 - momentum_)});
+      return builder.cast(builder.add("Add", {kept, added}), inputs.dtype(index));
+    };
+    Wire* mean = squeezed(batch.mean);
+    Wire* variance = squeezed(batch.variance);
+    return {transformed(batch.centered, factor_for(variance), parameter(2)), running(3, mean),
+            running(4, variance), builder.cast(mean, inputs.dtype(3)),
+            builder.cast(variance, inputs.dtype(4))};
+  }
+
+ private:
+  /// Returns the axes that a parameter lacks to line up with one sample.
+  Ints check_parameters(const Arguments& inputs) const {
+    const Dims& x = inputs.shape(0);
+    require(!x.empty(), "the input must have a batch axis");
+    const bool per_activation = !spatial_ && inputs.shape(1).size() > 1;
+    const Dims expected = per_activation ? Dims(x.begin() + 1, x.end()) : Dims{x.size() > 1 ? x[1] : 1};
+    for (size_t index = 1; index <= 4; ++index) {
+      require(may_equal(inputs.shape(index), expected), "input {} has the shape {}, but must have {}", index,
+              inputs.shape(index), expected);
+    }
+    Ints axes;
+    for (int64_t axis = 1; axis + 1 < std::ssize(x) && !per_activation; ++axis) axes.push_back(axis);
+    return axes;
+  }
+
+  float epsilon_;
+  float momentum_;
+  bool spatial_;
+  bool trains_;
+};
+
+class MeanVarianceNorm final : public CompositeOp {
+ public:
+  explicit MeanVarianceNorm(AttributeReader& attributes)
+      : axes_(attributes.get<Ints>("axes", {0, 2, 3})), epsilon_(attributes.get<float>("epsilon", 1e-9F)) {}
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    const DType dtype = working_type(inputs[0]);
+    const Statistics statistics = add_statistics(builder, builder.cast(inputs[0], dtype), axes_);
+    Wire* deviation =
+        builder.add("Add", {builder.add("Sqrt", {statistics.variance}), builder.scalar(dtype, epsilon_)});
+    return {builder.cast(builder.add("Div", {statistics.centered, deviation}), inputs.dtype(0))};
+  }
+
+ private:
+  Ints axes_;
+  float epsilon_;
+};
+
+const OpRegistration kRegistration{{"BatchNormalization", make_op<BatchNorm>},
+                                   {"MeanVarianceNormalization", make_op<MeanVarianceNorm>}};
+
+}  // namespace
+}  // namespace sardonyx
