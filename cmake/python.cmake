@@ -1,0 +1,19 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS python/binding/*.cc)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+target_include_directories(_core PRIVATE python src)
+target_link_libraries(_core PRIVATE sardonyx Python::NumPy)
+target_compile_definitions(_core PRIVATE SARDONYX_VERSION="${PROJECT_VERSION}"
+                           SARDONYX_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+
+if(SKBUILD)
+  set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+  install(TARGETS sardonyx _core LIBRARY DESTINATION sardonyx)
+else()
+  # Beside the Python sources, so that PYTHONPATH=python finds a working package.
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/sardonyx)
+endif()

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "sardonyx/export.h"
+
+namespace sardonyx {
+
+/// A provider runs nodes on one kind of device. The names are ONNX Runtime's: "CPUExecutionProvider".
+struct ProviderChoice {
+  std::string name;
+  std::map<std::string, std::string> options;
+};
+
+/// The names that Sardonyx knows, in order of preference.
+SARDONYX_API std::vector<std::string> all_providers();
+/// Those that this build can use on this machine.
+SARDONYX_API std::vector<std::string> available_providers();
+
+}  // namespace sardonyx

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "sardonyx/error.h"
+#include "sardonyx/export.h"
+#include "sardonyx/model_info.h"
+#include "sardonyx/optimization_level.h"
+#include "sardonyx/providers.h"
+#include "sardonyx/value.h"
+
+namespace sardonyx {
+
+class LoadedModel;
+
+struct SessionOptions {
+  /// Threads for one run, the caller included. Zero means one for each physical core that the affinity mask
+  /// and the cgroup quota allow.
+  int threads = 0;
+  OptimizationLevel optimization = OptimizationLevel::kAll;
+  /// In order of preference. The CPU takes what the others leave, whether or not it is listed.
+  std::vector<ProviderChoice> providers;
+  /// Whether a provider that cannot be used gives a warning, or else an error.
+  bool enable_fallback = true;
+  /// Fixes the inputs' dimensions of these names.
+  std::map<std::string, int64_t> dimension_overrides;
+};
+
+struct RunOptions {
+  /// Once another thread sets this, the run throws at its next step.
+  const std::atomic<bool>* terminate = nullptr;
+};
+
+/// A loaded model. Any number of threads may run it at once, and copies share it.
+class SARDONYX_API Session {
+ public:
+  /// External data is read from the model's folder.
+  static Session from_file(const std::string& path, const SessionOptions& options = {});
+  /// The bytes are not needed afterwards.
+  static Session from_bytes(std::span<const std::byte> bytes, const SessionOptions& options = {});
+
+  const std::vector<ValueInfo>& inputs() const;
+  const std::vector<ValueInfo>& outputs() const;
+  /// Inputs that have a default value. The first run that feeds one prepares the model a second time.
+  const std::vector<ValueInfo>& overridable_initializers() const;
+  const ModelMetadata& metadata() const;
+  /// Those in use, with the options that they honour.
+  const std::vector<ProviderChoice>& providers() const;
+  /// What the user should be told about the loading. Nothing is printed.
+  const std::vector<std::string>& warnings() const;
+
+  /// The position among inputs() followed by overridable_initializers(). Throws for an unknown name.
+  size_t input_index(std::string_view name) const;
+  /// The position among outputs(). Throws for an unknown name.
+  size_t output_index(std::string_view name) const;
+
+  /// Returns the named outputs, or all if none is named. The feeds are only read, and no numeric output
+  /// shares memory with them or with the session.
+  std::vector<Value> run(const std::map<std::string, Value>& feeds,
+                         const std::vector<std::string>& output_names = {},
+                         const RunOptions& options = {}) const;
+  /// Takes the feeds in the order of input_index() and returns every output. A feed that is empty, or beyond
+  /// the end of `feeds`, is omitted.
+  std::vector<Value> run_by_index(std::span<const Value> feeds, const RunOptions& options = {}) const;
+
+ private:
+  friend class LoadedModel;
+  explicit Session(std::shared_ptr<const LoadedModel> model);
+
+  std::shared_ptr<const LoadedModel> model_;
+};
+
+}  // namespace sardonyx

@@ -1,0 +1,256 @@
+#include "binding/convert.h"
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include "sardonyx/error.h"
+
+namespace sardonyx::python {
+namespace {
+
+static_assert(sizeof(npy_intp) == sizeof(int64_t), "shapes are passed to NumPy as they are");
+
+constexpr size_t kDTypeCount = static_cast<size_t>(DType::kFloat6E3M2) + 1;
+/// From here on the types are those of ml_dtypes.
+constexpr DType kFirstMlDType = DType::kBFloat16;
+
+/// Lets string tensors hold any bytes, and come back from Python as they were.
+constexpr const char* kStringErrors = "surrogateescape";
+
+/// Takes a new reference from a function that returns null on failure.
+nb::object checked(PyObject* object) {
+  if (!object) throw nb::python_error();
+  return nb::steal(object);
+}
+
+PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
+
+/// A borrowed reference. ml_dtypes is imported only when one of its types is met.
+PyArray_Descr* descriptor(DType dtype) {
+  static std::array<PyArray_Descr*, kDTypeCount> descriptors{};
+  PyArray_Descr*& cached = descriptors.at(static_cast<size_t>(dtype));
+  if (!cached) {
+    const std::string name = dtype == DType::kString ? "object" : to_string(dtype);
+    const nb::object type = dtype >= kFirstMlDType
+                                ? nb::getattr(nb::module_::import_("ml_dtypes"), name.c_str())
+                                : nb::str(name.c_str());
+    if (!PyArray_DescrConverter(type.ptr(), &cached)) throw nb::python_error();
+  }
+  return cached;
+}
+
+/// For the NumPy functions that steal a reference.
+PyArray_Descr* new_descriptor(DType dtype) {
+  PyArray_Descr* descr = descriptor(dtype);
+  Py_INCREF(descr);
+  return descr;
+}
+
+/// kUndefined for a type that ONNX lacks.
+DType dtype_of(PyArray_Descr* descr) {
+  constexpr bool kLongIsWide = sizeof(long) == sizeof(int64_t);  // NOLINT(google-runtime-int)
+  switch (descr->type_num) {
+    case NPY_BOOL: return DType::kBool;
+    case NPY_BYTE: return DType::kInt8;
+    case NPY_UBYTE: return DType::kUInt8;
+    case NPY_SHORT: return DType::kInt16;
+    case NPY_USHORT: return DType::kUInt16;
+    case NPY_INT: return DType::kInt32;
+    case NPY_UINT: return DType::kUInt32;
+    case NPY_LONG: return kLongIsWide ? DType::kInt64 : DType::kInt32;
+    case NPY_ULONG: return kLongIsWide ? DType::kUInt64 : DType::kUInt32;
+    case NPY_LONGLONG: return DType::kInt64;
+    case NPY_ULONGLONG: return DType::kUInt64;
+    case NPY_HALF: return DType::kFloat16;
+    case NPY_FLOAT: return DType::kFloat32;
+    case NPY_DOUBLE: return DType::kFloat64;
+    case NPY_CFLOAT: return DType::kComplex64;
+    case NPY_CDOUBLE: return DType::kComplex128;
+    case NPY_OBJECT:
+    case NPY_STRING:
+    case NPY_UNICODE:
+    case NPY_VSTRING: return DType::kString;
+    default: break;
+  }
+  for (auto number = static_cast<size_t>(kFirstMlDType); number < kDTypeCount; ++number) {
+    const auto dtype = static_cast<DType>(number);
+    if (descriptor(dtype)->typeobj == descr->typeobj) return dtype;
+  }
+  return DType::kUndefined;
+}
+
+/// What is wrong with an object; the caller says which input it is.
+[[noreturn]] void refuse(const std::string& problem) { throw Error(ErrorCode::kInvalidArgument, problem); }
+
+std::string type_name(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+
+bool is_list(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
+
+/// Whether the object has no element type of its own. Some NumPy scalars derive from Python's numbers.
+bool is_untyped(nb::handle object) {
+  return is_list(object) ||
+         (!PyArray_IsScalar(object.ptr(), Generic) && (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())));
+}
+
+Shape shape_of(PyArrayObject* array) {
+  return {PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array)};
+}
+
+/// An array of this type that is dense, aligned and in the machine's byte order: the same one if it is so.
+nb::object dense_array(nb::handle object, DType dtype) {
+  constexpr int kFlags = NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST;
+  return checked(PyArray_FromAny(object.ptr(), new_descriptor(dtype), 0, 0, kFlags, nullptr));
+}
+
+std::string encode_string(nb::handle item, bool may_be_number) {
+  if (PyBytes_Check(item.ptr())) {
+    return {PyBytes_AS_STRING(item.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(item.ptr()))};
+  }
+  // Tables put numbers, and NaN or None for gaps, among their strings. ONNX Runtime reads those as their text.
+  const bool is_scalar = item.is_none() || PyArray_IsAnyScalar(item.ptr());
+  if (!PyUnicode_Check(item.ptr()) && !(may_be_number && is_scalar))
+    refuse("it holds an object of type " + type_name(item));
+  return encode_string(checked(PyUnicode_AsEncodedString(nb::str(item).ptr(), "utf-8", kStringErrors)), false);
+}
+
+Tensor read_strings(nb::handle object, bool are_expected) {
+  const nb::object array = dense_array(object, DType::kString);
+  Tensor tensor(DType::kString, shape_of(as_array(array)));
+  auto* const* item = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
+  for (std::string& text : tensor.values<std::string>()) {
+    text = encode_string(*item ? *item : Py_None, are_expected);
+    ++item;
+  }
+  return tensor;
+}
+
+nb::object new_array(const Tensor& tensor, void* data) {
+  return checked(PyArray_NewFromDescr(
+      &PyArray_Type, new_descriptor(tensor.dtype()), static_cast<int>(tensor.rank()),
+      reinterpret_cast<const npy_intp*>(tensor.shape().data()), nullptr, data, data ? NPY_ARRAY_CARRAY : 0, nullptr));
+}
+
+nb::object strings_to_python(const Tensor& tensor) {
+  nb::object array = new_array(tensor, nullptr);
+  auto** item = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
+  for (const std::string& text : tensor.values<std::string>()) {
+    nb::object decoded = checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), kStringErrors));
+    Py_XSETREF(*item, decoded.release().ptr());
+    ++item;
+  }
+  return array;
+}
+
+nb::object tensor_to_python(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kString) return strings_to_python(tensor);
+  if (tensor.size() == 0) return new_array(tensor, nullptr);
+  if (!tensor.owner()) return tensor_to_python(tensor.clone());
+  using Owner = std::shared_ptr<void>;
+  nb::object array = new_array(tensor, const_cast<std::byte*>(tensor.bytes()));
+  nb::capsule owner(new Owner(tensor.owner()), [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) != 0) throw nb::python_error();
+  return array;
+}
+
+nb::object map_to_python(const Value& map) {
+  const auto to_list = [](const Tensor& tensor) {
+    return nb::steal<nb::list>(checked(PyArray_ToList(as_array(tensor_to_python(tensor)))).release());
+  };
+  const nb::list keys = to_list(map.map_keys());
+  const nb::list values = to_list(map.map_values());
+  nb::dict dict;
+  for (size_t i = 0; i < keys.size(); ++i) dict[keys[i]] = values[i];
+  return dict;
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (_import_array() < 0) throw nb::python_error();
+}
+
+nb::str to_text(std::string_view text) {
+  return nb::steal<nb::str>(
+      checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace")).release());
+}
+
+std::string_view view_text(nb::handle text, const char* role) {
+  if (!PyUnicode_Check(text.ptr()))
+    throw nb::type_error((std::string(role) + " must be a str, not " + type_name(text)).c_str());
+  Py_ssize_t size = 0;
+  const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+  if (!data) throw nb::python_error();
+  return {data, static_cast<size_t>(size)};
+}
+
+nb::object to_python(const Value& value) {
+  switch (value.kind()) {
+    case Value::Kind::kNone: return nb::none();
+    case Value::Kind::kTensor: return tensor_to_python(value.tensor());
+    case Value::Kind::kMap: return map_to_python(value);
+    case Value::Kind::kSequence: break;
+  }
+  nb::list items;
+  for (const Value& item : value.items()) items.append(to_python(item));
+  return items;
+}
+
+Value ValueReader::read(nb::handle object, const ValueInfo& info) {
+  std::string problem;
+  try {
+    return read_value(object, info.type);
+  } catch (const Error& error) {
+    problem = error.what();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_TypeError) && !error.matches(PyExc_OverflowError))
+      throw;
+    problem = nb::str(error.value()).c_str();
+  }
+  const bool is_typed = info.type.dtype != DType::kUndefined || info.type.content;
+  const std::string expected = info.type.content ? to_string(info.type) : to_string(info.type.dtype);
+  refuse("The " + type_name(object) + " given for '" + info.name + "' cannot be read as " +
+         (is_typed ? expected : "a tensor") + ": " + problem);
+}
+
+Value ValueReader::read_value(nb::handle object, const ValueType& type) {
+  using Kind = ValueType::Kind;
+  if (object.is_none()) return {};
+  if (type.kind == Kind::kOptional) return read_value(object, *type.content);
+  if (type.kind == Kind::kSequence && is_list(object)) {
+    std::vector<Value> items;
+    for (const nb::handle item : object) items.push_back(read_value(item, *type.content));
+    return Value::sequence(std::move(items));
+  }
+  if (type.kind == Kind::kMap && PyDict_Check(object.ptr())) {
+    Tensor keys = read_tensor(checked(PyDict_Keys(object.ptr())), type.dtype);
+    return Value::map(std::move(keys), read_tensor(checked(PyDict_Values(object.ptr())), type.content->dtype));
+  }
+  if (type.kind == Kind::kMap) refuse("a map must be a dict");
+  if (type.kind == Kind::kSequence) refuse("a sequence must be a list");
+  return read_tensor(object, type.dtype);
+}
+
+Tensor ValueReader::read_tensor(nb::handle object, DType expected) {
+  nb::object array = nb::borrow(object);
+  if (!PyArray_Check(object.ptr())) {
+    array = expected != DType::kUndefined && is_untyped(object) ? dense_array(object, expected)
+                                                                : checked(PyArray_FROM_O(object.ptr()));
+  }
+  PyArray_Descr* descr = PyArray_DESCR(as_array(array));
+  const DType dtype = dtype_of(descr);
+  if (dtype == DType::kUndefined) {
+    const nb::str name(nb::handle(reinterpret_cast<PyObject*>(descr)));
+    refuse(std::string("ONNX has no element type ") + name.c_str());
+  }
+  if (dtype == DType::kString) return read_strings(array, expected == DType::kString);
+  // The test includes the byte order.
+  if (!PyArray_ISCARRAY_RO(as_array(array))) array = dense_array(array, dtype);
+  arrays_.push_back(array);
+  return {dtype, shape_of(as_array(array)), PyArray_DATA(as_array(array))};
+}
+
+}  // namespace sardonyx::python

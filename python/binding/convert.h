@@ -1,0 +1,40 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string_view>
+#include <vector>
+
+#include "sardonyx/model_info.h"
+#include "sardonyx/value.h"
+
+// Conversion between Python objects and values. Everything here needs the GIL.
+namespace sardonyx::python {
+
+namespace nb = nanobind;
+
+/// Call once, before anything else here.
+void import_numpy();
+
+/// Names and messages come from files, so bytes that are not UTF-8 are shown as escapes.
+nb::str to_text(std::string_view text);
+/// Valid for as long as the object. `role` says what it is in the TypeError for anything but a str.
+std::string_view view_text(nb::handle text, const char* role);
+
+/// Arrays take over the memory of tensors.
+nb::object to_python(const Value& value);
+
+/// Makes values that borrow the memory of arrays, and keeps those arrays alive.
+class ValueReader {
+ public:
+  /// Lists and Python numbers are cast to the type of `info`; arrays never are.
+  Value read(nb::handle object, const ValueInfo& info);
+
+ private:
+  Value read_value(nb::handle object, const ValueType& type);
+  Tensor read_tensor(nb::handle object, DType expected);
+
+  std::vector<nb::object> arrays_;
+};
+
+}  // namespace sardonyx::python

@@ -1,0 +1,106 @@
+#include "binding/describe.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+#include <type_traits>
+
+namespace sardonyx::python {
+namespace {
+
+template <class T>
+nb::dict to_dict(const std::map<std::string, T>& entries) {
+  nb::dict dict;
+  for (const auto& [key, value] : entries) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      dict[to_text(key)] = value;
+    } else {
+      dict[to_text(key)] = to_text(value);
+    }
+  }
+  return dict;
+}
+
+nb::object describe_dimension(const Dimension& dimension) {
+  if (dimension.length) return nb::int_(*dimension.length);
+  if (dimension.name.empty()) return nb::none();
+  return to_text(dimension.name);
+}
+
+nb::object describe_shape(const ValueType& type) {
+  if (type.kind == ValueType::Kind::kOptional) return describe_shape(*type.content);
+  if (!type.shape) return nb::none();
+  nb::list shape;
+  for (const Dimension& dimension : *type.shape) shape.append(describe_dimension(dimension));
+  return shape;
+}
+
+}  // namespace
+
+nb::object describe(const std::string& text) { return to_text(text); }
+
+nb::object describe(const ValueInfo& info) {
+  nb::dict dict;
+  dict["name"] = to_text(info.name);
+  dict["type"] = to_text(to_string(info.type));
+  const bool has_dtype = info.type.kind == ValueType::Kind::kTensor && info.type.dtype != DType::kUndefined;
+  dict["dtype"] = has_dtype ? describe(to_string(info.type.dtype)) : nb::none();
+  dict["shape"] = describe_shape(info.type);
+  return dict;
+}
+
+nb::object describe(const ModelMetadata& metadata) {
+  nb::dict dict;
+  dict["producer_name"] = to_text(metadata.producer_name);
+  dict["producer_version"] = to_text(metadata.producer_version);
+  dict["domain"] = to_text(metadata.domain);
+  dict["version"] = metadata.version;
+  dict["description"] = to_text(metadata.description);
+  dict["graph_name"] = to_text(metadata.graph_name);
+  dict["graph_description"] = to_text(metadata.graph_description);
+  dict["custom_metadata_map"] = to_dict(metadata.custom);
+  return dict;
+}
+
+nb::object describe(const StepTiming& step) {
+  nb::dict dict;
+  dict["label"] = to_text(step.label);
+  dict["op_type"] = to_text(step.op_type);
+  dict["domain"] = to_text(step.domain);
+  dict["origins"] = describe_each(step.origins);
+  dict["kernel"] = to_text(step.kernel);
+  dict["input_shapes"] = step.input_shapes;
+  dict["output_shapes"] = step.output_shapes;
+  dict["nanoseconds"] = step.nanoseconds;
+  return dict;
+}
+
+nb::object describe(const ModelSummary& summary) {
+  nb::object dict = describe(summary.metadata);
+  dict["ir_version"] = summary.ir_version;
+  dict["opsets"] = to_dict(summary.opsets);
+  dict["inputs"] = describe_each(summary.inputs);
+  dict["outputs"] = describe_each(summary.outputs);
+  dict["operators"] = to_dict(summary.operators);
+  dict["unsupported_operators"] = describe_each(summary.unsupported_operators);
+  dict["parameter_count"] = summary.parameter_count;
+  dict["parameter_bytes"] = summary.parameter_bytes;
+  return dict;
+}
+
+nb::object describe(const CpuSummary& summary) {
+  nb::dict dict;
+  dict["isa"] = to_text(summary.isa);
+  dict["available_isas"] = describe_each(summary.available_isas);
+  dict["default_threads"] = summary.default_threads;
+  return dict;
+}
+
+nb::object describe(const std::vector<ProviderChoice>& providers) {
+  nb::dict dict;
+  for (const ProviderChoice& provider : providers) dict[to_text(provider.name)] = to_dict(provider.options);
+  return dict;
+}
+
+}  // namespace sardonyx::python

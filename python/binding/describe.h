@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "api/tools.h"
+#include "binding/convert.h"
+
+// What the library reports, as plain dicts and lists. _core.pyi gives their keys.
+namespace sardonyx::python {
+
+nb::object describe(const std::string& text);
+nb::object describe(const ValueInfo& info);
+nb::object describe(const ModelMetadata& metadata);
+nb::object describe(const StepTiming& step);
+nb::object describe(const ModelSummary& summary);
+nb::object describe(const CpuSummary& summary);
+/// The options of each, by its name.
+nb::object describe(const std::vector<ProviderChoice>& providers);
+
+template <class T>
+nb::list describe_each(const std::vector<T>& items) {
+  nb::list list;
+  for (const T& item : items) list.append(describe(item));
+  return list;
+}
+
+}  // namespace sardonyx::python

@@ -1,0 +1,168 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <atomic>
+
+#include "api/providers.h"
+#include "api/tools.h"
+#include "binding/convert.h"
+#include "binding/describe.h"
+#include "sardonyx/sardonyx.h"
+
+namespace sardonyx::python {
+namespace {
+
+using Providers = std::vector<std::pair<std::string, std::map<std::string, std::string>>>;
+
+struct RunControl {
+  std::atomic<bool> terminate = false;
+};
+
+template <class Body>
+auto without_gil(const Body& body) {
+  const nb::gil_scoped_release release;
+  return body();
+}
+
+void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    const nb::object make_error = nb::module_::import_("sardonyx._errors").attr("make_error");
+    const nb::object raised = make_error(static_cast<int>(error.code()), to_text(error.what()));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  }
+}
+
+/// Paths need not be UTF-8, so they cross in the file system's encoding.
+std::string to_path(nb::handle path) {
+  PyObject* encoded = nullptr;
+  if (!PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded))) throw nb::python_error();
+  return nb::steal<nb::bytes>(encoded).c_str();
+}
+
+std::vector<ProviderChoice> to_choices(const Providers& providers) {
+  std::vector<ProviderChoice> choices;
+  for (const auto& [name, options] : providers) choices.push_back({name, options});
+  return choices;
+}
+
+Session load_session(nb::handle model, int threads, int optimization, const Providers& providers,
+                     bool enable_fallback, const std::map<std::string, int64_t>& dimension_overrides) {
+  const SessionOptions options{.threads = threads,
+                               .optimization = static_cast<OptimizationLevel>(optimization),
+                               .providers = to_choices(providers),
+                               .enable_fallback = enable_fallback,
+                               .dimension_overrides = dimension_overrides};
+  if (nb::bytes bytes; nb::try_cast(model, bytes)) {
+    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
+    return without_gil([&] { return Session::from_bytes(content, options); });
+  }
+  const std::string path = to_path(model);
+  return without_gil([&] { return Session::from_file(path, options); });
+}
+
+std::vector<Value> read_feeds(const Session& session, nb::handle feeds, ValueReader& reader) {
+  nb::object dict = nb::borrow(feeds);
+  if (!PyDict_Check(feeds.ptr())) {
+    if (!nb::hasattr(feeds, "keys")) throw nb::type_error("the feed must map input names to values");
+    dict = nb::dict();
+    dict.attr("update")(feeds);
+  }
+  const std::vector<ValueInfo>& inputs = session.inputs();
+  std::vector<Value> values(inputs.size());
+  for (const auto [name, given] : nb::borrow<nb::dict>(dict)) {
+    const size_t index = session.input_index(view_text(name, "an input name"));
+    if (index >= values.size()) values.resize(index + 1);
+    const ValueInfo& info =
+        index < inputs.size() ? inputs[index] : session.overridable_initializers()[index - inputs.size()];
+    values[index] = reader.read(nb::borrow(given), info);
+  }
+  return values;
+}
+
+nb::list run(const Session& session, nb::handle output_names, nb::handle feeds, const RunControl* control) {
+  ValueReader reader;
+  const std::vector<Value> inputs = read_feeds(session, feeds, reader);
+  std::vector<size_t> wanted;
+  if (PyUnicode_Check(output_names.ptr())) throw nb::type_error("the output names must be a list, or None");
+  if (!output_names.is_none()) {
+    for (const nb::handle name : output_names)
+      wanted.push_back(session.output_index(view_text(name, "an output name")));
+  }
+
+  const RunOptions options{.terminate = control ? &control->terminate : nullptr};
+  const std::vector<Value> outputs = without_gil([&] { return session.run_by_index(inputs, options); });
+
+  nb::list results;
+  for (size_t i = 0; i < (wanted.empty() ? outputs.size() : wanted.size()); ++i)
+    results.append(to_python(outputs[wanted.empty() ? i : wanted[i]]));
+  return results;
+}
+
+nb::list profile(const Session& session, nb::handle feeds) {
+  ValueReader reader;
+  const std::vector<Value> inputs = read_feeds(session, feeds, reader);
+  return describe_each(without_gil([&] { return profile_steps(session, inputs); }));
+}
+
+void bind_session(nb::module_& module) {
+  nb::class_<RunControl>(module, "RunControl")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "terminate", [](const RunControl& control) { return control.terminate.load(); },
+          [](RunControl& control, bool terminate) { control.terminate = terminate; });
+
+  nb::class_<Session>(module, "Session")
+      .def_static("load", load_session)
+      .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none())
+      .def("profile_steps", profile)
+      .def("inputs", [](const Session& session) { return describe_each(session.inputs()); })
+      .def("outputs", [](const Session& session) { return describe_each(session.outputs()); })
+      .def("overridable_initializers",
+           [](const Session& session) { return describe_each(session.overridable_initializers()); })
+      .def("metadata", [](const Session& session) { return describe(session.metadata()); })
+      .def("providers", [](const Session& session) { return describe(session.providers()); })
+      .def("warnings", [](const Session& session) { return describe_each(session.warnings()); });
+}
+
+void bind_functions(nb::module_& module) {
+  module.def("all_providers", all_providers);
+  module.def("available_providers", available_providers);
+  module.def("select_providers", [](const Providers& providers, bool enable_fallback) {
+    const ProviderSelection selection = select_providers(to_choices(providers), enable_fallback);
+    return nb::make_tuple(describe(selection.chosen), describe_each(selection.warnings));
+  });
+
+  module.def("load_named_tensor", [](nb::handle path) {
+    std::string name;
+    const Tensor tensor = load_tensor(to_path(path), &name);
+    return nb::make_tuple(to_text(name), to_python(tensor));
+  });
+  module.def("save_tensor", [](nb::handle path, nb::handle array, const std::string& name) {
+    ValueReader reader;
+    const std::string file = to_path(path);
+    save_tensor(file, reader.read(array, {.name = file}).tensor(), name);
+  });
+
+  module.def("summarize_model", [](nb::handle path) { return describe(summarize_model(to_path(path))); });
+  module.def("summarize_cpu", [] { return describe(summarize_cpu()); });
+  module.def("registered_operators", registered_operators);
+}
+
+}  // namespace
+}  // namespace sardonyx::python
+
+NB_MODULE(_core, module) {
+  namespace python = sardonyx::python;
+  // Sessions in globals and daemon threads rightly outlive the module.
+  nanobind::set_leak_warnings(false);
+  python::import_numpy();
+  nanobind::register_exception_translator(python::translate_error);
+  module.attr("VERSION") = SARDONYX_VERSION;
+  module.attr("COMPILER") = SARDONYX_COMPILER;
+  python::bind_session(module);
+  python::bind_functions(module);
+}

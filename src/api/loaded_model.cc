@@ -1,0 +1,104 @@
+#include "api/loaded_model.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "api/providers.h"
+#include "api/value_types.h"
+#include "base/core_count.h"
+#include "base/error.h"
+#include "onnx/functions.h"
+#include "ops/core/analysis.h"
+#include "ops/core/versions.h"
+
+namespace sardonyx {
+namespace {
+
+int thread_count(int requested) {
+  constexpr int kMostThreads = 4096;
+  if (requested < 0 || requested > kMostThreads) {
+    fail(ErrorCode::kInvalidArgument, "The number of threads must be from 0 (automatic) to {}, not {}.",
+         kMostThreads, requested);
+  }
+  return requested == 0 ? usable_cores() : requested;
+}
+
+void freeze_defaults(Graph& graph) {
+  for (Wire* wire : Wires(graph.inputs())) {
+    if (wire->default_value) graph.freeze_input(wire, *wire->default_value);
+  }
+}
+
+}  // namespace
+
+struct LoadedModel::Overridable {
+  /// Bound, and with all its inputs.
+  Graph graph;
+  std::mutex mutex;
+  /// Made on first use, with the overridable initializers as inputs.
+  std::unique_ptr<const Program> program;
+};
+
+LoadedModel::LoadedModel(Model model, const SessionOptions& options)
+    : interface_(model, options.dimension_overrides),
+      metadata_(metadata_of(model)),
+      warnings_(check_versions(model)),
+      program_options_{.optimization = options.optimization},
+      pool_(thread_count(options.threads)) {
+  ProviderSelection selection = select_providers(options.providers, options.enable_fallback);
+  providers_ = std::move(selection.chosen);
+  warnings_.insert(warnings_.end(), selection.warnings.begin(), selection.warnings.end());
+  for (const ProviderChoice& choice : providers_) program_options_.providers.push_back(make_provider(choice));
+
+  inline_functions(model);
+  model.functions.clear();
+  bind_graph(model.graph);
+  if (!interface_.overridables().empty()) {
+    overridable_ = std::make_unique<Overridable>();
+    overridable_->graph = model.graph.clone();
+  }
+  freeze_defaults(model.graph);
+  infer(model.graph);
+  interface_.refine_outputs(model.graph);
+  program_ = std::make_unique<const Program>(std::move(model.graph), program_options_, pool_);
+}
+
+LoadedModel::~LoadedModel() = default;
+
+void LoadedModel::infer(Graph& graph) const {
+  for (Wire* wire : graph.inputs()) wire->fact = fact_of(interface_.feed(interface_.feed_index(wire->name)).type);
+  infer_graph(graph);
+}
+
+std::vector<Value> LoadedModel::run(std::span<const Value> feeds, const RunOptions& options,
+                                    StepObserver* observer) const {
+  interface_.check(feeds);
+  const RunContext context{.pool = pool_, .terminate = options.terminate, .observer = observer};
+  const size_t input_count = interface_.inputs().size();
+  if (feeds.size() < input_count) {
+    std::vector<Value> padded(input_count);
+    std::ranges::copy(feeds, padded.begin());
+    return program_->run(padded, context);
+  }
+  if (std::ranges::all_of(feeds.subspan(input_count), &Value::is_none))
+    return program_->run(feeds.first(input_count), context);
+  return run_with_overrides(feeds, context);
+}
+
+std::vector<Value> LoadedModel::run_with_overrides(std::span<const Value> feeds,
+                                                   const RunContext& context) const {
+  if (const std::scoped_lock lock(overridable_->mutex); !overridable_->program) {
+    Graph graph = overridable_->graph.clone();
+    infer(graph);
+    overridable_->program = std::make_unique<const Program>(std::move(graph), program_options_, pool_);
+  }
+  std::vector<Value> inputs;
+  for (const Wire* wire : overridable_->graph.inputs()) {
+    const size_t index = interface_.feed_index(wire->name);
+    const bool is_given = index < feeds.size() && !feeds[index].is_none();
+    inputs.push_back(is_given ? feeds[index] : wire->default_value.value_or(Tensor()));
+  }
+  return overridable_->program->run(inputs, context);
+}
+
+}  // namespace sardonyx

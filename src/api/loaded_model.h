@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "api/model_interface.h"
+#include "runtime/program.h"
+#include "sardonyx/session.h"
+
+namespace sardonyx {
+
+/// What a Session stands for: a model's interface and the programs that run it.
+class LoadedModel {
+ public:
+  LoadedModel(Model model, const SessionOptions& options);
+  LoadedModel(const LoadedModel&) = delete;
+  LoadedModel& operator=(const LoadedModel&) = delete;
+  ~LoadedModel();
+
+  static const LoadedModel& of(const Session& session) { return *session.model_; }
+
+  const ModelInterface& interface() const { return interface_; }
+  const ModelMetadata& metadata() const { return metadata_; }
+  const std::vector<ProviderChoice>& providers() const { return providers_; }
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+  /// As Session::run_by_index.
+  std::vector<Value> run(std::span<const Value> feeds, const RunOptions& options,
+                         StepObserver* observer = nullptr) const;
+
+ private:
+  struct Overridable;
+
+  /// Infers a bound graph from the types that every feed is checked against.
+  void infer(Graph& graph) const;
+  std::vector<Value> run_with_overrides(std::span<const Value> feeds, const RunContext& context) const;
+
+  ModelInterface interface_;
+  ModelMetadata metadata_;
+  std::vector<ProviderChoice> providers_;
+  std::vector<std::string> warnings_;
+  ProgramOptions program_options_;
+  mutable ThreadPool pool_;
+  /// Has the overridable initializers as constants, so that they are folded and packed like any weight.
+  std::unique_ptr<const Program> program_;
+  /// Null unless the model has overridable initializers.
+  std::unique_ptr<Overridable> overridable_;
+};
+
+}  // namespace sardonyx

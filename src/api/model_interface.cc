@@ -1,0 +1,111 @@
+#include "api/model_interface.h"
+
+#include "api/names.h"
+#include "api/value_types.h"
+#include "base/error.h"
+
+namespace sardonyx {
+namespace {
+
+/// Until IR version 4 every initializer had to be listed as an input, so being one meant nothing.
+constexpr int64_t kFirstIrWithOverrides = 4;
+
+void fix_dimensions(ValueType& type, const std::map<std::string, int64_t>& overrides) {
+  if (!type.shape) return;
+  for (Dimension& dimension : *type.shape) {
+    const auto found = overrides.find(dimension.name);
+    if (found != overrides.end() && !dimension.name.empty()) dimension = {.length = found->second};
+  }
+}
+
+/// The stated type, unless the default itself contradicts it.
+ValueType overridable_type(const Wire& wire) {
+  ValueType declared = type_of(wire.declared);
+  if (declared.dtype != DType::kUndefined && accepts(declared, *wire.default_value)) return declared;
+  return type_of(Fact::of(*wire.default_value));
+}
+
+std::vector<std::string> names_of(const std::vector<ValueInfo>& infos) {
+  std::vector<std::string> names;
+  names.reserve(infos.size());
+  for (const ValueInfo& info : infos) names.push_back(info.name);
+  return names;
+}
+
+}  // namespace
+
+ModelInterface::ModelInterface(const Model& model, const std::map<std::string, int64_t>& dimension_overrides) {
+  for (const auto& [name, length] : dimension_overrides) {
+    if (length < 0) fail(ErrorCode::kInvalidArgument, "The dimension '{}' cannot be set to {}.", name, length);
+  }
+  for (const Wire* wire : model.graph.inputs()) {
+    if (!wire->default_value) {
+      inputs_.push_back({wire->name, type_of(wire->declared)});
+      fix_dimensions(inputs_.back().type, dimension_overrides);
+    } else if (model.ir_version >= kFirstIrWithOverrides) {
+      overridables_.push_back({wire->name, overridable_type(*wire)});
+    }
+  }
+  for (size_t i = 0; i < feed_count(); ++i) {
+    if (!feed_indices_.emplace(feed(i).name, i).second)
+      fail(ErrorCode::kInvalidGraph, "The model has two inputs named '{}'.", feed(i).name);
+  }
+  for (const GraphOutput& output : model.graph.outputs()) {
+    output_indices_.emplace(output.name, outputs_.size());
+    outputs_.push_back({output.name, type_of(output.declared)});
+  }
+}
+
+void ModelInterface::refine_outputs(const Graph& graph) {
+  for (size_t i = 0; i < outputs_.size(); ++i)
+    outputs_[i].type = merge_types(type_of(graph.outputs().at(i).wire->fact), outputs_[i].type);
+}
+
+const ValueInfo& ModelInterface::feed(size_t index) const {
+  return index < inputs_.size() ? inputs_[index] : overridables_.at(index - inputs_.size());
+}
+
+size_t ModelInterface::feed_index(std::string_view name) const {
+  if (const auto found = feed_indices_.find(name); found != feed_indices_.end()) return found->second;
+  std::string suggestion = suggest_name(name, names_of(inputs_));
+  if (suggestion.empty()) suggestion = suggest_name(name, names_of(overridables_));
+  fail(ErrorCode::kInvalidArgument, "The model has no input '{}'.{} Its inputs are: {}.", name, suggestion,
+       quoted_list(names_of(inputs_)));
+}
+
+size_t ModelInterface::output_index(std::string_view name) const {
+  if (const auto found = output_indices_.find(name); found != output_indices_.end()) return found->second;
+  const std::vector<std::string> names = names_of(outputs_);
+  fail(ErrorCode::kInvalidArgument, "The model has no output '{}'.{} Its outputs are: {}.", name,
+       suggest_name(name, names), quoted_list(names));
+}
+
+void ModelInterface::check(std::span<const Value> feeds) const {
+  if (feeds.size() > feed_count()) {
+    fail(ErrorCode::kInvalidArgument, "The model takes at most {} values, but was given {}.", feed_count(),
+         feeds.size());
+  }
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const bool is_given = i < feeds.size() && !feeds[i].is_none();
+    if (!is_given && inputs_[i].type.kind != ValueType::Kind::kOptional) missing.push_back(inputs_[i].name);
+  }
+  if (!missing.empty())
+    fail(ErrorCode::kInvalidArgument, "Required inputs are missing from the feed: {}.", quoted_list(missing));
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    if (!feeds[i].is_none() && !accepts(feed(i).type, feeds[i])) reject_feed(feed(i), feeds[i]);
+  }
+}
+
+ModelMetadata metadata_of(const Model& model) {
+  return {.producer_name = model.producer_name,
+          .producer_version = model.producer_version,
+          .domain = model.domain,
+          .version = model.model_version,
+          .description = model.doc_string,
+          .graph_name = model.graph.name,
+          .graph_description = model.graph_doc_string,
+          .custom = {model.metadata.begin(), model.metadata.end()}};
+}
+
+}  // namespace sardonyx

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/model.h"
+#include "sardonyx/model_info.h"
+
+namespace sardonyx {
+
+/// What a model takes and gives.
+class ModelInterface {
+ public:
+  /// Takes the types that the file states, with the inputs' dimensions of these names fixed.
+  explicit ModelInterface(const Model& model, const std::map<std::string, int64_t>& dimension_overrides = {});
+
+  /// Adds what inference found about the outputs.
+  void refine_outputs(const Graph& graph);
+
+  const std::vector<ValueInfo>& inputs() const { return inputs_; }
+  const std::vector<ValueInfo>& overridables() const { return overridables_; }
+  const std::vector<ValueInfo>& outputs() const { return outputs_; }
+
+  /// Feeds are the inputs followed by the overridable initializers.
+  size_t feed_count() const { return inputs_.size() + overridables_.size(); }
+  const ValueInfo& feed(size_t index) const;
+  size_t feed_index(std::string_view name) const;
+  size_t output_index(std::string_view name) const;
+
+  /// Throws if a feed is missing or not of its type.
+  void check(std::span<const Value> feeds) const;
+
+ private:
+  using Indices = std::map<std::string, size_t, std::less<>>;
+
+  std::vector<ValueInfo> inputs_;
+  std::vector<ValueInfo> overridables_;
+  std::vector<ValueInfo> outputs_;
+  Indices feed_indices_;
+  Indices output_indices_;
+};
+
+ModelMetadata metadata_of(const Model& model);
+
+}  // namespace sardonyx

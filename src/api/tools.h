@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sardonyx/session.h"
+
+// What the library exports for the command line and the tests. It is not installed, and it may change.
+namespace sardonyx {
+
+struct StepTiming {
+  std::string label;
+  std::string op_type;
+  std::string domain;
+  /// The nodes of the file that the step stands for.
+  std::vector<std::string> origins;
+  std::string kernel;
+  /// Absent for what is not a tensor.
+  std::vector<std::optional<Shape>> input_shapes;
+  std::vector<std::optional<Shape>> output_shapes;
+  int64_t nanoseconds = 0;
+};
+
+/// Runs once, with the feeds of Session::run_by_index.
+SARDONYX_API std::vector<StepTiming> profile_steps(const Session& session, std::span<const Value> feeds);
+
+struct ModelSummary {
+  int64_t ir_version = 0;
+  /// The standard domain is "ai.onnx".
+  std::map<std::string, int> opsets;
+  ModelMetadata metadata;
+  /// As the file states them.
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+  /// Nodes by operator, those in subgraphs too. A name outside the standard domain has its domain in front.
+  std::map<std::string, int64_t> operators;
+  std::vector<std::string> unsupported_operators;
+  /// The elements of initializers and Constant nodes, and their size in the file.
+  int64_t parameter_count = 0;
+  int64_t parameter_bytes = 0;
+};
+
+/// Needs only a readable file, not one that can run.
+SARDONYX_API ModelSummary summarize_model(const std::string& path);
+
+/// The domain and name of each operator that a model may use.
+SARDONYX_API std::vector<std::pair<std::string, std::string>> registered_operators();
+
+struct CpuSummary {
+  std::string isa;
+  std::vector<std::string> available_isas;
+  int default_threads = 0;
+};
+
+SARDONYX_API CpuSummary summarize_cpu();
+
+}  // namespace sardonyx
