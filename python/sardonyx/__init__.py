@@ -1,0 +1,69 @@
+"""An ONNX inference runtime with the Python interface of ONNX Runtime."""
+
+from sardonyx import _core
+from sardonyx import capi as capi
+from sardonyx import datasets as datasets
+from sardonyx._environment import (
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_build_info,
+    get_device,
+    get_version_string,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+from sardonyx._errors import (
+    EPFail,
+    Error,
+    Fail,
+    InvalidArgument,
+    InvalidGraph,
+    InvalidProtobuf,
+    NoSuchFile,
+    RuntimeException,
+)
+from sardonyx._errors import NotImplemented as NotImplemented
+from sardonyx._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from sardonyx._session import InferenceSession, ModelMetadata, NodeArg
+from sardonyx._tensor_file import load_tensor, save_tensor
+
+__version__ = _core.VERSION
+
+# NotImplemented is left out, so that `from sardonyx import *` does not hide the built-in.
+__all__ = [
+    "EPFail",
+    "Error",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "Fail",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "ModelMetadata",
+    "NoSuchFile",
+    "NodeArg",
+    "RunOptions",
+    "RuntimeException",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "get_version_string",
+    "load_tensor",
+    "save_tensor",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]

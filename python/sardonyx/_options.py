@@ -1,0 +1,124 @@
+"""The options of sessions and runs."""
+
+import enum
+import warnings
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from sardonyx import _core, _errors
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    """How much a model is rewritten on loading. Each level includes those before it."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(enum.IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+def _refuse(feature: str) -> NoReturn:
+    raise _errors.NotImplemented(f"Sardonyx does not support {feature}.")
+
+
+def _look_up(entries: dict[str, str], key: str) -> str:
+    if key not in entries:
+        raise RuntimeError(f"There is no configuration entry {key!r}.")
+    return entries[key]
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class SessionOptions:
+    """Settings that are read once, when a session is made."""
+
+    #: Threads for one run. Zero means one for each physical core that the process may use.
+    intra_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+
+    # These tune parts that Sardonyx does not have, and have no effect.
+    inter_op_num_threads: int = 0
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_per_session_threads: bool = True
+    use_deterministic_compute: bool = False
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+
+    # These are not supported, and a session that is given one warns.
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str = ""
+
+    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _dimensions: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _denotations: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+
+    def add_free_dimension_override_by_name(self, name: str, length: int, /) -> None:
+        """Fixes the inputs' dimensions of this name."""
+        self._dimensions[name] = length
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, length: int, /) -> None:
+        self._denotations[denotation] = length
+
+    def add_session_config_entry(self, key: str, value: str, /) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str, /) -> str:
+        return _look_up(self._entries, key)
+
+    def add_initializer(self, name: str, value: object, /) -> None:
+        _refuse("replacing initializers")
+
+    def add_external_initializers(self, names: object, values: object, /) -> None:
+        _refuse("replacing initializers")
+
+    def register_custom_ops_library(self, path: str, /) -> None:
+        _refuse("libraries of custom operators")
+
+    def _unsupported(self) -> list[str]:
+        """What is set but will not be honoured."""
+        names = [name for name in ("enable_profiling", "optimized_model_filepath") if getattr(self, name)]
+        names += [f"the configuration entry {key!r}" for key in self._entries]
+        return names + [f"the dimension override by denotation {key!r}" for key in self._denotations]
+
+
+class RunOptions(_core.RunControl):
+    """Setting `terminate`, from any thread, makes the runs that use these options raise at their next step."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # These have no effect.
+        self.log_severity_level = -1
+        self.log_verbosity_level = 0
+        self.logid = ""
+        self.only_execute_path_to_fetches = False
+        self._entries: dict[str, str] = {}
+
+    def add_run_config_entry(self, key: str, value: str, /) -> None:
+        self._entries[key] = value
+        warn_unsupported([f"the configuration entry {key!r}"])
+
+    def get_run_config_entry(self, key: str, /) -> str:
+        return _look_up(self._entries, key)
+
+
+def warn_unsupported(features: list[str]) -> None:
+    """Warns at the line that called the caller."""
+    for feature in features:
+        warnings.warn(f"Sardonyx does not support {feature}, so it has no effect.", stacklevel=3)

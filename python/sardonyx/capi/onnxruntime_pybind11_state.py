@@ -1,0 +1,64 @@
+"""The exceptions and options, where ONNX Runtime has them."""
+
+from sardonyx._errors import (
+    EPFail,
+    Error,
+    Fail,
+    InvalidArgument,
+    InvalidGraph,
+    InvalidProtobuf,
+    NoSuchFile,
+    RuntimeException,
+)
+from sardonyx._errors import NotImplemented as NotImplemented
+from sardonyx._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from sardonyx._session import ModelMetadata, NodeArg
+
+
+# Sardonyx raises none of these, but `except` clauses name them.
+class NoModel(Error): ...
+
+
+class EngineError(Error): ...
+
+
+class ModelLoaded(Error): ...
+
+
+class ModelLoadCanceled(Error): ...
+
+
+class ModelRequiresCompilation(Error): ...
+
+
+class NotFound(Error): ...
+
+
+__all__ = [
+    "EPFail",
+    "EngineError",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "Fail",
+    "GraphOptimizationLevel",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "ModelLoadCanceled",
+    "ModelLoaded",
+    "ModelMetadata",
+    "ModelRequiresCompilation",
+    "NoModel",
+    "NoSuchFile",
+    "NodeArg",
+    "NotFound",
+    "RunOptions",
+    "RuntimeException",
+    "SessionOptions",
+]

@@ -1,0 +1,58 @@
+"""Makes `import onnxruntime` give Sardonyx, so that code written for ONNX Runtime runs unchanged."""
+
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+import sardonyx
+
+__all__ = ["install"]
+
+_PEER = "onnxruntime"
+#: The release whose interface is followed. Packages compare onnxruntime.__version__ with the one they need.
+_PEER_VERSION = "1.26.0"
+_SUBMODULES = {
+    "onnxruntime.backend": "sardonyx.backend",
+    "onnxruntime.capi": "sardonyx.capi",
+    "onnxruntime.capi._pybind_state": "sardonyx.capi.onnxruntime_pybind11_state",
+    "onnxruntime.capi.onnxruntime_inference_collection": "sardonyx",
+    "onnxruntime.capi.onnxruntime_pybind11_state": "sardonyx.capi.onnxruntime_pybind11_state",
+    "onnxruntime.datasets": "sardonyx.datasets",
+}
+
+
+class _Importer(MetaPathFinder, Loader):
+    """Makes modules that hold the same objects as Sardonyx's own."""
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname != _PEER and fullname not in _SUBMODULES:
+            return None
+        # With an empty search path, no other submodule can come from an installed ONNX Runtime.
+        return ModuleSpec(fullname, self, is_package=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        source = importlib.import_module(_SUBMODULES.get(module.__name__, sardonyx.__name__))
+        names = {name: value for name, value in vars(source).items() if not name.startswith("_")}
+        vars(module).update(names, __all__=source.__all__, __doc__=source.__doc__, __file__=source.__file__)
+        if module.__name__ == _PEER:
+            vars(module).update(__version__=_PEER_VERSION, get_version_string=lambda: _PEER_VERSION)
+
+
+_IMPORTER = _Importer()
+
+
+def install() -> None:
+    """Call this before anything imports onnxruntime. It holds for the rest of the process."""
+    if _IMPORTER in sys.meta_path:
+        return
+    if sys.modules.get(_PEER) is not None:
+        warnings.warn("onnxruntime is already imported, and the code that imported it keeps it.", stacklevel=2)
+    for name in [name for name in sys.modules if name.partition(".")[0] == _PEER]:
+        del sys.modules[name]
+    sys.meta_path.insert(0, _IMPORTER)
