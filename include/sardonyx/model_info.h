@@ -35,7 +35,7 @@ struct ValueType {
 SARDONYX_API std::string to_string(const ValueType& type);
 
 /// An input or output of a model.
-struct ValueInfo {
+struct Port {
   std::string name;
   ValueType type;
 };

@@ -47,10 +47,10 @@ class SARDONYX_API Session {
   /// The bytes are not needed afterwards.
   static Session from_bytes(std::span<const std::byte> bytes, const SessionOptions& options = {});
 
-  const std::vector<ValueInfo>& inputs() const;
-  const std::vector<ValueInfo>& outputs() const;
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
   /// Inputs that have a default value. The first run that feeds one prepares the model a second time.
-  const std::vector<ValueInfo>& overridable_initializers() const;
+  const std::vector<Port>& overridable_initializers() const;
   const ModelMetadata& metadata() const;
   /// Those in use, with the options that they honour.
   const std::vector<ProviderChoice>& providers() const;

@@ -86,14 +86,14 @@ DType dtype_of(PyArray_Descr* descr) {
 /// What is wrong with an object; the caller says which input it is.
 [[noreturn]] void refuse(const std::string& problem) { throw Error(ErrorCode::kInvalidArgument, problem); }
 
-std::string type_name(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+std::string class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
 bool is_list(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
 
 /// Whether the object has no element type of its own. Some NumPy scalars derive from Python's numbers.
 bool is_untyped(nb::handle object) {
-  return is_list(object) ||
-         (!PyArray_IsScalar(object.ptr(), Generic) && (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())));
+  return is_list(object) || (!PyArray_IsScalar(object.ptr(), Generic) &&
+                             (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())));
 }
 
 Shape shape_of(PyArrayObject* array) {
@@ -110,11 +110,13 @@ std::string encode_string(nb::handle item, bool may_be_number) {
   if (PyBytes_Check(item.ptr())) {
     return {PyBytes_AS_STRING(item.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(item.ptr()))};
   }
-  // Tables put numbers, and NaN or None for gaps, among their strings. ONNX Runtime reads those as their text.
+  // Tables put numbers, and NaN or None for gaps, among their strings. ONNX Runtime reads those as their
+  // text.
   const bool is_scalar = item.is_none() || PyArray_IsAnyScalar(item.ptr());
   if (!PyUnicode_Check(item.ptr()) && !(may_be_number && is_scalar))
-    refuse("it holds an object of type " + type_name(item));
-  return encode_string(checked(PyUnicode_AsEncodedString(nb::str(item).ptr(), "utf-8", kStringErrors)), false);
+    refuse("it holds an object of type " + class_of(item));
+  return encode_string(checked(PyUnicode_AsEncodedString(nb::str(item).ptr(), "utf-8", kStringErrors)),
+                       false);
 }
 
 Tensor read_strings(nb::handle object, bool are_expected) {
@@ -129,9 +131,10 @@ Tensor read_strings(nb::handle object, bool are_expected) {
 }
 
 nb::object new_array(const Tensor& tensor, void* data) {
-  return checked(PyArray_NewFromDescr(
-      &PyArray_Type, new_descriptor(tensor.dtype()), static_cast<int>(tensor.rank()),
-      reinterpret_cast<const npy_intp*>(tensor.shape().data()), nullptr, data, data ? NPY_ARRAY_CARRAY : 0, nullptr));
+  return checked(PyArray_NewFromDescr(&PyArray_Type, new_descriptor(tensor.dtype()),
+                                      static_cast<int>(tensor.rank()),
+                                      reinterpret_cast<const npy_intp*>(tensor.shape().data()), nullptr, data,
+                                      data ? NPY_ARRAY_CARRAY : 0, nullptr));
 }
 
 nb::object strings_to_python(const Tensor& tensor) {
@@ -180,7 +183,7 @@ nb::str to_text(std::string_view text) {
 
 std::string_view view_text(nb::handle text, const char* role) {
   if (!PyUnicode_Check(text.ptr()))
-    throw nb::type_error((std::string(role) + " must be a str, not " + type_name(text)).c_str());
+    throw nb::type_error((std::string(role) + " must be a str, not " + class_of(text)).c_str());
   Py_ssize_t size = 0;
   const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
   if (!data) throw nb::python_error();
@@ -199,20 +202,21 @@ nb::object to_python(const Value& value) {
   return items;
 }
 
-Value ValueReader::read(nb::handle object, const ValueInfo& info) {
+Value ValueReader::read(nb::handle object, const Port& port) {
   std::string problem;
   try {
-    return read_value(object, info.type);
+    return read_value(object, port.type);
   } catch (const Error& error) {
     problem = error.what();
   } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_TypeError) && !error.matches(PyExc_OverflowError))
+    if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_TypeError) &&
+        !error.matches(PyExc_OverflowError))
       throw;
     problem = nb::str(error.value()).c_str();
   }
-  const bool is_typed = info.type.dtype != DType::kUndefined || info.type.content;
-  const std::string expected = info.type.content ? to_string(info.type) : to_string(info.type.dtype);
-  refuse("The " + type_name(object) + " given for '" + info.name + "' cannot be read as " +
+  const bool is_typed = port.type.dtype != DType::kUndefined || port.type.content;
+  const std::string expected = port.type.content ? to_string(port.type) : to_string(port.type.dtype);
+  refuse("The " + class_of(object) + " given for '" + port.name + "' cannot be read as " +
          (is_typed ? expected : "a tensor") + ": " + problem);
 }
 
@@ -227,7 +231,8 @@ Value ValueReader::read_value(nb::handle object, const ValueType& type) {
   }
   if (type.kind == Kind::kMap && PyDict_Check(object.ptr())) {
     Tensor keys = read_tensor(checked(PyDict_Keys(object.ptr())), type.dtype);
-    return Value::map(std::move(keys), read_tensor(checked(PyDict_Values(object.ptr())), type.content->dtype));
+    return Value::map(std::move(keys),
+                      read_tensor(checked(PyDict_Values(object.ptr())), type.content->dtype));
   }
   if (type.kind == Kind::kMap) refuse("a map must be a dict");
   if (type.kind == Kind::kSequence) refuse("a sequence must be a list");

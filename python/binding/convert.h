@@ -27,8 +27,8 @@ nb::object to_python(const Value& value);
 /// Makes values that borrow the memory of arrays, and keeps those arrays alive.
 class ValueReader {
  public:
-  /// Lists and Python numbers are cast to the type of `info`; arrays never are.
-  Value read(nb::handle object, const ValueInfo& info);
+  /// Lists and Python numbers are cast to the type of `port`; arrays never are.
+  Value read(nb::handle object, const Port& port);
 
  private:
   Value read_value(nb::handle object, const ValueType& type);

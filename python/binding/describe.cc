@@ -40,13 +40,13 @@ nb::object describe_shape(const ValueType& type) {
 
 nb::object describe(const std::string& text) { return to_text(text); }
 
-nb::object describe(const ValueInfo& info) {
+nb::object describe(const Port& port) {
   nb::dict dict;
-  dict["name"] = to_text(info.name);
-  dict["type"] = to_text(to_string(info.type));
-  const bool has_dtype = info.type.kind == ValueType::Kind::kTensor && info.type.dtype != DType::kUndefined;
-  dict["dtype"] = has_dtype ? describe(to_string(info.type.dtype)) : nb::none();
-  dict["shape"] = describe_shape(info.type);
+  dict["name"] = to_text(port.name);
+  dict["type"] = to_text(to_string(port.type));
+  const bool has_dtype = port.type.kind == ValueType::Kind::kTensor && port.type.dtype != DType::kUndefined;
+  dict["dtype"] = has_dtype ? describe(to_string(port.type.dtype)) : nb::none();
+  dict["shape"] = describe_shape(port.type);
   return dict;
 }
 

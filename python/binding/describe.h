@@ -10,7 +10,7 @@
 namespace sardonyx::python {
 
 nb::object describe(const std::string& text);
-nb::object describe(const ValueInfo& info);
+nb::object describe(const Port& port);
 nb::object describe(const ModelMetadata& metadata);
 nb::object describe(const StepTiming& step);
 nb::object describe(const ModelSummary& summary);

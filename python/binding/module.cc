@@ -71,14 +71,14 @@ std::vector<Value> read_feeds(const Session& session, nb::handle feeds, ValueRea
     dict = nb::dict();
     dict.attr("update")(feeds);
   }
-  const std::vector<ValueInfo>& inputs = session.inputs();
+  const std::vector<Port>& inputs = session.inputs();
   std::vector<Value> values(inputs.size());
   for (const auto [name, given] : nb::borrow<nb::dict>(dict)) {
     const size_t index = session.input_index(view_text(name, "an input name"));
     if (index >= values.size()) values.resize(index + 1);
-    const ValueInfo& info =
+    const Port& port =
         index < inputs.size() ? inputs[index] : session.overridable_initializers()[index - inputs.size()];
-    values[index] = reader.read(nb::borrow(given), info);
+    values[index] = reader.read(nb::borrow(given), port);
   }
   return values;
 }

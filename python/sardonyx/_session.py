@@ -10,7 +10,7 @@ from sardonyx import _core
 from sardonyx._options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
 
 if TYPE_CHECKING:
-    from sardonyx._core import Step, ValueInfo
+    from sardonyx._core import Step, Port
 
 ProviderOptions: TypeAlias = Mapping[str, Any]
 Providers: TypeAlias = Sequence[str | tuple[str, ProviderOptions]]
@@ -45,8 +45,8 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def _node_args(infos: "list[ValueInfo]") -> list[NodeArg]:
-    return [NodeArg(info["name"], info["type"], info["shape"] or []) for info in infos]
+def _node_args(ports: "list[Port]") -> list[NodeArg]:
+    return [NodeArg(port["name"], port["type"], port["shape"] or []) for port in ports]
 
 
 def _pair_providers(
@@ -68,7 +68,9 @@ def _pair_providers(
             case (str(name), Mapping() as own), Mapping():
                 options = {**listed, **own}
             case _:
-                raise TypeError(f"A provider is a name with a dict of options, not {provider!r} with {listed!r}.")
+                raise TypeError(
+                    f"A provider is a name with a dict of options, not {provider!r} with {listed!r}."
+                )
         pairs.append((name, {str(key): str(value) for key, value in options.items()}))
     return pairs
 

@@ -7,9 +7,6 @@
 namespace sardonyx {
 namespace {
 
-/// Until IR version 4 every initializer had to be listed as an input, so being one meant nothing.
-constexpr int64_t kFirstIrWithOverrides = 4;
-
 void fix_dimensions(ValueType& type, const std::map<std::string, int64_t>& overrides) {
   if (!type.shape) return;
   for (Dimension& dimension : *type.shape) {
@@ -25,24 +22,26 @@ ValueType overridable_type(const Wire& wire) {
   return type_of(Fact::of(*wire.default_value));
 }
 
-std::vector<std::string> names_of(const std::vector<ValueInfo>& infos) {
+std::vector<std::string> names_of(const std::vector<Port>& ports) {
   std::vector<std::string> names;
-  names.reserve(infos.size());
-  for (const ValueInfo& info : infos) names.push_back(info.name);
+  names.reserve(ports.size());
+  for (const Port& port : ports) names.push_back(port.name);
   return names;
 }
 
 }  // namespace
 
-ModelInterface::ModelInterface(const Model& model, const std::map<std::string, int64_t>& dimension_overrides) {
+ModelInterface::ModelInterface(const Model& model,
+                               const std::map<std::string, int64_t>& dimension_overrides) {
   for (const auto& [name, length] : dimension_overrides) {
-    if (length < 0) fail(ErrorCode::kInvalidArgument, "The dimension '{}' cannot be set to {}.", name, length);
+    if (length < 0)
+      fail(ErrorCode::kInvalidArgument, "The dimension '{}' cannot be set to {}.", name, length);
   }
   for (const Wire* wire : model.graph.inputs()) {
     if (!wire->default_value) {
       inputs_.push_back({wire->name, type_of(wire->declared)});
       fix_dimensions(inputs_.back().type, dimension_overrides);
-    } else if (model.ir_version >= kFirstIrWithOverrides) {
+    } else {
       overridables_.push_back({wire->name, overridable_type(*wire)});
     }
   }
@@ -61,7 +60,7 @@ void ModelInterface::refine_outputs(const Graph& graph) {
     outputs_[i].type = merge_types(type_of(graph.outputs().at(i).wire->fact), outputs_[i].type);
 }
 
-const ValueInfo& ModelInterface::feed(size_t index) const {
+const Port& ModelInterface::feed(size_t index) const {
   return index < inputs_.size() ? inputs_[index] : overridables_.at(index - inputs_.size());
 }
 

@@ -20,13 +20,13 @@ class ModelInterface {
   /// Adds what inference found about the outputs.
   void refine_outputs(const Graph& graph);
 
-  const std::vector<ValueInfo>& inputs() const { return inputs_; }
-  const std::vector<ValueInfo>& overridables() const { return overridables_; }
-  const std::vector<ValueInfo>& outputs() const { return outputs_; }
+  const std::vector<Port>& inputs() const { return inputs_; }
+  const std::vector<Port>& overridables() const { return overridables_; }
+  const std::vector<Port>& outputs() const { return outputs_; }
 
   /// Feeds are the inputs followed by the overridable initializers.
   size_t feed_count() const { return inputs_.size() + overridables_.size(); }
-  const ValueInfo& feed(size_t index) const;
+  const Port& feed(size_t index) const;
   size_t feed_index(std::string_view name) const;
   size_t output_index(std::string_view name) const;
 
@@ -36,9 +36,9 @@ class ModelInterface {
  private:
   using Indices = std::map<std::string, size_t, std::less<>>;
 
-  std::vector<ValueInfo> inputs_;
-  std::vector<ValueInfo> overridables_;
-  std::vector<ValueInfo> outputs_;
+  std::vector<Port> inputs_;
+  std::vector<Port> overridables_;
+  std::vector<Port> outputs_;
   Indices feed_indices_;
   Indices output_indices_;
 };

@@ -15,9 +15,9 @@ Session Session::from_bytes(std::span<const std::byte> bytes, const SessionOptio
   return Session(std::make_shared<const LoadedModel>(read_model_bytes(bytes), options));
 }
 
-const std::vector<ValueInfo>& Session::inputs() const { return model_->interface().inputs(); }
-const std::vector<ValueInfo>& Session::outputs() const { return model_->interface().outputs(); }
-const std::vector<ValueInfo>& Session::overridable_initializers() const {
+const std::vector<Port>& Session::inputs() const { return model_->interface().inputs(); }
+const std::vector<Port>& Session::outputs() const { return model_->interface().outputs(); }
+const std::vector<Port>& Session::overridable_initializers() const {
   return model_->interface().overridables();
 }
 const ModelMetadata& Session::metadata() const { return model_->metadata(); }

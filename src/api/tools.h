@@ -35,8 +35,8 @@ struct ModelSummary {
   std::map<std::string, int> opsets;
   ModelMetadata metadata;
   /// As the file states them.
-  std::vector<ValueInfo> inputs;
-  std::vector<ValueInfo> outputs;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
   /// Nodes by operator, those in subgraphs too. A name outside the standard domain has its domain in front.
   std::map<std::string, int64_t> operators;
   std::vector<std::string> unsupported_operators;

@@ -150,7 +150,7 @@ bool accepts(const ValueType& type, const Value& value) {
          (value.is_tensor() && std::ranges::equal(*type.shape, value.tensor().shape(), accepts_length));
 }
 
-void reject_feed(const ValueInfo& input, const Value& value) {
+void reject_feed(const Port& input, const Value& value) {
   fail(ErrorCode::kInvalidArgument, "The input '{}' must be {}, but was given {}.{}", input.name,
        describe(input.type), describe(value), explain(input.type, value));
 }

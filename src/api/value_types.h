@@ -22,6 +22,6 @@ Fact fact_of(const ValueType& type);
 bool accepts(const ValueType& type, const Value& value);
 
 /// Throws an error that says why the input does not accept the value.
-[[noreturn]] void reject_feed(const ValueInfo& input, const Value& value);
+[[noreturn]] void reject_feed(const Port& input, const Value& value);
 
 }  // namespace sardonyx
