@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "ops/core/op.h"
+
+namespace sardonyx {
+
+/// Several operators as one node. It carries its formula, which is its shape rule and portable kernel, and
+/// which a provider reads to build a kernel. Values are numbered: the node's inputs, then each term's result.
+class Fused final : public Op {
+ public:
+  static constexpr int kOmitted = -1;
+
+  struct Term {
+    std::shared_ptr<const Op> op;
+    std::vector<int> arguments;
+  };
+
+  /// The formula of a single node.
+  static Fused of(const Node& node);
+
+  void infer(ShapeContext& context) const override;
+  void compute(KernelContext& context) const override;
+
+  int result_of(size_t term) const { return input_count + static_cast<int>(term); }
+
+  int input_count = 0;
+  /// The arguments of the first are the node's first inputs, in order.
+  std::vector<Term> terms;
+  /// The first is the result of the last term.
+  std::vector<int> outputs;
+};
+
+}  // namespace sardonyx
