@@ -1,0 +1,19 @@
+#include "passes/pipeline.h"
+
+#include "passes/common_nodes.h"
+#include "passes/rule.h"
+#include "passes/shape_arithmetic.h"
+
+namespace sardonyx {
+
+void optimize(Graph& graph, OptimizationLevel level) {
+  graph.remove_unused();
+  if (level == OptimizationLevel::kNone) return apply_rules(graph, Stage::kLower);
+  apply_rules(graph, Stage::kSimplify);
+  collapse_shape_arithmetic(graph);
+  merge_common_nodes(graph);
+  if (level == OptimizationLevel::kBasic) return;
+  for (const Stage stage : {Stage::kRecognize, Stage::kAttention, Stage::kFold}) apply_rules(graph, stage);
+}
+
+}  // namespace sardonyx

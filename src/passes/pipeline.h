@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "sardonyx/optimization_level.h"
+
+namespace sardonyx {
+
+/// The rewriting that suits every provider. It leaves subgraphs alone: each becomes a program of its own.
+void optimize(Graph& graph, OptimizationLevel level);
+
+}  // namespace sardonyx

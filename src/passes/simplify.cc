@@ -1,0 +1,151 @@
+// Rules that expand formulas, fold constants and remove nodes that do nothing.
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/convert.h"
+#include "ops/control/if.h"
+#include "ops/core/analysis.h"
+#include "ops/core/composite.h"
+#include "ops/shape/pad.h"
+#include "ops/shape/transpose.h"
+#include "passes/pattern.h"
+#include "passes/rule.h"
+
+namespace sardonyx {
+namespace {
+
+// Some files make their weights from a shape and one value. Anything larger than this is left to a run.
+constexpr int64_t kMostFoldedElements = int64_t{1} << 28;
+
+Wires expand_formula(const Node& node, Builder& builder) {
+  const auto* composite = node.as<CompositeOp>();
+  if (!composite) return {};
+  Wires results = composite->expand(builder, {node.inputs(), node.outputs().size()});
+  results.resize(node.outputs().size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!results[i] && node.output(i) && !node.output(i)->is_unused()) return {};
+  }
+  return results;
+}
+
+Wires fold_constants(const Node& node, Builder& builder) {
+  const auto is_constant = [](const Wire* wire) { return !wire || wire->constant(); };
+  const auto is_modest = [](const Wire* wire) {
+    return !wire ||
+           (wire->fact.is_tensor() &&
+            (!wire->fact.is_sized() || element_count(to_shape(*wire->fact.shape)) <= kMostFoldedElements));
+  };
+  Wires results;
+  if (std::ranges::all_of(node.outputs(), is_constant)) {
+    for (const Wire* wire : node.outputs())
+      results.push_back(wire ? builder.constant(*wire->constant()) : nullptr);
+    return results;
+  }
+  if (!std::ranges::all_of(node.inputs(), is_constant) || !is_pure(node) ||
+      !std::ranges::all_of(node.outputs(), is_modest))
+    return {};
+  if (node.op->is_view())
+    return {builder.constant(node.input(0)->constant()->reshaped(to_shape(shape_of(node.output()))))};
+  for (const Value& value : evaluate_node(node)) results.push_back(builder.constant(value.tensor()));
+  return results;
+}
+
+bool keeps_shape(const Node& node) {
+  return node.output() && shape_of(node.input(0)) == shape_of(node.output());
+}
+
+Wires drop_if(bool does_nothing, const Node& node) { return does_nothing ? Wires{node.input(0)} : Wires{}; }
+
+Wires drop_identity(const Node& node, Builder& /*builder*/) { return drop_if(true, node); }
+
+Wires drop_same_shape(const Node& node, Builder& /*builder*/) {
+  return drop_if(node.outputs().size() == 1 && keeps_shape(node), node);
+}
+
+Wires drop_lone_concat(const Node& node, Builder& /*builder*/) {
+  return drop_if(node.inputs().size() == 1, node);
+}
+
+Wires drop_same_type(const Node& node, Builder& /*builder*/) {
+  // Casting an 8-bit float to its own type may saturate its infinities.
+  const DType dtype = node.input(0)->fact.dtype;
+  return drop_if(dtype == node.output()->fact.dtype && dtype != DType::kFloat8E5M2, node);
+}
+
+Wires drop_whole_slice(const Node& node, Builder& /*builder*/) {
+  const Wire* steps = node.input(4);
+  const auto is_one = [](int64_t step) { return step == 1; };
+  const bool is_in_order =
+      !steps || (steps->constant() && std::ranges::all_of(to_ints(*steps->constant()), is_one));
+  return drop_if(is_in_order && keeps_shape(node), node);
+}
+
+Wires drop_empty_pad(const Node& node, Builder& /*builder*/) {
+  const auto* pad = node.as<Pad>();
+  if (!pad) return {};
+  const std::vector<const Fact*> facts = input_facts(node);
+  return drop_if(std::ranges::all_of(pad->pads({facts, {}}), [](int64_t width) { return width == 0; }), node);
+}
+
+Wires drop_unit_factor(const Node& node, Builder& /*builder*/) {
+  for (size_t kept = 0; kept < (node.is("Mul") ? 2 : 1); ++kept) {
+    const Wire* factor = node.input(1 - kept);
+    if (scalar_value(factor) == 1.0 && rank_of(factor) <= rank_of(node.input(kept)))
+      return {node.input(kept)};
+  }
+  return {};
+}
+
+Wires merge_transposes(const Node& node, Builder& builder) {
+  const Ints perm = node.as<Transpose>()->perm(rank_of(node.input(0)));
+  if (std::ranges::is_sorted(perm)) return {node.input(0)};
+  const Node* earlier = produced_by(node.input(0), "Transpose");
+  if (!earlier) return {};
+  return {builder.transpose(earlier->input(0), permuted(earlier->as<Transpose>()->perm(perm.size()), perm))};
+}
+
+Wires inline_taken_branch(const Node& node, Builder& builder) {
+  const std::optional<double> condition = scalar_value(node.input(0));
+  if (!condition) return {};
+  const If& choice = *node.as<If>();
+  const Graph& branch = *node.subgraphs()[*condition != 0 ? choice.then_branch : choice.else_branch];
+  std::unordered_map<const Wire*, Wire*> twins{{nullptr, nullptr}};
+  for (size_t i = 0; i < branch.inputs().size(); ++i) twins[branch.inputs()[i]] = node.input(i + 1);
+  const auto twin_of = [&](const Wire* wire) {
+    const auto [entry, is_new] = twins.try_emplace(wire);
+    if (is_new) entry->second = builder.constant(wire->fact.constant.value());
+    return entry->second;
+  };
+  for (const Node& inner : branch.nodes()) {
+    Wires inputs;
+    for (const Wire* wire : inner.inputs()) inputs.push_back(twin_of(wire));
+    const Wires outputs = builder.add_copy(inner, inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) twins.try_emplace(inner.output(i), outputs[i]);
+  }
+  Wires results;
+  for (const GraphOutput& output : branch.outputs()) results.push_back(twin_of(output.wire));
+  return results.size() == node.outputs().size() ? results : Wires{};
+}
+
+const RuleRegistration kLowering{Stage::kLower, {{"expand_formula", {}, expand_formula}}};
+
+const RuleRegistration kSimplifying{
+    Stage::kSimplify,
+    {
+        {"drop_empty_pad", {"Pad"}, drop_empty_pad},
+        {"drop_identity", {"Identity"}, drop_identity},
+        {"drop_lone_concat", {"Concat"}, drop_lone_concat},
+        {"drop_same_shape",
+         {"Reshape", "Flatten", "Squeeze", "Regroup", "Expand", "Tile", "Split"},
+         drop_same_shape},
+        {"drop_same_type", {"Cast"}, drop_same_type},
+        {"drop_unit_factor", {"Mul", "Div"}, drop_unit_factor},
+        {"drop_whole_slice", {"Slice"}, drop_whole_slice},
+        {"fold_constants", {}, fold_constants},
+        {"inline_taken_branch", {"If"}, inline_taken_branch},
+        {"merge_transposes", {"Transpose"}, merge_transposes},
+    }};
+
+}  // namespace
+}  // namespace sardonyx
