@@ -44,6 +44,8 @@ struct RunContext {
   /// Checked between steps.
   const std::atomic<bool>* terminate = nullptr;
   StepObserver* observer = nullptr;
+  /// Spares a caller that only reads the outputs the copies that would set them apart.
+  bool may_share_outputs = false;
 };
 
 /// A graph that is ready to run. It does not change once made, and any number of threads may run it at once.

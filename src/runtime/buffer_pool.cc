@@ -1,0 +1,74 @@
+#include "runtime/buffer_pool.h"
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "base/memory.h"
+#include "base/shape.h"
+
+namespace sardonyx {
+namespace {
+
+// The system's allocator reuses smaller blocks well by itself.
+constexpr size_t kLeastPooledBytes = size_t{64} << 10;
+constexpr int kIdleRunsBeforeFreeing = 3;
+
+}  // namespace
+
+struct BufferPool::Shelf {
+  struct Block {
+    std::shared_ptr<void> memory;
+    int idle_runs = 0;
+  };
+  std::mutex mutex;
+  std::multimap<size_t, Block> blocks;
+  std::atomic<bool> was_used = false;
+};
+
+BufferPool::BufferPool() : shelf_(std::make_shared<Shelf>()) {}
+
+std::shared_ptr<void> BufferPool::take(size_t bytes) const {
+  if (bytes < kLeastPooledBytes) return allocate(bytes);
+  std::shared_ptr<void> memory;
+  // Some room to spare lets a block serve a value that grows from run to run, as a KV cache does.
+  size_t capacity = bytes + bytes / 8;
+  {
+    const std::lock_guard lock(shelf_->mutex);
+    shelf_->was_used = true;
+    if (const auto fit = shelf_->blocks.lower_bound(bytes);
+        fit != shelf_->blocks.end() && fit->first / 2 <= bytes) {
+      capacity = fit->first;
+      memory = std::move(fit->second.memory);
+      shelf_->blocks.erase(fit);
+    }
+  }
+  if (!memory) memory = allocate(capacity);
+  void* data = memory.get();
+  return {data, [home = std::weak_ptr(shelf_), capacity, memory = std::move(memory)](void*) mutable {
+            if (const std::shared_ptr<Shelf> shelf = home.lock()) {
+              const std::lock_guard lock(shelf->mutex);
+              shelf->blocks.emplace(capacity, Shelf::Block{std::move(memory)});
+            }
+          }};
+}
+
+Tensor BufferPool::take(DType dtype, Shape shape) const {
+  if (dtype == DType::kString) return {dtype, std::move(shape)};
+  Tensor tensor(dtype, std::move(shape), nullptr);
+  std::shared_ptr<void> memory = take(tensor.byte_size());
+  void* data = memory.get();
+  tensor.rebind(data, std::move(memory));
+  return tensor;
+}
+
+void BufferPool::age() const {
+  if (!shelf_->was_used.load(std::memory_order_relaxed)) return;
+  const std::lock_guard lock(shelf_->mutex);
+  for (auto block = shelf_->blocks.begin(); block != shelf_->blocks.end();) {
+    block =
+        ++block->second.idle_runs > kIdleRunsBeforeFreeing ? shelf_->blocks.erase(block) : std::next(block);
+  }
+}
+
+}  // namespace sardonyx

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "sardonyx/tensor.h"
+
+namespace sardonyx {
+
+/// Memory for outputs and for values whose size only a run reveals. Large blocks are kept for reuse, because
+/// fresh pages cost more than most kernels do. A block may outlive the pool, and any thread may free it.
+class BufferPool {
+ public:
+  BufferPool();
+
+  std::shared_ptr<void> take(size_t bytes) const;
+  Tensor take(DType dtype, Shape shape) const;
+  /// Called after each run: frees the blocks that recent runs had no use for.
+  void age() const;
+
+ private:
+  struct Shelf;
+  std::shared_ptr<Shelf> shelf_;
+};
+
+}  // namespace sardonyx

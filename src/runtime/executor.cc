@@ -1,0 +1,172 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+
+#include "base/copy.h"
+#include "base/memory.h"
+
+namespace sardonyx {
+namespace {
+
+void check_not_terminated(const RunContext& context) {
+  if (context.terminate && context.terminate->load(std::memory_order_relaxed)) {
+    fail(ErrorCode::kFail, "The run was stopped because its terminate flag is set");
+  }
+}
+
+class Subprograms final : public SubgraphRunner {
+ public:
+  Subprograms(const ScheduledNode& node, const RunContext& outer)
+      : node_(node), context_{outer.pool, outer.terminate, nullptr, true} {}
+
+  std::vector<Value> run(size_t subgraph, std::span<const Value> inputs) override {
+    return node_.subprograms.at(subgraph)->run(inputs, context_);
+  }
+
+ private:
+  const ScheduledNode& node_;
+  RunContext context_;
+};
+
+/// Everything about a step's inputs.
+struct InputFacts {
+  explicit InputFacts(std::span<const Value* const> inputs) : facts(inputs.size()), pointers(inputs.size()) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i]) pointers[i] = &(facts[i] = Fact::of(*inputs[i]));
+    }
+  }
+  std::vector<Fact> facts;
+  std::vector<const Fact*> pointers;
+};
+
+/// A value that the caller may change without changing a constant, an input or another output.
+Value set_apart(Value value) {
+  if (value.is_tensor() && value.tensor().owner().use_count() != 1) return value.tensor().clone();
+  if (value.kind() != Value::Kind::kSequence) return retained(value);
+  std::vector<Value> items = value.items();
+  for (Value& item : items) item = set_apart(std::move(item));
+  return Value::sequence(std::move(items));
+}
+
+}  // namespace
+
+Executor::Executor(const Schedule& schedule, const BufferPool& buffers)
+    : schedule_(schedule), buffers_(buffers), values_(schedule.wires.size()) {
+  for (size_t slot = 0; slot < values_.size(); ++slot) {
+    const Wire& wire = *schedule.wires[slot];
+    if (wire.constant()) {
+      values_[slot] = *wire.constant();
+    } else if (!wire.producer() && wire.fact.is_sized()) {
+      // A constant that was packed keeps its shape.
+      values_[slot] = Tensor(wire.fact.dtype, to_shape(*wire.fact.shape), nullptr);
+    }
+  }
+  arguments_.reserve(schedule.nodes.size());
+  for (const ScheduledNode& node : schedule.nodes) {
+    Arguments& arguments = arguments_.emplace_back();
+    for (const Slot slot : node.inputs)
+      arguments.inputs.push_back(slot == kNoSlot ? nullptr : &values_[slot]);
+    for (const Slot slot : node.outputs)
+      arguments.outputs.push_back(slot == kNoSlot ? nullptr : &values_[slot]);
+  }
+}
+
+void Executor::use(std::shared_ptr<const Plan> plan) {
+  plan_ = std::move(plan);
+  if (!arena_ || plan_->arena_bytes > arena_bytes_) {
+    // Pages that are never touched cost nothing, and spare a slowly growing input a new arena for each run.
+    arena_bytes_ = plan_->arena_bytes + (arena_ ? plan_->arena_bytes / 4 : 0);
+    arena_.reset();
+    arena_ = allocate(arena_bytes_);
+  }
+  for (const auto& [slot, tensor] : plan_->constants) values_[slot] = tensor;
+  for (const auto& [sized, offset] : plan_->arena_tensors) {
+    values_[sized.slot] = Tensor(sized.dtype, sized.shape, static_cast<std::byte*>(arena_.get()) + offset);
+  }
+}
+
+std::vector<Value> Executor::run(std::span<const Value> inputs, const RunContext& context) {
+  check_not_terminated(context);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (schedule_.inputs[i] != kNoSlot) values_[schedule_.inputs[i]] = inputs[i];
+  }
+  for (const PlannedStep& planned : plan_->steps) {
+    check_not_terminated(context);
+    try {
+      run_step(planned, context);
+    } catch (const Error& error) {
+      fail_in_node(*schedule_.nodes[planned.node].node, InputFacts(arguments_[planned.node].inputs).pointers,
+                   error);
+    }
+    for (const Slot slot : planned.releases) values_[slot] = {};
+  }
+  return take_outputs(context.may_share_outputs);
+}
+
+void Executor::run_step(const PlannedStep& planned, const RunContext& context) {
+  const Arguments& arguments = arguments_[planned.node];
+  if (context.observer) context.observer->before_step();
+  std::string deferred_kernel;
+  switch (planned.mode) {
+    case PlannedStep::Mode::kKernel: {
+      for (const SizedSlot& output : planned.sized_outputs)
+        values_[output.slot] = buffers_.take(output.dtype, output.shape);
+      KernelContext kernel_context(arguments.inputs, arguments.outputs, context.pool, nullptr,
+                                   static_cast<std::byte*>(arena_.get()) + planned.scratch_offset);
+      planned.step.run(kernel_context);
+      break;
+    }
+    case PlannedStep::Mode::kView:
+      *arguments.outputs[0] = arguments.inputs[0]->tensor().reshaped(planned.sized_outputs[0].shape);
+      break;
+    case PlannedStep::Mode::kDeferred: deferred_kernel = run_deferred(planned, context); break;
+  }
+  if (!context.observer) return;
+  context.observer->after_step({*schedule_.nodes[planned.node].node,
+                                deferred_kernel.empty() ? planned.step.description : deferred_kernel,
+                                arguments.inputs, arguments.outputs});
+}
+
+std::string Executor::run_deferred(const PlannedStep& planned, const RunContext& context) {
+  const ScheduledNode& node = schedule_.nodes[planned.node];
+  const Arguments& arguments = arguments_[planned.node];
+  const InputFacts inputs(arguments.inputs);
+  const std::vector<Fact> outputs = infer_outputs(*node.node->op, inputs.pointers, node.outputs.size());
+  Step step{"portable"};
+  if (std::ranges::all_of(outputs, &Fact::is_sized) && node.subprograms.empty()) {
+    step = plan_step(node, {inputs.pointers, outputs, context.pool.threads()});
+  }
+  if (step.is_view && arguments.inputs[0]->is_tensor()) {
+    // The plan does not know that the input lives on in the view, so one in the arena is copied.
+    *arguments.outputs[0] = retained(arguments.inputs[0]->tensor().reshaped(to_shape(*outputs[0].shape)));
+  } else {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!arguments.outputs[i]) continue;
+      *arguments.outputs[i] =
+          outputs[i].is_sized() ? buffers_.take(outputs[i].dtype, to_shape(*outputs[i].shape)) : Value();
+    }
+    const std::shared_ptr<void> scratch = step.scratch_bytes ? buffers_.take(step.scratch_bytes) : nullptr;
+    Subprograms subprograms(node, context);
+    KernelContext kernel_context(arguments.inputs, arguments.outputs, context.pool, &subprograms,
+                                 static_cast<std::byte*>(scratch.get()));
+    step.run ? step.run(kernel_context) : run_portable(*node.node->op, kernel_context);
+  }
+  for (const SizedSlot& expected : planned.sized_outputs) {
+    const Tensor& output = values_[expected.slot].tensor();
+    require(output.dtype() == expected.dtype && output.shape() == expected.shape,
+            "an output is {}{}, but {}{} was inferred", output.dtype(), output.shape(), expected.dtype,
+            expected.shape);
+  }
+  return std::move(step.description);
+}
+
+std::vector<Value> Executor::take_outputs(bool may_share) {
+  std::vector<Value> outputs;
+  outputs.reserve(schedule_.outputs.size());
+  for (const Slot slot : schedule_.outputs) outputs.push_back(values_[slot]);
+  for (const Slot slot : plan_->final_releases) values_[slot] = {};
+  for (Value& output : outputs) output = may_share ? retained(output) : set_apart(std::move(output));
+  return outputs;
+}
+
+}  // namespace sardonyx

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/buffer_pool.h"
+#include "runtime/plan.h"
+
+namespace sardonyx {
+
+/// The memory of one run at a time, and the loop that runs a plan in it. After an exception it is discarded.
+class Executor {
+ public:
+  Executor(const Schedule& schedule, const BufferPool& buffers);
+
+  /// Null before the first use().
+  const Plan* plan() const { return plan_.get(); }
+  void use(std::shared_ptr<const Plan> plan);
+  std::vector<Value> run(std::span<const Value> inputs, const RunContext& context);
+
+ private:
+  struct Arguments {
+    std::vector<const Value*> inputs;
+    std::vector<Value*> outputs;
+  };
+
+  void run_step(const PlannedStep& planned, const RunContext& context);
+  /// Returns the description of the kernel.
+  std::string run_deferred(const PlannedStep& planned, const RunContext& context);
+  std::vector<Value> take_outputs(bool may_share);
+
+  const Schedule& schedule_;
+  const BufferPool& buffers_;
+  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<void> arena_;
+  size_t arena_bytes_ = 0;
+  /// By slot.
+  std::vector<Value> values_;
+  /// By node: pointers into `values_`.
+  std::vector<Arguments> arguments_;
+};
+
+}  // namespace sardonyx

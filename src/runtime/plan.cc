@@ -1,0 +1,155 @@
+#include "runtime/plan.h"
+
+#include <algorithm>
+
+#include "ops/core/analysis.h"
+#include "runtime/memory_plan.h"
+
+namespace sardonyx {
+namespace {
+
+// Larger results of shapes alone, such as the mask of a long text, are computed in each run instead of being
+// kept with every cached plan.
+constexpr int64_t kMostFoldedElements = 32768;
+
+bool is_small(const Fact& fact) {
+  return fact.is_sized() && element_count(to_shape(*fact.shape)) <= kMostFoldedElements;
+}
+
+/// Runs the shape rules on concrete shapes, and computes what depends on nothing else.
+class ConcreteFacts {
+ public:
+  ConcreteFacts(const Schedule& schedule, std::span<const Value> inputs)
+      : schedule_(schedule), facts_(schedule.wires.size()), outputs_(schedule.nodes.size()) {
+    for (size_t slot = 0; slot < facts_.size(); ++slot) facts_[slot] = &schedule.wires[slot]->fact;
+    inputs_.resize(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (schedule.inputs[i] == kNoSlot) continue;
+      inputs_[i] = inputs[i].is_tensor() ? Fact::of(inputs[i]).without_values() : Fact{};
+      facts_[schedule.inputs[i]] = &inputs_[i];
+    }
+    for (size_t index = 0; index < outputs_.size(); ++index) infer(schedule.nodes[index], outputs_[index]);
+  }
+
+  const std::vector<const Fact*>& by_slot() const { return facts_; }
+  const std::vector<Fact>& outputs(size_t node) const { return outputs_[node]; }
+
+  std::vector<const Fact*> inputs(const ScheduledNode& node) const {
+    std::vector<const Fact*> facts(node.inputs.size());
+    for (size_t i = 0; i < facts.size(); ++i)
+      facts[i] = node.inputs[i] == kNoSlot ? nullptr : facts_[node.inputs[i]];
+    return facts;
+  }
+
+ private:
+  void infer(const ScheduledNode& node, std::vector<Fact>& results) {
+    const std::vector<const Fact*> arguments = inputs(node);
+    const auto is_settled = [](const Fact* fact) { return !fact || fact->is_sized(); };
+    try {
+      if (std::ranges::all_of(arguments, is_settled) && node.subprograms.empty()) {
+        results = infer_outputs(*node.node->op, arguments, node.outputs.size());
+        fold(node, arguments, results);
+      } else {
+        results.resize(node.outputs.size());
+      }
+    } catch (const Error& error) {
+      fail_in_node(*node.node, arguments, error);
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Slot slot = node.outputs[i];
+      if (slot == kNoSlot) continue;
+      const Fact& loaded = schedule_.wires[slot]->fact;
+      if (!results[i].is_sized() && loaded.is_sized() && !node.subprograms.empty())
+        results[i] = loaded.without_values();
+      facts_[slot] = &results[i];
+    }
+  }
+
+  static void fold(const ScheduledNode& node, std::span<const Fact* const> arguments,
+                   std::vector<Fact>& results) {
+    const auto is_constant = [](const Fact* fact) { return !fact || fact->constant; };
+    if (!std::ranges::all_of(arguments, is_constant) || !std::ranges::all_of(results, is_small)) return;
+    if (std::ranges::all_of(results, [](const Fact& fact) { return fact.constant.has_value(); })) return;
+    if (!is_pure(*node.node)) return;
+    std::vector<Value> values(arguments.size());
+    std::vector<const Value*> pointers(values.size());
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (arguments[i]) pointers[i] = &(values[i] = *arguments[i]->constant);
+    }
+    std::ranges::transform(evaluate(*node.node->op, pointers, results.size()), results.begin(), Fact::of);
+  }
+
+  const Schedule& schedule_;
+  std::vector<const Fact*> facts_;
+  std::vector<Fact> inputs_;
+  std::vector<std::vector<Fact>> outputs_;
+};
+
+/// The nodes that still have to run, in order. Adds the folded values that they read to the plan.
+std::vector<size_t> find_live_nodes(const Schedule& schedule, const ConcreteFacts& facts, Plan& plan) {
+  std::vector<bool> is_read(schedule.wires.size());
+  for (const Slot slot : schedule.outputs) is_read[slot] = true;
+  std::vector<size_t> live;
+  for (size_t index = schedule.nodes.size(); index-- > 0;) {
+    const ScheduledNode& node = schedule.nodes[index];
+    const auto must_run = [&](Slot slot) {
+      return slot != kNoSlot && is_read[slot] && !facts.by_slot()[slot]->constant;
+    };
+    if (std::ranges::any_of(node.outputs, must_run)) {
+      live.push_back(index);
+      for (const Slot slot : node.inputs) {
+        if (slot != kNoSlot) is_read[slot] = true;
+      }
+      continue;
+    }
+    for (const Slot slot : node.outputs) {
+      if (slot != kNoSlot && is_read[slot])
+        plan.constants.emplace_back(slot, *facts.by_slot()[slot]->constant);
+    }
+  }
+  std::ranges::reverse(live);
+  return live;
+}
+
+}  // namespace
+
+bool Plan::fits(std::span<const Value> inputs, int thread_count) const {
+  const auto matches = [](const Value& value, const SizedSlot& expected) {
+    if (!value.is_tensor()) return expected.dtype == DType::kUndefined;
+    return value.tensor().dtype() == expected.dtype && value.tensor().shape() == expected.shape;
+  };
+  return thread_count == threads && std::ranges::equal(inputs, signature, matches);
+}
+
+Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int threads) {
+  Plan plan;
+  plan.threads = threads;
+  for (const Value& input : inputs) {
+    plan.signature.push_back(
+        input.is_tensor() ? SizedSlot{kNoSlot, input.tensor().dtype(), input.tensor().shape()} : SizedSlot{});
+  }
+  const ConcreteFacts facts(schedule, inputs);
+  const std::vector<size_t> live = find_live_nodes(schedule, facts, plan);
+  const ConcatPlaces places = find_concat_places(schedule, live, facts.by_slot());
+  plan.steps.reserve(live.size());
+  for (const size_t index : live) {
+    const ScheduledNode& node = schedule.nodes[index];
+    PlannedStep& planned = plan.steps.emplace_back(PlannedStep{PlannedStep::Mode::kDeferred, index});
+    if (!node.subprograms.empty() || !std::ranges::all_of(facts.outputs(index), &Fact::is_sized)) continue;
+    const std::vector<const Fact*> arguments = facts.inputs(node);
+    const auto place = places.find(node.outputs.front());
+    try {
+      planned.step = plan_step(
+          node, {arguments, facts.outputs(index), threads, place == places.end() ? 0 : place->second.pitch});
+      planned.mode = planned.step.is_view ? PlannedStep::Mode::kView : PlannedStep::Mode::kKernel;
+    } catch (
+        const NotKnownYet&) {  // NOLINT(bugprone-empty-catch): the kernel needs values, so it stays deferred.
+    } catch (const Error& error) {
+      fail_in_node(*node.node, arguments, error);
+    }
+  }
+  plan_memory(schedule, facts.by_slot(), places, plan);
+  return plan;
+}
+
+}  // namespace sardonyx

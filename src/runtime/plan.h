@@ -1,0 +1,59 @@
+#pragma once
+
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "runtime/schedule.h"
+
+namespace sardonyx {
+
+/// A tensor whose type and shape the plan knows.
+struct SizedSlot {
+  Slot slot = kNoSlot;
+  DType dtype = DType::kUndefined;
+  Shape shape;
+};
+
+struct PlannedStep {
+  enum class Mode {
+    /// Calls `step`, after allocating `sized_outputs`.
+    kKernel,
+    /// Gives input 0 the shape of the one entry of `sized_outputs`.
+    kView,
+    /// Some shape depends on data, so the node is planned in each run. Later steps rely on `sized_outputs`.
+    kDeferred,
+  };
+
+  Mode mode = Mode::kKernel;
+  /// The position in the schedule.
+  size_t node = 0;
+  Step step;
+  size_t scratch_offset = 0;
+  /// The outputs that are not in the arena.
+  std::vector<SizedSlot> sized_outputs;
+  /// The values outside the arena that nothing reads after this step.
+  std::vector<Slot> releases;
+};
+
+/// All that can be decided from the shapes of a graph's inputs.
+struct Plan {
+  /// Whether the plan was made for such inputs and this many threads.
+  bool fits(std::span<const Value> inputs, int thread_count) const;
+
+  /// The type and shape of each input; kUndefined for one that is not a tensor.
+  std::vector<SizedSlot> signature;
+  int threads = 1;
+  /// What follows from the shapes alone, such as the targets of Reshape nodes.
+  std::vector<std::pair<Slot, Tensor>> constants;
+  /// Tensors and their offsets.
+  std::vector<std::pair<SizedSlot, size_t>> arena_tensors;
+  size_t arena_bytes = 0;
+  std::vector<PlannedStep> steps;
+  /// The inputs, and the outputs that steps make.
+  std::vector<Slot> final_releases;
+};
+
+Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int threads);
+
+}  // namespace sardonyx

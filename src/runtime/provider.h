@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "ops/core/op.h"
+#include "sardonyx/optimization_level.h"
+
+namespace sardonyx {
+
+/// A kernel fitted to one set of shapes.
+struct Step {
+  /// For profiles: "winograd F(4,3)".
+  std::string description;
+  /// Without one, the portable kernel runs. Concurrent runs share it, so it keeps no state.
+  std::function<void(KernelContext&)> run;
+  size_t scratch_bytes = 0;
+  /// Inputs that may be the very memory of output 0, because each element is read before it is written.
+  std::vector<size_t> overwritable_inputs;
+  /// At these shapes, output 0 is the bytes of input 0 and nothing needs to run. For Transpose alone.
+  bool is_view = false;
+  /// Accepts StepShapes::offered_pitch.
+  bool uses_pitch = false;
+};
+
+/// What a kernel is fitted to. Every shape is concrete and has passed the shape rule, and some output has
+/// elements.
+struct StepShapes {
+  std::span<const Fact* const> inputs;
+  std::span<const Fact> outputs;
+  int threads = 1;
+  /// If not zero, the kernel may write the rows of output 0 (its last axis) this many elements apart, which
+  /// puts them straight into the Concat that reads them.
+  int64_t offered_pitch = 0;
+
+  bool has_input(size_t index) const { return index < inputs.size() && inputs[index]; }
+  Shape input(size_t index) const { return to_shape(*inputs[index]->shape); }
+  Shape output(size_t index = 0) const { return to_shape(*outputs[index].shape); }
+  /// For asking an operator about its arguments.
+  ShapeContext context() const { return {inputs, {}}; }
+};
+
+/// A node as a provider computes it, with its weights packed.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  /// Called for each new set of shapes, so it must be cheap. The step may point into the kernel.
+  virtual Step plan(const StepShapes& shapes) const = 0;
+  /// Whether the kernel has its own copy of a constant input, whose elements may then be freed. Such a kernel
+  /// must plan a step for every shape.
+  virtual bool has_packed(size_t /*input*/) const { return false; }
+};
+
+/// A way to run nodes: a device, and the kernels for it.
+class Provider {
+ public:
+  virtual ~Provider() = default;
+  /// Brings a simplified graph into the form that this provider runs fastest. Every node that it adds still
+  /// has a portable kernel.
+  virtual void rewrite(Graph& graph, OptimizationLevel level) const = 0;
+  /// Null leaves the node to the next provider.
+  virtual std::unique_ptr<Kernel> compile(const Node& node, ThreadPool& pool) const = 0;
+};
+
+}  // namespace sardonyx

@@ -1,0 +1,65 @@
+#include "runtime/schedule.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ops/core/analysis.h"
+
+namespace sardonyx {
+namespace {
+
+std::unique_ptr<Kernel> compile(const Node& node, const ProgramOptions& options, ThreadPool& pool) {
+  if (options.optimization == OptimizationLevel::kNone) return nullptr;
+  for (const auto& provider : options.providers) {
+    if (std::unique_ptr<Kernel> kernel = provider->compile(node, pool)) return kernel;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Schedule::Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool) {
+  std::unordered_map<const Wire*, Slot> slots(graph.wires().size());
+  slots[nullptr] = kNoSlot;
+  for (const Wire& wire : graph.wires()) {
+    slots[&wire] = static_cast<Slot>(wires.size());
+    wires.push_back(&wire);
+  }
+  for (const Wire* wire : graph.inputs()) inputs.push_back(wire->constant() ? kNoSlot : slots.at(wire));
+  for (const GraphOutput& output : graph.outputs()) outputs.push_back(slots.at(output.wire));
+
+  std::vector<size_t> packed_uses(wires.size());
+  nodes.reserve(graph.nodes().size());
+  for (Node& node : graph.nodes()) {
+    ScheduledNode& scheduled = nodes.emplace_back(ScheduledNode{&node});
+    for (const Wire* wire : node.inputs()) scheduled.inputs.push_back(slots.at(wire));
+    for (const Wire* wire : node.outputs()) scheduled.outputs.push_back(slots.at(wire));
+    for (Graph* subgraph : node.subgraphs()) {
+      scheduled.subprograms.push_back(std::make_unique<Program>(std::move(*subgraph), options, pool));
+    }
+    scheduled.kernel = compile(node, options, pool);
+    for (size_t i = 0; scheduled.kernel && i < node.inputs().size(); ++i) {
+      Wire* wire = node.input(i);
+      if (!wire || !scheduled.kernel->has_packed(i) || wire->is_graph_output()) continue;
+      if (++packed_uses[scheduled.inputs[i]] == wire->uses().size()) wire->fact.constant.reset();
+    }
+  }
+}
+
+Step plan_step(const ScheduledNode& node, const StepShapes& shapes) {
+  const auto has_elements = [](const Fact& fact) { return product(*fact.shape) != 0; };
+  const bool has_work = std::ranges::any_of(shapes.outputs, has_elements);
+  if (Step step = node.kernel && has_work ? node.kernel->plan(shapes) : Step{}; step.run || step.is_view) {
+    return step;
+  }
+  const Op* op = node.node->op.get();
+  return {.description = "portable",
+          .run = [op](KernelContext& context) { run_portable(*op, context); },
+          .is_view = op->is_view()};
+}
+
+void fail_in_node(const Node& node, std::span<const Fact* const> inputs, const Error& error) {
+  throw Error(error.code(), describe_failure(to_string(node), inputs, error.what()));
+}
+
+}  // namespace sardonyx

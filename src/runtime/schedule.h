@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/program.h"
+#include "runtime/provider.h"
+
+namespace sardonyx {
+
+/// The number of a wire.
+using Slot = int32_t;
+/// An omitted input or output.
+inline constexpr Slot kNoSlot = -1;
+
+struct ScheduledNode {
+  const Node* node = nullptr;
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  /// Null for the portable kernel.
+  std::unique_ptr<Kernel> kernel;
+  std::vector<std::unique_ptr<Program>> subprograms;
+};
+
+/// What loading makes of a graph: its nodes in order, each with its kernel, and its wires numbered.
+struct Schedule {
+  /// Frees the elements of each constant as soon as all its readers have packed it.
+  Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool);
+
+  std::vector<const Wire*> wires;
+  /// kNoSlot for an input whose value was known on loading.
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  std::vector<ScheduledNode> nodes;
+};
+
+/// The kernel's step for these shapes, or else the portable one.
+Step plan_step(const ScheduledNode& node, const StepShapes& shapes);
+
+/// Throws `error` again, adding the node and its inputs.
+[[noreturn]] void fail_in_node(const Node& node, std::span<const Fact* const> inputs, const Error& error);
+
+}  // namespace sardonyx
