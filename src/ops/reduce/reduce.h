@@ -8,7 +8,7 @@
 namespace sardonyx {
 
 /// The operators ReduceSum, ReduceMax and so on.
-class Reduce final : public NumericOp {
+class Reduce final : public FloatOp {
  public:
   enum class Function { kSum, kMean, kMax, kMin, kProd, kL1, kL2, kSumSquare, kLogSum, kLogSumExp };
 

@@ -1,0 +1,123 @@
+// Where and Clip: each result is one of the inputs' elements.
+
+#include <algorithm>
+#include <limits>
+#include <string>
+
+#include "base/blocked_loop.h"
+#include "ops/core/composite.h"
+#include "ops/core/registry.h"
+#include "ops/elementwise/broadcast.h"
+#include "ops/elementwise/clip.h"
+
+namespace sardonyx {
+namespace {
+
+template <class T>
+void select_words(const Operands& operands, void* results, int64_t count) {
+  const auto* condition = static_cast<const uint8_t*>(operands[0]);
+  const T* x = static_cast<const T*>(operands[1]);
+  const T* y = static_cast<const T*>(operands[2]);
+  // With a mask, since a branch on the condition would be mispredicted.
+  generate_blocked(static_cast<T*>(results), count, [=](int64_t i) -> T {
+    const T mask = condition[i] != 0 ? ~T{0} : T{0};
+    return (x[i] & mask) | (y[i] & ~mask);
+  });
+}
+
+template <class T>
+void select_objects(const Operands& operands, void* results, int64_t count) {
+  const auto* condition = static_cast<const uint8_t*>(operands[0]);
+  for (int64_t i = 0; i < count; ++i)
+    static_cast<T*>(results)[i] = static_cast<const T*>(operands[condition[i] != 0 ? 1 : 2])[i];
+}
+
+ElementLoop select_loop(DType dtype) {
+  if (dtype == DType::kString) return select_objects<std::string>;
+  if (dtype == DType::kComplex64) return select_objects<std::array<float, 2>>;
+  if (dtype == DType::kComplex128) return select_objects<std::array<double, 2>>;
+  switch (element_size(dtype)) {
+    case 1: return select_words<uint8_t>;
+    case 2: return select_words<uint16_t>;
+    case 4: return select_words<uint32_t>;
+    default: return select_words<uint64_t>;
+  }
+}
+
+class Where final : public Op {
+ public:
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(0, context.dtype(context.dtype(1) == DType::kUndefined ? 2 : 1));
+    set_broadcast_shape(context);
+    follow_elements(context, [](std::span<const Dim> x) -> std::optional<Dim> {
+      if (x[0].is_known()) return x[0] == 0 ? x[2] : x[1];
+      return x[2] + x[0] * (x[1] - x[2]);
+    });
+  }
+
+  void compute(KernelContext& context) const override {
+    const Tensor& condition = context.input(0);
+    const Tensor& x = context.input(1);
+    const Tensor& y = context.input(2);
+    require(condition.dtype() == DType::kBool, "the condition must be bool, but it is {}", condition.dtype());
+    require(x.dtype() == y.dtype(), "both choices must have one type, but they are {} and {}", x.dtype(),
+            y.dtype());
+    run_broadcast(select_loop(x.dtype()), {&condition, &x, &y}, context.output(), context.pool());
+  }
+};
+
+/// Before opset 11, the bounds were attributes.
+class AttributeClip final : public CompositeOp {
+ public:
+  explicit AttributeClip(AttributeReader& attributes)
+      : low_(attributes.get<float>("min", std::numeric_limits<float>::lowest())),
+        high_(attributes.get<float>("max", std::numeric_limits<float>::max())) {
+    if (attributes.opset() < 6) attributes.ignore("consumed_inputs");
+  }
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    const DType dtype = inputs.dtype(0);
+    if (dtype == DType::kUndefined) throw NotKnownYet{};
+    return {builder.add("Clip", {inputs[0], builder.scalar(dtype, low_), builder.scalar(dtype, high_)})};
+  }
+
+ private:
+  float low_;
+  float high_;
+};
+
+std::shared_ptr<const Op> make_clip(AttributeReader& attributes) {
+  return attributes.opset() < 11 ? make_op<AttributeClip>(attributes) : make_op<Clip>(attributes);
+}
+
+const OpRegistration kRegistration{{"Clip", make_clip}, {"Where", make_op<Where>}};
+
+}  // namespace
+
+void Clip::infer(ShapeContext& context) const {
+  context.set_shape(0, context.shape(0));
+  for (const size_t bound : {1, 2}) {
+    if (!context.has_input(bound)) continue;
+    require(may_equal(product(context.shape(bound)), 1),
+            "a bound must be a single value, but has the shape {}", context.shape(bound));
+  }
+}
+
+void Clip::compute(KernelContext& context) const {
+  dispatch_numeric(context.input(0).dtype(), [&]<class T>() {
+    using Limits = std::numeric_limits<T>;
+    const T lowest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+    const T highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
+    const T low = context.has_input(1) ? *context.input(1).data<T>() : lowest;
+    const T high = context.has_input(2) ? *context.input(2).data<T>() : highest;
+    context.pool().for_ranges(context.output().size(), 1, [&](int64_t begin, int64_t end) {
+      const T* in = context.input(0).data<T>() + begin;
+      generate_blocked(context.output().data<T>() + begin, end - begin, [=](int64_t i) {
+        const T raised = in[i] < low ? low : in[i];
+        return high < raised ? high : raised;
+      });
+    });
+  });
+}
+
+}  // namespace sardonyx

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "ops/elementwise/binary.h"
+
+namespace sardonyx {
+
+/// The result for two elements of type `dtype` that may be symbolic, or nothing if it cannot be stated. A
+/// bool is 0 or 1, and one that is not certain is a fresh symbol.
+std::optional<Dim> apply_symbolically(BinaryOp::Function function, DType dtype, const Dim& a, const Dim& b);
+
+}  // namespace sardonyx

@@ -1,0 +1,279 @@
+// The operators that draw random numbers, Dropout among them.
+
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+#include <random>
+
+#include "base/convert.h"
+#include "base/copy.h"
+#include "ops/core/composite.h"
+#include "ops/core/registry.h"
+
+namespace sardonyx {
+namespace {
+
+/// A node's stream of numbers, which concurrent runs share. The standard library's distributions differ from
+/// one platform to the next, so they are not used; a seed gives what it gives in NumPy's RandomState.
+class Generator {
+ public:
+  explicit Generator(std::optional<double> seed)
+      : engine_(seed ? seed_bits(*seed) : std::random_device{}()) {}
+
+  /// float64 values in [0, 1).
+  Tensor uniform(const Shape& shape) const {
+    Tensor result(DType::kFloat64, shape);
+    const std::scoped_lock lock(mutex_);
+    for (double& value : result.values<double>()) value = next();
+    return result;
+  }
+
+  /// float64 values with mean 0 and variance 1, by Marsaglia's polar method.
+  Tensor normal(const Shape& shape) const {
+    Tensor result(DType::kFloat64, shape);
+    auto* out = result.data<double>();
+    const std::scoped_lock lock(mutex_);
+    for (int64_t i = 0; i < result.size();) {
+      const double x = 2 * next() - 1;
+      const double y = 2 * next() - 1;
+      const double square = x * x + y * y;
+      if (square >= 1 || square == 0) continue;
+      const double factor = std::sqrt(-2 * std::log(square) / square);
+      out[i++] = y * factor;
+      if (i < result.size()) out[i++] = x * factor;
+    }
+    return result;
+  }
+
+ private:
+  /// A whole number stands for itself, and a fraction is mixed in so that it is not lost.
+  static uint32_t seed_bits(double seed) {
+    require(std::isfinite(seed), "the seed must be finite, but it is {}", seed);
+    const auto fixed_point = static_cast<uint64_t>(std::fmod(std::fabs(seed), 0x1p32) * 0x1p32);
+    const auto bits = static_cast<uint32_t>(fixed_point >> 32 ^ fixed_point);
+    return seed < 0 ? -bits : bits;
+  }
+
+  double next() const {
+    const uint64_t high = engine_() >> 5;
+    const uint64_t low = engine_() >> 6;
+    return static_cast<double>(high << 26 | low) * 0x1p-53;
+  }
+
+  mutable std::mutex mutex_;
+  mutable std::mt19937 engine_;
+};
+
+class RandomOp : public Op {
+ public:
+  explicit RandomOp(std::optional<double> seed) : generator_(seed) {}
+  bool is_deterministic() const final { return false; }
+
+ protected:
+  const Generator& generator() const { return generator_; }
+
+ private:
+  Generator generator_;
+};
+
+enum class Distribution { kNormal, kUniform };
+
+/// RandomNormal and RandomUniform, with the shape from an attribute or like that of an input.
+class RandomTensor final : public RandomOp {
+ public:
+  RandomTensor(AttributeReader& attributes, Distribution distribution, bool is_like)
+      : RandomOp(attributes.find<float>("seed")),
+        distribution_(distribution),
+        dtype_(attributes.find<DType>("dtype")) {
+    if (!is_like) {
+      shape_ = attributes.get<Ints>("shape");
+      dtype_ = dtype_.value_or(DType::kFloat32);
+    }
+    if (distribution == Distribution::kNormal) {
+      offset_ = attributes.get<float>("mean", 0);
+      scale_ = attributes.get<float>("scale", 1);
+    } else {
+      offset_ = attributes.get<float>("low", 0);
+      scale_ = attributes.get<float>("high", 1) - offset_;
+    }
+  }
+
+  void infer(ShapeContext& context) const override {
+    const DType dtype = dtype_ ? *dtype_ : context.dtype(0);
+    require(is_float(dtype) || dtype == DType::kUndefined, "the output must be a float, but would be {}",
+            dtype);
+    context.set_dtype(0, dtype);
+    context.set_shape(0, shape_ ? to_dims(*shape_) : context.shape(0));
+  }
+
+  void compute(KernelContext& context) const override {
+    Tensor& output = context.output();
+    const bool is_normal = distribution_ == Distribution::kNormal;
+    Tensor values = is_normal ? generator().normal(output.shape()) : generator().uniform(output.shape());
+    for (double& value : values.values<double>()) value = offset_ + scale_ * value;
+    if (!is_normal) exclude_upper_bound(values, output.dtype());
+    convert_into(values, output);
+  }
+
+ private:
+  /// Models take floor(u * n) or log(1 - u), so a value must not be rounded up to the bound.
+  void exclude_upper_bound(Tensor& values, DType dtype) const {
+    const Tensor rounded = converted(converted(values, dtype), DType::kFloat64);
+    const double high = offset_ + scale_;
+    for (int64_t i = 0; i < values.size(); ++i) {
+      if (scale_ > 0 && rounded.data<double>()[i] >= high) values.data<double>()[i] = offset_;
+    }
+  }
+
+  Distribution distribution_;
+  std::optional<DType> dtype_;
+  std::optional<Shape> shape_;
+  double offset_ = 0;
+  double scale_ = 1;
+};
+
+class Bernoulli final : public RandomOp {
+ public:
+  explicit Bernoulli(AttributeReader& attributes)
+      : RandomOp(attributes.find<float>("seed")), dtype_(attributes.find<DType>("dtype")) {}
+
+  void infer(ShapeContext& context) const override {
+    if (dtype_) context.set_dtype(0, *dtype_);
+    context.set_shape(0, context.shape(0));
+  }
+
+  void compute(KernelContext& context) const override {
+    const std::vector<double> chances = to_doubles(context.input(0));
+    Tensor draws = generator().uniform(context.input(0).shape());
+    std::ranges::transform(draws.values<double>(), chances, draws.data<double>(), std::less<>());
+    convert_into(draws, context.output());
+  }
+
+ private:
+  std::optional<DType> dtype_;
+};
+
+class Multinomial final : public RandomOp {
+ public:
+  explicit Multinomial(AttributeReader& attributes)
+      : RandomOp(attributes.find<float>("seed")),
+        dtype_(attributes.get<DType>("dtype", DType::kInt32)),
+        sample_size_(attributes.get<int64_t>("sample_size", 1)) {
+    require(dtype_ == DType::kInt32 || dtype_ == DType::kInt64, "the output must be int32 or int64, not {}",
+            dtype_);
+    require(sample_size_ >= 0, "the attribute 'sample_size' is {}, but must not be negative", sample_size_);
+  }
+
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(0, dtype_);
+    const Dims shape = context.shape_of_rank(0, 2);
+    require(shape[1] != 0, "there must be at least one class");
+    context.set_shape(0, {shape[0], sample_size_});
+  }
+
+  void compute(KernelContext& context) const override {
+    std::vector<double> logits = to_doubles(context.input(0));
+    const int64_t classes = context.input(0).dim(1);
+    Tensor draws = generator().uniform(context.output().shape());
+    for (int64_t row = 0; row < draws.dim(0); ++row) {
+      const std::span<double> weights = std::span(logits).subspan(row * classes, classes);
+      const double largest = std::ranges::max(weights);
+      double total = 0;
+      for (double& weight : weights) weight = total += weight == largest ? 1 : std::exp(weight - largest);
+      require(total > 0 && largest > -INFINITY, "row {} has NaN, or no class that is possible", row);
+      for (double& draw : draws.values<double>().subspan(row * sample_size_, sample_size_)) {
+        const int64_t choice = std::ranges::upper_bound(weights, draw * total) - weights.begin();
+        draw = static_cast<double>(std::min(choice, classes - 1));
+      }
+    }
+    convert_into(draws, context.output());
+  }
+
+ private:
+  DType dtype_;
+  int64_t sample_size_;
+};
+
+/// Dropout that may be training. Its inputs are those of the newest opset.
+class RandomDropout final : public RandomOp {
+ public:
+  using RandomOp::RandomOp;
+
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(1, DType::kBool);
+    context.set_shape(0, context.shape(0));
+    context.set_shape(1, context.shape(0));
+  }
+
+  void compute(KernelContext& context) const override {
+    const Tensor& input = context.input(0);
+    Tensor mask(DType::kBool, input.shape());
+    if (to_int(context.input(2)) == 0) {
+      std::ranges::fill(mask.values<bool>(), true);
+      context.set_output(0, input);
+    } else {
+      const double ratio = context.has_input(1) ? to_double(context.input(1)) : 0.5;
+      require(ratio >= 0 && ratio < 1, "the ratio is {}, but must lie in [0, 1)", ratio);
+      const std::vector<double> values = to_doubles(input);
+      Tensor draws = generator().uniform(input.shape());
+      for (int64_t i = 0; i < input.size(); ++i) {
+        double& draw = draws.data<double>()[i];
+        mask.data<bool>()[i] = draw >= ratio;
+        draw = (draw >= ratio ? 1 / (1 - ratio) : 0) * values[i];
+      }
+      context.set_output(0, converted(draws, input.dtype()));
+    }
+    context.set_output(1, mask);
+  }
+};
+
+class Dropout final : public CompositeOp {
+ public:
+  explicit Dropout(AttributeReader& attributes) : has_bool_mask_(attributes.opset() >= 10) {
+    const int opset = attributes.opset();
+    if (opset < 6) attributes.ignore("consumed_inputs");
+    if (opset < 12) ratio_ = attributes.get<float>("ratio", 0.5F);
+    const std::optional<int64_t> seed = opset < 12 ? std::nullopt : attributes.find<int64_t>("seed");
+    const bool may_train =
+        opset < 7 ? !attributes.get<bool>("is_test", false) : attributes.node().input(2) != nullptr;
+    if (may_train) training_ = share(new RandomDropout(seed));
+  }
+
+  bool is_deterministic() const override { return !training_; }
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    const Wire* mode = inputs.optional(2);
+    const bool is_off = !training_ || (mode && mode->constant() && to_int(*mode->constant()) == 0);
+    Wires outputs{inputs[0]};
+    if (!is_off) {
+      Wire* ratio = ratio_ ? builder.scalar(DType::kFloat32, *ratio_) : inputs.optional(1);
+      outputs = builder.add_op("RandomDropout", training_,
+                               {inputs[0], ratio, mode ? inputs[2] : builder.scalar(DType::kBool, 1)}, 2);
+    } else if (inputs.output_count() > 1) {
+      const Tensor kept = Tensor::of<bool>({1}, {true});
+      outputs.push_back(
+          builder.add("ConstantOfShape", {builder.add("Shape", {inputs[0]})}, {{"value", kept}}));
+    }
+    if (inputs.output_count() > 1 && !has_bool_mask_) outputs[1] = builder.cast(outputs[1], inputs.dtype(0));
+    return outputs;
+  }
+
+ private:
+  bool has_bool_mask_;
+  std::optional<float> ratio_;
+  /// Shared by every expansion, so that the stream goes on from run to run.
+  std::shared_ptr<const Op> training_;
+};
+
+const OpRegistration kRegistration{
+    {"Bernoulli", make_op<Bernoulli>},
+    {"Dropout", make_op<Dropout>},
+    {"Multinomial", make_op<Multinomial>},
+    {"RandomNormal", make_op<RandomTensor, Distribution::kNormal, false>},
+    {"RandomNormalLike", make_op<RandomTensor, Distribution::kNormal, true>},
+    {"RandomUniform", make_op<RandomTensor, Distribution::kUniform, false>},
+    {"RandomUniformLike", make_op<RandomTensor, Distribution::kUniform, true>},
+};
+
+}  // namespace
+}  // namespace sardonyx

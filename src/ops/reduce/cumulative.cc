@@ -1,0 +1,91 @@
+// CumSum, CumProd and LogCumSumExp.
+
+#include "base/convert.h"
+#include "ops/core/registry.h"
+#include "ops/reduce/accumulators.h"
+
+namespace sardonyx {
+namespace {
+
+struct Direction {
+  bool exclusive = false;
+  bool reverse = false;
+};
+
+template <class Accumulator, class T>
+void accumulate_lines(const KernelContext& context, int64_t axis, Direction direction) {
+  const Tensor& input = context.input(0);
+  const AxisSplit split = split_at_axis(input.shape(), normalize_axis(axis, input.rank()));
+  const int64_t stride = direction.reverse ? -split.inner : split.inner;
+  const int64_t start = direction.reverse ? (split.length - 1) * split.inner : 0;
+  const T* in = input.data<T>();
+  T* out = context.output().data<T>();
+  const auto advance = [=](Accumulator& line, int64_t at) {
+    if (direction.exclusive) out[at] = line.result();
+    line.add(in[at]);
+    if (!direction.exclusive) out[at] = line.result();
+  };
+  for_each_tile(split, context.pool(), 2, [&](const Tile& tile) {
+    int64_t at = tile.offset(split.length, split.inner) + start;
+    if (split.inner == 1) {
+      Accumulator line;
+      for (int64_t step = 0; step < split.length; ++step, at += stride) advance(line, at);
+      return;
+    }
+    std::array<Accumulator, kTileWidth> lines;
+    for (int64_t step = 0; step < split.length; ++step, at += stride) {
+      for (int64_t i = 0; i < tile.width; ++i) advance(lines[i], at + i);
+    }
+  });
+}
+
+class Cumulative final : public NumericOp {
+ public:
+  Cumulative(AttributeReader& attributes, bool multiplies)
+      : multiplies_(multiplies),
+        direction_{attributes.get<bool>("exclusive", false), attributes.get<bool>("reverse", false)} {}
+
+  void infer(ShapeContext& context) const override {
+    context.set_shape(0, context.shape(0));
+    normalize_axis(to_int(context.constant(1)), context.rank(0));
+  }
+
+  void compute(KernelContext& context) const override {
+    const int64_t axis = to_int(context.input(1));
+    dispatch_numeric(context.input(0).dtype(), [&]<class T>() {
+      if (multiplies_) return accumulate_lines<Product<T>, T>(context, axis, direction_);
+      accumulate_lines<Sum<T>, T>(context, axis, direction_);
+    });
+  }
+
+ private:
+  bool multiplies_;
+  Direction direction_;
+};
+
+class LogCumSumExp final : public FloatOp {
+ public:
+  explicit LogCumSumExp(AttributeReader& attributes) : axis_(attributes.get<int64_t>("axis", 0)) {}
+
+  void infer(ShapeContext& context) const override {
+    normalize_axis(axis_, context.rank(0));
+    context.set_shape(0, context.shape(0));
+  }
+
+  void compute(KernelContext& context) const override {
+    dispatch_float(context.input(0).dtype(),
+                   [&]<class T>() { accumulate_lines<LogSumExp<T>, T>(context, axis_, {}); });
+  }
+
+ private:
+  int64_t axis_;
+};
+
+const OpRegistration kRegistration{
+    {"CumProd", make_op<Cumulative, true>},
+    {"CumSum", make_op<Cumulative, false>},
+    {"LogCumSumExp", make_op<LogCumSumExp>},
+};
+
+}  // namespace
+}  // namespace sardonyx
