@@ -1,0 +1,278 @@
+#include "ops/quantize/linear.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/blocked_loop.h"
+#include "base/convert.h"
+#include "base/copy.h"
+#include "ops/core/registry.h"
+
+namespace sardonyx {
+namespace {
+
+/// Consecutive elements, and the scales and zero points that go with them: one for all, or one for each.
+struct Run {
+  int64_t first;
+  int64_t count;
+  int64_t first_parameter;
+  int64_t parameter_step;
+};
+
+void for_each_run(const Granularity& granularity, const Tensor& x, const Tensor& scale, ThreadPool& pool,
+                  FunctionRef<void(const Run&)> body) {
+  if (scale.size() == 1)
+    return pool.for_ranges(x.size(), 2,
+                           [&](int64_t begin, int64_t end) { body({begin, end - begin, 0, 0}); });
+  const AxisSplit split = split_at_axis(x.shape(), normalize_axis(granularity.axis, x.rank()));
+  const int64_t block = std::min(granularity.block_size, split.length);
+  const int64_t blocks = block == 0 ? 0 : ceil_div(split.length, block);
+  if (split.inner == 1) {
+    return pool.for_ranges(split.outer, 2 * split.length, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        if (block == 0) body({row * split.length, split.length, 0, 1});
+        for (int64_t i = 0; i < blocks; ++i)
+          body({row * split.length + i * block, std::min(block, split.length - i * block), row * blocks + i,
+                0});
+      }
+    });
+  }
+  pool.for_ranges(split.outer * split.length, 2 * split.inner, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t position = row % split.length;
+      if (block == 0) {
+        body({row * split.inner, split.inner, position, 0});
+      } else {
+        body({row * split.inner, split.inner, (row / split.length * blocks + position / block) * split.inner,
+              1});
+      }
+    }
+  });
+}
+
+/// out[i] = formula(in[i], scale, zero point)
+template <class In, class T, class Result, class Formula>
+void apply_run(const Run& run, const In* in, const T* scales, const T* zero_points, Result* out,
+               Formula formula) {
+  in += run.first;
+  scales += run.first_parameter;
+  zero_points += run.first_parameter;
+  if (run.parameter_step == 1) {
+    generate_blocked(out + run.first, run.count,
+                     [=](int64_t i) { return formula(in[i], scales[i], zero_points[i]); });
+  } else {
+    generate_blocked(out + run.first, run.count, [=, scale = *scales, zero = *zero_points](int64_t i) {
+      return formula(in[i], scale, zero);
+    });
+  }
+}
+
+Tensor zero_points_as(DType dtype, const KernelContext& context) {
+  return context.has_input(2) ? converted(context.input(2), dtype) : zeros(dtype, context.input(1).shape());
+}
+
+struct Range {
+  float low;
+  float high;
+
+  static Range of(DType integer) {
+    const auto count = static_cast<float>(int64_t{1} << bit_width(integer));
+    return is_signed_integer(integer) ? Range{-count / 2, count / 2 - 1} : Range{0, count - 1};
+  }
+
+  /// NaN becomes `low`, as in ONNX Runtime.
+  template <class T>
+  T clamp(T value) const {
+    const T raised = value > low ? value : low;
+    return raised < high ? raised : high;
+  }
+};
+
+/// The common case, in one pass: float32 to int8 or uint8.
+void quantize_to_bytes(const Granularity& granularity, const Tensor& x, const Tensor& scale,
+                       const Tensor& zero_point, Tensor& y, ThreadPool& pool) {
+  const Range range = Range::of(y.dtype());
+  const auto quantize = [=](float value, float step, float zero) {
+    // The sum has no bits for a fraction, so it rounds to even; where it cannot, the result saturates anyway.
+    constexpr float kRounder = 0x1.8p23F;
+    return static_cast<uint8_t>(static_cast<int32_t>(range.clamp(value / step + kRounder - kRounder + zero)));
+  };
+  for_each_run(granularity, x, scale, pool, [&](const Run& run) {
+    apply_run(run, x.data<float>(), scale.data<float>(), zero_point.data<float>(),
+              reinterpret_cast<uint8_t*>(y.bytes()), quantize);
+  });
+}
+
+/// A type attribute, where 0 means none.
+std::optional<DType> find_type(AttributeReader& attributes, std::string_view name) {
+  const auto number = attributes.get<int64_t>(name, 0);
+  return number == 0 ? std::nullopt : std::optional(dtype_from_onnx(number));
+}
+
+class DynamicQuantizeLinear final : public Op {
+ public:
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(0, DType::kUInt8);
+    context.set_output(1, Fact::tensor(DType::kFloat32, Dims{}));
+    context.set_output(2, Fact::tensor(DType::kUInt8, Dims{}));
+    context.set_shape(0, context.shape(0));
+  }
+
+  void compute(KernelContext& context) const override {
+    const Tensor& x = context.input(0);
+    const Range range = range_with_zero(x.values<float>());
+    const float step = range.low == range.high ? 1 : (range.high - range.low) / 255;
+    const Tensor scale = Tensor::of<float>({}, {step});
+    const Tensor zero_point =
+        Tensor::of<float>({}, {std::rint(Range::of(DType::kUInt8).clamp(-range.low / step))});
+    if (context.has_output(0)) quantize_to_bytes({}, x, scale, zero_point, context.output(), context.pool());
+    context.set_output(1, scale);
+    context.set_output(2, converted(zero_point, DType::kUInt8));
+  }
+
+ private:
+  /// Passes over NaN.
+  static Range range_with_zero(std::span<const float> values) {
+    constexpr size_t kLanes = 16;
+    std::array<float, kLanes> lows{};
+    std::array<float, kLanes> highs{};
+    const auto include = [&](size_t lane, float value) {
+      lows[lane] = value < lows[lane] ? value : lows[lane];
+      highs[lane] = value > highs[lane] ? value : highs[lane];
+    };
+    for (; values.size() >= kLanes; values = values.subspan(kLanes)) {
+      for (size_t lane = 0; lane < kLanes; ++lane) include(lane, values[lane]);
+    }
+    for (const float value : values) include(0, value);
+    return {std::ranges::min(lows), std::ranges::max(highs)};
+  }
+};
+
+const OpRegistration kRegistration{
+    {"DequantizeLinear", make_op<DequantizeLinear>},
+    {"DynamicQuantizeLinear", make_op<DynamicQuantizeLinear>},
+    {"QuantizeLinear", make_op<QuantizeLinear>},
+};
+
+Granularity read_granularity(AttributeReader& attributes) {
+  const auto block_size = attributes.get<int64_t>("block_size", 0);
+  require(block_size >= 0, "the attribute 'block_size' is {}, but must not be negative", block_size);
+  return {attributes.get<int64_t>("axis", 1), block_size};
+}
+
+void check_parameters(const Granularity& granularity, const ShapeContext& context) {
+  const Dims& scale = context.shape(1);
+  const bool may_be_single = may_equal(product(scale), 1);
+  if (context.has_input(2)) {
+    const Dims& zero_point = context.shape(2);
+    require(may_equal(scale, zero_point) || (may_be_single && may_equal(product(zero_point), 1)),
+            "the scale and the zero point must have one shape, but they have {} and {}", scale, zero_point);
+  }
+  if (may_be_single) return;
+  Dims expected = context.shape(0);
+  const size_t axis = normalize_axis(granularity.axis, expected.size());
+  if (granularity.block_size == 0) {
+    expected = Dims{expected[axis]};
+  } else {
+    expected[axis] = floor_div(expected[axis] - 1, granularity.block_size) + 1;
+  }
+  require(may_equal(scale, expected), "the scale must be a single value or have the shape {}, but it has {}",
+          expected, scale);
+}
+
+}  // namespace
+
+QuantizeLinear::QuantizeLinear(AttributeReader& attributes)
+    : granularity(read_granularity(attributes)),
+      precision(find_type(attributes, "precision")),
+      output_dtype_(find_type(attributes, "output_dtype")),
+      saturate_(attributes.get<bool>("saturate", true)) {
+  if (precision) require(is_float(*precision), "the precision must be a float type, not {}", *precision);
+  if (!output_dtype_) return;
+  const int most_bits = is_integer(*output_dtype_) ? 16 : is_float(*output_dtype_) ? 8 : -1;
+  require(bit_width(*output_dtype_) <= most_bits, "{} is not a quantised type", *output_dtype_);
+}
+
+void QuantizeLinear::infer(ShapeContext& context) const {
+  const DType stated = context.has_input(2) ? context.dtype(2) : output_dtype_.value_or(DType::kUInt8);
+  const DType dtype = output_dtype_.value_or(stated);
+  require(stated == dtype || stated == DType::kUndefined, "'output_dtype' is {}, but the zero point is {}",
+          dtype, stated);
+  context.set_dtype(0, dtype);
+  context.set_shape(0, context.shape(0));
+  check_parameters(granularity, context);
+}
+
+void QuantizeLinear::compute(KernelContext& context) const {
+  Tensor& y = context.output();
+  const DType scale_type = context.input(1).dtype();
+  const DType division = precision.value_or(!is_float(scale_type)              ? DType::kFloat64
+                                            : scale_type == DType::kFloat8E8M0 ? DType::kFloat32
+                                                                               : scale_type);
+  if (division == DType::kFloat32 && is_integer(y.dtype()) && bit_width(y.dtype()) == 8) {
+    return quantize_to_bytes(granularity, converted(context.input(0), division),
+                             converted(context.input(1), division), zero_points_as(division, context), y,
+                             context.pool());
+  }
+  // A double has so many more bits that its quotient, rounded again, is the one of any narrower type.
+  const auto rounded = [&](const Tensor& tensor) {
+    return converted(converted(tensor, division), DType::kFloat64);
+  };
+  const Tensor scale = rounded(context.input(1));
+  const Tensor zero_point = zero_points_as(DType::kFloat64, context);
+  const auto mapped = [&](const Tensor& in, auto formula) {
+    Tensor out(DType::kFloat64, in.shape());
+    for_each_run(granularity, in, scale, context.pool(), [&](const Run& run) {
+      apply_run(run, in.data<double>(), scale.data<double>(), zero_point.data<double>(), out.data<double>(),
+                formula);
+    });
+    return out;
+  };
+  const Tensor quotients = rounded(
+      mapped(rounded(context.input(0)), [](double x, double step, double /*zero*/) { return x / step; }));
+  const std::optional<Range> range =
+      is_integer(y.dtype()) ? std::optional(Range::of(y.dtype())) : std::nullopt;
+  const Tensor shifted = mapped(quotients, [=](double quotient, double /*step*/, double zero) {
+    if (range) return range->clamp(std::rint(quotient) + zero);
+    return zero == 0 ? quotient : quotient + zero;
+  });
+  convert_into(shifted, y, {saturate_});
+}
+
+DequantizeLinear::DequantizeLinear(AttributeReader& attributes)
+    : granularity(read_granularity(attributes)), output_dtype_(find_type(attributes, "output_dtype")) {}
+
+void DequantizeLinear::infer(ShapeContext& context) const {
+  const DType dtype = output_dtype_.value_or(context.dtype(1));
+  require(
+      dtype == DType::kUndefined || dtype == DType::kFloat32 || (is_float(dtype) && bit_width(dtype) == 16),
+      "the output cannot be {}; set 'output_dtype' to float32, float16 or bfloat16", dtype);
+  context.set_dtype(0, dtype);
+  context.set_shape(0, context.shape(0));
+  check_parameters(granularity, context);
+}
+
+void DequantizeLinear::compute(KernelContext& context) const {
+  const Tensor& x = context.input(0);
+  const Tensor scale = converted(context.input(1), DType::kFloat32);
+  const Tensor zero_point = zero_points_as(DType::kFloat32, context);
+  Tensor& y = context.output();
+  Tensor result = y.dtype() == DType::kFloat32 ? y : Tensor(DType::kFloat32, y.shape());
+  const auto dequantize = [&]<class T>(const T* codes) {
+    for_each_run(granularity, x, scale, context.pool(), [&](const Run& run) {
+      apply_run(run, codes, scale.data<float>(), zero_point.data<float>(), result.data<float>(),
+                [](T code, float step, float zero) { return (static_cast<float>(code) - zero) * step; });
+    });
+  };
+  if (x.dtype() == DType::kUInt8) {
+    dequantize(x.data<uint8_t>());
+  } else if (x.dtype() == DType::kInt8) {
+    dequantize(x.data<int8_t>());
+  } else {
+    dequantize(converted(x, DType::kFloat32).data<float>());
+  }
+  if (y.dtype() != DType::kFloat32) convert_into(result, y);
+}
+
+}  // namespace sardonyx

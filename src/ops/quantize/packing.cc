@@ -1,0 +1,173 @@
+// Pack and Unpack: lines of small codes as streams of bits.
+
+#include <algorithm>
+#include <bit>
+
+#include "base/copy.h"
+#include "ops/core/registry.h"
+
+namespace sardonyx {
+namespace {
+
+/// Codes are the digits of group numbers, and those follow one another bit by bit, least significant first.
+struct Grouping {
+  explicit Grouping(AttributeReader& attributes) {
+    const std::optional<int64_t> bits = attributes.find<int64_t>("bits");
+    const std::optional<int64_t> given_radix = attributes.find<int64_t>("radix");
+    const std::optional<int64_t> given_size = attributes.find<int64_t>("group_size");
+    require(bits ? !given_radix && !given_size : given_radix && given_size,
+            "either 'bits' must be given, or both 'radix' and 'group_size'");
+    if (bits) require(*bits >= 1 && *bits <= 8, "the attribute 'bits' is {}, but must lie in [1, 8]", *bits);
+    radix = bits ? int64_t{1} << *bits : *given_radix;
+    size = given_size.value_or(1);
+    require(radix >= 2 && radix <= 256, "the attribute 'radix' is {}, but must lie in [2, 256]", radix);
+    require(size >= 1, "the attribute 'group_size' is {}, but must be positive", size);
+    int64_t combinations = 1;
+    for (int64_t i = 0; i < size; ++i) {
+      require(!__builtin_mul_overflow(combinations, radix, &combinations),
+              "a group of {} codes in radix {} does not fit in int64", size, radix);
+    }
+    width = static_cast<int>(std::bit_width(static_cast<uint64_t>(combinations - 1)));
+  }
+
+  Dim word_count(const Dim& codes, DType word) const {
+    return ceil_div(ceil_div(codes, Dim(size)) * width, Dim(bit_width(word)));
+  }
+
+  int64_t radix = 2;
+  int64_t size = 1;
+  /// The bits of one group.
+  int width = 1;
+};
+
+/// Calls body(word, shift, bit) for each piece of a field that lies in one word: bit `bit` of the field is
+/// bit `shift` of word number `word`.
+template <class Word, class Body>
+void for_each_piece(int64_t first_bit, int width, Body body) {
+  constexpr int kWordBits = 8 * sizeof(Word);
+  for (int bit = 0; bit < width;) {
+    const auto shift = static_cast<int>((first_bit + bit) % kWordBits);
+    body((first_bit + bit) / kWordBits, shift, bit);
+    bit += kWordBits - shift;
+  }
+}
+
+/// Calls body(codes, words) with the offsets at which each line begins. Both have the stride `codes.inner`.
+void for_each_line(const AxisSplit& codes, int64_t word_count, ThreadPool& pool,
+                   FunctionRef<void(int64_t, int64_t)> body) {
+  pool.for_ranges(codes.outer * codes.inner, 16 * codes.length, [&](int64_t begin, int64_t end) {
+    for (int64_t line = begin; line < end; ++line) {
+      const int64_t outer = line / codes.inner * codes.inner;
+      body(outer * codes.length + line - outer, outer * word_count + line - outer);
+    }
+  });
+}
+
+class Pack final : public Op {
+ public:
+  explicit Pack(AttributeReader& attributes)
+      : grouping_(attributes),
+        axis_(attributes.get<int64_t>("axis", -1)),
+        word_(attributes.get<DType>("output_type", DType::kUInt8)) {
+    require(word_ == DType::kUInt8 || word_ == DType::kUInt32, "the output must be uint8 or uint32, not {}",
+            word_);
+  }
+
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(0, word_);
+    Dims shape = context.shape(0);
+    Dim& length = shape[normalize_axis(axis_, shape.size())];
+    length = grouping_.word_count(length, word_);
+    context.set_shape(0, std::move(shape));
+  }
+
+  void compute(KernelContext& context) const override {
+    const Tensor& input = context.input(0);
+    Tensor& output = context.output();
+    const AxisSplit split = split_at_axis(input.shape(), normalize_axis(axis_, input.rank()));
+    fill_zero(output);
+    dispatch<uint8_t, uint32_t>(word_, [&]<class Word>() {
+      for_each_line(split, output.dim(axis_), context.pool(), [&](int64_t codes, int64_t words) {
+        pack_line(input.data<uint8_t>() + codes, output.data<Word>() + words, split);
+      });
+    });
+  }
+
+ private:
+  template <class Word>
+  void pack_line(const uint8_t* codes, Word* words, const AxisSplit& split) const {
+    for (int64_t first = 0, first_bit = 0; first < split.length;
+         first += grouping_.size, first_bit += grouping_.width) {
+      uint64_t group = 0;
+      for (int64_t i = std::min(first + grouping_.size, split.length); i-- > first;) {
+        const int code = codes[i * split.inner];
+        require(code < grouping_.radix, "the code {} is too large: each must be below {}", code,
+                grouping_.radix);
+        group = group * grouping_.radix + code;
+      }
+      for_each_piece<Word>(first_bit, grouping_.width, [&](int64_t word, int shift, int bit) {
+        words[word * split.inner] |= static_cast<Word>(group >> bit << shift);
+      });
+    }
+  }
+
+  Grouping grouping_;
+  int64_t axis_;
+  DType word_;
+};
+
+class Unpack final : public Op {
+ public:
+  explicit Unpack(AttributeReader& attributes)
+      : grouping_(attributes), axis_(attributes.get<int64_t>("axis", -1)) {}
+
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(0, DType::kUInt8);
+    Dims shape = context.shape(0);
+    context.shape_of_rank(1, 0);
+    const Dim count = context.lengths(1).front();
+    const Dim words = std::exchange(shape[normalize_axis(axis_, shape.size())], count);
+    context.set_shape(0, std::move(shape));
+    if (context.dtype(0) == DType::kUndefined) return;
+    // Bounds the count, so that the arithmetic below cannot overflow.
+    if (count.is_known()) element_count(Shape{count.value()});
+    const Dim expected = grouping_.word_count(count, context.dtype(0));
+    require(may_equal(words, expected), "{} codes take {} words, but axis {} has {}", count, expected, axis_,
+            words);
+  }
+
+  void compute(KernelContext& context) const override {
+    const Tensor& input = context.input(0);
+    Tensor& output = context.output();
+    const AxisSplit split = split_at_axis(output.shape(), normalize_axis(axis_, output.rank()));
+    dispatch<uint8_t, uint32_t>(input.dtype(), [&]<class Word>() {
+      for_each_line(split, input.dim(axis_), context.pool(), [&](int64_t codes, int64_t words) {
+        unpack_line(input.data<Word>() + words, output.data<uint8_t>() + codes, split);
+      });
+    });
+  }
+
+ private:
+  template <class Word>
+  void unpack_line(const Word* words, uint8_t* codes, const AxisSplit& split) const {
+    for (int64_t first = 0, first_bit = 0; first < split.length;
+         first += grouping_.size, first_bit += grouping_.width) {
+      uint64_t group = 0;
+      for_each_piece<Word>(first_bit, grouping_.width, [&](int64_t word, int shift, int bit) {
+        group |= uint64_t{words[word * split.inner]} >> shift << bit;
+      });
+      group &= (uint64_t{1} << grouping_.width) - 1;
+      for (int64_t i = first; i < std::min(first + grouping_.size, split.length);
+           ++i, group /= grouping_.radix)
+        codes[i * split.inner] = group % grouping_.radix;
+    }
+  }
+
+  Grouping grouping_;
+  int64_t axis_;
+};
+
+const OpRegistration kRegistration{{"Pack", make_op<Pack>}, {"Unpack", make_op<Unpack>}};
+
+}  // namespace
+}  // namespace sardonyx
