@@ -1,0 +1,227 @@
+// Operators that select, join and rescale numeric features.
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/convert.h"
+#include "base/copy.h"
+#include "ops/core/registry.h"
+#include "ops/ml/lookup.h"
+
+namespace sardonyx {
+namespace {
+
+/// Checks that an attribute has one value for all features, or one for each.
+void check_per_feature(std::string_view name, int64_t count, const Dims& shape) {
+  const Dim features = shape.empty() ? Dim(1) : shape.back();
+  require(count == 1 || may_equal(features, count), "there are {} features, but {} {}", features, count,
+          name);
+}
+
+/// Calls body(element, feature) for each element of rows with `features` features.
+template <class Body>
+void for_each_feature(int64_t size, int64_t features, const Body& body) {
+  for (int64_t start = 0; start < size; start += features) {
+    for (int64_t feature = 0; feature < features; ++feature) body(start + feature, feature);
+  }
+}
+
+class ArrayFeatureExtractor final : public Op {
+ public:
+  void infer(ShapeContext& context) const override {
+    Dims shape = context.shape(0);
+    require(!shape.empty(), "the input must have at least one axis");
+    shape.back() = context.input(1).shape ? product(context.shape(1)) : Dim::unknown();
+    if (shape.size() == 1) shape.insert(shape.begin(), 1);
+    context.set_shape(0, shape);
+  }
+
+  void compute(KernelContext& context) const override {
+    pick(context.input(0), context.input(0).dim(-1), context.input(1).values<int64_t>(), context.output());
+  }
+};
+
+class FeatureVectorizer final : public Op {
+ public:
+  explicit FeatureVectorizer(AttributeReader& attributes) : widths_(attributes.get<Ints>("inputdimensions")) {
+    for (const int64_t width : widths_) total_width_ += element_count(Shape{width});
+  }
+
+  void infer(ShapeContext& context) const override {
+    require(context.input_count() == widths_.size(), "there are {} inputs, but {} 'inputdimensions'",
+            context.input_count(), widths_.size());
+    context.set_dtype(0, DType::kFloat32);
+    const auto rows = [&](size_t i) { return context.rank(i) < 2 ? Dim(1) : context.shape(i)[0]; };
+    context.set_shape(0, {rows(0), total_width_});
+    for (size_t i = 1; i < widths_.size(); ++i) {
+      require(may_equal(rows(i), rows(0)), "input {} has {} rows, but input 0 has {}", i, rows(i), rows(0));
+    }
+  }
+
+  /// Each input is cut or padded with zeros to its stated width.
+  void compute(KernelContext& context) const override {
+    Tensor& output = context.output();
+    fill_zero(output);
+    const int64_t rows = output.dim(0);
+    int64_t column = 0;
+    for (size_t i = 0; i < widths_.size(); column += widths_[i++]) {
+      const Tensor input = converted(context.input(i), DType::kFloat32);
+      const int64_t width = input.size() / rows;
+      copy_strided({rows, std::min(width, widths_[i])}, input, {0, {width, 1}}, output,
+                   {column, {total_width_, 1}});
+    }
+  }
+
+ private:
+  Ints widths_;
+  int64_t total_width_ = 0;
+};
+
+class Binarizer final : public NumericOp {
+ public:
+  explicit Binarizer(AttributeReader& attributes) : threshold_(attributes.get<float>("threshold", 0)) {}
+
+  void infer(ShapeContext& context) const override { context.set_shape(0, context.shape(0)); }
+
+  void compute(KernelContext& context) const override {
+    dispatch<float, double, int64_t>(context.input(0).dtype(), [&]<class T>() {
+      std::ranges::transform(context.input(0).values<T>(), context.output().data<T>(),
+                             [&](T x) { return static_cast<T>(static_cast<double>(x) > threshold_); });
+    });
+  }
+
+ private:
+  double threshold_;
+};
+
+class Imputer final : public NumericOp {
+ public:
+  explicit Imputer(AttributeReader& attributes)
+      : imputed_(get_list(attributes, {"imputed_value_floats", "imputed_value_int64s"})),
+        replaced_float_(attributes.get<float>("replaced_value_float", 0)),
+        replaced_integer_(attributes.get<int64_t>("replaced_value_int64", 0)) {}
+
+  void infer(ShapeContext& context) const override {
+    const DType dtype = context.dtype(0);
+    require(dtype == DType::kUndefined || is_float(dtype) == is_float(imputed_.dtype()),
+            "{} values cannot be imputed into a {} tensor", imputed_.dtype(), dtype);
+    check_per_feature("imputed values", imputed_.size(), context.shape(0));
+    context.set_shape(0, context.shape(0));
+  }
+
+  void compute(KernelContext& context) const override {
+    const Tensor& input = context.input(0);
+    const Tensor imputed = converted(imputed_, input.dtype());
+    dispatch<float, double, int64_t>(input.dtype(), [&]<class T>() {
+      const T replaced =
+          std::is_integral_v<T> ? static_cast<T>(replaced_integer_) : static_cast<T>(replaced_float_);
+      const T* in = input.data<T>();
+      const T* values = imputed.data<T>();
+      T* out = context.output().data<T>();
+      for_each_feature(input.size(), imputed.size(), [&](int64_t i, int64_t feature) {
+        const bool is_missing = in[i] == replaced || (std::isnan(in[i]) && std::isnan(replaced));
+        out[i] = is_missing ? values[feature] : in[i];
+      });
+    });
+  }
+
+ private:
+  Tensor imputed_;
+  float replaced_float_;
+  int64_t replaced_integer_;
+};
+
+/// An operator that turns numbers of any type into float32 ones of the same shape.
+class Rescaling : public NumericOp {
+ public:
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(0, DType::kFloat32);
+    context.set_shape(0, context.shape(0));
+  }
+
+ protected:
+  template <class Body>
+  static void with_elements(KernelContext& context, const Body& body) {
+    const Tensor& input = context.input(0);
+    dispatch<float, double, int64_t>(input.dtype(), [&]<class T>() {
+      body(input.data<T>(), context.output().data<float>(), input.size());
+    });
+  }
+};
+
+class Scaler final : public Rescaling {
+ public:
+  explicit Scaler(AttributeReader& attributes)
+      : offset_(attributes.get<std::vector<float>>("offset", {0})),
+        scale_(attributes.get<std::vector<float>>("scale", {1})) {
+    if (offset_.size() == 1) offset_.assign(scale_.size(), float{offset_[0]});
+    if (scale_.size() == 1) scale_.assign(offset_.size(), float{scale_[0]});
+    require(!scale_.empty() && offset_.size() == scale_.size(), "there are {} offsets and {} scales",
+            offset_.size(), scale_.size());
+  }
+
+  void infer(ShapeContext& context) const override {
+    Rescaling::infer(context);
+    check_per_feature("scales", std::ssize(scale_), context.shape(0));
+  }
+
+  void compute(KernelContext& context) const override {
+    // A float32 input is scaled in float32, as scikit-learn does: a tree that follows notices the last bit.
+    with_elements(context, [&](const auto* in, float* out, int64_t size) {
+      for_each_feature(size, std::ssize(scale_), [&](int64_t i, int64_t feature) {
+        out[i] = static_cast<float>((in[i] - offset_[feature]) * scale_[feature]);
+      });
+    });
+  }
+
+ private:
+  std::vector<float> offset_;
+  std::vector<float> scale_;
+};
+
+class Normalizer final : public Rescaling {
+ public:
+  explicit Normalizer(AttributeReader& attributes)
+      : norm_(attributes.choice<Norm>("norm", {{"MAX", Norm::kMax}, {"L1", Norm::kL1}, {"L2", Norm::kL2}})) {}
+
+  void infer(ShapeContext& context) const override {
+    Rescaling::infer(context);
+    require(context.rank(0) == 1 || context.rank(0) == 2, "the input must have the shape [C] or [N, C]");
+  }
+
+  void compute(KernelContext& context) const override {
+    std::vector<double> row(context.input(0).dim(-1));
+    with_elements(context, [&](const auto* in, float* out, int64_t size) {
+      for (int64_t start = 0; start < size; start += std::ssize(row)) {
+        std::copy_n(in + start, row.size(), row.begin());
+        const double norm = measure(row);
+        for (const double x : row) *out++ = static_cast<float>(norm == 0 ? x : x / norm);
+      }
+    });
+  }
+
+ private:
+  enum class Norm { kMax, kL1, kL2 };
+
+  double measure(const std::vector<double>& row) const {
+    double total = norm_ == Norm::kMax ? -HUGE_VAL : 0;
+    for (const double x : row) {
+      total = norm_ == Norm::kMax ? std::max(total, x) : total + (norm_ == Norm::kL1 ? std::abs(x) : x * x);
+    }
+    return norm_ == Norm::kL2 ? std::sqrt(total) : total;
+  }
+
+  Norm norm_;
+};
+
+const OpRegistration kRegistration{
+    {"ArrayFeatureExtractor", make_op<ArrayFeatureExtractor>, kMlDomain},
+    {"Binarizer", make_op<Binarizer>, kMlDomain},
+    {"FeatureVectorizer", make_op<FeatureVectorizer>, kMlDomain},
+    {"Imputer", make_op<Imputer>, kMlDomain},
+    {"Normalizer", make_op<Normalizer>, kMlDomain},
+    {"Scaler", make_op<Scaler>, kMlDomain},
+};
+
+}  // namespace
+}  // namespace sardonyx

@@ -1,0 +1,151 @@
+// Joining, splitting and normalising strings.
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/copy.h"
+#include "ops/core/registry.h"
+#include "ops/text/unicode.h"
+
+namespace sardonyx {
+namespace {
+
+class StringConcat final : public Op {
+ public:
+  void infer(ShapeContext& context) const override {
+    context.set_shape(0, broadcast_shapes(context.shape(0), context.shape(1)));
+  }
+
+  void compute(KernelContext& context) const override {
+    Tensor& output = context.output();
+    const Tensor heads = broadcast_to(context.input(0), output.shape());
+    const Tensor tails = broadcast_to(context.input(1), output.shape());
+    std::ranges::transform(heads.values<std::string>(), tails.values<std::string>(),
+                           output.data<std::string>(), std::plus{});
+  }
+};
+
+class StringSplit final : public Op {
+ public:
+  explicit StringSplit(AttributeReader& attributes)
+      : delimiter_(attributes.get<std::string>("delimiter", "")),
+        most_splits_(attributes.get<int64_t>("maxsplit", -1)) {}
+
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(1, DType::kInt64);
+    Dims shape = context.shape(0);
+    context.set_shape(1, shape);
+    shape.push_back(Dim::unknown());
+    context.set_shape(0, shape);
+  }
+
+  void compute(KernelContext& context) const override {
+    const Tensor& input = context.input(0);
+    std::vector<std::string_view> pieces;
+    Ints counts;
+    int64_t widest = 0;
+    for (const std::string& text : input.values<std::string>()) {
+      counts.push_back(split(text, pieces));
+      widest = std::max(widest, counts.back());
+    }
+    Shape shape = input.shape();
+    shape.push_back(widest);
+    Tensor padded(DType::kString, shape);
+    auto piece = pieces.begin();
+    for (int64_t i = 0; i < input.size(); piece += counts[i++]) {
+      std::copy_n(piece, counts[i], padded.data<std::string>() + i * widest);
+    }
+    context.set_output(0, padded);
+    context.set_output(1, Tensor::of(input.shape(), counts));
+  }
+
+ private:
+  /// Appends the pieces and returns their number.
+  int64_t split(std::string_view text, std::vector<std::string_view>& pieces) const {
+    constexpr std::string_view kSpaces = " \t\n\v\f\r";
+    const bool by_spaces = delimiter_.empty();
+    if (by_spaces) text = text.substr(0, text.find_last_not_of(kSpaces) + 1);
+    for (int64_t splits = 0;; ++splits) {
+      if (by_spaces && text.empty()) return splits;
+      if (by_spaces) text.remove_prefix(text.find_first_not_of(kSpaces));
+      const size_t end = splits == most_splits_ ? std::string_view::npos
+                         : by_spaces            ? text.find_first_of(kSpaces)
+                                                : text.find(delimiter_);
+      pieces.push_back(text.substr(0, end));
+      if (end == std::string_view::npos) return splits + 1;
+      text.remove_prefix(end + delimiter_.size());
+    }
+  }
+
+  std::string delimiter_;
+  /// Negative for no limit.
+  int64_t most_splits_;
+};
+
+/// Only the Turkic languages pair letters in their own way, with i and its dot, so no other needs installing.
+std::locale locale_for_case(const std::string& name) {
+  const std::string language = name.substr(0, name.find_first_of("_-.@"));
+  if (language == "C" || language == "POSIX") return utf8_locale(name);
+  const bool is_turkic = language == "tr" || language == "az" || language == "crh" || language == "ku";
+  return is_turkic ? utf8_locale(name) : utf8_locale();
+}
+
+class StringNormalizer final : public Op {
+ public:
+  explicit StringNormalizer(AttributeReader& attributes)
+      : locale_(locale_for_case(attributes.get<std::string>("locale", ""))),
+        result_case_(attributes.choice<Case>(
+            "case_change_action", {{"NONE", Case::kSame}, {"LOWER", Case::kLower}, {"UPPER", Case::kUpper}})),
+        compared_case_(attributes.get<bool>("is_case_sensitive", false) ? Case::kSame : Case::kLower) {
+    for (const std::string& word : attributes.get<std::vector<std::string>>("stopwords", {})) {
+      stop_words_.insert(in_case(word, compared_case_));
+    }
+  }
+
+  void infer(ShapeContext& context) const override {
+    Dims shape = context.shape(0);
+    require(shape.size() == 1 || (shape.size() == 2 && may_equal(shape[0], 1)),
+            "the input must have the shape [C] or [1, C]");
+    shape.back() = stop_words_.empty() ? max(shape.back(), 1) : Dim::unknown();
+    context.set_shape(0, shape);
+  }
+
+  void compute(KernelContext& context) const override {
+    std::vector<std::string> words;
+    for (const std::string& word : context.input(0).values<std::string>()) {
+      if (stop_words_.empty() || !stop_words_.contains(in_case(word, compared_case_))) {
+        words.push_back(in_case(word, result_case_));
+      }
+    }
+    if (words.empty()) words.emplace_back();
+    Shape shape = context.input(0).shape();
+    shape.back() = std::ssize(words);
+    context.set_output(0, Tensor::of(shape, words));
+  }
+
+ private:
+  enum class Case { kSame, kLower, kUpper };
+
+  std::string in_case(const std::string& text, Case wanted) const {
+    if (wanted == Case::kSame) return text;
+    std::wstring wide = decode_utf8(text);
+    const auto& letters = std::use_facet<std::ctype<wchar_t>>(locale_);
+    for (wchar_t& letter : wide)
+      letter = wanted == Case::kLower ? letters.tolower(letter) : letters.toupper(letter);
+    return encode_utf8(wide);
+  }
+
+  std::locale locale_;
+  Case result_case_;
+  Case compared_case_;
+  std::unordered_set<std::string> stop_words_;
+};
+
+const OpRegistration kRegistration{
+    {"StringConcat", make_op<StringConcat>},
+    {"StringNormalizer", make_op<StringNormalizer>},
+    {"StringSplit", make_op<StringSplit>},
+};
+
+}  // namespace
+}  // namespace sardonyx
