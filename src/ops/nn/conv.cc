@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/core/registry.h"
+#include "ops/image/interpolation.h"
 #include "ops/nn/weighted_rows.h"
 
 namespace sardonyx {
@@ -125,27 +126,13 @@ class DeformConv final : public FloatOp {
   }
 
  private:
-  struct Corner {
-    int64_t offset;
-    double weight;
-  };
-
-  /// The elements inside the input that linear interpolation at `point` reads.
-  static void find_corners(const std::vector<double>& point, const Ints& lengths,
-                           std::vector<Corner>& corners) {
-    corners.assign(1, {0, 1.0});
-    for (size_t axis = 0; axis < point.size(); ++axis) {
-      if (!(point[axis] > -1 && point[axis] < static_cast<double>(lengths[axis]))) return corners.clear();
-      const auto low = static_cast<int64_t>(std::floor(point[axis]));
-      const double fraction = point[axis] - static_cast<double>(low);
-      const auto count = std::ssize(corners);
-      for (int64_t i = 0; i < count; ++i) {
-        const auto [offset, weight] = corners[i];
-        if (low >= 0) corners.push_back({offset * lengths[axis] + low, weight * (1 - fraction)});
-        if (low + 1 < lengths[axis]) corners.push_back({offset * lengths[axis] + low + 1, weight * fraction});
-      }
-      corners.erase(corners.begin(), corners.begin() + count);
-    }
+  /// Adds an axis to the elements that linear interpolation reads. Those outside the input are zero.
+  static void add_neighbours(double coordinate, int64_t length, std::vector<Tap>& corners) {
+    if (length == 0 || !(coordinate > -1 && coordinate < static_cast<double>(length))) return corners.clear();
+    const auto low = static_cast<int64_t>(std::floor(coordinate));
+    const double fraction = coordinate - static_cast<double>(low);
+    const Tap pair[] = {{low, 1 - fraction}, {low + 1, fraction}};
+    add_axis(corners, length, {pair + (low < 0 ? 1 : 0), pair + (low + 1 < length ? 2 : 1)});
   }
 
   template <class T>
@@ -156,8 +143,7 @@ class DeformConv final : public FloatOp {
     const int64_t taps = element_count(window.kernel);
     const auto rank = std::ssize(window.input);
     const T* mask = context.has_input(4) ? context.input(4).data<T>() : nullptr;
-    std::vector<double> point(rank);
-    std::vector<Corner> corners;
+    std::vector<Tap> corners;
     Ints tap_index(rank);
     for (int64_t group = 0; group < offset_groups_; ++group) {
       const int64_t image = tile.sample * offset_groups_ + group;
@@ -166,16 +152,15 @@ class DeformConv final : public FloatOp {
         const int64_t row = image * taps + tap;
         const T* shifts = context.input(2).data<T>() + row * rank * positions + tile.first;
         for (int64_t i = 0; i < tile.count; ++i) {
+          corners.assign(1, {0, 1});
           for (int64_t axis = 0; axis < rank; ++axis) {
             const int64_t at = tile.origins[i * rank + axis] + tap_index[axis] * window.dilations[axis];
-            point[axis] = static_cast<double>(at) + shifts[axis * positions + i];
+            add_neighbours(static_cast<double>(at) + shifts[axis * positions + i], window.input[axis],
+                           corners);
           }
-          find_corners(point, window.input, corners);
           const double factor = mask ? mask[row * positions + tile.first + i] : 1;
           for (int64_t channel = 0; channel < channels; ++channel) {
-            double sum = 0;
-            for (const Corner& corner : corners)
-              sum += corner.weight * planes[channel * area + corner.offset];
+            const double sum = weighted_sum(corners, planes + channel * area);
             columns[((group * channels + channel) * taps + tap) * kRowBlock + i] =
                 static_cast<T>(sum * factor);
           }
