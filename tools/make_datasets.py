@@ -46,7 +46,9 @@ def logreg_iris() -> onnx.GraphProto:
         helper.make_node("Normalizer", ["scores"], ["shares"], domain=ML, norm="L1"),
         helper.make_node("ZipMap", ["shares"], ["probabilities"], domain=ML, classlabels_int64s=labels),
     ]
-    row = helper.make_map_type_proto(TensorProto.INT64, helper.make_tensor_type_proto(TensorProto.FLOAT, None))
+    row = helper.make_map_type_proto(
+        TensorProto.INT64, helper.make_tensor_type_proto(TensorProto.FLOAT, None)
+    )
     outputs = [
         helper.make_tensor_value_info("label", TensorProto.INT64, [3]),
         helper.make_value_info("probabilities", helper.make_sequence_type_proto(row)),

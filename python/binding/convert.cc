@@ -86,8 +86,6 @@ DType dtype_of(PyArray_Descr* descr) {
 /// What is wrong with an object; the caller says which input it is.
 [[noreturn]] void refuse(const std::string& problem) { throw Error(ErrorCode::kInvalidArgument, problem); }
 
-std::string class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
-
 bool is_list(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
 
 /// Whether the object has no element type of its own. Some NumPy scalars derive from Python's numbers.
@@ -175,6 +173,8 @@ nb::object map_to_python(const Value& map) {
 void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
 }
+
+std::string class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
 nb::str to_text(std::string_view text) {
   return nb::steal<nb::str>(

@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +17,8 @@ namespace nb = nanobind;
 /// Call once, before anything else here.
 void import_numpy();
 
+/// The name of an object's class, for messages.
+std::string class_of(nb::handle object);
 /// Names and messages come from files, so bytes that are not UTF-8 are shown as escapes.
 nb::str to_text(std::string_view text);
 /// Valid for as long as the object. `role` says what it is in the TypeError for anything but a str.

@@ -83,7 +83,10 @@ std::vector<Value> read_feeds(const Session& session, nb::handle feeds, ValueRea
   return values;
 }
 
-nb::list run(const Session& session, nb::handle output_names, nb::handle feeds, const RunControl* control) {
+nb::list run(const Session& session, nb::handle output_names, nb::handle feeds, nb::handle run_options) {
+  RunControl* control = nullptr;
+  if (!run_options.is_none() && !nb::try_cast(run_options, control))
+    throw nb::type_error(("run_options must be RunOptions, not " + class_of(run_options)).c_str());
   ValueReader reader;
   const std::vector<Value> inputs = read_feeds(session, feeds, reader);
   std::vector<size_t> wanted;

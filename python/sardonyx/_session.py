@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias
 
 from sardonyx import _core
 from sardonyx._options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
@@ -104,6 +104,8 @@ class InferenceSession:
         options = SessionOptions() if sess_options is None else sess_options
         if not isinstance(options, SessionOptions):
             raise TypeError(f"sess_options must be SessionOptions, not {type(options).__name__}.")
+        if not isinstance(options.intra_op_num_threads, SupportsIndex):
+            raise TypeError(f"intra_op_num_threads must be an int, not {options.intra_op_num_threads!r}.")
 
         # Packages built on ONNX Runtime read _model_path, _providers and _provider_options.
         self._model_path = model if isinstance(model, str) else None

@@ -74,7 +74,9 @@ class Backend(base.Backend):
         for name, value in kwargs.items():
             if hasattr(options, name):
                 setattr(options, name, value)
-        return BackendRep(sardonyx.InferenceSession(model, options, [_provider(device)], enable_fallback=False))
+        return BackendRep(
+            sardonyx.InferenceSession(model, options, [_provider(device)], enable_fallback=False)
+        )
 
     @classmethod
     def run_node(

@@ -52,7 +52,9 @@ def install() -> None:
     if _IMPORTER in sys.meta_path:
         return
     if sys.modules.get(_PEER) is not None:
-        warnings.warn("onnxruntime is already imported, and the code that imported it keeps it.", stacklevel=2)
+        warnings.warn(
+            "onnxruntime is already imported, and the code that imported it keeps it.", stacklevel=2
+        )
     for name in [name for name in sys.modules if name.partition(".")[0] == _PEER]:
         del sys.modules[name]
     sys.meta_path.insert(0, _IMPORTER)

@@ -1,0 +1,97 @@
+"""Scripts written for ONNX Runtime, run unchanged."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import sardonyx
+
+SCRIPT = """
+import sys
+import numpy as np
+import onnxruntime as ort
+from onnxruntime import *
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+from onnxruntime.datasets import get_example
+import neighbour
+
+session = InferenceSession(get_example("mul_1.onnx"), providers=ort.get_available_providers())
+try:
+    session.run(None, {"X": np.ones(2)})
+except InvalidArgument:
+    [y] = session.run(None, {"X": np.ones((3, 2), np.float32)})
+    print(__name__, sys.argv[1:], type(session).__module__.split(".")[0], y.sum())
+sys.exit(3)
+"""
+
+
+def python(*arguments, cwd=None):
+    environment = os.environ | {"PYTHONPATH": str(Path(sardonyx.__file__).parents[1])}
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+
+
+def succeeds(code):
+    result = python("-c", code)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@pytest.mark.parametrize("as_module", [False, True])
+def test_a_script_keeps_its_arguments_neighbours_and_exit_code(tmp_path, as_module):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    (tmp_path / "neighbour.py").touch()
+    target = ["-m", "script"] if as_module else [tmp_path / "script.py"]
+    result = python("-m", "sardonyx.compat", *target, "--help", "a b", cwd=tmp_path if as_module else None)
+    assert (result.stdout, result.stderr, result.returncode) == (
+        "__main__ ['--help', 'a b'] sardonyx 21.0\n",
+        "",
+        3,
+    )
+
+
+@pytest.mark.parametrize(("arguments", "message"), [([], "usage"), (["absent.py"], "no script 'absent.py'")])
+def test_a_wrong_command_line_is_explained(arguments, message):
+    result = python("-m", "sardonyx.compat", *arguments)
+    assert result.returncode == 2
+    assert message in result.stderr
+
+
+def test_submodules_and_the_version_are_those_that_packages_expect():
+    succeeds("""
+import importlib.util, sardonyx, sardonyx.compat
+sardonyx.compat.install()
+sardonyx.compat.install()
+import onnxruntime
+assert onnxruntime.capi.onnxruntime_pybind11_state.Fail is sardonyx.Fail
+import onnxruntime.backend, onnxruntime.capi._pybind_state
+from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
+assert InferenceSession is sardonyx.InferenceSession
+assert onnxruntime.backend.prepare == sardonyx.backend.prepare
+assert (1, 24) < tuple(map(int, onnxruntime.__version__.split("."))) < (2,)
+assert sardonyx.__version__ != onnxruntime.__version__
+assert importlib.util.find_spec("onnxruntime") is not None
+assert importlib.util.find_spec("onnxruntime.quantization") is None
+""")
+
+
+def test_installing_after_the_import_warns():
+    result = succeeds("""
+import sys, types, sardonyx.compat
+sys.modules["onnxruntime"] = types.ModuleType("onnxruntime")
+sardonyx.compat.install()
+import onnxruntime
+assert onnxruntime.InferenceSession is sardonyx.InferenceSession
+""")
+    assert "already imported" in result.stderr
+
+
+def test_running_a_model_imports_nothing_but_numpy():
+    succeeds("""
+import sys, sardonyx
+sardonyx.InferenceSession(sardonyx.datasets.get_example("mul_1.onnx")).run(None, {"X": [[1, 2]] * 3})
+assert not {"onnx", "onnxruntime", "ml_dtypes", "rich", "PIL", "huggingface_hub"} & set(sys.modules)
+""")

@@ -1,0 +1,327 @@
+"""InferenceSession and its options."""
+
+import os
+import pickle
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import sardonyx
+from models import LEVELS, assert_same, load, make_model, node_model, normal
+from sardonyx.capi import onnxruntime_pybind11_state as state
+from sardonyx.datasets import get_example
+
+CPU = "CPUExecutionProvider"
+MUL = get_example("mul_1.onnx")
+ONES = {"X": np.ones((3, 2), np.float32)}
+FACTORS = np.arange(1, 7, dtype=np.float32).reshape(3, 2)
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def floats(name, shape):
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+
+
+def typed_model(nodes, inputs, outputs, constants=None, ir_version=10):
+    initializers = [numpy_helper.from_array(array, name) for name, array in (constants or {}).items()]
+    graph = helper.make_graph(nodes, "typed", inputs, outputs, initializers)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=ir_version)
+
+
+def described(args):
+    return [(arg.name, arg.type, arg.shape) for arg in args]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [MUL, Path(MUL), Path(MUL).read_bytes(), bytearray(Path(MUL).read_bytes()), onnx.load(MUL)],
+    ids=type,
+)
+def test_a_model_is_a_path_bytes_or_a_proto(source):
+    session = sardonyx.InferenceSession(source)
+    for names in (None, [], ["Y"], ("Y",)):
+        assert_same(session.run(names, ONES), [FACTORS])
+    assert session._model_path == (MUL if isinstance(source, str | Path) else None)
+
+
+def test_a_session_outlives_its_file_whatever_the_name(tmp_path):
+    path = tmp_path / os.fsdecode(b"mod\xe8le.onnx")
+    path.write_bytes(Path(MUL).read_bytes())
+    session = sardonyx.InferenceSession(path)
+    path.write_bytes(b"")
+    assert_same(session.run(None, ONES), [FACTORS])
+
+
+def test_the_examples():
+    x = normal(0, 3, 4, 5)
+    assert_same(
+        sardonyx.InferenceSession(get_example("sigmoid.onnx")).run(["y"], {"x": x}), [1 / (1 + np.exp(-x))]
+    )
+
+    iris = sardonyx.InferenceSession(get_example("logreg_iris.onnx"))
+    assert iris.get_outputs()[1].type == "seq(map(int64,tensor(float)))"
+    labels, probabilities = iris.run(None, {"float_input": [[5.0, 3.5], [5.8, 2.6], [7.5, 3.0]]})
+    assert labels.tolist() == [max(row, key=row.get) for row in probabilities] == [0, 1, 2]
+    assert [sum(row.values()) for row in probabilities] == pytest.approx([1, 1, 1])
+
+    with pytest.raises(FileNotFoundError, match=r"sigmoid\.onnx"):
+        get_example("../__init__.py")
+
+
+def test_outputs_come_in_the_order_asked_for():
+    x = normal(0, 3)
+    nodes = [helper.make_node("Neg", ["x"], ["a"]), helper.make_node("Abs", ["x"], ["b"])]
+    session = load(make_model(nodes, {"x": x}, ["a", "b"]))
+    assert_same(session.run(output_names=["b", "a", "b"], input_feed={"x": x}), [abs(x), -x, abs(x)])
+
+
+def test_shapes_merge_what_is_stated_with_what_is_inferred():
+    outputs = {"unstated": None, "renamed": ["rows", None, "columns"], "stale": ["batch", 7, 5]}
+    nodes = [helper.make_node("Relu", ["x"], [name]) for name in outputs]
+    inputs = [floats("x", ["batch", -1, 4]), floats("scalar", []), floats("any", None)]
+    session = load(typed_model(nodes, inputs, [floats(*item) for item in outputs.items()]))
+    assert [arg.shape for arg in session.get_inputs()] == [["batch", None, 4], [], []]
+    assert described(session.get_outputs()) == [
+        ("unstated", "tensor(float)", ["batch", None, 4]),
+        ("renamed", "tensor(float)", ["rows", None, 4]),
+        ("stale", "tensor(float)", ["batch", 7, 4]),
+    ]
+
+
+def test_dimensions_of_one_name_may_differ():
+    nodes = [helper.make_node("Shape", ["a"], ["sa"]), helper.make_node("Shape", ["b"], ["sb"])]
+    nodes.append(helper.make_node("Sub", ["sa", "sb"], ["y"]))
+    model = typed_model(nodes, [floats("a", ["n"]), floats("b", ["n"])], [onnx.ValueInfoProto(name="y")])
+    assert load(model).run(None, {"a": normal(0, 5), "b": normal(0, 2)})[0].tolist() == [3]
+
+
+def test_a_free_dimension_can_be_fixed():
+    model = typed_model(
+        [helper.make_node("Relu", ["x"], ["y"])], [floats("x", ["n", "m"])], [floats("y", ["n", "m"])]
+    )
+    options = sardonyx.SessionOptions()
+    options.add_free_dimension_override_by_name("n", 2)
+    session = sardonyx.InferenceSession(model, options)
+    assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == [2, "m"]
+    with pytest.raises(sardonyx.InvalidArgument, match="Axis 0 must have length 2, not 3"):
+        session.run(None, {"x": normal(0, 3, 1)})
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_an_initializer_that_is_an_input_can_be_fed(level):
+    x, w, b, other = normal(0, 2, 3), normal(1, 3, 4), normal(2, 4), normal(3, 3, 4)
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["p"]), helper.make_node("Add", ["p", "b"], ["y"])]
+    inputs = [floats("w", [3, 4]), floats("x", [2, 3]), floats("b", [4])]
+    session = load(typed_model(nodes, inputs, [floats("y", None)], {"w": w, "b": b}), level)
+    assert [arg.name for arg in session.get_inputs()] == ["x"]
+    assert [arg.name for arg in session.get_overridable_initializers()] == ["w", "b"]
+    assert_same(session.run(None, {"x": x, "w": other}), [x @ other + b])
+    assert_same(session.run(None, {"x": x}), [x @ w + b])
+    assert_same(session.run(None, {"b": -b, "x": x}), [x @ w - b])
+    with pytest.raises(sardonyx.InvalidArgument, match=r"'b' must be float32\[4\]"):
+        session.run(None, {"x": x, "b": x})
+
+
+def test_before_ir_4_an_initializer_cannot_be_fed():
+    w = normal(0, 2)
+    node = helper.make_node("Neg", ["w"], ["y"])
+    session = load(typed_model([node], [floats("w", [2])], [floats("y", [2])], {"w": w}, ir_version=3))
+    assert session.get_inputs() == session.get_overridable_initializers() == []
+    assert_same(session.run(None, {}), [-w])
+
+
+def test_metadata():
+    model = onnx.load(MUL)
+    model.domain, model.model_version, model.doc_string, model.graph.doc_string = (
+        "org.test",
+        7,
+        "outer",
+        "inner",
+    )
+    helper.set_model_props(model, {"names": "žluť"})
+    meta = sardonyx.InferenceSession(model).get_modelmeta()
+    assert (meta.producer_name, meta.graph_name, meta.domain, meta.version) == (
+        "sardonyx",
+        "mul_1",
+        "org.test",
+        7,
+    )
+    assert (meta.description, meta.graph_description) == ("outer", "inner")
+    assert meta.custom_metadata_map == {"names": "žluť"}
+
+
+def test_a_newer_opset_loads_with_a_warning():
+    model = onnx.load(MUL)
+    model.opset_import[0].version = 999
+    with pytest.warns(UserWarning, match="999"):
+        assert_same(sardonyx.InferenceSession(model).run(None, ONES), [FACTORS])
+
+
+def test_the_environment():
+    assert sardonyx.get_all_providers() == ["TensorrtExecutionProvider", "CUDAExecutionProvider", CPU]
+    assert (sardonyx.get_available_providers(), sardonyx.get_device()) == ([CPU], "CPU")
+    assert f"Sardonyx {sardonyx.__version__}" in sardonyx.get_build_info()
+
+
+def test_default_threads_keep_within_the_affinity_mask():
+    mask = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(mask)])
+    try:
+        assert sardonyx._core.summarize_cpu()["default_threads"] == 1
+    finally:
+        os.sched_setaffinity(0, mask)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{}, {"providers": [(CPU, {"use_arena": 0})]}, {"providers": [CPU, CPU], "provider_options": [{}, {}]}],
+)
+def test_providers_are_names_or_pairs(arguments):
+    session = sardonyx.InferenceSession(MUL, **arguments)
+    assert (session.get_providers(), session.get_provider_options()) == ([CPU], {CPU: {}})
+
+
+@pytest.mark.parametrize(
+    ("provider", "reason"), [("CUDAExecutionProvider", "no GPU support"), ("Abacus", "no such provider")]
+)
+def test_an_unusable_provider_warns_once_or_raises(provider, reason):
+    with pytest.warns(UserWarning, match=f"'{provider}'.*{reason}") as caught:
+        session = sardonyx.InferenceSession(MUL, providers=[(provider, {"device_id": 0}), provider])
+    assert [warning.filename for warning in caught] == [__file__]
+    assert session.get_providers() == [CPU]
+    with pytest.warns(UserWarning, match=reason):
+        session.set_providers([provider])
+    assert_same(session.run(None, ONES), [FACTORS])
+
+    session.disable_fallback()
+    with pytest.raises(sardonyx.EPFail, match=reason):
+        session.set_providers([provider])
+    with pytest.raises(RuntimeError, match=reason):
+        sardonyx.InferenceSession(MUL, providers=[provider], enable_fallback=False)
+
+
+def test_provider_options_of_the_wrong_length():
+    with pytest.warns(UserWarning, match="1 providers but 2 provider_options"):
+        sardonyx.InferenceSession(MUL, None, [CPU], [{}, {}])
+    with pytest.raises(ValueError, match="1 providers but 2 provider_options"):
+        sardonyx.InferenceSession(MUL, None, [CPU], [{}, {}], enable_fallback=False)
+
+
+def test_what_is_not_supported_warns_or_is_refused():
+    options = sardonyx.SessionOptions()
+    options.enable_profiling = True
+    options.optimized_model_filepath = "optimized.onnx"
+    options.add_session_config_entry("a.key", "1")
+    options.add_free_dimension_override_by_denotation("DATA_BATCH", 1)
+    with pytest.warns(UserWarning, match="no effect") as caught:
+        sardonyx.InferenceSession(MUL, options, disabled_optimizers=["ConstantFolding"])
+    names = ["enable_profiling", "optimized_model_filepath", "a.key", "DATA_BATCH", "disabled_optimizers"]
+    assert all(name in str(warning.message) for name, warning in zip(names, caught, strict=True))
+    assert options.get_session_config_entry("a.key") == "1"
+
+    with pytest.warns(UserWarning, match="b.key"):
+        sardonyx.RunOptions().add_run_config_entry("b.key", "1")
+    with pytest.raises(state.NotImplemented, match="custom operators"):
+        options.register_custom_ops_library("ops.so")
+    with pytest.raises(AttributeError):
+        options.intra_op_threads = 1
+
+
+def test_errors_carry_the_peers_prefix_and_can_be_pickled():
+    with pytest.raises(state.InvalidArgument) as caught:
+        sardonyx.InferenceSession(MUL).run(["Z"], ONES)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert str(error) == f"[ONNXRuntimeError] : 2 : INVALID_ARGUMENT : {caught.value.message}"
+
+
+def test_a_subclass_can_add_to_the_session():
+    class Tagged(sardonyx.InferenceSession):
+        def __init__(self, path, **kwargs):
+            super().__init__(path, **kwargs)
+            self.tag = (self._providers, self._provider_options)
+
+    assert Tagged(MUL, providers=[CPU]).tag == ([CPU], {CPU: {}})
+
+
+def endless_loop():
+    keep_going = helper.make_tensor_value_info("go", TensorProto.BOOL, [])
+    body = helper.make_graph(
+        [helper.make_node("Identity", ["go"], ["go_on"]), helper.make_node("Neg", ["v"], ["w"])],
+        "body",
+        [helper.make_tensor_value_info("i", TensorProto.INT64, []), keep_going, floats("v", [])],
+        [helper.make_tensor_value_info("go_on", TensorProto.BOOL, []), floats("w", [])],
+    )
+    feeds = {"count": np.array(1), "x": np.array(1, np.float32)}
+    return load(make_model([helper.make_node("Loop", ["count", "", "x"], ["y"], body=body)], feeds, ["y"]))
+
+
+def test_a_run_releases_the_gil_so_that_another_thread_can_terminate_it():
+    session, options = endless_loop(), sardonyx.RunOptions()
+    stopper = threading.Timer(0.05, setattr, (options, "terminate", True))
+    stopper.start()
+    start = time.monotonic()
+    with pytest.raises(sardonyx.Fail, match="terminate"):
+        # Minutes of work, so that a run that cannot be stopped fails the test rather than hanging it.
+        session.run(None, {"count": 10**9, "x": 1}, options)
+    assert time.monotonic() - start < 5
+    options.terminate = False
+    assert session.run(None, {"count": 3, "x": 1}, options) == [-1]
+
+
+def test_concurrent_runs_give_the_bits_of_a_lone_run():
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["p"]), helper.make_node("Tanh", ["p"], ["y"])]
+    inputs = [floats("x", ["n", 64]), floats("w", [64, 96])]
+    model = typed_model(nodes, inputs, [floats("y", None)], {"w": normal(0, 64, 96)})
+    feeds = [
+        {"x": normal(i, 1 + i % 7 * 9, 64)} | ({"w": normal(i, 64, 96)} if i % 2 else {}) for i in range(200)
+    ]
+    alone, shared = load(model), load(model, threads=2)
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda feed: shared.run(None, feed), feeds))
+    assert_same(results, [alone.run(None, feed) for feed in feeds], rtol=0, atol=0)
+
+
+def test_steps_can_be_timed():
+    model, feeds = node_model("Concat", [normal(0, 2, 3), normal(1, 1, 3)], axis=0)
+    [step] = load(model, LEVELS[0])._profile_steps(feeds)
+    assert step.pop("nanoseconds") > 0
+    assert step == {
+        "label": "out0",
+        "op_type": "Concat",
+        "domain": "",
+        "origins": ["out0"],
+        "kernel": "portable",
+        "input_shapes": [[2, 3], [1, 3]],
+        "output_shapes": [[3, 3]],
+    }
+
+
+def test_a_model_that_cannot_run_can_be_summarized(tmp_path):
+    nodes = [
+        helper.make_node("Constant", [], ["c"], value=numpy_helper.from_array(np.zeros(5, np.int16))),
+        helper.make_node("Relu", ["x"], ["a"]),
+        helper.make_node("Relu", ["a"], ["b"]),
+        helper.make_node("Magic", ["b", "w", "c"], ["y"], domain="org.test"),
+    ]
+    onnx.save(
+        make_model(nodes, {"x": normal(0, 2)}, ["y"], {"w": normal(1, 3, 4)}, opset=17), tmp_path / "m.onnx"
+    )
+    summary = sardonyx._core.summarize_model(tmp_path / "m.onnx")
+    assert (summary["ir_version"], summary["opsets"]) == (10, {"ai.onnx": 17, "org.test": 1})
+    assert summary["inputs"] == [{"name": "x", "type": "tensor(float)", "dtype": "float32", "shape": [2]}]
+    assert summary["operators"] == {"Constant": 1, "Relu": 2, "org.test.Magic": 1}
+    assert summary["unsupported_operators"] == ["org.test.Magic"]
+    assert (summary["parameter_count"], summary["parameter_bytes"]) == (17, 58)
+
+
+def test_registered_operators_are_only_those_that_a_file_may_use():
+    operators = sardonyx._core.registered_operators()
+    assert {("", "Relu"), ("ai.onnx.ml", "ZipMap")} <= set(operators)
+    assert "ai.sardonyx" not in dict(operators)
