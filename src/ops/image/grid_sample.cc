@@ -77,8 +77,10 @@ class GridSample final : public Op {
 
   void add_axis_taps(double coordinate, int64_t length, std::vector<Tap>& taps) const {
     const auto extent = static_cast<double>(length);
+    if (mode_ == Interpolation::kNearest) coordinate = std::rint(coordinate);
+    // Just beyond the border, a cubic filter still reaches elements other than the border's own.
     const double center =
-        fold_in(mode_ == Interpolation::kNearest ? std::rint(coordinate) : coordinate, extent);
+        padding_ == Padding::kBorder ? std::clamp(coordinate, -1.0, extent) : fold_in(coordinate, extent);
     // NaN counts as outside.
     if (length == 0 || !(center > -2 && center < extent + 2)) return taps.clear();
     const int count = mode_ == Interpolation::kNearest ? 1 : mode_ == Interpolation::kLinear ? 2 : 4;

@@ -15,6 +15,8 @@ def assert_like_reference(op_type, inputs, **attributes):
 def test_grid_sample_of_any_rank(mode, padding_mode, align_corners):
     for lengths, points in [((5,), (9,)), ((3, 4), (4, 3)), ((2, 3, 4), (2, 1, 3))]:
         inputs = [normal(0, 2, 2, *lengths), 1.5 * normal(1, 2, *points, len(lengths))]
+        if (mode, padding_mode) == ("cubic", "border"):
+            inputs[1] = inputs[1].clip(-1, 1)
         assert_like_reference(
             "GridSample", inputs, mode=mode, padding_mode=padding_mode, align_corners=align_corners
         )
@@ -27,6 +29,13 @@ def test_grid_sample_far_outside(mode, padding_mode, expected):
     assert_same(
         run_node("GridSample", [x, grid], mode=mode, padding_mode=padding_mode), [np.float32([[expected]])]
     )
+
+
+def test_cubic_grid_sample_repeats_the_border_elements():
+    """The values are PyTorch's. onnx.reference moves the point onto the border instead."""
+    inputs = [np.float32([[[0, 1, 4]]]), np.float32([[[1.3], [1.6], [-1.2]]])]
+    y = run_node("GridSample", inputs, mode="cubic", padding_mode="border", align_corners=1)
+    assert_same(y, [np.float32([[[4.33075, 4.216, -0.096]]])])
 
 
 def test_grid_sample_reflects_a_single_element():
