@@ -13,20 +13,40 @@ template <size_t kSize>
 using Bytes = std::array<std::byte, kSize>;
 
 template <class Element>
+void fill_run(Element* out, int64_t length, const Element value) {
+  // Stores of a fixed size become vector stores, which a plain loop does not at -O2.
+  constexpr int64_t kBlock = std::max<size_t>(32 / sizeof(Element), 1);
+  std::array<Element, kBlock> block;
+  block.fill(value);
+  int64_t i = 0;
+  for (; i + kBlock <= length; i += kBlock) std::copy_n(block.begin(), kBlock, out + i);
+  for (; i < length; ++i) out[i] = value;
+}
+
+/// The box has at least two axes. The last two are plain loops, so that short runs stay cheap.
+template <class Element>
 void copy_box(const Shape& box, const void* from, const Strided& source, void* to, const Strided& target) {
+  const size_t row_axis = box.size() - 2;
+  const int64_t rows = box[row_axis];
+  const int64_t in_pitch = source.strides[row_axis];
+  const int64_t out_pitch = target.strides[row_axis];
   const int64_t length = box.back();
   const int64_t in_step = source.strides.back();
   const int64_t out_step = target.strides.back();
-  Ints index(box.size() - 1);
+  Ints index(row_axis);
   do {
-    const Element* in = static_cast<const Element*>(from) + source.offset + offset_of(index, source.strides);
-    Element* out = static_cast<Element*>(to) + target.offset + offset_of(index, target.strides);
-    if (in_step == 1 && out_step == 1) {
-      std::copy_n(in, length, out);
-    } else if (in_step == 0 && out_step == 1) {
-      std::fill_n(out, length, Element(*in));
-    } else {
-      for (int64_t i = 0; i < length; ++i) out[i * out_step] = in[i * in_step];
+    const int64_t in_start = source.offset + offset_of(index, source.strides);
+    const int64_t out_start = target.offset + offset_of(index, target.strides);
+    for (int64_t row = 0; row < rows; ++row) {
+      const Element* in = static_cast<const Element*>(from) + in_start + row * in_pitch;
+      Element* out = static_cast<Element*>(to) + out_start + row * out_pitch;
+      if (in_step == 1 && out_step == 1) {
+        std::copy_n(in, length, out);
+      } else if (in_step == 0 && out_step == 1) {
+        fill_run(out, length, *in);
+      } else {
+        for (int64_t i = 0; i < length; ++i) out[i * out_step] = in[i * in_step];
+      }
     }
   } while (next_index(index, box));
 }
@@ -71,6 +91,10 @@ void copy_strided(Shape box, const Tensor& from, Strided source, Tensor& to, Str
   check_inside(box, target, to);
   std::array strides{std::move(source.strides), std::move(target.strides)};
   merge_axes(box, strides);
+  if (box.size() == 1) {
+    box.insert(box.begin(), 1);
+    for (Ints& operand : strides) operand.insert(operand.begin(), 0);
+  }
   source.strides = std::move(strides[0]);
   target.strides = std::move(strides[1]);
 

@@ -17,6 +17,8 @@ struct Symbol {
   bool nonnegative = true;
   /// For the result of broadcasting: the digests of the lengths that went into it, sorted.
   std::vector<uint64_t> broadcast_of;
+  /// For the minimum of a length and a positive constant: the digest of that length.
+  std::optional<uint64_t> cap_of;
 };
 
 using SymbolPtr = std::shared_ptr<const Symbol>;
@@ -110,7 +112,15 @@ struct Algebra {
     uint64_t first = digest(a);
     uint64_t second = digest(b);
     if (origin != Origin::kQuotient && first > second) std::swap(first, second);
-    return from({mix(mix(static_cast<uint64_t>(origin), first), second), "", hint, nonnegative, {}});
+    Symbol symbol{mix(mix(static_cast<uint64_t>(origin), first), second), "", hint, nonnegative, {}};
+    if (origin == Origin::kMin && a.is_known() && a.value_ > 0) symbol.cap_of = digest(b);
+    if (origin == Origin::kMin && b.is_known() && b.value_ > 0) symbol.cap_of = digest(a);
+    return from(std::move(symbol));
+  }
+
+  static bool is_cap_of(const Dim& capped, const Dim& length) {
+    const Symbol* symbol = lone_symbol(capped);
+    return symbol && symbol->cap_of == digest(length);
   }
 
   /// a / b, if b is a single term that divides every term of a.
@@ -237,6 +247,9 @@ std::optional<Dim> broadcast(const Dim& a, const Dim& b) {
   if (a == 1) return b;
   if (a.is_known() && b.is_known()) return std::nullopt;
   if (a.is_known() || b.is_known()) return a.is_known() ? a : b;
+  // table[:n] broadcasts with n only if it has n entries or one, as when position embeddings are added.
+  if (Algebra::is_cap_of(b, a)) return a;
+  if (Algebra::is_cap_of(a, b)) return b;
   const std::vector<uint64_t> left = Algebra::broadcast_sources(a);
   const std::vector<uint64_t> right = Algebra::broadcast_sources(b);
   if (std::ranges::includes(left, right)) return a;

@@ -48,6 +48,19 @@ Value set_apart(Value value) {
   return Value::sequence(std::move(items));
 }
 
+/// A loop without iterations cannot know the type of its scan outputs, which only their facts tell.
+void supply_unset_scan_outputs(const Node& node, std::span<Value* const> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i] || !outputs[i]->is_none()) continue;
+    const Fact& fact = node.output(i)->fact;
+    if (!fact.is_tensor() || fact.dtype == DType::kUndefined) continue;
+    Shape shape;
+    for (const Dim& length : fact.shape.value_or(Dims{0}))
+      shape.push_back(length.is_known() ? length.value() : 0);
+    *outputs[i] = zeros(fact.dtype, std::move(shape));
+  }
+}
+
 }  // namespace
 
 Executor::Executor(const Schedule& schedule, const BufferPool& buffers)
@@ -150,6 +163,7 @@ std::string Executor::run_deferred(const PlannedStep& planned, const RunContext&
     KernelContext kernel_context(arguments.inputs, arguments.outputs, context.pool, &subprograms,
                                  static_cast<std::byte*>(scratch.get()));
     step.run ? step.run(kernel_context) : run_portable(*node.node->op, kernel_context);
+    if (!node.subprograms.empty()) supply_unset_scan_outputs(*node.node, arguments.outputs);
   }
   for (const SizedSlot& expected : planned.sized_outputs) {
     const Tensor& output = values_[expected.slot].tensor();

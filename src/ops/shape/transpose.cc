@@ -103,6 +103,13 @@ class Expand final : public Op {
   void compute(KernelContext& context) const override {
     const Tensor& input = context.input(0);
     Tensor& output = context.output();
+    // The output can be sized without the target's values, and then the shape rule has not seen them.
+    const Ints target = to_ints(context.input(1));
+    for (size_t back = 1; back <= target.size(); ++back) {
+      const int64_t length = target[target.size() - back];
+      require(length == 1 || length == output.shape()[output.rank() - back],
+              "the shapes {} and {} cannot be broadcast together", input.shape(), target);
+    }
     copy_box(context.pool(), output.shape(), input, {0, broadcast_strides(input.shape(), output.shape())},
              output, {0, strides_of(output.shape())});
   }
