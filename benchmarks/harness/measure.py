@@ -31,7 +31,7 @@ def relative_error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]
 
 
 def steady_state(engines: list[str], path: Path, workload: Workload, threads: int, seconds: float) -> Cells:
-    """Checks each engine's outputs, then times those that agree in alternating rounds of about `seconds` each in all."""
+    """Checks the engines' outputs, then times those that agree, in turns, for about `seconds` each."""
     cells, workers, expected = {}, {}, None
     with contextlib.ExitStack() as stack:
         for engine in sorted(engines, key=lambda engine: engine != REFERENCE):

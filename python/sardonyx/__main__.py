@@ -1,0 +1,5 @@
+import sys
+
+from sardonyx.cli import main
+
+sys.exit(main())

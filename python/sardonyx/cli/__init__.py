@@ -1,0 +1,72 @@
+"""The `sardonyx` command. Only `main` is public.
+
+A command is a module with three functions: `add_arguments`, `execute`, which returns the report that --json
+prints, and `show`, which prints that report for people. A report whose "passed" is false is a mismatch.
+"""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import sardonyx
+from sardonyx.cli import bench, classify, inspect, run, verify
+from sardonyx.cli._command import CommandError, describe_error
+from sardonyx.cli._display import print_json, printable
+
+__all__ = ["main"]
+
+_COMMANDS = {"classify": classify, "verify": verify, "run": run, "inspect": inspect, "bench": bench}
+_FINE, _MISMATCH, _ERROR, _INTERRUPTED = 0, 1, 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CommandError(f"{message} (see '{self.prog} --help')")
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="sardonyx", description="Run ONNX models.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"sardonyx {sardonyx.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, command in _COMMANDS.items():
+        options = commands.add_parser(
+            name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
+        )
+        command.add_arguments(options)
+        options.add_argument("--json", action="store_true", help="print the report as JSON")
+        options.set_defaults(command=command)
+    if argv and argv[0] in commands.choices:
+        # Only a parser without subcommands lets options stand between its positional arguments.
+        return commands.choices[argv[0]].parse_intermixed_args(argv[1:])
+    return parser.parse_args(argv)
+
+
+def _tell(kind: str, message: object) -> None:
+    print(f"sardonyx: {kind}: {printable(str(message))}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status: 0 if all is well, 1 for a mismatch and 2 for an error."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    try:
+        arguments = _parse(argv)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
+            report = arguments.command.execute(arguments)
+        (print_json if arguments.json else arguments.command.show)(report)
+        sys.stdout.flush()
+        return _FINE if report.get("passed", True) else _MISMATCH
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Otherwise Python complains when it flushes the stream at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _ERROR
+    except Exception as error:
+        _tell("error", describe_error(error))
+        if "--json" in argv:
+            print_json({"error": describe_error(error)})
+        return _ERROR

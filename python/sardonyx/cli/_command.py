@@ -1,0 +1,93 @@
+"""What the commands share: errors, argument types and the loading of a session."""
+
+import argparse
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the other narrow types)
+import numpy as np
+from numpy.typing import NDArray
+
+import sardonyx
+
+Array = NDArray[Any]
+Report = dict[str, Any]
+T = TypeVar("T")
+
+
+class CommandError(Exception):
+    pass
+
+
+def describe_error(error: BaseException) -> str:
+    """One line, without the codes that only programs need."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    message = error.message if isinstance(error, sardonyx.Error) else str(error)
+    return " ".join(message.split()) or type(error).__name__
+
+
+@contextlib.contextmanager
+def concerning(subject: object) -> Iterator[None]:
+    """Makes sure that an error names the file or input that it is about."""
+    try:
+        yield
+    except Exception as error:
+        message = describe_error(error)
+        raise CommandError(message if str(subject) in message else f"{subject}: {message}") from error
+
+
+def number_type(kind: Callable[[str], float], least: float, most: float = math.inf) -> Callable[[str], float]:
+    """An argument type for a finite number in a closed range."""
+
+    def parse(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if least <= (value := kind(text)) <= most and math.isfinite(value):
+                return value
+        bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise argparse.ArgumentTypeError(
+            f"expected {'an integer' if kind is int else 'a number'} {bounds}, not '{text}'"
+        )
+
+    return parse
+
+
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an .onnx file, or OWNER/NAME[/FILE] on Hugging Face")
+
+
+def add_session_arguments(parser: argparse.ArgumentParser, default_provider: str = "the CPU") -> None:
+    parser.add_argument(
+        "--threads", type=number_type(int, 1, 1024), metavar="N", help="default: every usable core"
+    )
+    parser.add_argument(
+        "--provider",
+        choices=sardonyx.get_all_providers(),
+        metavar="NAME",
+        help=f"default: {default_provider}",
+    )
+
+
+def open_session(model: Path, threads: int | None, provider: str | None) -> sardonyx.InferenceSession:
+    options = sardonyx.SessionOptions()
+    options.intra_op_num_threads = threads or 0
+    providers = [provider or "CPUExecutionProvider"]
+    return sardonyx.InferenceSession(model, options, providers, enable_fallback=False)
+
+
+def input_dtype(session: sardonyx.InferenceSession, name: str) -> np.dtype[Any]:
+    value = next(value for value in session._session.inputs() if value["name"] == name)
+    if value["dtype"] is None:
+        raise CommandError(f"input '{name}' is a {value['type']}, and the command line gives only tensors")
+    return np.dtype(value["dtype"])
+
+
+def timed(action: Callable[..., T], *arguments: object) -> tuple[T, float]:
+    """The result of a call, and the milliseconds that it took."""
+    start = time.perf_counter()
+    result = action(*arguments)
+    return result, (time.perf_counter() - start) * 1e3

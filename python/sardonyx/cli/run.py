@@ -1,0 +1,69 @@
+"""Run a model on tensors from files."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from sardonyx.cli._command import Report, add_model_argument, add_session_arguments, open_session
+from sardonyx.cli._display import print_table, shape_text
+from sardonyx.cli._sources import find_model
+from sardonyx.cli._tensor_files import add_input_arguments, read_feeds, write_outputs
+
+_VALUES_SHOWN = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    add_input_arguments(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="PATH",
+        help="an .npz file, a folder for output_K.pb, or a .npy or .pb file for one output",
+    )
+    parser.add_argument("--select", action="append", metavar="NAME", help="only this output; may be repeated")
+    add_session_arguments(parser)
+
+
+def execute(arguments: argparse.Namespace) -> Report:
+    model = find_model(arguments.model)
+    session = open_session(model, arguments.threads, arguments.provider)
+    types = {value.name: value.type for value in session.get_outputs()}
+    names = arguments.select or list(types)
+    outputs = dict(zip(names, session.run(names, read_feeds(session, arguments.inputs)), strict=True))
+    reports = [{"name": name, **_summarize(value, types[name])} for name, value in outputs.items()]
+    if arguments.output:
+        for report, place in zip(reports, write_outputs(outputs, arguments.output), strict=True):
+            report["written_to"] = place
+    return {"model": str(model), "outputs": reports}
+
+
+def _summarize(value: object, declared_type: str) -> Report:
+    if not isinstance(value, np.ndarray):
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        return {"type": declared_type, "shape": [len(items)], "first_values": _plain(items)}
+    type_name = "string" if value.dtype == object else value.dtype.name
+    return {"type": type_name, "shape": list(value.shape), "first_values": _plain(value)}
+
+
+def _plain(value: object) -> object:
+    """The start of a value, in types that JSON has."""
+    if isinstance(value, np.ndarray):
+        value = value.flat[:_VALUES_SHOWN].tolist()
+    if isinstance(value, list):
+        return [_plain(item) for item in value[:_VALUES_SHOWN]]
+    return str(value) if isinstance(value, complex) else value
+
+
+def show(report: Report) -> None:
+    rows = []
+    for output in report["outputs"]:
+        values = [
+            f"{value:.6g}" if isinstance(value, float) else repr(value) for value in output["first_values"]
+        ]
+        more = ["..."] * bool(np.prod(output["shape"]) > len(values))
+        row = [output["name"], output["type"], shape_text(output["shape"]), " ".join(values + more)]
+        rows.append([*row, output.get("written_to", "")])
+    print_table(["Output", "Type", "Shape", "Values", "Written to" * any(row[-1] for row in rows)], rows)

@@ -1,0 +1,34 @@
+import numpy as np
+import onnx
+from onnx import helper
+
+from cli_models import save_model
+
+
+def test_a_model_that_cannot_run_is_described(cli):
+    nodes = [
+        helper.make_node("Add", ["x", "w"], ["a"]),
+        helper.make_node("Relu", ["a"], ["b"]),
+        helper.make_node("Relu", ["b"], ["c"]),
+        helper.make_node("Mystery", ["c"], ["y"], domain="org.example"),
+    ]
+    report = cli.json(
+        "inspect", save_model("m.onnx", nodes, {"x": ["n", None, 6]}, ["y"], {"w": np.ones(6, np.float32)})
+    )
+    assert report["inputs"] == [{"name": "x", "type": "float32", "shape": ["n", None, 6]}]
+    assert list(report["operators"].items()) == [("Relu", 2), ("Add", 1), ("org.example.Mystery", 1)]
+    assert report["unsupported_operators"] == ["org.example.Mystery"]
+    assert report["opsets"] == {"ai.onnx": 17, "org.example": 1}
+    assert (report["parameter_count"], report["parameter_bytes"]) == (6, 24)
+
+
+def test_the_models_text_stays_text(cli):
+    name = "[red]x[/blue] :smile: \x1b]0;title\x07\u202e"
+    model = onnx.load(save_model("m.onnx", [helper.make_node("Relu", [name], ["y"])], {name: [name]}, ["y"]))
+    model.producer_name = model.doc_string = name
+    helper.set_model_props(model, {name: name})
+    onnx.save(model, "m.onnx")
+    shown = r"[red]x[/blue] :smile: \x1b]0;title\x07\u202e"
+    assert cli("inspect", "m.onnx").out.count(shown) == 6
+    assert cli.json("inspect", "m.onnx")["metadata"] == {name: name}
+    assert "\x1b" not in cli.error("run", "m.onnx")
