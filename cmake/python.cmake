@@ -13,6 +13,9 @@ target_compile_definitions(_core PRIVATE SARDONYX_VERSION="${PROJECT_VERSION}"
 if(SKBUILD)
   set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
   install(TARGETS sardonyx _core LIBRARY DESTINATION sardonyx)
+elseif(SARDONYX_SANITIZE)
+  # It loads only with the sanitizer preloaded, so it must not replace the ordinary extension.
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/sardonyx)
 else()
   # Beside the Python sources, so that PYTHONPATH=python finds a working package.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/sardonyx)

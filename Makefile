@@ -1,0 +1,81 @@
+# Each target installs what it needs: Debian packages through apt, and Python packages into .venv.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+VENV ?= .venv
+BUILD ?= build
+
+BIN := $(abspath $(VENV))/bin
+SANITIZED := $(BUILD)-sanitize
+BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
+                  ninja-build python3-dev python3-venv
+LINT_PACKAGES := clang-format-19 clang-tidy-19 git
+CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DSARDONYX_PYTHON=ON -DSARDONYX_TESTS=ON \
+             -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
+LIST_FILES := git ls-files -z --cached --others --exclude-standard
+
+export HF_HUB_DISABLE_TELEMETRY := 1
+export ORT_DISABLE_TELEMETRY := 1
+
+.NOTPARALLEL:
+.PHONY: build demo test test-all test-slow test-sanitized lint format configure build-tools lint-tools
+.DELETE_ON_ERROR:
+
+build: configure
+	cmake --build $(BUILD) -j $(JOBS) --target _core
+
+demo: $(VENV)/demo.installed build
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/test.installed configure
+	cmake --build $(BUILD) -j $(JOBS)
+	$(BUILD)/sardonyx_tests --gtest_brief=1
+	$(BIN)/pytest -q
+
+test-all: test test-slow test-sanitized lint
+
+test-slow: $(VENV)/slow.installed build
+	$(BIN)/pytest -q -m slow
+
+# Python itself is not instrumented, so the sanitizer is preloaded, and the interpreter's leaks are ignored.
+test-sanitized: $(VENV)/test.installed
+	$(CONFIGURE) -B $(SANITIZED) -DSARDONYX_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1
+	cmake --build $(SANITIZED) -j $(JOBS)
+	ASAN_OPTIONS=allocator_may_return_null=1 $(SANITIZED)/sardonyx_tests --gtest_brief=1
+	tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx | tar -C $(SANITIZED)/python -x
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=allocator_may_return_null=1:detect_leaks=0 PYTHONPATH=$(abspath $(SANITIZED))/python \
+	  $(BIN)/pytest -q --capture=sys tests/python/ops tests/python/test_node_cases.py
+
+lint: lint-tools configure
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(LIST_FILES) '*.cc' '*.h' | xargs -0 clang-format-19 --dry-run --Werror
+	$(LIST_FILES) '*.cc' | xargs -0 -n 1 -P $(JOBS) clang-tidy-19 --quiet -p $(BUILD)
+
+format: lint-tools
+	$(BIN)/ruff check --quiet --select I --fix
+	$(BIN)/ruff format
+	$(LIST_FILES) '*.cc' '*.h' | xargs -0 clang-format-19 -i
+
+configure: $(VENV)/base.installed
+	$(CONFIGURE) -B $(BUILD)
+
+build-tools:
+	@tools/install_packages.sh $(BUILD_PACKAGES)
+
+lint-tools: $(VENV)/lint.installed
+	@tools/install_packages.sh $(LINT_PACKAGES)
+
+# The package is used in place, since `pip install -e` would compile the engine a second time.
+$(BIN)/sardonyx: | build-tools
+	$(PYTHON) -m venv $(VENV)
+	echo '$(CURDIR)/python' > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/sardonyx.pth"
+	printf '#!/bin/sh\nexec "%s" -P -m sardonyx "$$@"\n' '$(BIN)/python' > $@
+	chmod +x $@
+
+$(VENV)/%.installed: $(wildcard requirements/*.txt) | $(BIN)/sardonyx
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/$*.txt
+	touch $@
