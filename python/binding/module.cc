@@ -2,8 +2,11 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <exception>
+#include <optional>
 
 #include "api/providers.h"
 #include "api/tools.h"
@@ -20,10 +23,29 @@ struct RunControl {
   std::atomic<bool> terminate = false;
 };
 
+/// Before 3.14, Python ends a daemon thread that wants the GIL during shutdown by unwinding its stack, which
+/// would abort the process. The thread waits for the exit instead, as it does from 3.14 on.
+void take_gil(PyThreadState* thread) {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
 template <class Body>
 auto without_gil(const Body& body) {
-  const nb::gil_scoped_release release;
-  return body();
+  std::optional<decltype(body())> result;
+  std::exception_ptr error;
+  PyThreadState* thread = PyEval_SaveThread();
+  try {
+    result = body();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  take_gil(thread);
+  if (error) std::rethrow_exception(error);
+  return std::move(result).value();
 }
 
 void translate_error(const std::exception_ptr& exception, void* /*payload*/) {

@@ -8,7 +8,11 @@ from typing import NoReturn
 from sardonyx import _core, _errors
 
 
-class GraphOptimizationLevel(enum.IntEnum):
+class _Choice(enum.IntEnum):
+    __str__ = enum.Enum.__str__
+
+
+class GraphOptimizationLevel(_Choice):
     """How much a model is rewritten on loading. Each level includes those before it."""
 
     ORT_DISABLE_ALL = 0
@@ -18,12 +22,12 @@ class GraphOptimizationLevel(enum.IntEnum):
     ORT_ENABLE_ALL = 99
 
 
-class ExecutionMode(enum.IntEnum):
+class ExecutionMode(_Choice):
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
-class ExecutionOrder(enum.IntEnum):
+class ExecutionOrder(_Choice):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
@@ -99,7 +103,7 @@ class SessionOptions:
 
 
 class RunOptions(_core.RunControl):
-    """Setting `terminate`, from any thread, makes the runs that use these options raise at their next step."""
+    """Setting `terminate`, from any thread, makes the runs with these options raise at their next step."""
 
     def __init__(self) -> None:
         super().__init__()

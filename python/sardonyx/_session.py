@@ -10,7 +10,7 @@ from sardonyx import _core
 from sardonyx._options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
 
 if TYPE_CHECKING:
-    from sardonyx._core import Step, Port
+    from sardonyx._core import Port, Step
 
 ProviderOptions: TypeAlias = Mapping[str, Any]
 Providers: TypeAlias = Sequence[str | tuple[str, ProviderOptions]]

@@ -1,7 +1,6 @@
 """sardonyx.backend, driven by the standard's own runner and directly."""
 
 import unittest
-import warnings
 
 import numpy as np
 import onnx.backend.test
@@ -16,11 +15,10 @@ from standard_cases import known_misses
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_standard_runner_fails_only_known_misses():
-    with warnings.catch_warnings(action="ignore"):
-        runner = onnx.backend.test.BackendTest(sardonyx.backend, __name__)
+    runner = onnx.backend.test.BackendTest(sardonyx.backend, __name__)
     result = unittest.TestResult()
     for name, cases in runner.test_cases.items():
-        # The "real" models are the light ones, which test_node_cases.py runs without writing to the home folder.
+        # The "real" models are the light ones, for which this runner would write to the home folder.
         if "Real" not in name:
             unittest.defaultTestLoader.loadTestsFromTestCase(cases).run(result)
     failed = {test.id().rpartition(".")[2]: trace for test, trace in result.errors + result.failures}

@@ -1,13 +1,8 @@
 """Scripts written for ONNX Runtime, run unchanged."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
-import sardonyx
+from interpreter import python, succeeds
 
 SCRIPT = """
 import sys
@@ -26,18 +21,6 @@ except InvalidArgument:
     print(__name__, sys.argv[1:], type(session).__module__.split(".")[0], y.sum())
 sys.exit(3)
 """
-
-
-def python(*arguments, cwd=None):
-    environment = os.environ | {"PYTHONPATH": str(Path(sardonyx.__file__).parents[1])}
-    command = [sys.executable, *arguments]
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
-
-
-def succeeds(code):
-    result = python("-c", code)
-    assert result.returncode == 0, result.stderr
-    return result
 
 
 @pytest.mark.parametrize("as_module", [False, True])

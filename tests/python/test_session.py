@@ -13,6 +13,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import sardonyx
+from interpreter import succeeds
 from models import LEVELS, assert_same, load, make_model, node_model, normal
 from sardonyx.capi import onnxruntime_pybind11_state as state
 from sardonyx.datasets import get_example
@@ -286,6 +287,19 @@ def test_concurrent_runs_give_the_bits_of_a_lone_run():
     with ThreadPoolExecutor(6) as pool:
         results = list(pool.map(lambda feed: shared.run(None, feed), feeds))
     assert_same(results, [alone.run(None, feed) for feed in feeds], rtol=0, atol=0)
+
+
+def test_python_exits_cleanly_while_daemon_threads_run_a_model():
+    succeeds("""
+import threading, time, sardonyx
+session = sardonyx.InferenceSession(sardonyx.datasets.get_example("mul_1.onnx"))
+def serve():
+    while True:
+        session.run(None, {"X": [[1, 2]] * 3})
+for _ in range(3):
+    threading.Thread(target=serve, daemon=True).start()
+time.sleep(0.05)
+""")
 
 
 def test_steps_can_be_timed():
