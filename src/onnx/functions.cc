@@ -213,8 +213,9 @@ class Inliner {
       if (!node.output(i)) continue;
       const ScopedWire result = frame.values[node.output(i)] = inner.values.at(body.outputs()[i].wire);
       // An input that is passed straight through keeps the name it has.
-      if (result.wire && result.wire->name.starts_with(call.prefix))
+      if (result.wire && std::ranges::count(inputs, result.wire, &ScopedWire::wire) == 0) {
         copy_description(*node.output(i), frame, *result.wire);
+      }
     }
   }
 

@@ -1,6 +1,7 @@
 #include "ops/core/signature.h"
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <limits>
 
@@ -108,7 +109,7 @@ void check_input_count(const Node& node, const Signature& signature, size_t coun
 
 void check_input_types(const Node& node, const Signature& signature, size_t count) {
   // For each type variable, the first input that gave it a type.
-  const Wire* bound[16] = {};
+  std::array<std::optional<size_t>, 16> bound;
   for (size_t i = 0; i < count; ++i) {
     const Wire* wire = node.input(i);
     if (!wire) continue;
@@ -119,10 +120,11 @@ void check_input_types(const Node& node, const Signature& signature, size_t coun
            fact.is_tensor() ? to_string(fact.dtype) : onnx_type_name(fact), describe(types));
     }
     if (parameter.variable == 0 || !fact.is_tensor() || fact.dtype == DType::kUndefined) continue;
-    const Wire*& first = bound[parameter.variable];
-    if (!first) first = wire;
-    require(first->fact.dtype == fact.dtype, "the input '{}' is {}, but must have the same type as '{}', {}",
-            parameter.name, fact.dtype, first->name, first->fact.dtype);
+    std::optional<size_t>& first = bound.at(parameter.variable);
+    if (!first) first = i;
+    const DType expected = node.input(*first)->fact.dtype;
+    require(fact.dtype == expected, "the input '{}' is {}, but must have the same type as '{}', {}",
+            parameter.name, fact.dtype, signature.input(*first).name, expected);
   }
 }
 

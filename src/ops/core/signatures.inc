@@ -43,7 +43,7 @@ constexpr TypeSet kTypeSets[] = {
     {0x00000040, 0x00000000, false, false},
     {0x00003cc2, 0x00000000, false, false},
     {0x0000fffe, 0x00000000, false, false},
-    {0x07fffffe, 0x0000fffe, true, false},
+    {0x1ffffffe, 0x1ffffffe, true, true},
     {0x000009e2, 0x00000000, false, false},
     {0x07fffffe, 0x07fffffe, true, false},
     {0x00010c0e, 0x00000000, false, false},
