@@ -18,8 +18,8 @@ namespace {
 
 template <class Body>
 void dispatch_native(DType dtype, const Body& body) {
-  dispatch<float, int64_t, int32_t, bool, double, uint8_t, int8_t, int16_t, uint16_t, uint32_t, uint64_t>(dtype,
-                                                                                                        body);
+  dispatch<float, int64_t, int32_t, bool, double, uint8_t, int8_t, int16_t, uint16_t, uint32_t, uint64_t>(
+      dtype, body);
 }
 
 bool is_narrow_float(DType dtype) { return is_float(dtype) && bit_width(dtype) < 32; }
@@ -46,7 +46,8 @@ To cast_native(From value) {
   }
 }
 
-/// A double that a narrow float rounds as it would `value`: bits that do not fit leave a mark in the last one.
+/// A double that a narrow float rounds as it would `value`: bits that do not fit leave a mark in the last
+/// one.
 template <class T>
 double sticky_double(T value) {
   if constexpr (std::is_integral_v<T>) {
@@ -83,7 +84,8 @@ void widen(DType dtype, const void* from, void* to, int64_t count) {
   } else if (is_narrow_integer(dtype)) {
     const int64_t mask = (1 << bit_width(dtype)) - 1;
     const int64_t sign = is_signed_integer(dtype) ? (mask + 1) / 2 : 0;
-    convert_each<uint8_t, int64_t>(from, to, count, [=](uint8_t bits) { return ((bits & mask) ^ sign) - sign; });
+    convert_each<uint8_t, int64_t>(from, to, count,
+                                   [=](uint8_t bits) { return ((bits & mask) ^ sign) - sign; });
   } else {
     dispatch_native(dtype, [&]<class T>() { convert_native<T, int64_t>(from, to, count); });
   }
@@ -110,7 +112,13 @@ void narrow(const Wide* from, DType dtype, void* to, int64_t count, const Roundi
     }
   } else if (is_narrow_integer(dtype)) {
     const int mask = (1 << bit_width(dtype)) - 1;
-    for (int64_t i = 0; i < count; ++i) static_cast<uint8_t*>(to)[i] = cast_native<uint8_t>(from[i]) & mask;
+    const int lowest = is_signed_integer(dtype) ? -(mask + 1) / 2 : 0;
+    for (int64_t i = 0; i < count; ++i) {
+      // Integers wrap, but floats beyond the range give zero, as in ml_dtypes.
+      const auto value = static_cast<double>(from[i]);
+      const bool is_kept = std::is_integral_v<Wide> || (value >= lowest && value <= lowest + mask);
+      static_cast<uint8_t*>(to)[i] = is_kept ? cast_native<uint8_t>(from[i]) & mask : 0;
+    }
   } else {
     dispatch_native(dtype, [&]<class T>() { convert_native<Wide, T>(from, to, count); });
   }
@@ -170,7 +178,8 @@ void convert_into(const Tensor& from, Tensor& to, const Rounding& rounding) {
   } else if (wide == DType::kFloat32) {
     convert_through<float>(from, to, rounding);
   } else if (to.dtype() == DType::kFloat32 && !is_narrow_integer(from.dtype())) {
-    dispatch_native(from.dtype(), [&]<class T>() { convert_native<T, float>(from.bytes(), to.bytes(), to.size()); });
+    dispatch_native(from.dtype(),
+                    [&]<class T>() { convert_native<T, float>(from.bytes(), to.bytes(), to.size()); });
   } else {
     convert_through<int64_t>(from, to, rounding);
   }

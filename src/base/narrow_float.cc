@@ -114,7 +114,8 @@ uint16_t encode_narrow_float(DType dtype, double value, const Rounding& rounding
   if (magnitude <= format.largest) return sign | magnitude;
   if (format.specials == Specials::kNone || (format.heeds_saturate && rounding.saturate))
     return sign | format.largest;
-  return format.specials == Specials::kInfinityAndNaN ? sign | (format.largest + 1) : encode_nan(format, sign);
+  return format.specials == Specials::kInfinityAndNaN ? sign | (format.largest + 1)
+                                                      : encode_nan(format, sign);
 }
 
 const std::array<float, 256>& byte_float_values(DType dtype) {

@@ -43,7 +43,9 @@ inline uint16_t to_float16(float value) {
   constexpr uint32_t kBiasGap = (127 - 15) << 23;
   const auto bits = std::bit_cast<uint32_t>(value);
   const uint32_t magnitude = bits & 0x7fffffff;
-  const auto below = [&](float limit) { return static_cast<int32_t>(magnitude) < std::bit_cast<int32_t>(limit); };
+  const auto below = [&](float limit) {
+    return static_cast<int32_t>(magnitude) < std::bit_cast<int32_t>(limit);
+  };
   const uint32_t normal = (magnitude - kBiasGap + 0xfff + ((magnitude >> 13) & 1)) >> 13;
   // Beside 0.5, a float32 has the spacing of the subnormal float16 values, so the addition rounds.
   const uint32_t subnormal =

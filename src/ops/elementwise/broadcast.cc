@@ -111,10 +111,13 @@ void run_broadcast(ElementLoop loop, std::initializer_list<const Tensor*> inputs
       input = &(expanded.at(count) = broadcast_to(*input, output.shape()));
     operands.at(count++) = input;
   }
-  if (output.size() == 1) {
-    Operands elements{};
-    for (size_t i = 0; i < count; ++i) elements[i] = operands[i]->bytes();
-    return loop(elements, output.bytes(), 1);
+  if (std::ranges::all_of(inputs, [&](const Tensor* input) { return input->size() == output.size(); })) {
+    return pool.for_ranges(output.size(), cost, [&](int64_t begin, int64_t end) {
+      Operands elements{};
+      for (size_t i = 0; i < count; ++i)
+        elements[i] = operands[i]->bytes() + begin * element_size(operands[i]->dtype());
+      loop(elements, output.bytes() + begin * element_size(output.dtype()), end - begin);
+    });
   }
   const BroadcastWalk walk(loop, std::span(operands).first(count), output);
   pool.for_ranges(output.size(), cost, [&](int64_t begin, int64_t end) { walk.run(begin, end); });

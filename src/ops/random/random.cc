@@ -51,7 +51,7 @@ class Generator {
     require(std::isfinite(seed), "the seed must be finite, but it is {}", seed);
     const auto fixed_point = static_cast<uint64_t>(std::fmod(std::fabs(seed), 0x1p32) * 0x1p32);
     const auto bits = static_cast<uint32_t>(fixed_point >> 32 ^ fixed_point);
-    return seed < 0 ? -bits : bits;
+    return seed < 0 ? ~bits : bits;
   }
 
   double next() const {

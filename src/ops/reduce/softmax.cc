@@ -17,13 +17,20 @@ void softmax_tile(const T* in, T* out, const AxisSplit& split, int64_t width, bo
     }
   };
   std::array<T, kTileWidth> largest;
+  // The sum is kept without the 1 that the largest element adds, beside which small terms would be lost.
   std::array<double, kTileWidth> totals;
+  std::array<int64_t, kTileWidth> ties;
   std::copy_n(in, width, largest.begin());
   std::fill_n(totals.begin(), width, 0);
+  std::fill_n(ties.begin(), width, 0);
   each([&](int64_t line, int64_t at) { largest[line] = std::max(largest[line], in[at]); });
-  each([&](int64_t line, int64_t at) { totals[line] += out[at] = std::exp(in[at] - largest[line]); });
+  each([&](int64_t line, int64_t at) {
+    const T shifted = in[at] - largest[line];
+    out[at] = std::exp(shifted);
+    if (shifted != 0 || ties[line]++ > 0) totals[line] += out[at];
+  });
   for (int64_t line = 0; line < width; ++line)
-    totals[line] = logarithmic ? std::log(totals[line]) : 1 / totals[line];
+    totals[line] = logarithmic ? std::log1p(totals[line]) : 1 / (1 + totals[line]);
   if (logarithmic) {
     each([&](int64_t line, int64_t at) { out[at] = static_cast<T>(in[at] - largest[line] - totals[line]); });
   } else {
