@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -15,9 +16,14 @@ _UNLIMITED_WIDTH = 1_000_000
 
 
 def printable(text: str) -> str:
-    shown = "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+    shown = "".join(char if _is_harmless(char) else char.encode("unicode_escape").decode() for char in text)
     encoding = sys.stdout.encoding or "utf-8"
     return shown.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _is_harmless(char: str) -> bool:
+    """Wide and non-breaking spaces, and the joiners of Persian and of emoji, are ordinary text."""
+    return char.isprintable() or unicodedata.category(char) == "Zs" or char in "\u200c\u200d"
 
 
 def print_line(text: str = "", style: str = "") -> None:

@@ -10,10 +10,12 @@ _BACKGROUND_NAMES = ("background", "dummy")
 
 def read_labels(path: Path) -> list[str]:
     with concerning(path):
-        if path.suffix.lower() == ".json":
-            return _from_json(json.loads(path.read_bytes()))
         try:
+            if path.suffix.lower() == ".json":
+                return _from_json(json.loads(path.read_bytes()))
             text = path.read_text(encoding="utf-8-sig")
+        except json.JSONDecodeError as error:
+            raise CommandError(f"not valid JSON: {error}") from error
         except UnicodeDecodeError as error:
             raise CommandError(f"byte {error.start} is not UTF-8, so save the file as UTF-8") from error
         return [line.strip() for line in text.split("\n") if line.strip()]
@@ -42,7 +44,9 @@ def fit_labels(labels: list[str], classes: int) -> list[str]:
 def _from_json(content: object) -> list[str]:
     if isinstance(content, dict):
         content = content.get("id2label", content)
-    if isinstance(content, dict) and all(key.isdecimal() for key in content):
+    if isinstance(content, dict) and any(key.isdecimal() for key in content):
+        if others := [key for key in content if not key.isdecimal()]:
+            raise CommandError(f"the key '{others[0]}' is not a class number")
         missing = [index for index in range(len(content)) if str(index) not in content]
         if missing:
             raise CommandError(f"class {missing[0]} has no label")

@@ -167,9 +167,10 @@ def test_label_files(cli, name, content):
         ("labels.txt", b"red\ngreen\nblue\nthe end\n", "there are 4 labels"),
         ("labels.txt", b"", "there are 0 labels"),
         ("labels.txt", "r\ng\né".encode("cp1252"), "save the file as UTF-8"),
-        ("labels.json", b'["red", ', "line 1 column 9"),
+        ("labels.json", b'["red", ', "not valid JSON: Expecting value: line 1 column 9"),
         ("labels.json", b'["red", null, "blue"]', "the label of class 1 is null"),
         ("labels.json", b'{"1": "red", "2": "green", "3": "blue"}', "class 0 has no label"),
+        ("labels.json", b'{"0": "red", "note": "mine"}', "the key 'note' is not a class number"),
         ("config.json", b'{"model_type": "bert"}', "id2label"),
     ],
 )

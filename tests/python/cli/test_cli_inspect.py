@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import onnx
 from onnx import helper
@@ -32,3 +34,13 @@ def test_the_models_text_stays_text(cli):
     assert cli("inspect", "m.onnx").out.count(shown) == 6
     assert cli.json("inspect", "m.onnx")["metadata"] == {name: name}
     assert "\x1b" not in cli.error("run", "m.onnx")
+
+
+def test_other_scripts_are_shown_as_the_terminal_allows(cli, monkeypatch):
+    name = "\u732b\u3000\xe9\xa0\u200cx"
+    save_model("m.onnx", [helper.make_node("Relu", [name], ["y"])], {name: [1]}, ["y"])
+    assert name in cli("inspect", "m.onnx").out
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
+        assert cli("inspect", "m.onnx").status == 0
+    assert ascii(name).strip("'").encode() in stream.buffer.getvalue()
