@@ -90,9 +90,9 @@ def known_misses():
 
 
 def marks_for(name):
-    """A listed case must fail."""
+    """A listed case must fail, unless it is a random draw that may match by chance."""
     reason = known_misses().get(name)
-    return [pytest.mark.xfail(reason=reason, strict=True)] if reason else []
+    return [pytest.mark.xfail(reason=reason, strict="bernoulli" not in name)] if reason else []
 
 
 def assert_close(actual, expected, rtol, atol):
