@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from models import assert_at_every_level, ints, make_model, normal, run
 from onnx import TensorProto, helper
 from onnx.helper import make_node
+
+from models import assert_at_every_level, ints, make_model, normal, run
 
 TRUE, FALSE = np.array(True), np.array(False)
 X = np.float32([1, -2])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from models import assert_same, ints, node_model, normal, run, run_node
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from models import LEVELS, assert_at_every_level, assert_same, ints, make_model, normal, run
 from onnx import TensorProto, helper
 from onnx.helper import make_node
+
+from models import LEVELS, assert_at_every_level, assert_same, ints, make_model, normal, run
 
 A, B, C = normal(0, 1, 2), normal(1, 3, 2), normal(2, 0, 2)
 CONSTRUCT = make_node("SequenceConstruct", ["a", "b"], ["ab"])

@@ -5,7 +5,11 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import TensorProto, numpy_helper
+from onnx.helper import make_node, make_sparse_tensor
+
 from models import (
+    Level,
     assert_at_every_level,
     assert_same,
     ints,
@@ -16,8 +20,6 @@ from models import (
     run,
     run_node,
 )
-from onnx import TensorProto, numpy_helper
-from onnx.helper import make_node
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
@@ -85,6 +87,7 @@ def test_old_opsets_take_attributes():
     check("Concat", [x, x], np.concatenate([x, x], 1), opset=3)
     padded = np.pad(x, [(0, 0), (1, 0), (0, 2)], constant_values=-np.inf)
     check("Pad", [x], padded, opset=10, pads=[0, 1, 0, 0, 0, 2], value=-np.inf)
+    check("Pad", [x], padded, opset=1, paddings=[0, 1, 0, 0, 0, 2], value=-np.inf)
 
 
 def test_squeeze_with_an_empty_list_of_axes_removes_none():
@@ -190,6 +193,13 @@ def test_range_of_floats_does_not_accumulate_error():
     assert_same(result, (np.arange(10000) * float(delta)).astype(np.float32), 0, 0)
 
 
+@pytest.mark.parametrize("stash_type", [TensorProto.FLOAT, TensorProto.DOUBLE])
+def test_range_of_narrow_floats_is_computed_wider(stash_type):
+    bounds = [np.float16(2040), np.float16(2060), np.float16(1)]
+    [result] = run_node("Range", bounds, stash_type=stash_type)
+    assert_same(result, np.arange(2040, 2060).astype(np.float16), 0, 0)
+
+
 @pytest.mark.parametrize("k", [LOWEST, -3, -1, 0, 1, 4, HIGHEST])
 def test_diagonals_may_lie_outside_the_matrix(k):
     x, near = ramp(2, 3, 4), max(min(k, 9), -9)
@@ -223,12 +233,14 @@ def test_reverse_sequence_leaves_the_tail():
 
 
 def test_constants_of_one_type_and_shape_stay_distinct():
+    sparse = make_sparse_tensor(numpy_helper.from_array(ints(5)), numpy_helper.from_array(ints(1)), [2])
     forms = [
         ("value_float", 8.0, np.float32(8)),
         ("value_float", 3.0, np.float32(3)),
         ("value_floats", [3.0], np.float32([3])),
         ("value_int", LOWEST, np.int64(LOWEST)),
         ("value_ints", [1, 2], ints(1, 2)),
+        ("sparse_value", sparse, ints(0, 5)),
         ("value_string", "a", np.array("a", object)),
         ("value_strings", ["a", "é"], np.array(["a", "é"], object)),
         ("value", numpy_helper.from_array(np.int8(-1)), np.int8(-1)),
@@ -265,9 +277,10 @@ def test_constant_of_shape_may_be_a_scalar_or_empty():
         ("Split", [ramp(5), ints(HIGHEST, HIGHEST, 7)], {"outputs": 3}, "do not add up"),
         ("Slice", [ramp(5), ints(0), ints(1), ints(0), ints(0)], {}, "step must not be 0"),
         ("Slice", [ramp(5), ints(0), ints(1, 2)], {}, "1 starts, but 2 ends"),
-        ("Expand", [ramp(3), ints(2)], {}, "cannot be broadcast"),
+        ("Expand", [ramp(3), ints(4, 2)], {}, "cannot be broadcast"),
         ("Tile", [ramp(2), ints(-1)], {}, "must not be negative"),
         ("Tile", [ramp(4), ints(2**62)], {}, "too large"),
+        ("Tile", [ramp(2), ramp(), ramp()], {"opset": 1}, "supported from opset 6"),
         ("Pad", [ramp(3), ints(1)], {}, "expected 2 pads"),
         ("Pad", [ramp(3), ints(LOWEST, HIGHEST)], {}, "out of range"),
         ("Pad", [ramp(3), ints(-2, -2)], {}, r"shape \[-1\]"),
@@ -281,3 +294,8 @@ def test_constant_of_shape_may_be_a_scalar_or_empty():
 def test_bad_arguments_are_explained(op_type, inputs, arguments, message):
     with pytest.raises(Exception, match=message):
         run_node(op_type, inputs, **arguments)
+
+
+def test_expand_checks_a_target_that_cannot_change_the_shape():
+    with pytest.raises(Exception, match="cannot be broadcast"):
+        run(*node_model("Expand", [ramp(3), ints(2)]), Level.ORT_DISABLE_ALL)
