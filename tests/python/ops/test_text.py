@@ -1,0 +1,135 @@
+"""The operators on strings."""
+
+import numpy as np
+import pytest
+
+from models import assert_at_every_level, assert_same, ints, node_model, run, run_node
+from peer import run_peer
+
+
+def strings(*values):
+    return np.array(values, object)
+
+
+def test_concat_broadcasts():
+    result = run_node("StringConcat", [strings(["a"], ["é"]), strings("", "x")], dynamic=True)
+    assert_same(result, [strings(["a", "ax"], ["é", "éx"])])
+
+
+@pytest.mark.parametrize("delimiter", ["", " ", "ab"])
+@pytest.mark.parametrize("maxsplit", [None, 0, 1])
+def test_split_agrees_with_python(delimiter, maxsplit):
+    texts = strings("", "   ", " a  b\tc ", "abab", "xaby€ab z")
+    limit = -1 if maxsplit is None else maxsplit
+    pieces = [
+        text.split(delimiter, limit) if delimiter else text.strip().split(None, limit) for text in texts
+    ]
+    counts = ints(*map(len, pieces))
+    padded = strings(*(row + [""] * (counts.max() - len(row)) for row in pieces))
+    assert_same(
+        run_node("StringSplit", [texts], outputs=2, delimiter=delimiter, maxsplit=maxsplit), [padded, counts]
+    )
+
+
+def normalize(words, **attributes):
+    return run_node("StringNormalizer", [strings(*words)], dynamic=True, **attributes)[0].tolist()
+
+
+def test_normalizer_knows_case_beyond_ascii_without_installed_locales():
+    words = ["École", "ПРИВЕТ", "", "a\0b", "𐐀"]
+    assert normalize(words, case_change_action="LOWER", locale="fr_FR") == [word.lower() for word in words]
+    assert normalize(words, case_change_action="UPPER") == [word.upper() for word in words]
+    assert normalize(words, stopwords=["éCOLE", "привет"]) == words[2:]
+    assert normalize(words, stopwords=["éCOLE"], is_case_sensitive=1) == words
+
+
+def test_normalizer_leaves_one_empty_string_of_nothing():
+    assert normalize([["a"]], stopwords=["a"]) == [[""]]
+    assert normalize([]) == [""]
+    with pytest.raises(Exception, match=r"\[C\] or \[1, C\]"):
+        normalize([["a"], ["b"]])
+
+
+TEXTS = strings(
+    *["", "a", "A", "ab", "aab", "abab", "]", "-", "^", "\\", "a{", "a{,2}", "a.b", "a+b", "a b", "1", "_"],
+    *["\n", "\r", "\v", "\0", "a\n", "é", "éé", "€", "😀", "\u2028", "٣"],
+)
+PATTERNS = [
+    *r". .. (?s).* \s \S [\S] [^\S\n] \w+ \W \d [^\d\W] []] [^]] [a-] [-a] [\^\\] [à-ü]+ [a[]+".split(),
+    *r"[[:alpha:]]+ [[:word:]] [[:ascii:]] a{2}b a{1,}?b (ab){0,2} a{ a{,2} (a|ab)(b|) (a*)*b".split(),
+    *r"(|a)+ (?P<name>a)b? (?i)a[B]? (?i)[^a] \Aa\z ^a$ a$\n a\b.\bb a\Bb \Qa+b\E a\.b".split(),
+    *r"\x61 \x{1F600} \0 é+ | ()".split(),
+]
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_regex_agrees_with_re2(pattern):
+    model, feeds = node_model("RegexFullMatch", [TEXTS], opset=20, pattern=pattern)
+    assert_same(run(model, feeds), run_peer(model, feeds))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *r"\pL (a)\1 \141 [[:^digit:]] (?=a)a (?<!a)b a(?i)b (?m)^a (?i)é".split(),
+        *r"a** *a (a a) [a [b-a] a{2,1} \x6 ((a?){999}){999}".split(),
+        "(" * 9999,
+    ],
+    ids=lambda pattern: pattern[:20],
+)
+def test_regex_syntax_that_cannot_be_honoured_is_an_error(pattern):
+    with pytest.raises(Exception, match="the pattern"):
+        run_node("RegexFullMatch", [TEXTS], pattern=pattern)
+
+
+def test_regex_neither_recurses_nor_backtracks_on_long_texts():
+    texts = strings("ab" * 200_000, "a" * 200 + "!")
+    assert run_node("RegexFullMatch", [texts], pattern="(a+|b)*")[0].tolist() == [True, False]
+    assert run_node("RegexFullMatch", [strings("aa")], pattern="(a?){1000}")[0].tolist() == [True]
+
+
+GRAMS = {
+    "pool_int64s": [1, 2, 1, 2, 2, 2, 1, 2, 1],
+    "ngram_counts": [0, 2, 6],
+    "ngram_indexes": [0, 1, 2, 3, 4],
+    "min_gram_length": 1,
+    "max_gram_length": 3,
+    "max_skip_count": 2,
+    "mode": "TF",
+}
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
+@pytest.mark.parametrize(("shortest", "longest"), [(1, 1), (1, 3), (2, 2), (3, 3)])
+def test_tfidf_counts_skip_grams(mode, shortest, longest):
+    x = np.random.default_rng(0).integers(0, 3, (4, 12), np.int32)
+    changes = {
+        "mode": mode,
+        "min_gram_length": shortest,
+        "max_gram_length": longest,
+        "weights": [0.5, 1, 2, 3, 4],
+    }
+    assert_at_every_level(*node_model("TfIdfVectorizer", [x], dynamic=True, **GRAMS | changes))
+
+
+def test_tfidf_weights_follow_the_pool():
+    changes = {"pool_int64s": None, "pool_strings": ["a", "b"], "ngram_counts": [0], "ngram_indexes": [2, 0]}
+    arguments = GRAMS | changes | {"mode": "TFIDF", "weights": [10.0, 1.0], "max_skip_count": 2**63 - 1}
+    assert_same(
+        run_node("TfIdfVectorizer", [strings("a", "b", "?", "a")], **arguments), [np.float32([1, 0, 20])]
+    )
+    assert_same(run_node("TfIdfVectorizer", [strings()], **arguments), [np.float32([0, 0, 0])])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"ngram_counts": [0, 2, 10]}, "within the pool"),
+        ({"ngram_counts": [0, 2, 5]}, "in the middle"),
+        ({"ngram_indexes": [0, 1]}, "5 n-grams"),
+        ({"weights": [1.0]}, "1 'weights'"),
+    ],
+)
+def test_tfidf_rejects_malformed_pools(changes, message):
+    with pytest.raises(Exception, match=message):
+        run_node("TfIdfVectorizer", [ints(1)], **GRAMS | changes)
