@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from zoo import sequence, vision
+from zoo import pretrained, sequence, vision
 from zoo.recipe import Recipe
 from zoo.weights import randomize
 
@@ -44,6 +44,10 @@ def export(recipe: Recipe, exporter: str, path: Path) -> None:
 
 def jobs(arguments: argparse.Namespace) -> Iterator[tuple[str, Callable[[], Recipe], str]]:
     """Yields the name, the recipe's maker and the exporter of each model."""
+    if arguments.pretrained:
+        for name, exporter in itertools.product(pretrained.RECIPES, EXPORTERS):
+            yield f"{name}-{exporter}", pretrained.RECIPES[name], exporter
+        return
     if arguments.variants:
         for name, exporter, attention in itertools.product(sequence.SMALL_RECIPES, EXPORTERS, ATTENTIONS):
             yield f"{name}-{exporter}-{attention}", partial(sequence.SMALL_RECIPES[name], attention), exporter
@@ -67,6 +71,11 @@ def main() -> int:
         action="store_true",
         help="export small transformers instead, with every exporter and attention",
     )
+    parser.add_argument(
+        "--pretrained",
+        action="store_true",
+        help="export published models with their trained weights instead, with every exporter",
+    )
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
@@ -78,7 +87,8 @@ def main() -> int:
             continue
         torch.manual_seed(0)
         recipe = make()
-        randomize(recipe)
+        if not arguments.pretrained:
+            randomize(recipe)
         try:
             export(recipe, exporter, path.with_suffix(".partial"))
         except Exception as error:  # One model that an exporter refuses should not cost the others.

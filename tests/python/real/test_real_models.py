@@ -1,0 +1,60 @@
+"""Published models give ONNX Runtime's answers."""
+
+import numpy as np
+import pytest
+from real_models import MODELS, speech_chunks
+
+from models import Level, assert_same, load
+from peer import load_peer
+
+pytestmark = pytest.mark.slow
+
+LEVELS = [Level.ORT_DISABLE_ALL, Level.ORT_ENABLE_ALL]
+
+
+def pairs_of_results(name):
+    """Our outputs and ONNX Runtime's for each feed. One session runs all the shapes."""
+    model = MODELS[name]()
+    peer = load_peer(model.path)
+    expected = [peer.run(None, feeds) for feeds in model.feeds]
+    for level in LEVELS:
+        session = load(model.path, level, threads=2)
+        yield from zip([session.run(None, feeds) for feeds in model.feeds], expected, strict=True)
+
+
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"minilm_quantized", "random_forest"}))
+def test_outputs_agree(name):
+    for actual, expected in pairs_of_results(name):
+        assert_same(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_quantized_embeddings_agree():
+    """One last bit can change how an activation rounds to 8 bits, so only directions can be compared."""
+    for [actual], [expected] in pairs_of_results("minilm_quantized"):
+        assert actual.shape == expected.shape
+        cosines = (
+            (actual * expected).sum(-1) / np.linalg.norm(actual, axis=-1) / np.linalg.norm(expected, axis=-1)
+        )
+        assert cosines.min() > 0.99
+
+
+def test_random_forest_pipeline():
+    for (labels, chances), (expected_labels, expected_chances) in pairs_of_results("random_forest"):
+        assert_same(labels, expected_labels)
+        assert chances == [pytest.approx(row, abs=1e-5) for row in expected_chances]
+
+
+@pytest.mark.parametrize("rate", [8000, 16000])
+def test_voice_detection_over_a_stream(rate):
+    path = MODELS["silero_vad"]().path
+
+    def listen(session):
+        state, chances = np.zeros((2, 1, 128), np.float32), []
+        for chunk in speech_chunks(rate):
+            chance, state = session.run(None, {"input": chunk[None], "state": state, "sr": np.array(rate)})
+            chances.append(chance.item())
+        return np.array(chances)
+
+    chances = listen(load(path))
+    assert_same(chances, listen(load_peer(path)), rtol=1e-4, atol=1e-4)
+    assert chances[:10].max() < 0.5 < 0.9 < chances.max()

@@ -1,0 +1,76 @@
+"""Models that skl2onnx converts give ONNX Runtime's answers."""
+
+import importlib
+
+import numpy as np
+import pytest
+
+from models import assert_same, normal, run
+from peer import run_peer
+
+pytestmark = pytest.mark.slow
+
+X = normal(0, 300, 5)
+SIGNAL = X[:, 0] + X[:, 1] * X[:, 2] + normal(1, 300) / 2
+
+
+def convert(name, settings, x, y, **arguments):
+    """Imports when called, since the quick tests run without scikit-learn."""
+    from skl2onnx import to_onnx
+
+    module, kind = name.split(".")
+    np.random.seed(0)
+    estimator = getattr(importlib.import_module(f"sklearn.{module}"), kind)(**settings).fit(x[:200], y[:200])
+    return to_onnx(estimator, x[:1], target_opset={"": 18, "ai.onnx.ml": 3}, **arguments)
+
+
+def check(model, x):
+    assert_same(run(model, {"X": x}), run_peer(model, {"X": x}), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("labels", [[3, 8], ["a", "b"], ["a", "b", "c", "d"]], ids=str)
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("tree.DecisionTreeClassifier", {}),
+        ("ensemble.RandomForestClassifier", {"n_estimators": 9}),
+        ("ensemble.GradientBoostingClassifier", {"n_estimators": 10}),
+        ("ensemble.HistGradientBoostingClassifier", {"max_iter": 10}),
+        ("ensemble.AdaBoostClassifier", {"n_estimators": 5}),
+        ("linear_model.LogisticRegression", {}),
+        ("linear_model.RidgeClassifier", {}),
+        ("naive_bayes.GaussianNB", {}),
+        ("neighbors.KNeighborsClassifier", {}),
+        ("svm.LinearSVC", {}),
+        ("svm.SVC", {"kernel": "poly"}),
+        ("svm.SVC", {"probability": True}),
+        ("svm.NuSVC", {"kernel": "sigmoid", "probability": True}),
+    ],
+    ids=str,
+)
+def test_classifier(name, settings, labels):
+    y = np.array(labels)[SIGNAL.argsort().argsort() * len(labels) // len(SIGNAL)]
+    has_zip_map = name != "svm.LinearSVC"
+    check(convert(name, settings, X, y, options={"zipmap": False} if has_zip_map else None), X)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("ensemble.ExtraTreesRegressor", {"n_estimators": 10}),
+        ("ensemble.GradientBoostingRegressor", {"n_estimators": 10}),
+        ("ensemble.HistGradientBoostingRegressor", {"max_iter": 10}),
+        ("ensemble.IsolationForest", {"n_estimators": 3}),
+        ("linear_model.LinearRegression", {}),
+        ("svm.SVR", {}),
+        ("svm.LinearSVR", {}),
+        ("svm.OneClassSVM", {"nu": 0.3, "tol": 0.1}),
+        ("preprocessing.Binarizer", {}),
+        ("preprocessing.KBinsDiscretizer", {"encode": "onehot-dense"}),
+        ("preprocessing.Normalizer", {"norm": "l1"}),
+        ("preprocessing.RobustScaler", {}),
+    ],
+    ids=str,
+)
+def test_regressor_or_transformer(name, settings):
+    check(convert(name, settings, X, SIGNAL), X[200:])
