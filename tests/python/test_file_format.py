@@ -11,6 +11,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper, parser
 
+import sardonyx
 from models import NEWEST_OPSET, assert_same, ints, load, make_model, normal, run
 from sardonyx.capi import onnxruntime_pybind11_state as errors
 
@@ -100,6 +101,27 @@ def test_typed_fields_may_mix_packed_and_single_values(values, field, wire_type,
     assert_identical(
         run(serialize(make_model([], {}, ["w"]), nested(5, tensor)), {})[0], values.reshape(2, 2)
     )
+
+
+@pytest.mark.parametrize("type_name", ELEMENT_TYPES)
+def test_tensor_files(tmp_path, type_name):
+    path = tmp_path / "input_0.pb"
+    for shape in [(), (0, 2), (3,), (5, 7)]:
+        array = sample(type_name, *shape)
+        sardonyx.save_tensor(path, array, "x")
+        assert onnx.load_tensor(path) == numpy_helper.from_array(array, "x")
+        assert_identical(sardonyx.load_tensor(path), array)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "is empty"), (LFS_POINTER, "Git LFS pointer"), (nested(9, bytes(8))[:-1], "ends in the middle")],
+    ids=["empty", "lfs", "cut"],
+)
+def test_bad_tensor_files(tmp_path, content, message):
+    (tmp_path / "input_0.pb").write_bytes(content)
+    with pytest.raises(errors.InvalidProtobuf, match=message):
+        sardonyx.load_tensor(tmp_path / "input_0.pb")
 
 
 def test_any_nonzero_is_true():
