@@ -45,7 +45,14 @@ def transcribe(run: Run) -> Iterator[list[Array]]:
     features = np.full((1, 80, 3000), -0.6, np.float32)
     features[:, :, :200] = np.random.default_rng(0).normal(0.2, 0.4, (80, 200))
     for tokens in ([50258], [50258, 50259, 50359, 50363, 440, 32967]):
-        yield run({"input_features": features, "decoder_input_ids": np.array([tokens])})
+        ids = np.array([tokens])
+        yield run(
+            {
+                "input_features": features,
+                "decoder_input_ids": ids,
+                "decoder_attention_mask": np.ones_like(ids),
+            }
+        )
 
 
 def look(run: Run, *batches: tuple[int, int, int]) -> Iterator[list[Array]]:

@@ -7,7 +7,7 @@ import transformers
 from torch import nn
 
 from .recipe import Recipe
-from .sequence import TOKENS, decoder, example_tokens
+from .sequence import TOKENS, decoder, example_mask, example_tokens
 
 
 class Fields(nn.Module):
@@ -41,6 +41,7 @@ def whisper_tiny() -> Recipe:
     inputs = {
         "input_features": (torch.randn(2, 80, 3000), {0: "batch"}),
         "decoder_input_ids": (example_tokens(5), TOKENS),
+        "decoder_attention_mask": (example_mask(5), TOKENS),
     }
     return _recipe(model, inputs, {"logits": TOKENS})
 

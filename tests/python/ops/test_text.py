@@ -1,5 +1,7 @@
 """The operators on strings."""
 
+# ruff: noqa: SIM905 (patterns are easier to read without quotes around each)
+
 import numpy as np
 import pytest
 

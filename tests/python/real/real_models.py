@@ -52,15 +52,13 @@ def from_hub(repository, file):
 
 
 def minilm(file):
-    from tokenizers import Tokenizer
-
     repository = "Xenova/all-MiniLM-L6-v2"
-    tokenizer = Tokenizer.from_file(str(from_hub(repository, "tokenizer.json")))
-    story = "The ferry left at dawn, and by noon the islands had sunk behind a low bank of cloud. " * 6
-    batches = [[story], ["Hi"], ["How do I bake sourdough bread?", "Cats sleep a lot.", story[:150]]]
+    vocabulary = json.loads(from_hub(repository, "tokenizer.json").read_bytes())["model"]["vocab"]
+    story = "the ferry left at dawn , and by noon the islands had sunk behind a low bank of cloud . " * 6
+    batches = [[story], ["hi"], ["how do i make bread ?", "cats sleep .", story[: len(story) // 2]]]
     feeds = []
     for texts in batches:
-        rows = [np.trim_zeros(np.array(tokenizer.encode(text).ids, np.int64)) for text in texts]
+        rows = [[vocabulary[word] for word in f"[CLS] {text} [SEP]".split()] for text in texts]
         ids = np.stack([np.pad(row, (0, max(map(len, rows)) - len(row))) for row in rows])
         mask = (ids != 0).astype(np.int64)
         feeds.append({"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
