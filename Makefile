@@ -17,6 +17,7 @@ LIST_FILES := git ls-files -z --cached --others --exclude-standard
 
 export HF_HUB_DISABLE_TELEMETRY := 1
 export ORT_DISABLE_TELEMETRY := 1
+export SARDONYX_BUILD_DIR := $(BUILD)
 
 .NOTPARALLEL:
 .PHONY: build demo test test-all test-slow test-sanitized lint format configure build-tools lint-tools

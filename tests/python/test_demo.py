@@ -8,6 +8,7 @@ from PIL import Image
 
 import demo
 import sardonyx
+from peer import run_peer
 from sardonyx.cli import main
 
 pytestmark = pytest.mark.slow
@@ -36,10 +37,7 @@ def test_the_photo_is_an_espresso(model, capsys):
 
 
 def test_logits_agree_with_onnxruntime(model, session, feeds):
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    expected = onnxruntime.InferenceSession(model).run(None, feeds)[0]
+    expected = run_peer(model, feeds)[0]
     np.testing.assert_allclose(session.run(None, feeds)[0], expected, rtol=0, atol=1e-4)
 
 
