@@ -259,13 +259,16 @@ class TreeEnsembleClassifier final : public TreeModel {
   void predict(const FeatureRows& rows, double* scores, int64_t* classes) const override {
     TreeModel::predict(rows, scores, classes);
     for (int64_t row = 0; row < rows.count; ++row, scores += score_count_) {
-      if (only_class_) {
-        // Rounded first, so that half of the votes is a tie although each weight was rounded.
-        const double score = static_cast<float>(scores[*only_class_]);
-        scores[0] = is_probability_ ? 1 - score : -score;
-        scores[1] = score;
+      if (!only_class_) {
+        classes[row] = best_class(scores);
+        continue;
       }
-      classes[row] = best_class(scores);
+      // Rounded first, so that half of the votes is a tie although each weight was rounded.
+      const double score = static_cast<float>(scores[*only_class_]);
+      const double opposite = is_probability_ ? 1 - score : -score;
+      classes[row] = score > opposite ? 1 : 0;
+      // Votes that name the second label are already in its place.
+      if (only_class_ == 0) std::ranges::copy(std::array{opposite, score}, scores);
     }
   }
 

@@ -182,6 +182,7 @@ def test_a_very_deep_tree():
 
 
 def test_two_classes():
+    assert_same(classify([1, 1], [0.25, 0.75]), [ints(7, 8), np.float32([[0, 0.25], [0, 0.75]])])
     assert_same(classify([0, 0], [0.5, 0.75]), [ints(7, 8), np.float32([[0.5, 0.5], [0.25, 0.75]])])
     assert_same(classify([0, 0], [-1.0, 0.25]), [ints(7, 8), np.float32([[1, -1], [-0.25, 0.25]])])
     margins = np.float32([[1, -1], [-0.25, 0.25]])
