@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -7,6 +8,10 @@
 #include "ops/attention/fused_attention.h"
 
 namespace sardonyx {
+
+/// The layouts of Q, K and V, in the order of the inputs.
+inline constexpr std::array kLayouts = {&FusedAttention::Settings::query, &FusedAttention::Settings::key,
+                                        &FusedAttention::Settings::value};
 
 /// Follows where the four axes of an attention operand lie in memory, from one tensor to another that holds
 /// the same elements. Reshaping changes nothing here, so any chain of views may come between two steps.

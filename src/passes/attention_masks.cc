@@ -21,7 +21,8 @@ constexpr int kMostDepth = 16;
 
 bool is_elementwise(const Node& node) {
   // PRelu broadcasts one way only.
-  return (node.as<BinaryOp>() && !node.is("PRelu")) || node.as<UnaryOp>() || node.as<Cast>() || node.is("Where");
+  return (node.as<BinaryOp>() && !node.is("PRelu")) || node.as<UnaryOp>() || node.as<Cast>() ||
+         node.is("Where");
 }
 
 bool is_uniform(const Tensor& tensor) {
@@ -94,19 +95,16 @@ class Shrinker {
     if (!target)
       return input == expand.input(0) ? expand.output()
                                       : builder_.add_copy(expand, {input, expand.input(1)}).front();
-    // Positions in the target, after which a 1 is put.
-    const int64_t one = std::ssize(*target);
-    Ints choices = iota(one);
+    Ints implied;
     bool drops_any = false;
-    for (int64_t axis = 0; axis < one; ++axis) {
-      if (!is_implied((*target)[axis], one - 1 - axis)) continue;
-      choices[axis] = one;
+    for (size_t axis = 0; axis < target->size(); ++axis) {
+      if (!is_implied((*target)[axis], target->size() - 1 - axis)) continue;
+      implied.push_back(static_cast<int64_t>(axis));
       drops_any |= (*target)[axis] != 1;
     }
-    if (std::ranges::count(choices, one) == one) return input;
+    if (implied.size() == target->size()) return input;
     if (!drops_any && input == expand.input(0)) return expand.output();
-    Wire* lengths = builder_.add("Concat", {expand.input(1), builder_.ints({1})}, {{"axis", 0}});
-    return builder_.add("Expand", {input, builder_.add("Gather", {lengths, builder_.ints(choices)})});
+    return builder_.add("Expand", {input, with_unit_lengths(builder_, expand.input(1), implied)});
   }
 
   Builder& builder_;

@@ -8,8 +8,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "ops/attention/fused_attention.h"
-#include "ops/core/registry.h"
+#include "ops/attention/lowering.h"
 #include "ops/reduce/softmax.h"
 #include "passes/pattern.h"
 #include "passes/rule.h"
@@ -171,8 +170,8 @@ int64_t choose_heads(const Scores& scores, Wires flat, Builder& builder) {
              : 1;
 }
 
-Wire* add_attention(Builder& builder, const Scores& scores, Wire* value,
-                    FusedAttention::Undefined undefined) {
+Wire* build_attention(Builder& builder, const Scores& scores, Wire* value,
+                      FusedAttention::Undefined undefined) {
   Wires inputs = {scores.product->input(0), scores.product->input(1), value};
   const bool is_flat = rank_of(value) == 3;
   const HeadSplitter splitter(builder, is_flat ? choose_heads(scores, inputs, builder) : 1);
@@ -191,7 +190,10 @@ Wire* add_attention(Builder& builder, const Scores& scores, Wire* value,
   FusedAttention::Settings settings{
       .scale = scores.scale, .softcap = scores.softcap, .fill = scores.fill, .undefined = undefined};
   settings.key.axes = {0, 1, 3, 2};
-  Wire* output = builder.add_op("FusedAttention", share(new FusedAttention(settings)), inputs).front();
+  // Heads broadcast here, which tells more than the rule for sharing them does.
+  const Dim heads = broadcast_shapes(Dims{shape_of(inputs[0])[1]}, Dims{shape_of(inputs[1])[1]}).front();
+  if (heads.is_known() && heads != 0) settings.heads = heads.value();
+  Wire* output = add_attention(builder, settings, inputs);
   const Dims& shape = shape_of(output);
   return is_flat ? regrouped(builder, output, {shape[0] * shape[1], shape[2], shape[3]}) : output;
 }
@@ -216,8 +218,8 @@ Wires fuse_attention(const Node& node, Builder& builder) {
     if (rank_of(operand) != rank) return {};
   }
   using Undefined = FusedAttention::Undefined;
-  return {add_attention(builder, *scores, (*found)[value],
-                        (*found)[guarded] ? Undefined::kZeros : Undefined::kNaN)};
+  return {build_attention(builder, *scores, (*found)[value],
+                          (*found)[guarded] ? Undefined::kZeros : Undefined::kNaN)};
 }
 
 const RuleRegistration kRegistration{Stage::kAttention, {{"fuse_attention", {"MatMul"}, fuse_attention}}};

@@ -14,6 +14,8 @@ void optimize(Graph& graph, OptimizationLevel level) {
   merge_common_nodes(graph);
   if (level == OptimizationLevel::kBasic) return;
   for (const Stage stage : {Stage::kRecognize, Stage::kAttention, Stage::kFold}) apply_rules(graph, stage);
+  // Each attention has rebuilt the mask that they shared.
+  merge_common_nodes(graph);
 }
 
 }  // namespace sardonyx

@@ -69,6 +69,9 @@ void collapse_shape_arithmetic(Graph& graph) {
   LengthSources sources;
   for (Wire* input : graph.inputs()) sources.note(input);
   for (Node& node : graph.nodes()) {
+    // Only what the model itself measures is a source. Another reader would keep a value from being fused
+    // away.
+    if (node.is("Shape")) sources.note(node.input(0));
     for (Wire* output : node.outputs()) {
       if (output && output->fact.elements && output->fact.is_sized()) {
         Builder builder(graph, &node);
@@ -78,7 +81,6 @@ void collapse_shape_arithmetic(Graph& graph) {
         }
       }
     }
-    for (Wire* output : node.outputs()) sources.note(output);
   }
   graph.remove_unused();
 }

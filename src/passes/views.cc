@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/core/formula.h"
 #include "ops/core/registry.h"
 #include "ops/fused/lengths.h"
 #include "passes/pattern.h"
@@ -43,6 +44,11 @@ const Node* view_producer(const Wire* wire) {
   return wire->producer() && wire->producer()->op->is_view() ? wire->producer() : nullptr;
 }
 
+Wire* sole_source(Wire* wire) {
+  while (wire->has_one_use() && view_producer(wire)) wire = wire->producer()->input(0);
+  return wire->has_one_use() ? wire : nullptr;
+}
+
 Wire* unscaled(const Wire* wire, double& scale) {
   const Node* node = wire->producer();
   if (!node || !(node->is("Mul") || node->is("Div"))) return nullptr;
@@ -59,6 +65,14 @@ std::optional<Dim> exact_quotient(const Dim& dividend, const Dim& divisor) {
   if (divisor == 0) return std::nullopt;
   const Dim quotient = floor_div(dividend, divisor);
   return quotient * divisor == dividend ? std::optional(quotient) : std::nullopt;
+}
+
+Wire* with_unit_lengths(Builder& builder, Wire* lengths, const Ints& axes) {
+  const int64_t count = product(shape_of(lengths)).value();
+  Ints choices = iota(count);
+  for (const int64_t axis : axes) choices[axis] = count;
+  return builder.add("Gather",
+                     {formula::concat(builder, {lengths, builder.ints({1})}, 0), builder.ints(choices)});
 }
 
 bool can_regroup(const Dims& from, const Dims& to) {

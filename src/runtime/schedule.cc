@@ -53,9 +53,10 @@ Step plan_step(const ScheduledNode& node, const StepShapes& shapes) {
     return step;
   }
   const Op* op = node.node->op.get();
+  const bool expands_nothing = node.node->is("Expand") && shapes.inputs[0]->shape == shapes.outputs[0].shape;
   return {.description = "portable",
           .run = [op](KernelContext& context) { run_portable(*op, context); },
-          .is_view = op->is_view()};
+          .is_view = op->is_view() || expands_nothing};
 }
 
 void fail_in_node(const Node& node, std::span<const Fact* const> inputs, const Error& error) {

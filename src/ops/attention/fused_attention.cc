@@ -45,8 +45,9 @@ Lengths resolve_lengths(const Attention::Settings& settings, const ShapeContext&
   require(may_equal(query[kColumn], key[kColumn]),
           "the query's heads have size {}, but the key's have size {}", query[kColumn], key[kColumn]);
 
-  Dims scores = {query[kSample], joined_heads(joined_heads(query[kHead], key[kHead]), value[kHead]),
-                 query[kRow], key[kRow]};
+  Dims scores = {query[kSample], settings.heads.value_or(1), query[kRow], key[kRow]};
+  for (const Dim& heads : {query[kHead], key[kHead], value[kHead]})
+    scores[kHead] = joined_heads(scores[kHead], heads);
   for (const Dim& samples : {key[kSample], value[kSample]}) {
     const std::optional<Dim> joined = broadcast(scores[kSample], samples);
     require(joined.has_value(), "the batch sizes {} and {} differ", scores[kSample], samples);

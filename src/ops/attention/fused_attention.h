@@ -66,6 +66,8 @@ class FusedAttention final : public FloatOp {
     std::optional<int64_t> keys_before;
     std::optional<int64_t> keys_after;
     Undefined undefined = Undefined::kNaN;
+    /// How many heads the output has. The default is the query's number, broadcast with the others.
+    std::optional<int64_t> heads;
     Layout query;
     Layout key;
     Layout value;

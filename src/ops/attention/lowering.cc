@@ -71,6 +71,10 @@ Wire* weights_of(Builder& builder, const AttentionCall& call, Wire* scores) {
 
 }  // namespace
 
+Wire* add_attention(Builder& builder, const FusedAttention::Settings& settings, const Wires& inputs) {
+  return builder.add_op("FusedAttention", share(new FusedAttention(settings)), inputs).front();
+}
+
 int64_t read_head_count(AttributeReader& attributes, std::string_view name) {
   const auto heads = attributes.get<int64_t>(name);
   require(heads > 0 && heads <= std::numeric_limits<int32_t>::max(),
@@ -105,8 +109,7 @@ Wire* AttentionCall::attend(Builder& builder) const {
   const auto operand = [&](Wire* wire) { return wire ? builder.cast(wire, type_of(*this)) : nullptr; };
   const Wires inputs = {operand(query), operand(key), operand(value), operand(bias),
                         keep,           key_counts,   query_starts};
-  Wire* output = builder.add_op("FusedAttention", share(new FusedAttention(settings)), inputs).front();
-  return builder.cast(output, query->fact.dtype);
+  return builder.cast(add_attention(builder, settings, inputs), query->fact.dtype);
 }
 
 Wire* AttentionCall::scores(Builder& builder, Stage stage) const {

@@ -7,6 +7,8 @@
 // a later pass turns into layouts.
 namespace sardonyx {
 
+Wire* add_attention(Builder& builder, const FusedAttention::Settings& settings, const Wires& inputs);
+
 /// An attribute that counts heads. Throws unless it is positive.
 int64_t read_head_count(AttributeReader& attributes, std::string_view name);
 
