@@ -23,6 +23,8 @@ def test_the_standard_runner_fails_only_known_misses():
             unittest.defaultTestLoader.loadTestsFromTestCase(cases).run(result)
     failed = {test.id().rpartition(".")[2]: trace for test, trace in result.errors + result.failures}
     assert result.testsRun - len(result.skipped) > 2000
+    # The runner cannot compare a scalar in a sequence, whoever computed it.
+    assert "len() of unsized object" in failed.pop("test_loop16_seq_none_cpu")
     assert {
         name: trace for name, trace in failed.items() if name.removesuffix("_cpu") not in known_misses()
     } == {}
