@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace sardonyx {
+
+/// Puts each float32 convolution and pooling into a ChannelsLast, between two transposes. With `throughout`,
+/// transposes then move through the nodes between until they cancel, so that few remain but at the edges.
+void use_channels_last(Graph& graph, bool throughout);
+
+}  // namespace sardonyx
