@@ -1,0 +1,22 @@
+# The vector kernels are compiled once for each instruction set. Highway marks each function with its target,
+# so no compiler flag lets those instructions into code that is shared with the rest of the library.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(isas avx512:HWY_AVX3 avx2:HWY_AVX2 baseline:HWY_SSSE3)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(isas neon:HWY_NEON baseline:HWY_BASELINE_SCALAR)
+else()
+  set(isas baseline:HWY_BASELINE_SCALAR)
+endif()
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/cpu/kernels/*.cc)
+foreach(entry IN LISTS isas)
+  string(REPLACE ":" ";" entry ${entry})
+  list(GET entry 0 isa)
+  list(GET entry 1 highway_target)
+  add_library(sardonyx_kernels_${isa} OBJECT ${kernel_sources})
+  target_include_directories(sardonyx_kernels_${isa} PRIVATE src)
+  target_link_libraries(sardonyx_kernels_${isa} PRIVATE sardonyx_dependencies)
+  target_compile_definitions(sardonyx_kernels_${isa} PRIVATE SARDONYX_ISA=${isa} HWY_COMPILE_ONLY_STATIC
+                             HWY_BASELINE_TARGETS=${highway_target} HWY_DISABLE_PCLMUL_AES)
+  target_sources(sardonyx_engine INTERFACE $<TARGET_OBJECTS:sardonyx_kernels_${isa}>)
+endforeach()

@@ -15,12 +15,12 @@ size_t ArenaLayout::take(size_t bytes) {
   bytes = in_whole_lines(bytes);
   if (bytes == 0) return 0;
   size_t offset = size_;
-  for (const auto [start, length] : gaps_) {
+  for (const auto& [start, length] : gaps_) {
     // A gap at the very end can grow to any length.
     if (length < bytes && start + length != size_) continue;
     offset = start;
-    gaps_.erase(start);
     if (length > bytes) gaps_.emplace(start + bytes, length - bytes);
+    gaps_.erase(offset);
     break;
   }
   if (offset + bytes < offset) throw std::bad_alloc();

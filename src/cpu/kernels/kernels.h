@@ -1,0 +1,214 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+// The float32 vector kernels. They know nothing of graphs, tensors or threads, touch no memory beyond what
+// their arguments describe, and need no alignment. Counts, strides and pitches are in elements.
+namespace sardonyx::cpu {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+/// Where rows of sums go: out = clamp(sum + bias + addend). NaN stays NaN.
+struct Destination {
+  float* data = nullptr;
+  int64_t pitch = 0;
+  /// One for each column, or null.
+  const float* bias = nullptr;
+  /// Rows like those of `data`, and possibly the same ones; or null.
+  const float* addend = nullptr;
+  int64_t addend_pitch = 0;
+  float lowest = -kInfinity;
+  float highest = kInfinity;
+
+  bool clamps() const { return lowest != -kInfinity || highest != kInfinity; }
+  Destination at(int64_t row, int64_t column) const {
+    Destination part = *this;
+    part.data += row * pitch + column;
+    if (bias) part.bias += column;
+    if (addend) part.addend += row * addend_pitch + column;
+    return part;
+  }
+};
+
+/// Rows of a left operand, read where they lie, times one panel of a right operand.
+struct PanelProduct {
+  /// Row i is the runs of `run_length` elements at rows[i] + shift + run_offsets[j].
+  const float* const* rows;
+  int64_t row_count;
+  int64_t shift;
+  const int64_t* run_offsets;
+  int64_t run_count;
+  int64_t run_length;
+  /// [run_count * run_length, columns rounded up to whole vectors].
+  const float* panel;
+  /// The panel after this one, which is prefetched meanwhile. It is never read.
+  const float* upcoming;
+  int64_t columns;
+  Destination out;
+};
+
+/// One output row of a channels-last depthwise convolution.
+struct DepthwiseRow {
+  /// The input rows that the kernel reaches, each [input_width, channels], and for each its weights,
+  /// [kernel_width, channels].
+  const float* const* rows;
+  const float* const* weights;
+  int64_t row_count;
+  int64_t channels;
+  int64_t input_width;
+  int64_t output_width;
+  int64_t kernel_width;
+  int64_t stride;
+  int64_t dilation;
+  int64_t pad_begin;
+  /// A row of it for each pixel. It has no addend.
+  Destination out;
+};
+
+/// The transforms of Winograd's F(m, 3), whose tiles have (m + 2)^2 positions, `step` elements apart.
+struct WinogradKernels {
+  /// From 9 taps of `count` weights each.
+  void (*transform_weights)(const float* taps, int64_t tap_step, int64_t count, float* out, int64_t step);
+  /// From a pointer to each pixel of the tile.
+  void (*transform_input)(const float* const* pixels, int64_t channels, float* out, int64_t step);
+  /// To the first `height` by `width` pixels of the tile. A row of `out` is a pixel of an image that is
+  /// `image_width` wide.
+  void (*transform_output)(const float* in, int64_t step, int64_t channels, const Destination& out,
+                           int64_t image_width, int height, int width);
+};
+
+enum class Opcode : uint8_t {
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kMax,
+  kMin,
+  kPRelu,
+  // The rest take one operand. They use alpha and beta as UnaryOp does; kClamp's are its bounds.
+  kCopy,
+  kAbs,
+  kNeg,
+  kClamp,
+  kLeakyRelu,
+  kHardSigmoid,
+  kHardSwish,
+  kSquare,
+  kCube,
+  kSqrt,
+  kReciprocal,
+  kFloor,
+  kCeil,
+  kExp,
+  kLog,
+  kErf,
+  kTanh,
+  kSigmoid,
+  kSwish,
+  kGelu,
+  kGeluTanh,
+  kElu,
+  kSoftplus,
+  kMish,
+};
+
+/// Rows of an elementwise operand.
+struct Operand {
+  const float* data = nullptr;
+  /// Zero repeats one row.
+  int64_t pitch = 0;
+  /// Whether a row is one element repeated.
+  bool is_splat = false;
+};
+
+/// out = opcode(a, b). `out` may be an operand.
+struct Elementwise {
+  Opcode opcode;
+  Operand a;
+  Operand b;
+  float* out;
+  int64_t out_pitch;
+  int64_t rows;
+  int64_t columns;
+  float alpha = 1;
+  float beta = 0;
+};
+
+/// NaN wins a maximum and a minimum.
+enum class Reduction : uint8_t { kSum, kSumOfSquares, kMax, kMin };
+
+/// Consecutive output pixels of a channels-last pooling that have the same taps inside the input.
+struct PoolRun {
+  /// The first pixel's taps; at least one.
+  const float* const* taps;
+  int64_t tap_count;
+  int64_t pixels;
+  int64_t input_step;
+  int64_t channels;
+  float* out;
+  int64_t out_pitch;
+  /// A maximum, or else the sum times `scale`.
+  bool is_max;
+  float scale;
+};
+
+struct Normalization {
+  /// One for each element of a row. The bias may be null.
+  const float* scale;
+  const float* bias;
+  float epsilon;
+  bool subtracts_mean;
+};
+
+/// How a softmax's inputs come from a row: x = (keep ? in * scale : fill) + bias.
+struct Scores {
+  float scale = 1;
+  /// Each has an element for each of the row's, or is null.
+  const float* bias = nullptr;
+  const bool* keep = nullptr;
+  float fill = 0;
+};
+
+/// What exponentiate() found. If every input is minus infinity, so is `greatest`, and `sum` is NaN.
+struct Exponentials {
+  float greatest;
+  float sum;
+};
+
+/// The kernels of one instruction set.
+struct Kernels {
+  int lanes;
+  /// The most vectors that a panel may be wide, and the rows of the register tile for each width from 1.
+  int most_panel_vectors;
+  int tile_rows[4];
+
+  void (*multiply_panel)(const PanelProduct&);
+  /// out[i] = dot(x, row i)
+  void (*dot_rows)(const float* x, const float* rows, int64_t pitch, int64_t count, int64_t length,
+                   float* out);
+  /// out = the sum of weights[i] * row i
+  void (*weigh_rows)(const float* weights, const float* rows, int64_t pitch, int64_t count, int64_t length,
+                     float* out);
+  /// out[column, row] = in[row, column]
+  void (*transpose)(const float* in, int64_t in_pitch, int64_t rows, int64_t columns, float* out,
+                    int64_t out_pitch);
+
+  void (*depthwise_row)(const DepthwiseRow&);
+  WinogradKernels winograd_2;
+  WinogradKernels winograd_4;
+  void (*pool_run)(const PoolRun&);
+
+  void (*elementwise)(const Elementwise&);
+
+  /// out[i] = scale * the reduction of row i
+  void (*reduce_rows)(Reduction, const float* in, int64_t rows, int64_t length, float scale, float* out);
+  /// out[j] = scale * the reduction of column j
+  void (*reduce_columns)(Reduction, const float* in, int64_t pitch, int64_t rows, int64_t columns,
+                         float scale, float* out);
+  void (*normalize_rows)(const Normalization&, const float* in, int64_t rows, int64_t length, float* out);
+  /// out = exp(x - the greatest x). `out` may be `in`.
+  Exponentials (*exponentiate)(const Scores&, const float* in, int64_t length, float* out);
+};
+
+}  // namespace sardonyx::cpu

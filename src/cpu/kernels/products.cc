@@ -1,0 +1,244 @@
+#include "cpu/kernels/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardonyx::cpu::SARDONYX_ISA {
+namespace {
+
+constexpr int kMostVectors = kRegisters == 32 ? 4 : 3;
+constexpr int kUnroll = 4;
+constexpr int64_t kLineBytes = 64;
+
+/// A tile's sums, one row of the panel and one broadcast all stay in registers, and so do its row pointers.
+constexpr int tile_rows(int vectors) {
+  const int fitting = (kRegisters - vectors - 1) / vectors;
+  const int most = vectors == 1 ? 8 : 6;
+  return fitting < most ? fitting : most;
+}
+
+/// Walks through the upcoming panel, at a pace that reaches its end with the last tile.
+struct Prefetcher {
+  uintptr_t next;
+  uintptr_t step;
+};
+
+HWY_NOINLINE void finish_ragged_tile(const float* sums, int rows, int vectors, const PanelProduct& job,
+                                     int64_t first_row) {
+  for (int row = 0; row < rows; ++row) {
+    for_vectors(job.columns, [&](int64_t column, auto access) SARDONYX_LAMBDA {
+      finish(Whole::load(sums + row * vectors * kLanes + column), job.out, first_row + row, column, access);
+    });
+  }
+}
+
+template <int kRows, int kVectors, class Body>
+HWY_INLINE void for_tile(const Body& body) {
+  SARDONYX_UNROLL for (int row = 0; row < kRows; ++row) {
+    SARDONYX_UNROLL for (int vector = 0; vector < kVectors; ++vector) body(row, vector);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void finish_tile(Vec (&sums)[kRows][kVectors], const PanelProduct& job, int64_t first_row) {
+  if (job.columns != kVectors * kLanes) {
+    float spilled[kRows * kVectors * kLanes];
+    for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA {
+      Whole::store(sums[r][v], spilled + (r * kVectors + v) * kLanes);
+    });
+    return finish_ragged_tile(spilled, kRows, kVectors, job, first_row);
+  }
+  const Destination& out = job.out;
+  if (const float* bias = out.bias) {
+    for_tile<kRows, kVectors>([&](int r, int v)
+                                  SARDONYX_LAMBDA { sums[r][v] += Whole::load(bias + v * kLanes); });
+  }
+  if (out.addend) {
+    const int64_t pitch = out.addend_pitch;
+    const float* addend = out.addend + first_row * pitch;
+    for_tile<kRows, kVectors>(
+        [&](int r, int v) SARDONYX_LAMBDA { sums[r][v] += Whole::load(addend + r * pitch + v * kLanes); });
+  }
+  if (out.lowest != -kInfinity) {
+    const Vec lowest = splat(out.lowest);
+    for_tile<kRows, kVectors>([&](int r, int v)
+                                  SARDONYX_LAMBDA { sums[r][v] = at_least(sums[r][v], lowest); });
+  }
+  if (out.highest != kInfinity) {
+    const Vec highest = splat(out.highest);
+    for_tile<kRows, kVectors>([&](int r, int v)
+                                  SARDONYX_LAMBDA { sums[r][v] = at_most(sums[r][v], highest); });
+  }
+  const int64_t pitch = out.pitch;
+  float* data = out.data + first_row * pitch;
+  for_tile<kRows, kVectors>([&](int r, int v)
+                                SARDONYX_LAMBDA { Whole::store(sums[r][v], data + r * pitch + v * kLanes); });
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tiles(const PanelProduct& job, int64_t first_row, int64_t tiles,
+                                 Prefetcher& prefetcher) {
+  constexpr int64_t kWidth = kVectors * kLanes;
+  constexpr int kLinesPerRound = (kWidth * sizeof(float) + kLineBytes - 1) / kLineBytes;
+  uintptr_t ahead = prefetcher.next;
+  const uintptr_t ahead_step = prefetcher.step;
+  for (; tiles > 0; --tiles, first_row += kRows) {
+    Vec sums[kRows][kVectors];
+    for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA { sums[r][v] = zero(); });
+    const float* rows[kRows];
+    SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = job.rows[first_row + r];
+    const float* panel = job.panel;
+    const auto accumulate = [&](int64_t position, const float* weights) SARDONYX_LAMBDA {
+      Vec right[kVectors];
+      SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = Whole::load(weights + v * kLanes);
+      SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Vec left = splat(rows[r][position]);
+        SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
+            hn::MulAdd(left, right[v], sums[r][v]);
+      }
+    };
+    for (int64_t run = 0; run < job.run_count; ++run) {
+      int64_t position = job.shift + job.run_offsets[run];
+      const int64_t end = position + job.run_length;
+      for (; position + kUnroll <= end; position += kUnroll, panel += kUnroll * kWidth, ahead += ahead_step) {
+        SARDONYX_UNROLL for (int line = 0; line < kLinesPerRound; ++line) {
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * kLineBytes), 0,
+                             2);  // NOLINT(performance-no-int-to-ptr)
+        }
+        SARDONYX_UNROLL for (int i = 0; i < kUnroll; ++i) accumulate(position + i, panel + i * kWidth);
+      }
+      for (; position < end; ++position, panel += kWidth) accumulate(position, panel);
+    }
+    finish_tile(sums, job, first_row);
+  }
+  prefetcher.next = ahead;
+}
+
+template <int kVectors, int kRows = tile_rows(kVectors)>
+HWY_INLINE void multiply_tiles_of(int64_t rows, const PanelProduct& job, int64_t first_row, int64_t tiles,
+                                  Prefetcher& prefetcher) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return multiply_tiles_of<kVectors, kRows - 1>(rows, job, first_row, tiles, prefetcher);
+  }
+  multiply_tiles<kRows, kVectors>(job, first_row, tiles, prefetcher);
+}
+
+template <int kVectors = kMostVectors>
+HWY_INLINE void multiply_panel_of(const PanelProduct& job) {
+  if constexpr (kVectors > 1) {
+    if (job.columns <= (kVectors - 1) * kLanes) return multiply_panel_of<kVectors - 1>(job);
+  }
+  // Tiles of nearly equal height, since a low one at the end would have too few sums to hide their latency.
+  constexpr uint32_t kRows = tile_rows(kVectors);
+  const auto row_count = static_cast<uint32_t>(job.row_count);
+  const uint32_t tiles = (row_count + kRows - 1) / kRows;
+  const uint32_t low_rows = row_count / tiles;
+  const uint32_t high_tiles = row_count % tiles;
+
+  constexpr uint32_t kRoundBytes = kUnroll * kVectors * kLanes * sizeof(float);
+  Prefetcher prefetcher{reinterpret_cast<uintptr_t>(job.upcoming), (kRoundBytes + tiles - 1) / tiles};
+  if (high_tiles != 0) multiply_tiles_of<kVectors>(low_rows + 1, job, 0, high_tiles, prefetcher);
+  multiply_tiles_of<kVectors>(low_rows, job, int64_t{high_tiles} * (low_rows + 1), tiles - high_tiles,
+                              prefetcher);
+}
+
+void multiply_panel(const PanelProduct& job) { multiply_panel_of(job); }
+
+void dot_rows(const float* x, const float* rows, int64_t pitch, int64_t count, int64_t length, float* out) {
+  for (int64_t row = 0; row < count; ++row) {
+    Vec sums = zero();
+    for_vectors(length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+      sums = hn::MulAdd(access.load(x + i), access.load(rows + row * pitch + i), sums);
+    });
+    out[row] = sum_of_lanes(sums);
+  }
+}
+
+template <int kVectors, class Access>
+HWY_INLINE void weigh_columns(const float* weights, const float* rows, int64_t pitch, int64_t count,
+                              float* out, Access access) {
+  Vec sums[kVectors];
+  SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = zero();
+  for (int64_t row = 0; row < count; ++row) {
+    const Vec weight = splat(weights[row]);
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] =
+        hn::MulAdd(weight, access.load(rows + row * pitch + v * kLanes), sums[v]);
+  }
+  SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) access.store(sums[v], out + v * kLanes);
+}
+
+void weigh_rows(const float* weights, const float* rows, int64_t pitch, int64_t count, int64_t length,
+                float* out) {
+  constexpr int kVectors = 4;
+  int64_t done = 0;
+  for (; done + kVectors * kLanes <= length; done += kVectors * kLanes) {
+    weigh_columns<kVectors>(weights, rows + done, pitch, count, out + done, Whole{});
+  }
+  for_vectors(
+      length,
+      [&](int64_t i, auto access)
+          SARDONYX_LAMBDA { weigh_columns<1>(weights, rows + i, pitch, count, out + i, access); },
+      done);
+}
+
+HWY_INLINE void transpose_plainly(const float* in, int64_t in_pitch, int64_t rows, int64_t columns,
+                                  float* out, int64_t out_pitch) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column)
+      out[column * out_pitch + row] = in[row * in_pitch + column];
+  }
+}
+
+HWY_INLINE void transpose_4_by_4(const float* in, int64_t in_pitch, float* out, int64_t out_pitch) {
+#if HWY_TARGET == HWY_SCALAR
+  transpose_plainly(in, in_pitch, 4, 4, out, out_pitch);
+#else
+  const hn::FixedTag<float, 4> four;
+  const auto a = hn::LoadU(four, in);
+  const auto b = hn::LoadU(four, in + in_pitch);
+  const auto c = hn::LoadU(four, in + 2 * in_pitch);
+  const auto d = hn::LoadU(four, in + 3 * in_pitch);
+  const auto ac_low = hn::InterleaveLower(four, a, c);
+  const auto bd_low = hn::InterleaveLower(four, b, d);
+  const auto ac_high = hn::InterleaveUpper(four, a, c);
+  const auto bd_high = hn::InterleaveUpper(four, b, d);
+  hn::StoreU(hn::InterleaveLower(four, ac_low, bd_low), four, out);
+  hn::StoreU(hn::InterleaveUpper(four, ac_low, bd_low), four, out + out_pitch);
+  hn::StoreU(hn::InterleaveLower(four, ac_high, bd_high), four, out + 2 * out_pitch);
+  hn::StoreU(hn::InterleaveUpper(four, ac_high, bd_high), four, out + 3 * out_pitch);
+#endif
+}
+
+void transpose(const float* in, int64_t in_pitch, int64_t rows, int64_t columns, float* out,
+               int64_t out_pitch) {
+  // A band of this many rows fills whole cache lines of the output.
+  constexpr int64_t kBand = 16;
+  const int64_t even_rows = rows / 4 * 4;
+  const int64_t even_columns = columns / 4 * 4;
+  for (int64_t band = 0; band < even_rows; band += kBand) {
+    const int64_t end = band + kBand < even_rows ? band + kBand : even_rows;
+    for (int64_t column = 0; column < even_columns; column += 4) {
+      for (int64_t row = band; row < end; row += 4) {
+        transpose_4_by_4(in + row * in_pitch + column, in_pitch, out + column * out_pitch + row, out_pitch);
+      }
+    }
+  }
+  for (int64_t column = even_columns; column < columns; ++column) {
+    transpose_plainly(in + column, in_pitch, even_rows, 1, out + column * out_pitch, out_pitch);
+  }
+  transpose_plainly(in + even_rows * in_pitch, in_pitch, rows - even_rows, columns, out + even_rows,
+                    out_pitch);
+}
+
+}  // namespace
+
+void add_product_kernels(Kernels& table) {
+  table.lanes = kLanes;
+  table.most_panel_vectors = kMostVectors;
+  for (int vectors = 1; vectors <= kMostVectors; ++vectors) table.tile_rows[vectors - 1] = tile_rows(vectors);
+  table.multiply_panel = multiply_panel;
+  table.dot_rows = dot_rows;
+  table.weigh_rows = weigh_rows;
+  table.transpose = transpose;
+}
+
+}  // namespace sardonyx::cpu::SARDONYX_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,138 @@
+#pragma once
+
+// Functions of each lane. docs/accuracy.md states their error bounds. The polynomials are minimax fits.
+
+#include "cpu/kernels/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardonyx::cpu::SARDONYX_ISA {
+
+using IntTag = hn::RebindToSigned<Tag>;
+
+inline constexpr float kLog2E = 1.44269504F;
+// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+inline constexpr float kLn2High = 0.693359375F;
+inline constexpr float kLn2Low = -2.12194440e-4F;
+// Adding this rounds to an integer, and leaves that integer plus the exponent's bias in the low bits.
+inline constexpr float kExponentMagic = 12582912.0F + 127;
+
+/// c0 + c1 x + c2 x^2 + ...
+HWY_INLINE Vec polynomial(Vec /*x*/, float constant) { return splat(constant); }
+template <class... Rest>
+HWY_INLINE Vec polynomial(Vec x, float constant, Rest... rest) {
+  return hn::MulAdd(polynomial(x, rest...), x, splat(constant));
+}
+
+/// 2^n from n + kExponentMagic: zero for n = -127, and infinity for n = 128.
+HWY_INLINE Vec power_of_two(Vec magic_sum) {
+  return hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(IntTag(), magic_sum)));
+}
+
+/// exp(x) / 2^n, for the integer n nearest x / ln 2.
+HWY_INLINE Vec exp_fraction(Vec x, Vec n) {
+  const Vec r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
+  return polynomial(r, 1.0F, 0.999999702F, 0.499991506F, 0.166676357F, 0.0418979302F, 0.00829031505F);
+}
+
+/// For x up to 89. Results below 1e-38 become zero, and those above 2.4e38 infinity.
+HWY_INLINE Vec exp_bounded(Vec x) {
+  x = at_least(x, splat(-88.0F));
+  const Vec sum = hn::MulAdd(x, splat(kLog2E), splat(kExponentMagic));
+  return exp_fraction(x, sum - splat(kExponentMagic)) * power_of_two(sum);
+}
+
+HWY_INLINE Vec exp(Vec x) {
+  x = clamp(x, splat(-104.0F), splat(89.0F));
+  const Vec magic = splat(kExponentMagic);
+  const Vec n = hn::MulAdd(x, splat(kLog2E), magic) - magic;
+  // Two factors, since 2^n alone may lie beyond the floats where the result does not.
+  const Vec half = hn::MulAdd(n, splat(0.5F), magic);
+  return exp_fraction(x, n) * power_of_two(half) * power_of_two(n - (half - magic) + magic);
+}
+
+/// 2 atanh(s) = log((1 + s) / (1 - s)), for |s| up to 0.172.
+HWY_INLINE Vec log_of_ratio(Vec s) {
+  const Vec square = s * s;
+  return hn::MulAdd(s * square, polynomial(square, 0.666667759F, 0.399775416F, 0.29871729F), s + s);
+}
+
+HWY_INLINE Vec log(Vec x) {
+  const auto is_subnormal = x < splat(std::numeric_limits<float>::min());
+  const Vec normal = hn::IfThenElse(is_subnormal, x * splat(16777216.0F), x);
+  // normal = m 2^e, with m between the square roots of 1/2 and 2.
+  const auto bits = hn::And(hn::BitCast(IntTag(), normal), hn::Set(IntTag(), INT32_MAX));
+  const auto exponent_bits = hn::And(bits - hn::Set(IntTag(), 0x3f3504f3), hn::Set(IntTag(), ~0x7fffff));
+  const Vec m = hn::BitCast(Tag(), bits - exponent_bits);
+  const Vec e =
+      hn::ConvertTo(Tag(), hn::ShiftRight<23>(exponent_bits)) - hn::IfThenElseZero(is_subnormal, splat(24));
+  const Vec fraction = log_of_ratio((m - splat(1)) / (m + splat(1)));
+  Vec result = hn::MulAdd(e, splat(kLn2High), hn::MulAdd(e, splat(kLn2Low), fraction));
+  result = hn::IfThenElse(x < splat(kInfinity), result, x);
+  result = hn::IfThenElse(x == zero(), splat(-kInfinity), result);
+  return hn::Or(result, hn::VecFromMask(Tag(), x < zero()));
+}
+
+/// x * sigmoid(y)
+HWY_INLINE Vec gated(Vec x, Vec y) { return x / (splat(1) + exp_bounded(at_most(hn::Neg(y), splat(89.0F)))); }
+HWY_INLINE Vec sigmoid(Vec x) { return gated(splat(1), x); }
+
+HWY_INLINE Vec tanh(Vec x) {
+  const Vec size = hn::Abs(x);
+  const Vec square = x * x;
+  const Vec near_zero = hn::MulAdd(
+      size * square, polynomial(square, -0.333329469F, 0.133207247F, -0.0526718087F, 0.0164375734F), size);
+  const Vec beyond = splat(1) - splat(2) / (exp_bounded(at_most(size + size, splat(20.0F))) + splat(1));
+  return hn::CopySignToAbs(hn::IfThenElse(size < splat(0.55F), near_zero, beyond), x);
+}
+
+/// The chance that a standard normal variable exceeds `size`, which is not negative.
+HWY_INLINE Vec normal_tail(Vec size) {
+  const Vec exponent =
+      at_least(polynomial(size, -1.0F, -1.15110636F, -0.459195644F, -0.0525393933F, 0.00713198865F,
+                          -0.000193437721F, -0.000161338612F, 3.38793361e-05F, -2.35573998e-06F),
+               splat(-127.0F));
+  const Vec sum = exponent + splat(kExponentMagic);
+  const Vec r = exponent - (sum - splat(kExponentMagic));
+  return polynomial(r, 1.0F, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F) *
+         power_of_two(sum);
+}
+
+HWY_INLINE Vec erf(Vec x) {
+  const Vec size = hn::Abs(x);
+  const Vec near_zero =
+      size * polynomial(x * x, 1.12837911F, -0.376119286F, 0.112737365F, -0.026360264F, 0.00415883586F);
+  const Vec beyond = hn::NegMulAdd(splat(2), normal_tail(size * splat(1.41421356F)), splat(1));
+  return hn::CopySignToAbs(hn::IfThenElse(size < splat(0.75F), near_zero, beyond), x);
+}
+
+HWY_INLINE Vec gelu(Vec x) {
+  const Vec tail = normal_tail(hn::Abs(x));
+  return x * hn::IfThenElse(x < zero(), tail, splat(1) - tail);
+}
+
+HWY_INLINE Vec gelu_tanh(Vec x) {
+  constexpr float kTwiceRoot = 1.59576912F;  // 2 sqrt(2 / pi), since 1 + tanh(u) = 2 sigmoid(2 u).
+  return gated(x, x * polynomial(x * x, kTwiceRoot, kTwiceRoot * 0.044715F));
+}
+
+/// exp(x) - 1, for x that is not positive.
+HWY_INLINE Vec expm1_negative(Vec x) {
+  const Vec t = tanh(x * splat(0.5F));
+  return (t + t) / (splat(1) - t);
+}
+
+HWY_INLINE Vec softplus(Vec x) {
+  const Vec e = exp_bounded(hn::Neg(hn::Abs(x)));
+  // Forming 1 + e would round a small e away.
+  const Vec log1p = hn::IfThenElse(e < splat(0.4F), log_of_ratio(e / (e + splat(2))), log(e + splat(1)));
+  return at_least(x, zero()) + log1p;
+}
+
+HWY_INLINE Vec mish(Vec x) {
+  const Vec e = exp_bounded(at_most(x, splat(20.0F)));
+  const Vec n = e * (e + splat(2));
+  return x * (n / (n + splat(2)));
+}
+
+}  // namespace sardonyx::cpu::SARDONYX_ISA
+HWY_AFTER_NAMESPACE();
