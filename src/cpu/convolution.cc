@@ -1,0 +1,73 @@
+// Chooses the algorithm for a convolution.
+
+#include "cpu/convolution.h"
+
+#include "ops/fused/channels_last.h"
+#include "ops/nn/conv.h"
+
+namespace sardonyx::cpu {
+namespace {
+
+ConvShapes conv_shapes(const Conv& conv, const Epilogue& epilogue, const StepShapes& shapes) {
+  const Shape input = shapes.input(0);
+  const Shape weights = shapes.input(1);
+  return {input.front(), input.back(),
+          conv.window.resolve(std::span(input).subspan(1, input.size() - 2), spatial_axes(weights)),
+          shapes.threads, epilogue.bind(shapes)};
+}
+
+/// The typical size of one output image. The batch plays no part, so that it cannot change a result's bits.
+Ints typical_output_size(const Node& node) {
+  const Dims& shape = node.output()->fact.shape.value();
+  Ints size;
+  for (size_t axis = 1; axis + 1 < shape.size(); ++axis)
+    size.push_back(std::max<int64_t>(shape[axis].hint(), 1));
+  return size;
+}
+
+/// Weights that are not constant are packed in each run.
+Step plan_with_packing(const Conv& conv, const Kernels& kernels, const ConvShapes& shapes) {
+  return shapes.epilogue.step(
+      "direct with packing",
+      [&conv, &kernels, shapes](KernelContext& context) {
+        const ConvPlanner planner =
+            direct_convolution({kernels, context.input(1), conv.window, conv.groups, context.pool()});
+        planner(shapes).run(context);
+      },
+      direct_scratch_floats(shapes));
+}
+
+std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
+  const Conv* conv = channels_last<Conv>(lowering.op());
+  if (!conv) return nullptr;
+  Epilogue::Core core;
+  if (lowering.has_input(2)) core.bias_input = 2;
+  const Tensor* tensor = lowering.weights(1);
+  if (!tensor || !lowering.node.output()->fact.shape) {
+    return make_kernel(
+        [conv, epilogue = Epilogue(lowering, core), &kernels = lowering.kernels](const StepShapes& shapes) {
+          return element_count(shapes.input(1)) == 0
+                     ? Step{}
+                     : plan_with_packing(*conv, kernels, conv_shapes(*conv, epilogue, shapes));
+        });
+  }
+  const ConvWeights weights{lowering.kernels, *tensor, conv->window, conv->groups, lowering.pool};
+  ConvPlanner planner;
+  if (weights.group_channels() == 1 && weights.filters() == conv->groups) {
+    core.takes_addend = false;
+    planner = depthwise_convolution(weights);
+  } else if (const std::optional<int> tile =
+                 choose_winograd_tile(weights, typical_output_size(lowering.node))) {
+    planner = winograd_convolution(weights, *tile);
+  } else {
+    planner = direct_convolution(weights);
+  }
+  return make_kernel([conv, planner, epilogue = Epilogue(lowering, core)](
+                         const StepShapes& shapes) { return planner(conv_shapes(*conv, epilogue, shapes)); },
+                     {1});
+}
+
+const KernelRegistration kRegistration{lower_convolution};
+
+}  // namespace
+}  // namespace sardonyx::cpu

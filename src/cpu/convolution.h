@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "cpu/epilogue.h"
+#include "ops/nn/window.h"
+
+// The algorithms for channels-last convolution.
+namespace sardonyx::cpu {
+
+/// What an algorithm is built from, on loading.
+struct ConvWeights {
+  const Kernels& kernels;
+  /// [filters, channels / groups, kernel...], with elements.
+  const Tensor& tensor;
+  const WindowAttributes& window;
+  int64_t groups;
+  ThreadPool& pool;
+
+  int64_t filters() const { return tensor.dim(0); }
+  int64_t group_channels() const { return tensor.dim(1); }
+  int64_t taps() const { return element_count(spatial_axes(tensor.shape())); }
+};
+
+struct ConvShapes {
+  int64_t batch;
+  int64_t channels;
+  Window window;
+  int threads;
+  Epilogue::Bound epilogue;
+};
+
+/// Holds packed weights, and plans steps that read the image from input 0 and point into it.
+using ConvPlanner = std::function<Step(const ConvShapes&)>;
+
+/// Any convolution, as a product whose rows are read from the image in place.
+ConvPlanner direct_convolution(const ConvWeights& weights);
+int64_t direct_scratch_floats(const ConvShapes& shapes);
+
+/// One filter for each channel. Its Destination takes no addend.
+ConvPlanner depthwise_convolution(const ConvWeights& weights);
+
+/// The outputs per side of the Winograd tile that is fastest for one image of this size, if any beats the
+/// direct algorithm.
+std::optional<int> choose_winograd_tile(const ConvWeights& weights, std::span<const int64_t> output_size);
+ConvPlanner winograd_convolution(const ConvWeights& weights, int tile);
+
+}  // namespace sardonyx::cpu

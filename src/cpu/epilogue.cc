@@ -1,0 +1,292 @@
+#include "cpu/epilogue.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "ops/elementwise/binary.h"
+#include "ops/elementwise/clip.h"
+#include "ops/elementwise/unary.h"
+#include "passes/pattern.h"
+
+namespace sardonyx::cpu {
+namespace {
+
+// The elements of one temporary. A few of them, and the operands, fit the first-level cache.
+constexpr int64_t kPiece = 1024;
+// Shorter rows would waste more in partly filled vectors than a Concat's copy costs.
+constexpr int64_t kLeastPitchedColumns = 16;
+
+struct Operation {
+  Opcode opcode;
+  float alpha = 1;
+  float beta = 0;
+};
+
+std::optional<Operation> unary_operation(const UnaryOp& op) {
+  using Function = UnaryOp::Function;
+  static constexpr std::pair<Function, Opcode> kOpcodes[] = {{Function::kAbs, Opcode::kAbs},
+                                                             {Function::kCeil, Opcode::kCeil},
+                                                             {Function::kElu, Opcode::kElu},
+                                                             {Function::kErf, Opcode::kErf},
+                                                             {Function::kExp, Opcode::kExp},
+                                                             {Function::kFloor, Opcode::kFloor},
+                                                             {Function::kGelu, Opcode::kGelu},
+                                                             {Function::kGeluTanh, Opcode::kGeluTanh},
+                                                             {Function::kHardSigmoid, Opcode::kHardSigmoid},
+                                                             {Function::kHardSwish, Opcode::kHardSwish},
+                                                             {Function::kLeakyRelu, Opcode::kLeakyRelu},
+                                                             {Function::kLog, Opcode::kLog},
+                                                             {Function::kMish, Opcode::kMish},
+                                                             {Function::kNeg, Opcode::kNeg},
+                                                             {Function::kReciprocal, Opcode::kReciprocal},
+                                                             {Function::kSigmoid, Opcode::kSigmoid},
+                                                             {Function::kSoftplus, Opcode::kSoftplus},
+                                                             {Function::kSqrt, Opcode::kSqrt},
+                                                             {Function::kSwish, Opcode::kSwish},
+                                                             {Function::kTanh, Opcode::kTanh}};
+  if (op.function == Function::kRelu) return Operation{Opcode::kClamp, 0, kInfinity};
+  for (const auto& [function, opcode] : kOpcodes) {
+    if (function == op.function) return Operation{opcode, op.alpha, op.beta};
+  }
+  return std::nullopt;
+}
+
+std::optional<Operation> binary_operation(const BinaryOp& op, std::optional<double> right) {
+  switch (op.function) {
+    case BinaryOp::Function::kAdd: return Operation{Opcode::kAdd};
+    case BinaryOp::Function::kSub: return Operation{Opcode::kSub};
+    case BinaryOp::Function::kMul: return Operation{Opcode::kMul};
+    case BinaryOp::Function::kDiv: return Operation{Opcode::kDiv};
+    case BinaryOp::Function::kMax: return Operation{Opcode::kMax};
+    case BinaryOp::Function::kMin: return Operation{Opcode::kMin};
+    case BinaryOp::Function::kPRelu: return Operation{Opcode::kPRelu};
+    case BinaryOp::Function::kPow:
+      if (right == 2.0 || right == 3.0) return Operation{right == 2.0 ? Opcode::kSquare : Opcode::kCube};
+      return std::nullopt;
+    default: return std::nullopt;
+  }
+}
+
+/// What computes a term of a node's formula, if anything does.
+std::optional<Operation> operation_of(const Fused::Term& term, const Node& node) {
+  const auto is_given = [&](size_t i) {
+    return i < term.arguments.size() && term.arguments[i] != Fused::kOmitted;
+  };
+  const auto scalar = [&](size_t i) { return scalar_value(node.input(term.arguments[i])); };
+  if (const auto* unary = dynamic_cast<const UnaryOp*>(term.op.get())) return unary_operation(*unary);
+  if (const auto* binary = dynamic_cast<const BinaryOp*>(term.op.get()))
+    return binary_operation(*binary, scalar(1));
+  if (!dynamic_cast<const Clip*>(term.op.get())) return std::nullopt;
+  const std::optional<double> lowest = is_given(1) ? scalar(1) : -kInfinity;
+  const std::optional<double> highest = is_given(2) ? scalar(2) : kInfinity;
+  if (!lowest || !highest || std::isnan(*lowest) || std::isnan(*highest)) return std::nullopt;
+  return Operation{Opcode::kClamp, static_cast<float>(*lowest), static_cast<float>(*highest)};
+}
+
+bool is_row_of(const Wire& operand, const Wire& result) {
+  if (!operand.constant() || operand.constant()->rank() == 0 || !result.fact.shape ||
+      result.fact.shape->empty())
+    return false;
+  const Tensor& row = *operand.constant();
+  return row.size() == row.shape().back() && result.fact.shape->back() == row.size();
+}
+
+}  // namespace
+
+bool is_vector_elementwise(const Node& node) {
+  return node.output() && node.output()->fact.dtype == DType::kFloat32 && !node.as<Fused>() &&
+         operation_of(Fused::of(node).terms.front(), node);
+}
+
+Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
+    : kernels_(&lowering.kernels), has_core_(core) {
+  const Fused& formula = lowering.formula;
+  std::vector<Place> places(formula.result_of(formula.terms.size()));
+  for (size_t i = 0; i < formula.outputs.size(); ++i) places[formula.outputs[i]] = {Place::Kind::kOutput, i};
+  const size_t first = core ? absorb_terms(lowering, *core) : 0;
+  if (core) {
+    // Only the last instruction writes output 0, so until then its memory is free.
+    Place& source = places[formula.result_of(first - 1)];
+    source.kind = Place::Kind::kOutput;
+    core_output_ = source.index;
+  }
+  const auto place_of = [&](int value) {
+    if (places[value].kind == Place::Kind::kNone) {
+      places[value] = {Place::Kind::kOperand, operands_.size()};
+      operands_.push_back(value);
+    }
+    return places[value];
+  };
+  // Until which term each temporary is needed.
+  std::array<size_t, kMostTerms> busy_until{};
+  for (size_t index = first; index < formula.terms.size(); ++index) {
+    const Fused::Term& term = formula.terms[index];
+    const Operation operation = operation_of(term, lowering.node).value();
+    Place& result = places[formula.result_of(index)];
+    if (result.kind == Place::Kind::kNone) {
+      auto* free = std::ranges::find_if(busy_until, [&](size_t last) { return last <= index; });
+      for (size_t later = index + 1; later < formula.terms.size(); ++later) {
+        if (std::ranges::count(formula.terms[later].arguments, formula.result_of(index)) != 0) *free = later;
+      }
+      result = {Place::Kind::kTemporary, static_cast<size_t>(free - busy_until.begin())};
+    }
+    instructions_.push_back({operation.opcode, operation.alpha, operation.beta, place_of(term.arguments[0]),
+                             operation.opcode < Opcode::kCopy ? place_of(term.arguments[1]) : Place{},
+                             result});
+  }
+}
+
+size_t Epilogue::absorb_terms(const Lowering& lowering, const Core& core) {
+  const Fused& formula = lowering.formula;
+  const Wire& output = *lowering.node.output();
+  bias_input_ = core.bias_input;
+  size_t index = 1;
+  for (; index < formula.terms.size(); ++index) {
+    const int source = formula.result_of(index - 1);
+    const Fused::Term& term = formula.terms[index];
+    int64_t readers = std::ranges::count(formula.outputs, source);
+    for (const Fused::Term& other : formula.terms) readers += std::ranges::count(other.arguments, source);
+    if (readers != 1 || std::ranges::count(term.arguments, source) != 1) break;
+
+    const Operation operation = operation_of(term, lowering.node).value();
+    if (operation.opcode == Opcode::kClamp) {
+      lowest_ = operation.alpha;
+      highest_ = operation.beta;
+      return index + 1;
+    }
+    if (operation.opcode != Opcode::kAdd || addend_input_) break;
+    const size_t input = term.arguments[term.arguments[0] == source ? 1 : 0];
+    const Wire& operand = *lowering.node.input(input);
+    if (!bias_input_ && is_row_of(operand, output)) {
+      bias_input_ = input;
+    } else if (core.takes_addend && !operand.constant() && output.fact.shape &&
+               operand.fact.shape == output.fact.shape) {
+      addend_input_ = input;
+    } else {
+      break;
+    }
+  }
+  return index;
+}
+
+Epilogue::Bound Epilogue::bind(const StepShapes& shapes) const {
+  Shape shape = shapes.output();
+  for (const Fact& output : shapes.outputs)
+    require(to_shape(*output.shape) == shape, "fused results differ in shape");
+  require(!addend_input_ || shapes.input(*addend_input_) == shape,
+          "a fused residual differs in shape from the result");
+  Bound bound;
+  bound.epilogue_ = this;
+  if (shapes.offered_pitch != 0 && shape.back() >= kLeastPitchedColumns)
+    bound.offered_pitch_ = shapes.offered_pitch;
+  for (const size_t input : operands_) {
+    bound.strides_.push_back(broadcast_strides(shapes.input(input), shape));
+    if (!has_core_ && element_count(shapes.input(input)) == element_count(shape))
+      bound.overwritable_inputs_.push_back(input);
+  }
+  if (addend_input_ && core_output_ == 0 && std::ranges::count(operands_, *addend_input_) == 0) {
+    bound.overwritable_inputs_.push_back(*addend_input_);
+  }
+
+  if ((!has_core_ && bound.offered_pitch_ == 0) || shape.empty()) merge_axes(shape, bound.strides_);
+  bound.columns_ = shape.back();
+  shape.pop_back();
+  Ints column_strides;
+  for (Ints& strides : bound.strides_) {
+    column_strides.push_back(strides.back());
+    strides.pop_back();
+  }
+  merge_axes(shape, bound.strides_);
+  for (size_t i = 0; i < column_strides.size(); ++i) bound.strides_[i].push_back(column_strides[i]);
+  bound.row_axes_ = std::move(shape);
+  return bound;
+}
+
+Destination Epilogue::Bound::destination(const KernelContext& context) const {
+  const Epilogue& epilogue = *epilogue_;
+  return {.data = context.output(epilogue.core_output_).data<float>(),
+          .pitch = pitch(epilogue.core_output_),
+          .bias = epilogue.bias_input_ ? floats(context, *epilogue.bias_input_) : nullptr,
+          .addend = epilogue.addend_input_ ? floats(context, *epilogue.addend_input_) : nullptr,
+          .addend_pitch = columns_,
+          .lowest = epilogue.lowest_,
+          .highest = epilogue.highest_};
+}
+
+Step Epilogue::Bound::step(std::string description, std::function<void(KernelContext&)> run,
+                           int64_t scratch_floats) const {
+  return {.description = std::move(description),
+          .run = std::move(run),
+          .scratch_bytes = scratch_floats * sizeof(float),
+          .overwritable_inputs = overwritable_inputs_,
+          .uses_pitch = offered_pitch_ != 0};
+}
+
+void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range columns) const {
+  const Epilogue& epilogue = *epilogue_;
+  alignas(64) std::array<float, kMostTerms * kPiece> temporaries;
+  const int64_t piece = epilogue.instructions_.size() == 1 ? INT64_MAX : kPiece;
+  const int64_t width = std::min(columns.size(), piece);
+  const size_t inner = row_axes_.size() - 1;
+
+  const auto locate = [&](const Place& place, int64_t row, int64_t column) -> Operand {
+    switch (place.kind) {
+      case Place::Kind::kNone: return {};
+      case Place::Kind::kTemporary: return {&temporaries[place.index * kPiece], width};
+      case Place::Kind::kOutput:
+        return {context.output(place.index).data<float>() + row * pitch(place.index) + column,
+                pitch(place.index)};
+      case Place::Kind::kOperand: break;
+    }
+    const Ints& strides = strides_[place.index];
+    int64_t offset = column * strides.back();
+    for (size_t axis = inner; axis > 0; --axis) {
+      offset += row % row_axes_[axis] * strides[axis];
+      row /= row_axes_[axis];
+    }
+    return {floats(context, epilogue.operands_[place.index]) + offset + row * strides[0], strides[inner],
+            strides.back() == 0};
+  };
+
+  for (int64_t row = rows.begin, height = 0; row < rows.end; row += height) {
+    height = std::min(rows.end - row, piece / width);
+    // Within the innermost axis of rows, every operand has one pitch.
+    if (inner > 0) height = std::min(height, row_axes_[inner] - row % row_axes_[inner]);
+    for (int64_t column = columns.begin; column < columns.end; column += width) {
+      for (const Instruction& instruction : epilogue.instructions_) {
+        const Operand result = locate(instruction.result, row, column);
+        epilogue.kernels_->elementwise({instruction.opcode, locate(instruction.a, row, column),
+                                        locate(instruction.b, row, column), const_cast<float*>(result.data),
+                                        result.pitch, height, std::min(width, columns.end - column),
+                                        instruction.alpha, instruction.beta});
+      }
+    }
+  }
+}
+
+namespace {
+
+std::unique_ptr<Kernel> lower_elementwise(const Lowering& lowering) {
+  if (!operation_of(lowering.formula.terms.front(), lowering.node)) return nullptr;
+  return make_kernel([epilogue = Epilogue(lowering, std::nullopt)](const StepShapes& shapes) {
+    constexpr int64_t kLongestRun = 8 * kPiece;
+    const Epilogue::Bound bound = epilogue.bind(shapes);
+    const int64_t runs = ceil_div(bound.columns(), kLongestRun);
+    return bound.step("elementwise", [bound, runs, rows = bound.rows()](KernelContext& context) {
+      context.pool().for_ranges(rows * runs, bound.columns() / runs, [&](int64_t begin, int64_t end) {
+        if (runs == 1) return bound.finish(context, {begin, end}, {0, bound.columns()});
+        for (int64_t task = begin; task < end; ++task) {
+          const int64_t first = task % runs * kLongestRun;
+          bound.finish(context, {task / runs, task / runs + 1},
+                       {first, std::min(first + kLongestRun, bound.columns())});
+        }
+      });
+    });
+  });
+}
+
+const KernelRegistration kRegistration{lower_elementwise};
+
+}  // namespace
+}  // namespace sardonyx::cpu

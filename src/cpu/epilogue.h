@@ -1,0 +1,99 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cpu/gemm.h"
+#include "cpu/lowering.h"
+
+namespace sardonyx::cpu {
+
+/// Whether a node is an elementwise one that an Epilogue can compute.
+bool is_vector_elementwise(const Node& node);
+
+/// The elementwise terms of a node: all of them, or those after a convolution or a product. A bias, a
+/// residual and a clamp at their start go into that kernel's Destination. The rest are interpreted on pieces
+/// that are still in the cache.
+class Epilogue {
+ public:
+  /// The most terms that a formula may have.
+  static constexpr size_t kMostTerms = 16;
+
+  /// What the first term's kernel is like.
+  struct Core {
+    /// An input of the first term that is added to each row.
+    std::optional<size_t> bias_input;
+    bool takes_addend = true;
+  };
+
+  /// Without a core, the first term is elementwise too.
+  Epilogue(const Lowering& lowering, std::optional<Core> core);
+
+  /// Fitted to shapes. The output is seen as rows along its last axis, unless there is no core: then rows are
+  /// as long as they can be.
+  class Bound {
+   public:
+    int64_t rows() const { return element_count(row_axes_); }
+    int64_t columns() const { return columns_; }
+    /// For the core's kernel: where its row 0 and column 0 go.
+    Destination destination(const KernelContext& context) const;
+    bool has_instructions() const { return !epilogue_->instructions_.empty(); }
+    /// Completes a piece, once the core has written it.
+    void finish(const KernelContext& context, Range rows, Range columns) const {
+      if (has_instructions()) interpret(context, rows, columns);
+    }
+    /// A step with what this allows: overwriting inputs, and writing into a Concat.
+    Step step(std::string description, std::function<void(KernelContext&)> run,
+              int64_t scratch_floats = 0) const;
+
+   private:
+    friend class Epilogue;
+    void interpret(const KernelContext& context, Range rows, Range columns) const;
+    int64_t pitch(size_t output) const {
+      return output == 0 && offered_pitch_ != 0 ? offered_pitch_ : columns_;
+    }
+
+    const Epilogue* epilogue_ = nullptr;
+    Shape row_axes_;
+    int64_t columns_ = 0;
+    int64_t offered_pitch_ = 0;
+    /// For each of the epilogue's operands: along `row_axes_`, and then along a row.
+    std::vector<Ints> strides_;
+    std::vector<size_t> overwritable_inputs_;
+  };
+
+  /// The result points into this object.
+  Bound bind(const StepShapes& shapes) const;
+
+ private:
+  struct Place {
+    enum class Kind : uint8_t { kNone, kOperand, kOutput, kTemporary };
+    Kind kind = Kind::kNone;
+    size_t index = 0;
+  };
+  struct Instruction {
+    Opcode opcode;
+    float alpha;
+    float beta;
+    Place a;
+    Place b;
+    Place result;
+  };
+
+  /// Moves terms into the Destination. Returns the first that remains.
+  size_t absorb_terms(const Lowering& lowering, const Core& core);
+
+  const Kernels* kernels_;
+  bool has_core_;
+  std::optional<size_t> bias_input_;
+  std::optional<size_t> addend_input_;
+  float lowest_ = -kInfinity;
+  float highest_ = kInfinity;
+  /// The output whose memory the core writes to.
+  size_t core_output_ = 0;
+  /// The inputs that instructions read.
+  std::vector<size_t> operands_;
+  std::vector<Instruction> instructions_;
+};
+
+}  // namespace sardonyx::cpu

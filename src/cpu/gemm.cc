@@ -1,0 +1,224 @@
+#include "cpu/gemm.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "base/memory.h"
+
+namespace sardonyx::cpu {
+int64_t knob(const char* name, int64_t fallback) {
+  const char* v = getenv(name);
+  return v ? atoll(v) : fallback;
+}
+namespace {
+
+// Deep enough to make the cost of storing a tile small, and shallow enough for a panel to stay in the
+// first-level cache while the rows pass.
+const int64_t kMostBlockDepth = knob("KC", 384);
+// Fewer multiplications than this do not repay waking a thread.
+constexpr int64_t kLeastWorkOfTask = 1 << 17;
+
+/// The width that needs the least time: a tile is bound by its multiplications, its loads, or the latency of
+/// its sums.
+int64_t choose_panel_width(const Kernels& kernels, int64_t columns) {
+  const auto panel_cost = [&](int64_t vectors) {
+    if (vectors == 0) return 0.0;
+    const auto rows = static_cast<double>(kernels.tile_rows[vectors - 1]);
+    const auto width = static_cast<double>(vectors);
+    return (rows * width + 0.5 * (rows + width)) / rows;
+  };
+  const int64_t vectors = ceil_div(columns, kernels.lanes);
+  const auto cost = [&](int64_t width) {
+    const int64_t whole_panels = vectors / width;
+    return static_cast<double>(whole_panels) * panel_cost(width) + panel_cost(vectors % width);
+  };
+  if (const int64_t forced = knob("NV", 0); forced && vectors > 3) return forced * kernels.lanes;
+  int64_t best = 1;
+  for (int64_t width = 2; width <= kernels.most_panel_vectors; ++width) {
+    if (cost(width) < cost(best)) best = width;
+  }
+  return best * kernels.lanes;
+}
+
+}  // namespace
+
+PanelLayout::PanelLayout(const Kernels& kernels, int64_t run_length, int64_t columns, int64_t runs)
+    : kernels_(&kernels),
+      depth_(runs * run_length),
+      columns_(columns),
+      padded_columns_(round_up(columns, kernels.lanes)),
+      panel_width_(choose_panel_width(kernels, columns)) {
+  if (run_length > kMostBlockDepth) {
+    const int64_t length = round_up(ceil_div(run_length, ceil_div(run_length, kMostBlockDepth)), 16);
+    for (int64_t run = 0; run < runs; ++run) {
+      for (int64_t skip = 0; skip < run_length; skip += length) {
+        blocks_.push_back({run * run_length + skip, run, 1, skip, std::min(length, run_length - skip)});
+      }
+    }
+  } else {
+    const int64_t count = ceil_div(runs, kMostBlockDepth / std::max<int64_t>(run_length, 1));
+    for (int64_t block = 0; block < count; ++block) {
+      const Range part = share_of(runs, count, block);
+      blocks_.push_back({part.begin * run_length, part.begin, part.size(), 0, run_length});
+    }
+  }
+  for (const Block& block : blocks_) block_depth_ = std::max(block_depth_, block.depth());
+}
+
+void PanelLayout::for_blocks(int64_t panel, FunctionRef<void(int64_t, int64_t, int64_t)> body) const {
+  for (const Block& block : blocks_)
+    body(block.first_row, block.depth(), offset(block, panel * panel_width_));
+}
+
+void PanelLayout::pack_panel(const MatrixSource& source, int64_t panel, float* packed) const {
+  const int64_t width = stored_width(panel);
+  const int64_t count = std::min(width, columns_ - panel * panel_width_);
+  const float* data = source.data + panel * panel_width_ * source.column_stride;
+  const auto gather = [&](int64_t first_row, int64_t rows, float* out) {
+    const float* in = data + first_row * source.depth_stride;
+    if (count < width) std::fill_n(out, rows * width, 0.0F);
+    if (source.column_stride == 1) {
+      kernels_->elementwise({Opcode::kCopy, {in, source.depth_stride}, {}, out, width, rows, count});
+    } else if (source.depth_stride == 1) {
+      kernels_->transpose(in, source.column_stride, count, rows, out, width);
+    } else {
+      for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t i = 0; i < count; ++i)
+          out[row * width + i] = in[row * source.depth_stride + i * source.column_stride];
+      }
+    }
+  };
+  if (source.taps == 1) {
+    return for_blocks(
+        panel, [&](int64_t first_row, int64_t rows, int64_t at) { gather(first_row, rows, packed + at); });
+  }
+  std::vector<float> by_channel(depth_ * width);
+  gather(0, depth_, by_channel.data());
+  const int64_t channels = depth_ / source.taps;
+  for_blocks(panel, [&](int64_t first_row, int64_t rows, int64_t at) {
+    for (int64_t row = first_row; row < first_row + rows; ++row, at += width) {
+      std::copy_n(&by_channel[(row % channels * source.taps + row / channels) * width], width, packed + at);
+    }
+  });
+}
+
+void PanelLayout::pack(const MatrixSource& source, float* packed) const {
+  for (int64_t panel = 0; panel < panels(); ++panel) pack_panel(source, panel, packed);
+}
+
+void PanelLayout::pack(const MatrixSource& source, float* packed, ThreadPool& pool) const {
+  pool.for_ranges(panels(), depth_ * panel_width_, [&](int64_t begin, int64_t end) {
+    for (int64_t panel = begin; panel < end; ++panel) pack_panel(source, panel, packed);
+  });
+}
+
+void PanelLayout::multiply(const LeftRows& left, const float* packed, Range columns,
+                           const Destination& out) const {
+  static constexpr int64_t kSingleRun = 0;
+  for (const Block& block : blocks_) {
+    const bool is_last = &block == &blocks_.back() || block.first_row + block.depth() >= left.depth;
+    Destination part = out;
+    if (&block != &blocks_.front()) {
+      part.bias = nullptr;
+      part.addend = out.data;
+      part.addend_pitch = out.pitch;
+    }
+    if (!is_last) {
+      part.lowest = -kInfinity;
+      part.highest = kInfinity;
+    }
+    const int64_t following = !is_last                 ? offset(*(&block + 1), columns.begin)
+                              : columns.end < columns_ ? offset(blocks_.front(), columns.end)
+                                                       : size();
+    for (int64_t column = columns.begin; column < columns.end; column += panel_width_) {
+      const int64_t next = column + panel_width_;
+      kernels_->multiply_panel(
+          {.rows = left.rows.data(),
+           .row_count = std::ssize(left.rows),
+           .shift = left.shift + block.skip,
+           .run_offsets = left.run_offsets ? left.run_offsets + block.first_run : &kSingleRun,
+           .run_count = block.runs,
+           .run_length = std::min(block.length, left.depth - block.first_row),
+           .panel = packed + offset(block, column),
+           .upcoming = packed + (next < columns.end ? offset(block, next) : following),
+           .columns = std::min(panel_width_, columns.end - column),
+           .out = part.at(0, column)});
+    }
+    if (is_last) return;
+  }
+}
+
+void PanelLayout::multiply(const float* left, int64_t pitch, int64_t rows, const float* packed, Range columns,
+                           const Destination& out) const {
+  std::array<const float*, kMostRows> pointers;
+  const int64_t parts = ceil_div(rows, kMostRows);
+  for (int64_t index = 0; index < parts; ++index) {
+    const Range part = share_of(rows, parts, index);
+    for (int64_t row = part.begin; row < part.end; ++row) pointers[row - part.begin] = left + row * pitch;
+    multiply({std::span(pointers).first(part.size())}, packed, columns, out.at(part.begin, 0));
+  }
+}
+
+std::shared_ptr<float> allocate_floats(int64_t count) {
+  return std::static_pointer_cast<float>(allocate(count * sizeof(float)));
+}
+
+Grid::Grid(const PanelLayout& layout, int64_t rows, int threads, int64_t copies)
+    : rows_(rows),
+      columns_(layout.columns()),
+      tile_rows_(layout.tile_rows()),
+      panel_width_(layout.panel_width()) {
+  const int64_t cache = l2_cache_bytes() / static_cast<int64_t>(sizeof(float));
+  const int64_t tiles = ceil_div(rows, tile_rows_);
+  // A right operand that stays in the cache is cheap to read again, so few rows go at a time and stay closer
+  // still. A larger one is read as seldom as the cache allows.
+  const int64_t most_rows = layout.size() <= cache / knob("SMALLB", 4)
+                                ? knob("MS", 48)
+                                : std::clamp<int64_t>(cache * knob("AF", 50) / 100 / layout.block_depth(), 48,
+                                                      PanelLayout::kMostRows);
+  row_blocks_ = ceil_div(tiles, most_rows / tile_rows_);
+  const int64_t most_columns =
+      std::max(cache * knob("CF", 25) / 100 / ceil_div(rows, row_blocks_), 4 * panel_width_);
+  column_blocks_ = ceil_div(layout.panels(), most_columns / panel_width_);
+
+  if (threads == 1) return;
+  const double work = static_cast<double>(std::max<int64_t>(rows, 8)) * static_cast<double>(layout.size());
+  const auto is_unbalanced = [&] {
+    const int64_t tasks = size() * copies;
+    return tasks < int64_t{2} * threads || (tasks < int64_t{8} * threads && tasks % threads != 0);
+  };
+  while (is_unbalanced() && work >= static_cast<double>(kLeastWorkOfTask * (size() + 1))) {
+    const bool can_cut_rows = row_blocks_ < tiles;
+    const bool can_cut_columns = column_blocks_ < layout.panels();
+    if (!can_cut_rows && !can_cut_columns) break;
+    // Cutting the rows reads the right operand again, from further away than the left.
+    const bool prefers_rows = rows / row_blocks_ > 2 * columns_ / column_blocks_;
+    ++(can_cut_rows && (prefers_rows || !can_cut_columns) ? row_blocks_ : column_blocks_);
+  }
+}
+
+Range Grid::rows(int64_t block) const {
+  const Range tiles = share_of(ceil_div(rows_, tile_rows_), row_blocks_, block / column_blocks_);
+  return {tiles.begin * tile_rows_, std::min(tiles.end * tile_rows_, rows_)};
+}
+
+Range Grid::columns(int64_t block) const {
+  const Range panels = share_of(ceil_div(columns_, panel_width_), column_blocks_, block % column_blocks_);
+  return {panels.begin * panel_width_, std::min(panels.end * panel_width_, columns_)};
+}
+
+int64_t l2_cache_bytes() {
+  constexpr int64_t kLeast = 512 << 10;
+  constexpr int64_t kMost = 2 << 20;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const int64_t bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kLeast, kMost);
+  return bytes;
+#else
+  return kLeast;
+#endif
+}
+
+}  // namespace sardonyx::cpu

@@ -1,0 +1,49 @@
+#include "cpu/lowering.h"
+
+#include <algorithm>
+
+namespace sardonyx::cpu {
+namespace {
+
+std::vector<KernelFactory>& registered_factories() {
+  static std::vector<KernelFactory> factories;
+  return factories;
+}
+
+class FunctionKernel final : public Kernel {
+ public:
+  FunctionKernel(std::function<Step(const StepShapes&)> plan, std::vector<size_t> packed_inputs)
+      : plan_(std::move(plan)), packed_inputs_(std::move(packed_inputs)) {}
+
+  Step plan(const StepShapes& shapes) const override { return plan_(shapes); }
+  bool has_packed(size_t input) const override { return std::ranges::count(packed_inputs_, input) != 0; }
+
+ private:
+  std::function<Step(const StepShapes&)> plan_;
+  std::vector<size_t> packed_inputs_;
+};
+
+}  // namespace
+
+bool Lowering::has_one_result() const {
+  const auto is_unread = [](const Wire* wire) { return !wire || wire->is_unused(); };
+  return node.output() && std::all_of(node.outputs().begin() + 1, node.outputs().end(), is_unread);
+}
+
+KernelRegistration::KernelRegistration(std::initializer_list<KernelFactory> factories) {
+  registered_factories().insert(registered_factories().end(), factories);
+}
+
+std::unique_ptr<Kernel> lower(const Lowering& lowering) {
+  for (const KernelFactory factory : registered_factories()) {
+    if (std::unique_ptr<Kernel> kernel = factory(lowering)) return kernel;
+  }
+  return nullptr;
+}
+
+std::unique_ptr<Kernel> make_kernel(std::function<Step(const StepShapes&)> plan,
+                                    std::vector<size_t> packed_inputs) {
+  return std::make_unique<FunctionKernel>(std::move(plan), std::move(packed_inputs));
+}
+
+}  // namespace sardonyx::cpu

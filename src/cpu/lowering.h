@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <vector>
+
+#include "cpu/kernels/kernels.h"
+#include "ops/fused/fused.h"
+#include "runtime/provider.h"
+
+namespace sardonyx::cpu {
+
+/// A node on float32, offered to the tuned kernels. Only `kernels` and the operators outlive the offer.
+struct Lowering {
+  const Node& node;
+  /// The node's formula, which has a single term unless the node is fused.
+  const Fused& formula;
+  const Kernels& kernels;
+  /// For packing weights.
+  ThreadPool& pool;
+
+  /// The first term's operator.
+  const Op* op() const { return formula.terms.front().op.get(); }
+  template <class T>
+  const T* as() const {
+    return dynamic_cast<const T*>(op());
+  }
+  /// Whether the first term has this input. Those of later terms follow its last.
+  bool has_input(size_t index) const {
+    return index < formula.terms.front().arguments.size() && node.input(index);
+  }
+  /// A constant input that has elements, or null.
+  const Tensor* weights(size_t index) const {
+    const Tensor* tensor = has_input(index) ? node.input(index)->constant() : nullptr;
+    return tensor && tensor->size() > 0 ? tensor : nullptr;
+  }
+  /// Whether nothing reads the outputs after the first.
+  bool has_one_result() const;
+};
+
+/// Returns null for a node that is not its own.
+using KernelFactory = std::unique_ptr<Kernel> (*)(const Lowering&);
+
+/// A constant of this type registers a file's kernels. No two may take the same node.
+struct KernelRegistration {
+  KernelRegistration(std::initializer_list<KernelFactory> factories);
+};
+
+/// Offers a node to every registered factory.
+std::unique_ptr<Kernel> lower(const Lowering& lowering);
+
+/// A kernel from its planning function, which holds the packed weights. A step may point into that function.
+std::unique_ptr<Kernel> make_kernel(std::function<Step(const StepShapes&)> plan,
+                                    std::vector<size_t> packed_inputs = {});
+
+inline const float* floats(const KernelContext& context, size_t input) {
+  return context.input(input).data<float>();
+}
+inline float* scratch_floats(const KernelContext& context) {
+  return reinterpret_cast<float*>(context.scratch());
+}
+
+/// A count of floats, rounded up so that what follows them starts a cache line of its own.
+constexpr int64_t in_whole_lines(int64_t count) { return round_up(count, 16); }
+
+}  // namespace sardonyx::cpu
