@@ -168,9 +168,4 @@ const Node* produced_by(const Wire* wire, std::string_view op_type) {
   return wire && wire->producer() && wire->producer()->is(op_type) ? wire->producer() : nullptr;
 }
 
-const Dims& shape_of(const Wire* wire) {
-  if (!wire->fact.shape) throw NotKnownYet{};
-  return *wire->fact.shape;
-}
-
 }  // namespace sardonyx

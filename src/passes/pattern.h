@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "ops/core/formula.h"
 
 namespace sardonyx {
 
@@ -67,7 +68,7 @@ std::optional<double> scalar_value(const Wire* wire);
 /// The producer of a wire, if it is the standard or internal operator of that name.
 const Node* produced_by(const Wire* wire, std::string_view op_type);
 /// Throw NotKnownYet, which makes a rule decline, if the rank is unknown.
-const Dims& shape_of(const Wire* wire);
+using formula::shape_of;
 inline size_t rank_of(const Wire* wire) { return shape_of(wire).size(); }
 
 }  // namespace sardonyx

@@ -1,12 +1,12 @@
 // Rules that expand formulas, fold constants and remove nodes that do nothing.
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "base/convert.h"
 #include "ops/control/if.h"
 #include "ops/core/analysis.h"
 #include "ops/core/composite.h"
+#include "ops/core/formula.h"
 #include "ops/shape/pad.h"
 #include "ops/shape/transpose.h"
 #include "passes/pattern.h"
@@ -110,21 +110,8 @@ Wires inline_taken_branch(const Node& node, Builder& builder) {
   if (!condition) return {};
   const If& choice = *node.as<If>();
   const Graph& branch = *node.subgraphs()[*condition != 0 ? choice.then_branch : choice.else_branch];
-  std::unordered_map<const Wire*, Wire*> twins{{nullptr, nullptr}};
-  for (size_t i = 0; i < branch.inputs().size(); ++i) twins[branch.inputs()[i]] = node.input(i + 1);
-  const auto twin_of = [&](const Wire* wire) {
-    const auto [entry, is_new] = twins.try_emplace(wire);
-    if (is_new) entry->second = builder.constant(wire->fact.constant.value());
-    return entry->second;
-  };
-  for (const Node& inner : branch.nodes()) {
-    Wires inputs;
-    for (const Wire* wire : inner.inputs()) inputs.push_back(twin_of(wire));
-    const Wires outputs = builder.add_copy(inner, inputs);
-    for (size_t i = 0; i < outputs.size(); ++i) twins.try_emplace(inner.output(i), outputs[i]);
-  }
-  Wires results;
-  for (const GraphOutput& output : branch.outputs()) results.push_back(twin_of(output.wire));
+  const Wires results =
+      formula::inline_graph(builder, branch, {node.inputs().begin() + 1, node.inputs().end()});
   return results.size() == node.outputs().size() ? results : Wires{};
 }
 

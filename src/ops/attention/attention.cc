@@ -1,5 +1,4 @@
 #include <limits>
-#include <unordered_map>
 
 #include "ops/attention/lowering.h"
 #include "ops/core/composite.h"
@@ -116,27 +115,6 @@ class Attention final : public CompositeOp {
   FusedAttention::Settings settings_;
 };
 
-/// Copies a graph's nodes, reading `arguments` for its inputs. Returns its only output.
-Wire* inline_graph(Builder& builder, const Graph& graph, const Wires& arguments) {
-  require(graph.inputs().size() == arguments.size() && graph.outputs().size() == 1,
-          "the subgraph '{}' must have one input and one output", graph.name);
-  std::unordered_map<const Wire*, Wire*> copies = {{nullptr, nullptr}};
-  for (size_t i = 0; i < arguments.size(); ++i) copies[graph.inputs()[i]] = arguments[i];
-  const auto copy_of = [&](const Wire* wire) {
-    if (!copies.contains(wire)) copies[wire] = builder.constant(wire->fact.constant.value());
-    return copies[wire];
-  };
-  for (const Node& node : graph.nodes()) {
-    Wires inputs;
-    for (const Wire* wire : node.inputs()) inputs.push_back(copy_of(wire));
-    const Wires outputs = builder.add_copy(node, inputs);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (node.output(i)) copies[node.output(i)] = outputs[i];
-    }
-  }
-  return copy_of(graph.outputs().front().wire);
-}
-
 class FlexAttention final : public CompositeOp {
  public:
   explicit FlexAttention(AttributeReader& attributes)
@@ -157,7 +135,8 @@ class FlexAttention final : public CompositeOp {
       if (!modifier) return matrix;
       Wires arguments = {matrix};
       for (size_t capture = 3; capture < inputs.size(); ++capture) arguments.push_back(inputs[capture]);
-      return inline_graph(builder, *modifier, arguments);
+      require(modifier->outputs().size() == 1, "the subgraph '{}' must have one output", modifier->name);
+      return inline_graph(builder, *modifier, arguments).front();
     };
     Wire* scores = builder.cast(call.scores(builder, Stage::kScaled),
                                 precision_.value_or(working_type(inputs.dtype(0))));

@@ -1,5 +1,7 @@
 #include "ops/core/formula.h"
 
+#include <unordered_map>
+
 #include "base/dtype.h"
 
 namespace sardonyx::formula {
@@ -60,6 +62,27 @@ Wire* pad_to(Builder& builder, Wire* input, int64_t axis, Wire* count, Wire* fil
   Wire* missing = builder.add("Max", {builder.add("Sub", {count, length(builder, input, axis)}), zero});
   if (missing->fact.known_elements() == Dims{0}) return input;
   return builder.add("Pad", {input, concat(builder, {zero, missing}, 0), filler, builder.ints({axis})});
+}
+
+Wires inline_graph(Builder& builder, const Graph& graph, const Wires& arguments) {
+  require(graph.inputs().size() == arguments.size(), "the subgraph '{}' takes {} values, but is given {}",
+          graph.name, graph.inputs().size(), arguments.size());
+  std::unordered_map<const Wire*, Wire*> twins{{nullptr, nullptr}};
+  for (size_t i = 0; i < arguments.size(); ++i) twins[graph.inputs()[i]] = arguments[i];
+  const auto twin_of = [&](const Wire* wire) {
+    const auto [entry, is_new] = twins.try_emplace(wire);
+    if (is_new) entry->second = builder.constant(wire->fact.constant.value());
+    return entry->second;
+  };
+  for (const Node& node : graph.nodes()) {
+    Wires inputs;
+    for (const Wire* wire : node.inputs()) inputs.push_back(twin_of(wire));
+    const Wires outputs = builder.add_copy(node, inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) twins.try_emplace(node.output(i), outputs[i]);
+  }
+  Wires results;
+  for (const GraphOutput& output : graph.outputs()) results.push_back(twin_of(output.wire));
+  return results;
 }
 
 }  // namespace sardonyx::formula

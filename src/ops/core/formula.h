@@ -32,4 +32,7 @@ Wire* unsqueeze(Builder& builder, Wire* input, const Ints& axes);
 /// Lengthens an axis to at least `count`, with a rank-0 `filler`, or zeros if that is null.
 Wire* pad_to(Builder& builder, Wire* input, int64_t axis, Wire* count, Wire* filler = nullptr);
 
+/// Copies the nodes of a bound graph, which read `arguments` for its inputs. Returns its outputs.
+Wires inline_graph(Builder& builder, const Graph& graph, const Wires& arguments);
+
 }  // namespace sardonyx::formula

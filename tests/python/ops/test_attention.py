@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from models import assert_at_every_level, assert_same, ints, make_model, node_model, normal, run, run_node
 from onnx import TensorProto, helper
+
+from models import assert_at_every_level, assert_same, ints, make_model, node_model, normal, run, run_node
 
 Q, K, V = normal(0, 2, 4, 3, 8), normal(1, 2, 2, 5, 8), normal(2, 2, 2, 5, 6)
 PAST = [normal(3, 2, 2, 2, 8), normal(4, 2, 2, 2, 6)]
@@ -17,7 +18,7 @@ def flat(heads):
 @pytest.mark.parametrize(
     ("extra", "attributes"),
     [
-        ([], {"scale": 0.3, "softcap": 1.5}),
+        ([], {"scale": 0.3}),
         ([normal(5, 4, 3, 5)], {"left_window_size": 1, "right_window_size": 1}),
         ([normal(5, 2, 1, 3, 4) > 0.3], {"is_causal": 1}),
         ([normal(5, 3, 7), *PAST], {"is_causal": 1, "left_window_size": 2}),
@@ -28,14 +29,32 @@ def flat(heads):
 def test_attention_with_its_scores(extra, attributes, mode):
     for dynamic in (False, True):
         assert_at_every_level(
-            *node_model("Attention", [Q, K, V, *extra], outputs=4, dynamic=dynamic, qk_matmul_output_mode=mode, **attributes)
+            *node_model(
+                "Attention",
+                [Q, K, V, *extra],
+                outputs=4,
+                dynamic=dynamic,
+                qk_matmul_output_mode=mode,
+                **attributes,
+            )
         )
+
+
+def test_softcap_comes_after_the_raw_scores():
+    assert_at_every_level(
+        *node_model("Attention", [Q, K, V], outputs=4, softcap=1.5, qk_matmul_output_mode=1)
+    )
+    # The specification says that mode 0 is the raw product; onnx.reference caps it.
+    raw = run_node("Attention", [Q, K, V], outputs=4, softcap=1.5, scale=1.0)[3]
+    assert_same(raw, Q @ K.repeat(2, axis=1).swapaxes(2, 3))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_attention_of_rank_3(dynamic):
     inputs = [flat(Q), flat(K), flat(V), None, *PAST]
-    assert_at_every_level(*node_model("Attention", inputs, outputs=3, dynamic=dynamic, q_num_heads=4, kv_num_heads=2))
+    assert_at_every_level(
+        *node_model("Attention", inputs, outputs=3, dynamic=dynamic, q_num_heads=4, kv_num_heads=2)
+    )
 
 
 def test_attention_with_empty_sequences():
@@ -55,11 +74,15 @@ def test_attention_with_extreme_windows_and_lengths():
 def test_nan_in_a_query_reaches_only_its_row():
     query = Q.copy()
     query[0, 1, 2, 3] = np.nan
-    np.testing.assert_array_equal(np.argwhere(np.isnan(run_node("Attention", [query, K, V])[0]).any(-1)), [[0, 1, 2]])
+    np.testing.assert_array_equal(
+        np.argwhere(np.isnan(run_node("Attention", [query, K, V])[0]).any(-1)), [[0, 1, 2]]
+    )
 
 
 def test_attention_mixes_float_types():
-    output, _, present = run_node("Attention", [Q, K, np.float64(V)], outputs=3, softmax_precision=TensorProto.DOUBLE)
+    output, _, present = run_node(
+        "Attention", [Q, K, np.float64(V)], outputs=3, softmax_precision=TensorProto.DOUBLE
+    )
     assert_same([output, present], [run_node("Attention", [Q, K, V])[0], np.float64(V)])
 
 
@@ -71,8 +94,12 @@ def test_flex_attention_modifier_reads_an_outer_value():
         [helper.make_tensor_value_info("biased", TensorProto.FLOAT, None)],
     )
     feeds = {"q": Q, "k": K, "v": V, "bias": normal(5, 3, 5)}
-    node = helper.make_node("FlexAttention", ["q", "k", "v"], ["y"], domain="ai.onnx.preview", score_mod=add_bias)
-    assert_at_every_level(make_model([node], feeds, ["y"], dynamic=True), feeds, run_node("Attention", [*feeds.values()]))
+    node = helper.make_node(
+        "FlexAttention", ["q", "k", "v"], ["y"], domain="ai.onnx.preview", score_mod=add_bias
+    )
+    assert_at_every_level(
+        make_model([node], feeds, ["y"], dynamic=True), feeds, run_node("Attention", [*feeds.values()])
+    )
 
 
 @pytest.mark.parametrize("length", [0, 3])
@@ -100,8 +127,14 @@ def test_linear_attention(rule, heads, decay, beta, length):
 @pytest.mark.parametrize("input", [Q, flat(Q)])
 def test_partial_rotary_embedding(input, interleaved):
     attributes = {"num_heads": 4, "rotary_embedding_dim": 6, "interleaved": interleaved, "dynamic": True}
-    assert_at_every_level(*node_model("RotaryEmbedding", [input, normal(1, 9, 3), normal(2, 9, 3), ints([8, 0, 2])], **attributes))
-    assert_at_every_level(*node_model("RotaryEmbedding", [input, normal(1, 2, 3, 3), normal(2, 2, 3, 3)], **attributes))
+    assert_at_every_level(
+        *node_model(
+            "RotaryEmbedding", [input, normal(1, 9, 3), normal(2, 9, 3), ints([8, 0, 2])], **attributes
+        )
+    )
+    assert_at_every_level(
+        *node_model("RotaryEmbedding", [input, normal(1, 2, 3, 3), normal(2, 2, 3, 3)], **attributes)
+    )
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -115,13 +148,23 @@ def test_partial_rotary_embedding(input, interleaved):
         ("Attention", [Q, K, V, normal(0, 3, 6)], {}, "cannot be broadcast"),
         ("Attention", [Q, K, V, None, PAST[0]], {}, "given together"),
         ("Attention", [Q, K, V, None, None, None, ints(1, 2, 3)], {}, "3 sequence lengths for a batch of 2"),
-        ("RotaryEmbedding", [Q, normal(0, 3, 4), normal(0, 3, 4), ints([0, 1, 3])], {}, "position 3 is out of range"),
+        (
+            "RotaryEmbedding",
+            [Q, normal(0, 3, 4), normal(0, 3, 4), ints([0, 1, 3])],
+            {},
+            "position 3 is out of range",
+        ),
         ("RotaryEmbedding", [Q, normal(0, 2, 3, 5), normal(0, 2, 3, 5)], {}, "8 features takes half"),
-        ("LinearAttention", [flat(Q)] * 3, {"q_num_heads": 4, "kv_num_heads": 4}, "needs a decay input"),
+        (
+            "LinearAttention",
+            [flat(Q)] * 3,
+            {"q_num_heads": 4, "kv_num_heads": 4, "outputs": 2},
+            "needs a decay input",
+        ),
         (
             "LinearAttention",
             [flat(Q), flat(K), flat(V)],
-            {"q_num_heads": 4, "kv_num_heads": 2, "update_rule": "linear"},
+            {"q_num_heads": 4, "kv_num_heads": 2, "update_rule": "linear", "outputs": 2},
             r"key has the shape \[2, 5, 16\]",
         ),
     ],

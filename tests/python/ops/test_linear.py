@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+
 from models import assert_at_every_level, assert_same, ints, node_model, normal, reference, run_node
 
 
@@ -90,7 +91,9 @@ def test_gemm_scales_integers_by_fractions():
 )
 def test_einsum_follows_numpy(equation, shapes, dynamic):
     inputs = [normal(seed, *shape) for seed, shape in enumerate(shapes)]
-    assert_at_every_level(*node_model("Einsum", inputs, equation=equation, dynamic=dynamic), [np.einsum(equation, *inputs)])
+    assert_at_every_level(
+        *node_model("Einsum", inputs, equation=equation, dynamic=dynamic), [np.einsum(equation, *inputs)]
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint64])
@@ -138,13 +141,22 @@ def test_qlinear_matmul_with_scales_for_rows_and_columns():
     a_zero, b_zero = np.uint8([100, 128, 3]), np.int8([0, -5, 7])
     inputs = [a, a_scale, a_zero, b, b_scale, b_zero, np.float32(16), np.int8(-3)]
     columns = [a, a_scale[:, None], a_zero[:, None], *inputs[3:]]
-    assert_at_every_level(*node_model("QLinearMatMul", inputs), reference(*node_model("QLinearMatMul", columns)))
+    assert_at_every_level(
+        *node_model("QLinearMatMul", inputs), reference(*node_model("QLinearMatMul", columns))
+    )
 
 
 def test_qlinear_matmul_of_float8_vectors_saturates():
     float8 = ml_dtypes.float8_e4m3fn
-    a, b, zero, one = np.array([1.5, 2], float8), np.array([[0.5, 448], [0.25, 448]], float8), float8(0), np.float32(1)
-    assert_same(run_node("QLinearMatMul", [a, one, zero, b, one, zero, one, zero]), [np.array([1.25, 448], float8)])
+    a, b, zero, one = (
+        np.array([1.5, 2], float8),
+        np.array([[0.5, 448], [0.25, 448]], float8),
+        float8(0),
+        np.float32(1),
+    )
+    assert_same(
+        run_node("QLinearMatMul", [a, one, zero, b, one, zero, one, zero]), [np.array([1.25, 448], float8)]
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """The com.microsoft operators, against ONNX Runtime, which defines them."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+
 from models import LEVELS, assert_same, ints, node_model, normal, run, run_node
 
 onnxruntime.disable_telemetry_events()
@@ -12,6 +14,10 @@ MICROSOFT = {"domain": "com.microsoft", "opset": 21}
 
 def peer(op_type, inputs, **arguments):
     model, feeds = node_model(op_type, inputs, **MICROSOFT, **arguments)
+    if op_type == "MultiHeadAttention":
+        # It cannot infer the type of the scores.
+        for output in model.graph.output:
+            output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
@@ -39,8 +45,16 @@ X = normal(0, 2, 3, 8)
         ("QuickGelu", [X], {"alpha": -0.5}),
         ("FusedMatMul", [X, normal(1, 5, 8)], {"transB": 1, "alpha": 0.5}),
         ("FusedMatMul", [normal(1, 3), X], {"transA": 1}),
-        ("FusedMatMul", [normal(1, 5, 2, 3, 4), normal(2, 5, 2, 3, 6)], {"transA": 1, "transBatchA": 1, "transBatchB": 1}),
-        ("FusedGemm", [X[0], X[1], normal(1, 3)], {"transB": 1, "activation": "LeakyRelu", "activation_alpha": 0.2}),
+        (
+            "FusedMatMul",
+            [normal(1, 5, 2, 3, 4), normal(2, 5, 2, 3, 6)],
+            {"transA": 1, "transBatchA": 1, "transBatchB": 1},
+        ),
+        (
+            "FusedGemm",
+            [X[0], X[1], normal(1, 3)],
+            {"transB": 1, "activation": "LeakyRelu", "activation_alpha": 0.2},
+        ),
     ],
 )
 def test_activations_and_products(op_type, inputs, attributes):
@@ -49,11 +63,25 @@ def test_activations_and_products(op_type, inputs, attributes):
 
 @pytest.mark.parametrize(
     ("activation", "parameters"),
-    [("Relu", None), ("Tanh", None), ("LeakyRelu", [0.1]), ("Clip", [-1.0, 2.0]), ("HardSigmoid", [0.3, 0.4])],
+    [
+        ("Relu", None),
+        ("Tanh", None),
+        ("LeakyRelu", [0.1]),
+        ("Clip", [-1.0, 2.0]),
+        ("HardSigmoid", [0.3, 0.4]),
+    ],
 )
 def test_fused_conv(activation, parameters):
     inputs = [normal(0, 1, 4, 6, 6), normal(1, 6, 2, 3, 3), normal(2, 6), normal(3, 1, 6, 3, 3)]
-    check("FusedConv", inputs, group=2, strides=[2, 2], pads=[1] * 4, activation=activation, activation_params=parameters)
+    check(
+        "FusedConv",
+        inputs,
+        group=2,
+        strides=[2, 2],
+        pads=[1] * 4,
+        activation=activation,
+        activation_params=parameters,
+    )
 
 
 @pytest.mark.parametrize("skip", [(2, 3, 8), (3, 8)])
@@ -107,14 +135,19 @@ def test_multi_head_attention_with_caches():
 
 @pytest.mark.parametrize("queries", [1, 3])
 def test_causal_multi_head_attention_without_a_past(queries):
-    check("MultiHeadAttention", [normal(1, 2, queries, 8), X, normal(2, 2, 3, 8)], num_heads=2, unidirectional=1)
+    check(
+        "MultiHeadAttention", [normal(1, 2, queries, 8), X, normal(2, 2, 3, 8)], num_heads=2, unidirectional=1
+    )
 
 
 def test_multi_head_attention_unpacks_its_inputs():
     parts = [normal(seed, 2, 3, 8) for seed in range(3)]
     packed = np.stack([part.reshape(2, 3, 2, 4) for part in parts], axis=3)
     for inputs in ([packed], [parts[0], packed[:, :, :, 1:]]):
-        assert_same(run_node("MultiHeadAttention", inputs, num_heads=2, **MICROSOFT), peer("MultiHeadAttention", parts, num_heads=2))
+        assert_same(
+            run_node("MultiHeadAttention", inputs, num_heads=2, **MICROSOFT),
+            peer("MultiHeadAttention", parts, num_heads=2),
+        )
 
 
 @pytest.mark.parametrize("interleaved", [0, 1])
@@ -146,7 +179,14 @@ def check_grouped(inputs, **attributes):
 @pytest.mark.parametrize(
     ("queries", "past", "totals"),
     [(4, None, [4, 2]), (4, 0, [4, 4]), (4, 7, [3, 4]), (1, 4, [5, 3]), (1, 9, [5, 3]), (3, 2, [5])],
-    ids=["padded prompt", "empty past", "prompt into a buffer", "token", "token into a buffer", "second prompt"],
+    ids=[
+        "padded prompt",
+        "empty past",
+        "prompt into a buffer",
+        "token",
+        "token into a buffer",
+        "second prompt",
+    ],
 )
 def test_group_query_attention(queries, past, totals):
     inputs = grouped_inputs(queries, past, totals)
@@ -154,7 +194,9 @@ def test_group_query_attention(queries, past, totals):
     places = np.random.default_rng(0).integers(0, 5, (len(totals), queries))
     check_grouped(inputs, local_window_size=2, softcap=2.0, scale=0.2)
     check_grouped([np.concatenate(inputs[:3], axis=2), None, None, *inputs[3:], *angles], do_rotary=1)
-    check_grouped([*inputs, *angles, places, normal(7, 1, 4, queries, max(totals))], do_rotary=1, rotary_interleaved=1)
+    check_grouped(
+        [*inputs, *angles, places, normal(7, 1, 4, queries, max(totals))], do_rotary=1, rotary_interleaved=1
+    )
 
 
 def test_group_query_attention_options():
