@@ -1,0 +1,118 @@
+"""The tuned float32 kernels, on every instruction set, against the portable kernels in float64."""
+
+import numpy as np
+import pytest
+from onnx.helper import make_node
+
+from models import assert_same, load, make_model, normal, run
+from sardonyx import _core
+
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+@pytest.fixture(autouse=True, params=_core.summarize_cpu()["available_isas"])
+def isa(request, monkeypatch):
+    monkeypatch.setenv("SARDONYX_ISA", request.param)
+
+
+def check(kernel, nodes, feeds, outputs, constants):
+    def widened(arrays):
+        return {
+            name: np.float64(array) if array.dtype == np.float32 and name != "scales" else array
+            for name, array in arrays.items()
+        }
+
+    expected = run(make_model(nodes, widened(feeds), outputs, widened(constants)), widened(feeds))
+    model = make_model(nodes, feeds, outputs, constants)
+    session = load(model)
+    actual = session.run(None, feeds)
+    assert kernel in [step["kernel"] for step in session._profile_steps(feeds)]
+    assert_same(actual, [np.float32(array) for array in expected], atol=2e-5)
+    assert_same(run(model, feeds, threads=3), actual, rtol=0, atol=0)
+
+
+def check_recurrent(cell, rng, steps, batch, width, hidden, **attributes):
+    direction, layout = str(rng.choice(["forward", "reverse", "bidirectional"])), int(rng.integers(2))
+    directions, rows = 2 if direction == "bidirectional" else 1, GATES[cell] * hidden
+    state = (batch, directions, hidden) if layout else (directions, batch, hidden)
+    inputs = {
+        "x": normal(0, batch, steps, width) if layout else normal(0, steps, batch, width),
+        "w": normal(1, directions, rows, width) / width**0.5,
+        "r": normal(2, directions, rows, hidden) / hidden**0.5,
+        "b": normal(3, directions, 2 * rows),
+        "lengths": rng.integers(0, steps + 1, batch, np.int32),
+        "h": normal(4, *state),
+    } | ({"c": normal(5, *state)} if cell == "LSTM" else {})
+    names = [name if name in "xwr" or rng.random() < 0.6 else "" for name in inputs]
+    feeds = {name: inputs[name] for name in names if name}
+    constants = {name: feeds.pop(name) for name in "wrb" if name in feeds and rng.random() < 0.8}
+    outputs = ["y", "last_h", "last_c"][: 3 if cell == "LSTM" else 2]
+    if rng.random() < 0.3:
+        outputs[0] = ""
+    if "activations" in attributes:
+        attributes["activations"] = attributes["activations"] * directions
+    node = make_node(cell, names, outputs, direction=direction, layout=layout, **attributes)
+    check("recurrent", [node], feeds, [name for name in outputs if name], constants)
+
+
+@pytest.mark.parametrize(
+    ("cell", "attributes"),
+    [
+        ("RNN", {}),
+        ("RNN", {"activations": ["Relu"]}),
+        ("GRU", {}),
+        ("GRU", {"linear_before_reset": 1}),
+        ("LSTM", {}),
+        ("LSTM", {"activations": ["HardSigmoid", "Relu", "Sigmoid"]}),
+    ],
+    ids=str,
+)
+def test_recurrent(cell, attributes):
+    rng = np.random.default_rng(0)
+    for _ in range(12):
+        check_recurrent(cell, rng, *rng.integers(1, [6, 15, 40, 40]).tolist(), **attributes)
+    check_recurrent(cell, rng, 2, 2, 400, 390, **attributes)
+    check_recurrent(cell, rng, 2, 300, 3, 5, **attributes)
+
+
+def pooled(name, rank):
+    """An operator that changes nothing, but asks for channels-last."""
+    return make_node("MaxPool", [name], [f"pooled_{name}"], kernel_shape=[1] * rank)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [{}, {"mode": "linear"}, {"mode": "cubic", "exclude_outside": 1}, {"mode": "cubic", "antialias": 1}],
+    ids=str,
+)
+def test_resize(attributes):
+    rng = np.random.default_rng(0)
+    for seed in range(20):
+        rank = 2 if seed % 4 else 1
+        feeds = {"x": normal(seed, 2, rng.choice([3, 16, 70]), *rng.integers(3, 12, rank))}
+        scales = np.float32([1, 1, *rng.choice([0.4, 0.75, 1, 1.3, 2, 4], rank)])
+        scales[-1] += np.all(scales == 1)
+        transform = str(rng.choice(["half_pixel", "align_corners", "asymmetric"]))
+        node = make_node(
+            "Resize",
+            ["pooled_x", "", "scales"],
+            ["y"],
+            coordinate_transformation_mode=transform,
+            **attributes,
+        )
+        constants = {}
+        (constants if seed % 3 else feeds)["scales"] = scales
+        check("resize", [pooled("x", rank), node], feeds, ["y"], constants)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_resize_into_a_concat(mode):
+    nodes = [
+        pooled("x", 2),
+        pooled("skip", 2),
+        make_node("Resize", ["pooled_x", "", "scales"], ["large"], mode=mode),
+        make_node("Concat", ["pooled_skip", "large"], ["both"], axis=1),
+        pooled("both", 2),
+    ]
+    feeds = {"x": normal(0, 2, 21, 30, 40), "skip": normal(1, 2, 5, 60, 80)}
+    check("resize", nodes, feeds, ["pooled_both"], {"scales": np.float32([1, 1, 2, 2])})
