@@ -205,6 +205,7 @@ std::optional<int> choose_winograd_tile(const ConvWeights& weights, std::span<co
   const double products_per_cycle = 2 * lanes;
   const double streamed_weights_per_cycle = knob("WBW", 15) / 10.0;
   constexpr double kCyclesPerTransformedVector = 3;
+  constexpr double kProductsPerStoredSum = 8;
   const auto filters = static_cast<double>(round_up(weights.filters(), weights.kernels.lanes));
   const auto channels = static_cast<double>(weights.group_channels());
   const auto cost = [&](int tile, double positions) {
@@ -213,7 +214,9 @@ std::optional<int> choose_winograd_tile(const ConvWeights& weights, std::span<co
                                         : tiles * positions * (std::max(channels, 2 * lanes) + filters) /
                                               lanes * kCyclesPerTransformedVector;
     const double count = positions * channels * filters;
-    return overlapped(tiles * count / products_per_cycle, count / streamed_weights_per_cycle) + transforms;
+    const double stores = (tile == 1 ? 1 : positions) * filters * kProductsPerStoredSum;
+    return overlapped(tiles * (count + stores) / products_per_cycle, count / streamed_weights_per_cycle) +
+           transforms;
   };
   const double direct = cost(1, kTaps);
   const double small = cost(2, 16);

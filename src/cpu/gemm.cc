@@ -17,25 +17,25 @@ namespace {
 
 // Deep enough to make the cost of storing a tile small, and shallow enough for a panel to stay in the
 // first-level cache while the rows pass.
-const int64_t kMostBlockDepth = knob("KC", 384);
+#define kMostBlockDepth knob("KC", 768)
 // Fewer multiplications than this do not repay waking a thread.
 constexpr int64_t kLeastWorkOfTask = 1 << 17;
 
-/// The width that needs the least time: a tile is bound by its multiplications, its loads, or the latency of
-/// its sums.
+/// The width that needs the least time for a row: its multiplications, and its share of the loads.
 int64_t choose_panel_width(const Kernels& kernels, int64_t columns) {
   const auto panel_cost = [&](int64_t vectors) {
     if (vectors == 0) return 0.0;
     const auto rows = static_cast<double>(kernels.tile_rows[vectors - 1]);
     const auto width = static_cast<double>(vectors);
-    return (rows * width + 0.5 * (rows + width)) / rows;
+    constexpr double kCostOfBroadcast = 0.35;
+    return width + kCostOfBroadcast + width / rows;
   };
   const int64_t vectors = ceil_div(columns, kernels.lanes);
   const auto cost = [&](int64_t width) {
     const int64_t whole_panels = vectors / width;
     return static_cast<double>(whole_panels) * panel_cost(width) + panel_cost(vectors % width);
   };
-  if (const int64_t forced = knob("NV", 0); forced && vectors > 3) return forced * kernels.lanes;
+
   int64_t best = 1;
   for (int64_t width = 2; width <= kernels.most_panel_vectors; ++width) {
     if (cost(width) < cost(best)) best = width;
@@ -118,6 +118,7 @@ void PanelLayout::pack(const MatrixSource& source, float* packed, ThreadPool& po
 void PanelLayout::multiply(const LeftRows& left, const float* packed, Range columns,
                            const Destination& out) const {
   static constexpr int64_t kSingleRun = 0;
+
   for (const Block& block : blocks_) {
     const bool is_last = &block == &blocks_.back() || block.first_row + block.depth() >= left.depth;
     Destination part = out;
@@ -133,18 +134,24 @@ void PanelLayout::multiply(const LeftRows& left, const float* packed, Range colu
     const int64_t following = !is_last                 ? offset(*(&block + 1), columns.begin)
                               : columns.end < columns_ ? offset(blocks_.front(), columns.end)
                                                        : size();
-    for (int64_t column = columns.begin; column < columns.end; column += panel_width_) {
-      const int64_t next = column + panel_width_;
-      kernels_->multiply_panel(
+    const int64_t length = std::min(block.length, left.depth - block.first_row);
+    const bool may_join =
+        length == block.length && panel_width_ == int64_t{kernels_->usual_panel_vectors} * kernels_->lanes;
+    const int64_t joined_width =
+        may_join ? panels_together(std::ssize(left.rows)) * panel_width_ : panel_width_;
+    for (int64_t column = columns.begin, next = 0; column < columns.end; column = next) {
+      const bool joins = joined_width > panel_width_ && column + joined_width <= columns.end;
+      next = std::min(column + (joins ? joined_width : panel_width_), columns.end);
+      (joins ? kernels_->multiply_panels : kernels_->multiply_panel)(
           {.rows = left.rows.data(),
            .row_count = std::ssize(left.rows),
            .shift = left.shift + block.skip,
            .run_offsets = left.run_offsets ? left.run_offsets + block.first_run : &kSingleRun,
            .run_count = block.runs,
-           .run_length = std::min(block.length, left.depth - block.first_row),
+           .run_length = length,
            .panel = packed + offset(block, column),
            .upcoming = packed + (next < columns.end ? offset(block, next) : following),
-           .columns = std::min(panel_width_, columns.end - column),
+           .columns = next - column,
            .out = part.at(0, column)});
     }
     if (is_last) return;

@@ -56,7 +56,7 @@ HWY_INLINE void depthwise_pixels(const DepthwiseRow& job, int64_t x) {
         const Vec input = Whole::load(in + offset);
         SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) {
           const int tap = column - i * kStride;
-          if (tap >= 0 && tap < kWidth) sums[i] = hn::MulAdd(input, weights[tap], sums[i]);
+          if (tap >= 0 && tap < kWidth) accumulate(sums[i], input, weights[tap]);
         }
       }
     }

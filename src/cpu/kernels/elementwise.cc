@@ -87,7 +87,9 @@ void elementwise(const Elementwise& job) {
     case Opcode::kErf: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return erf(x); });
     case Opcode::kTanh: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return tanh(x); });
     case Opcode::kSigmoid: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return sigmoid(x); });
-    case Opcode::kSwish: return map_unary(job, [=](Vec x) SARDONYX_LAMBDA { return gated(x, x * alpha); });
+    case Opcode::kSwish:
+      return map_unary(
+          job, [slope = splat(-kLog2E * job.alpha)](Vec x) SARDONYX_LAMBDA { return gated(x, x * slope); });
     case Opcode::kGelu: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return gelu(x); });
     case Opcode::kGeluTanh: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return gelu_tanh(x); });
     case Opcode::kElu:

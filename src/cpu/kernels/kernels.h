@@ -48,6 +48,9 @@ struct PanelProduct {
   Destination out;
 };
 
+/// How many adjacent panels multiply_panels() takes for this many rows; 1 if it does not take that many.
+constexpr int64_t panels_together(int64_t rows) { return rows == 1 ? 4 : rows <= 3 ? 2 : 1; }
+
 /// One output row of a channels-last depthwise convolution.
 struct DepthwiseRow {
   /// The input rows that the kernel reaches, each [input_width, channels], and for each its weights,
@@ -182,8 +185,12 @@ struct Kernels {
   /// The most vectors that a panel may be wide, and the rows of the register tile for each width from 1.
   int most_panel_vectors;
   int tile_rows[4];
+  /// The width with the fastest tile.
+  int usual_panel_vectors;
 
   void (*multiply_panel)(const PanelProduct&);
+  /// For panels_together() whole panels of the usual width. The results have the same bits.
+  void (*multiply_panels)(const PanelProduct&);
   /// out[i] = dot(x, row i)
   void (*dot_rows)(const float* x, const float* rows, int64_t pitch, int64_t count, int64_t length,
                    float* out);

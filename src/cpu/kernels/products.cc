@@ -5,6 +5,7 @@ namespace sardonyx::cpu::SARDONYX_ISA {
 namespace {
 
 constexpr int kMostVectors = kRegisters == 32 ? 4 : 3;
+constexpr int kUsualVectors = kRegisters == 32 ? 4 : 2;
 constexpr int kUnroll = 4;
 constexpr int64_t kLineBytes = 64;
 
@@ -20,6 +21,12 @@ struct Prefetcher {
   uintptr_t next;
   uintptr_t step;
 };
+
+/// Keeps the compiler from working out the counters' values after their loop, which costs more than a short
+/// loop.
+HWY_INLINE void keep_counting(int64_t& position, const float*& panel, uintptr_t& ahead) {
+  asm("" : "+r"(position), "+r"(panel), "+r"(ahead));
+}
 
 HWY_NOINLINE void finish_ragged_tile(const float* sums, int rows, int vectors, const PanelProduct& job,
                                      int64_t first_row) {
@@ -74,6 +81,15 @@ HWY_INLINE void finish_tile(Vec (&sums)[kRows][kVectors], const PanelProduct& jo
 }
 
 template <int kRows, int kVectors>
+HWY_INLINE void prefetch_tile(const float* data, int64_t pitch) {
+  constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
+  SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) {
+    SARDONYX_UNROLL for (int64_t column = 0; column < kVectors * kLanes; column += kLineFloats)
+        __builtin_prefetch(data + r * pitch + column);
+  }
+}
+
+template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const PanelProduct& job, int64_t first_row, int64_t tiles,
                                  Prefetcher& prefetcher) {
   constexpr int64_t kWidth = kVectors * kLanes;
@@ -81,35 +97,72 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& job, int64_t first_row, int
   uintptr_t ahead = prefetcher.next;
   const uintptr_t ahead_step = prefetcher.step;
   for (; tiles > 0; --tiles, first_row += kRows) {
+    prefetch_tile<kRows, kVectors>(job.out.data + first_row * job.out.pitch, job.out.pitch);
+    if (job.out.addend && job.out.addend != job.out.data) {
+      prefetch_tile<kRows, kVectors>(job.out.addend + first_row * job.out.addend_pitch, job.out.addend_pitch);
+    }
     Vec sums[kRows][kVectors];
     for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA { sums[r][v] = zero(); });
     const float* rows[kRows];
     SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = job.rows[first_row + r];
     const float* panel = job.panel;
-    const auto accumulate = [&](int64_t position, const float* weights) SARDONYX_LAMBDA {
+    const auto take = [&](int64_t position, const float* weights) SARDONYX_LAMBDA {
       Vec right[kVectors];
       SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = Whole::load(weights + v * kLanes);
       SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) {
         const Vec left = splat(rows[r][position]);
-        SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
-            hn::MulAdd(left, right[v], sums[r][v]);
+        SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], left, right[v]);
       }
     };
-    for (int64_t run = 0; run < job.run_count; ++run) {
-      int64_t position = job.shift + job.run_offsets[run];
-      const int64_t end = position + job.run_length;
-      for (; position + kUnroll <= end; position += kUnroll, panel += kUnroll * kWidth, ahead += ahead_step) {
+    for (const int64_t* run = job.run_offsets; run != job.run_offsets + job.run_count; ++run) {
+      int64_t position = job.shift + *run;
+      for (const int64_t end = position + (job.run_length & -int64_t{kUnroll}); position != end;
+           position += kUnroll) {
         SARDONYX_UNROLL for (int line = 0; line < kLinesPerRound; ++line) {
           __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * kLineBytes), 0,
                              2);  // NOLINT(performance-no-int-to-ptr)
         }
-        SARDONYX_UNROLL for (int i = 0; i < kUnroll; ++i) accumulate(position + i, panel + i * kWidth);
+        SARDONYX_UNROLL for (int i = 0; i < kUnroll; ++i) take(position + i, panel + i * kWidth);
+        panel += kUnroll * kWidth;
+        ahead += ahead_step;
+        keep_counting(position, panel, ahead);
       }
-      for (; position < end; ++position, panel += kWidth) accumulate(position, panel);
+      for (int64_t rest = job.run_length & (kUnroll - 1); rest != 0; --rest, ++position, panel += kWidth)
+        take(position, panel);
     }
     finish_tile(sums, job, first_row);
   }
   prefetcher.next = ahead;
+}
+
+/// With so few rows, the time is that of reading the panels, and memory delivers several streams faster than
+/// one.
+template <int kRows, int kPanels>
+HWY_NOINLINE void multiply_panels_together(const PanelProduct& job) {
+  constexpr int kVectors = kPanels * kUsualVectors;
+  const int64_t panel_size = job.run_count * job.run_length * kUsualVectors * kLanes;
+  Vec sums[kRows][kVectors];
+  for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA { sums[r][v] = zero(); });
+  const float* weights = job.panel;
+  for (int64_t run = 0; run < job.run_count; ++run) {
+    const int64_t start = job.shift + job.run_offsets[run];
+    for (int64_t position = start; position < start + job.run_length;
+         ++position, weights += kUsualVectors * kLanes) {
+      Vec left[kRows];
+      SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) left[r] = splat(job.rows[r][position]);
+      SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Vec right = Whole::load(weights + v / kUsualVectors * panel_size + v % kUsualVectors * kLanes);
+        SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) accumulate(sums[r][v], left[r], right);
+      }
+    }
+  }
+  finish_tile(sums, job, 0);
+}
+
+void multiply_panels(const PanelProduct& job) {
+  static_assert(panels_together(1) == 4 && panels_together(2) == 2 && panels_together(3) == 2);
+  if (job.row_count == 1) return multiply_panels_together<1, 4>(job);
+  job.row_count == 2 ? multiply_panels_together<2, 2>(job) : multiply_panels_together<3, 2>(job);
 }
 
 template <int kVectors, int kRows = tile_rows(kVectors)>
@@ -209,6 +262,13 @@ HWY_INLINE void transpose_4_by_4(const float* in, int64_t in_pitch, float* out, 
 
 void transpose(const float* in, int64_t in_pitch, int64_t rows, int64_t columns, float* out,
                int64_t out_pitch) {
+  if (rows == 3 && out_pitch == 3) {
+    // The planes of a colour image.
+    for (; columns >= kLanes; columns -= kLanes, in += kLanes, out += 3 * kLanes) {
+      hn::StoreInterleaved3(Whole::load(in), Whole::load(in + in_pitch), Whole::load(in + 2 * in_pitch),
+                            Tag(), out);
+    }
+  }
   // A band of this many rows fills whole cache lines of the output.
   constexpr int64_t kBand = 16;
   const int64_t even_rows = rows / 4 * 4;
@@ -234,7 +294,9 @@ void add_product_kernels(Kernels& table) {
   table.lanes = kLanes;
   table.most_panel_vectors = kMostVectors;
   for (int vectors = 1; vectors <= kMostVectors; ++vectors) table.tile_rows[vectors - 1] = tile_rows(vectors);
+  table.usual_panel_vectors = kUsualVectors;
   table.multiply_panel = multiply_panel;
+  table.multiply_panels = multiply_panels;
   table.dot_rows = dot_rows;
   table.weigh_rows = weigh_rows;
   table.transpose = transpose;

@@ -29,6 +29,16 @@ HWY_INLINE Vec splat(float value) { return hn::Set(Tag(), value); }
 HWY_INLINE Vec zero() { return hn::Zero(Tag()); }
 HWY_INLINE float sum_of_lanes(Vec v) { return hn::GetLane(hn::SumOfLanes(Tag(), v)); }
 
+/// sum += a * b, in place and in program order. Left to themselves, compilers reorder an unrolled loop of
+/// these until the sums no longer fit x86's registers.
+HWY_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 /// Access to a whole vector.
 struct Whole {
   HWY_INLINE static Vec load(const float* from) { return hn::LoadU(Tag(), from); }

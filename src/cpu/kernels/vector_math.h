@@ -72,9 +72,20 @@ HWY_INLINE Vec log(Vec x) {
   return hn::Or(result, hn::VecFromMask(Tag(), x < zero()));
 }
 
-/// x * sigmoid(y)
-HWY_INLINE Vec gated(Vec x, Vec y) { return x / (splat(1) + exp_bounded(at_most(hn::Neg(y), splat(89.0F)))); }
-HWY_INLINE Vec sigmoid(Vec x) { return gated(splat(1), x); }
+/// 2^(x - n) for the integer n nearest x, given x + kExponentMagic.
+HWY_INLINE Vec exp2_fraction(Vec x, Vec magic_sum) {
+  const Vec r = x - (magic_sum - splat(kExponentMagic));
+  return polynomial(r, 1.0F, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F);
+}
+
+/// x / (1 + 2^exponent), which is x * sigmoid(y) for the exponent -y / ln 2.
+HWY_INLINE Vec gated(Vec x, Vec exponent) {
+  exponent = clamp(exponent, splat(-127.0F), splat(128.0F));
+  const Vec sum = exponent + splat(kExponentMagic);
+  return x / hn::MulAdd(exp2_fraction(exponent, sum), power_of_two(sum), splat(1));
+}
+
+HWY_INLINE Vec sigmoid(Vec x) { return gated(splat(1), x * splat(-kLog2E)); }
 
 HWY_INLINE Vec tanh(Vec x) {
   const Vec size = hn::Abs(x);
@@ -92,9 +103,7 @@ HWY_INLINE Vec normal_tail(Vec size) {
                           -0.000193437721F, -0.000161338612F, 3.38793361e-05F, -2.35573998e-06F),
                splat(-127.0F));
   const Vec sum = exponent + splat(kExponentMagic);
-  const Vec r = exponent - (sum - splat(kExponentMagic));
-  return polynomial(r, 1.0F, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F) *
-         power_of_two(sum);
+  return exp2_fraction(exponent, sum) * power_of_two(sum);
 }
 
 HWY_INLINE Vec erf(Vec x) {
@@ -111,8 +120,9 @@ HWY_INLINE Vec gelu(Vec x) {
 }
 
 HWY_INLINE Vec gelu_tanh(Vec x) {
-  constexpr float kTwiceRoot = 1.59576912F;  // 2 sqrt(2 / pi), since 1 + tanh(u) = 2 sigmoid(2 u).
-  return gated(x, x * polynomial(x * x, kTwiceRoot, kTwiceRoot * 0.044715F));
+  // 1 + tanh(u) = 2 sigmoid(2 u), and this is 2 sqrt(2 / pi) as gated() wants it.
+  constexpr float kSlope = -1.59576912F * kLog2E;
+  return gated(x, x * polynomial(x * x, kSlope, kSlope * 0.044715F));
 }
 
 /// exp(x) - 1, for x that is not positive.
