@@ -120,6 +120,8 @@ class MemoryPlanner {
     const Slot slot = node.outputs[index];
     SlotState& state = slots_[slot];
     const Fact& fact = *facts_[slot];
+    // A Concat whose parts are written in place stays where they are, even if it is to be copied out.
+    if (state.is_in_arena) return;
     if (planned.mode == Mode::kView && slots_[node.inputs[0]].is_in_arena) {
       put_in_arena(slot, slots_[node.inputs[0]].offset);
     } else if (planned.mode != Mode::kKernel || state.last_use == kNever || fact.dtype == DType::kString) {
@@ -130,7 +132,7 @@ class MemoryPlanner {
       take_memory(place.whole);
       put_in_arena(slot, slots_[place.whole].offset + place.offset * element_size(fact.dtype));
       state.is_in_concat = true;
-    } else if (index != 0 || state.is_in_arena || !overwrite_input(planned, node, time)) {
+    } else if (index != 0 || !overwrite_input(planned, node, time)) {
       take_memory(slot);
     }
   }
@@ -177,7 +179,7 @@ class MemoryPlanner {
   ArenaLayout layout_;
 };
 
-/// Whether a value's memory may become an output of the graph, which is allocated apart from the arena.
+/// Whether a value's memory is likely to become an output of the graph, which is best made outside the arena.
 bool may_leave_graph(const Wire& wire) {
   std::vector<const Wire*> reachable{&wire};
   while (!reachable.empty()) {
