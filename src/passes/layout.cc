@@ -8,6 +8,7 @@
 #include "ops/nn/normalization.h"
 #include "ops/nn/pool.h"
 #include "ops/shape/transpose.h"
+#include "passes/common_nodes.h"
 #include "passes/pattern.h"
 #include "passes/rule.h"
 
@@ -50,6 +51,8 @@ void use_channels_last(Graph& graph, bool throughout) {
                        {"Resize", "Upsample", "InstanceNormalization", "GroupNormalization"},
                        wrap_to_cancel};
   apply_rules(graph, throughout ? Stage::kLayout : Stage::kSimplify, {always, to_cancel});
+  // Each reader of an image has asked for a transposition of its own.
+  merge_common_nodes(graph);
 }
 
 }  // namespace sardonyx

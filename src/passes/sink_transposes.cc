@@ -186,8 +186,8 @@ struct AxisGroup {
   Ints output_axes;
 };
 
-/// Pairs off runs of axes with equal products, leaving out those of length 1. Gives nothing if a run is not
-/// adjacent and in order in the source, or if the products cannot be shown to be equal.
+/// Pairs off runs of axes with equal products, leaving out those of length 1, in the order in which the runs
+/// start in the source. Gives nothing if the products cannot be shown to be equal.
 std::optional<std::vector<AxisGroup>> group_axes(const Transposed& input, const Dims& output) {
   const Dims& source = shape_of(input.source);
   Ints from;
@@ -208,26 +208,44 @@ std::optional<std::vector<AxisGroup>> group_axes(const Transposed& input, const 
         for (; j < end; ++j) group.output_axes.push_back(to[j]);
         break;
       }
-      const auto lies_between = [&](int64_t axis) {
-        return axis > group.source_axes.back() && axis < from[i];
-      };
-      if (i == from.size() || from[i] < group.source_axes.back() || std::ranges::any_of(from, lies_between))
-        return std::nullopt;
+      if (i == from.size()) return std::nullopt;
       group.source_axes.push_back(from[i++]);
     }
     groups.push_back(std::move(group));
   }
-  std::ranges::sort(groups, {}, [](const AxisGroup& group) { return group.source_axes.front(); });
+  std::ranges::sort(groups, {}, [](const AxisGroup& group) { return std::ranges::min(group.source_axes); });
   return groups;
+}
+
+/// The permutation of the source that makes each group's axes adjacent and in order. Renumbers them to match.
+Ints gather_groups(std::vector<AxisGroup>& groups, const Dims& source) {
+  Ints perm = iota(source.size());
+  int64_t place = 0;
+  for (AxisGroup& group : groups) {
+    for (int64_t& axis : group.source_axes) {
+      while (source[place] == 1) ++place;
+      perm[place] = axis;
+      axis = place++;
+    }
+  }
+  return perm;
+}
+
+bool soon_meets_convolution(const Wire* wire, int depth = 3) {
+  const auto leads_on = [&](const Wire* next) { return soon_meets_convolution(next, depth - 1); };
+  return wire && depth > 0 && std::ranges::any_of(wire->uses(), [&](const Use& use) {
+           return use.node->is("Conv") || std::ranges::any_of(use.node->outputs(), leads_on);
+         });
 }
 
 Wires sink_through_reshape(const Node& node, Builder& builder) {
   const std::optional<Transposed> input = node.op->is_view() ? as_transposed(node.input(0)) : std::nullopt;
   if (!input) return {};
   const Dims& output = shape_of(node.output());
-  const std::optional<std::vector<AxisGroup>> groups =
+  std::optional<std::vector<AxisGroup>> groups =
       std::ranges::count(output, Dim(0)) == 0 ? group_axes(*input, output) : std::nullopt;
   if (!groups) return {};
+  const Ints gathering = gather_groups(*groups, shape_of(input->source));
 
   std::vector<Regroup::Length> lengths(output.size());
   Ints order;
@@ -252,8 +270,15 @@ Wires sink_through_reshape(const Node& node, Builder& builder) {
     if (axis + 1 == std::ssize(output) && !order.empty()) place = std::ranges::max_element(order) + 1;
     order.insert(axis == 0 ? order.begin() : place, axis);
   }
+  Wire* source = input->source;
+  if (!std::ranges::is_sorted(gathering)) {
+    // A shuffle of channels or pixels. Doing it channels-last pays if a convolution cancels what is left.
+    if (order.size() < 4 || order != to_channels_last(order.size()) || !soon_meets_convolution(node.output()))
+      return {};
+    source = builder.transpose(source, gathering);
+  }
   Wire* regrouped =
-      builder.add_op("Regroup", std::make_shared<Regroup>(permuted(lengths, order)), {input->source}).front();
+      builder.add_op("Regroup", std::make_shared<Regroup>(permuted(lengths, order)), {source}).front();
   return {order.empty() ? regrouped : builder.transpose(regrouped, inverse_permutation(order))};
 }
 
