@@ -20,7 +20,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export SARDONYX_BUILD_DIR := $(BUILD)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-all test-slow test-sanitized lint format configure build-tools lint-tools
+.PHONY: build demo test test-all test-slow test-sanitized test-neon lint format configure build-tools lint-tools
 .DELETE_ON_ERROR:
 
 build: configure
@@ -34,7 +34,7 @@ test: $(VENV)/test.installed configure
 	$(BUILD)/sardonyx_tests --gtest_brief=1
 	$(BIN)/pytest -q
 
-test-all: test test-slow test-sanitized lint
+test-all: test test-slow test-sanitized test-neon lint
 
 test-slow: $(VENV)/slow.installed build
 	$(BIN)/pytest -q -m slow
@@ -48,6 +48,13 @@ test-sanitized: $(VENV)/test.installed
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=allocator_may_return_null=1:detect_leaks=0 PYTHONPATH=$(abspath $(SANITIZED))/python \
 	  $(BIN)/pytest -q --capture=sys tests/python/ops tests/python/test_node_cases.py
+
+test-neon: build-tools
+	@tools/install_packages.sh g++-aarch64-linux-gnu googletest qemu-user
+	cmake -S . -B $(BUILD)-neon -G Ninja --log-level=WARNING --no-warn-unused-cli --toolchain cmake/aarch64.cmake \
+	  -DSARDONYX_TESTS=ON $(CMAKE_FLAGS)
+	cmake --build $(BUILD)-neon -j $(JOBS) --target sardonyx_kernel_tests
+	ctest --test-dir $(BUILD)-neon --output-on-failure
 
 lint: lint-tools configure
 	$(BIN)/ruff format --check

@@ -30,15 +30,15 @@ def formula_model(text, feeds, constants=None, outputs=("y",), symbols=None, ops
     return model
 
 
-def checked_steps(text, feeds, constants=None, **options):
+def checked_steps(text, feeds, constants=None, level=Level.ORT_ENABLE_EXTENDED, **options):
     """Checks the values at every level against onnx.reference, and returns the steps that do work."""
     model = formula_model(text, feeds, constants, **options)
     with np.errstate(all="ignore"):
         assert_at_every_level(model, feeds, rtol=1e-4, atol=2e-5)
-    steps = load(model, Level.ORT_ENABLE_EXTENDED)._profile_steps(feeds)
+    steps = load(model, level)._profile_steps(feeds)
     return [step for step in steps if step["op_type"] not in VIEWS]
 
 
-def operators(text, feeds, constants=None, **options):
+def operators(*arguments, **options):
     """How often each operator is among checked_steps()."""
-    return Counter(step["op_type"] for step in checked_steps(text, feeds, constants, **options))
+    return Counter(step["op_type"] for step in checked_steps(*arguments, **options))

@@ -1,0 +1,296 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/cpu_provider.h"
+#include "cpu/epilogues.h"
+
+namespace sardonyx {
+namespace {
+
+/// A sliding window, and an image that it fits.
+struct RandomWindow {
+  /// A third of the windows are as plain as most models' are.
+  RandomWindow(KernelCase& test, int64_t rank, int64_t widest) {
+    const bool is_plain = test.one_in(3);
+    const int64_t slack = rank == 1 ? 70 : rank == 2 ? 17 : 5;
+    kernel = test.several(rank, 1, rank == 3 ? 3 : widest);
+    strides = test.several(rank, 1, is_plain ? 1 : 3);
+    dilations = test.several(rank, 1, is_plain || test.one_in(2) ? 1 : 2);
+    pads.resize(2 * rank);
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      const int64_t reach = (kernel[axis] - 1) * dilations[axis] + 1;
+      pads[axis] = test.between(0, kernel[axis] - 1);
+      pads[rank + axis] = test.between(0, kernel[axis] - 1);
+      size.push_back(std::max<int64_t>(reach - pads[axis] - pads[rank + axis], 1) + test.between(0, slack));
+    }
+  }
+  RandomWindow(Ints image_size, int64_t width, int64_t stride, Ints padding)
+      : size(std::move(image_size)),
+        kernel(size.size(), width),
+        strides(size.size(), stride),
+        dilations(size.size(), 1),
+        pads(std::move(padding)) {}
+
+  Attributes attributes() const {
+    return {{"kernel_shape", kernel}, {"strides", strides}, {"dilations", dilations}, {"pads", pads}};
+  }
+  Tensor images(KernelCase& test, int64_t channels) const {
+    return test.noise(joined({test.batch, channels}, size));
+  }
+
+  Ints size;
+  Ints kernel;
+  Ints strides;
+  Ints dilations;
+  Ints pads;
+};
+
+struct Filters {
+  /// These two count one group.
+  int64_t channels;
+  int64_t count;
+  int64_t groups = 1;
+  bool are_fed = false;
+};
+
+Wire* convolve(KernelCase& test, Wire* images, const RandomWindow& window, const Filters& filters) {
+  const auto depth = static_cast<double>(filters.channels * element_count(window.kernel));
+  const int64_t count = filters.groups * filters.count;
+  const Tensor weights = test.noise(joined({count, filters.channels}, window.kernel), 1 / std::sqrt(depth));
+  const auto given = [&](const Tensor& tensor) {
+    return filters.are_fed ? test.input(tensor) : test.weights(tensor);
+  };
+  Attributes attributes = window.attributes();
+  attributes.emplace_back("group", filters.groups);
+  return test.add("Conv", {images, given(weights), test.one_in(3) ? nullptr : given(test.noise({count}))},
+                  attributes);
+}
+
+void output_convolution(KernelCase& test, const RandomWindow& window, const Filters& filters) {
+  Wire* images = test.image_input(window.images(test, filters.groups * filters.channels));
+  output_with_epilogue(test, convolve(test, images, window, filters), true);
+}
+
+TEST(Convolution, Direct) {
+  check_cases(60, {"FusedConvChannelsLast direct"}, [](KernelCase& test) {
+    output_convolution(test, {test, test.between(1, 3), 4}, {test.between(1, 9), test.between(2, 70)});
+  });
+}
+
+TEST(Convolution, Pointwise) {
+  check_cases(40, {"pointwise"}, [](KernelCase& test) {
+    output_convolution(test, {test, test.between(1, 3), 1}, {test.between(1, 40), test.between(2, 140)});
+  });
+}
+
+TEST(Convolution, DeeperThanOneBlock) {
+  check_cases(12, {"direct", "pointwise"}, [](KernelCase& test) {
+    const int64_t width = test.between(1, 3);
+    output_convolution(test, {test.several(2, 3, 6), width, 2, test.several(4, 0, 1)},
+                       {test.between(300, 1100) / width, test.between(2, 35), test.between(1, 2)});
+  });
+}
+
+TEST(Convolution, Grouped) {
+  check_cases(40, {"direct"}, [](KernelCase& test) {
+    output_convolution(test, {test, test.between(1, 3), 3},
+                       {test.between(1, 6), test.between(2, 20), test.between(2, 4)});
+  });
+}
+
+TEST(Convolution, WithFedWeights) {
+  check_cases(30, {"direct with packing"}, [](KernelCase& test) {
+    output_convolution(test, {test, test.between(1, 2), 3},
+                       {test.between(1, 6), test.between(1, 20), test.between(1, 3), true});
+  });
+}
+
+TEST(Convolution, DepthwiseWithAnyWindow) {
+  check_cases(50, {"depthwise"}, [](KernelCase& test) {
+    output_convolution(test, {test, test.between(1, 3), 7}, {1, 1, test.between(1, 40)});
+  });
+}
+
+TEST(Convolution, DepthwiseWithCommonWindows) {
+  check_cases(40, {"depthwise"}, [](KernelCase& test) {
+    const int64_t width = test.pick({3, 5, 7});
+    const bool is_long = test.one_in(5);
+    const Ints size = is_long ? Ints{test.between(500, 1200)} : test.several(2, width, 24);
+    output_convolution(test, {size, width, test.between(1, 2), test.several(2 * size.size(), 0, width)},
+                       {1, 1, test.between(16, 50)});
+  });
+}
+
+/// F(4,3) pays on large images, and F(2,3) on small ones.
+TEST(Convolution, Winograd) {
+  check_cases(40, {"winograd F(2,3)", "winograd F(4,3)"}, [](KernelCase& test) {
+    test.tolerance = 3e-5;
+    const Ints size = test.one_in(2) ? test.several(2, 3, 9) : test.several(2, 11, 26);
+    output_convolution(test, {size, 3, 1, test.several(4, 0, 2)},
+                       {test.between(17, 50), test.between(17, 70)});
+  });
+}
+
+TEST(Convolution, WinogradDeeperThanOneBlock) {
+  check_cases(3, {"winograd"}, [](KernelCase& test) {
+    test.tolerance = 3e-5;
+    output_convolution(test, {test.several(2, 11, 12), 3, 1, {1, 1, 1, 1}}, {test.between(520, 560), 19});
+  });
+}
+
+TEST(Convolution, WinogradInSeveralGroupsOfTiles) {
+  check_cases(2, {"winograd"}, [](KernelCase& test) {
+    test.tolerance = 3e-5;
+    output_convolution(test, {test.several(2, 61, 70), 3, 1, {1, 1, 1, 1}}, {17, 31});
+  });
+}
+
+TEST(Convolution, OfEmptyImages) {
+  check_cases(30, {"direct", "depthwise"}, [](KernelCase& test) {
+    if (test.one_in(4)) test.batch = 0;
+    const Ints size = test.one_in(2) ? Ints{0, 5} : Ints{4, 0};
+    output_convolution(test, {size, 3, 1, {2, 1, 2, 2}},
+                       test.one_in(2) ? Filters{1, 1, 19} : Filters{test.pick({2, 32}), 32});
+  });
+}
+
+/// A stride of 2 rules Winograd out.
+TEST(Convolution, KeepsNonFiniteInputsToTheirWindows) {
+  check_cases(30, {"direct", "depthwise"}, [](KernelCase& test) {
+    const RandomWindow window(test.several(2, 5, 20), 3, 2, test.several(4, 0, 2));
+    const Filters filters = test.one_in(2) ? Filters{1, 1, 21} : Filters{3, 18, test.between(1, 2)};
+    const Tensor images =
+        test.sprinkled(window.images(test, filters.groups * filters.channels), {kInf, -kInf, kNaN});
+    test.output(test.add("Relu", {convolve(test, test.image_input(images), window, filters)}));
+  });
+}
+
+TEST(Convolution, WinogradKeepsNonFiniteInputsNearby) {
+  constexpr int64_t kSide = 24;
+  constexpr int64_t kSpot = 12;
+  KernelCase test(0);
+  test.batch = 1;
+  const RandomWindow window({kSide, kSide}, 3, 1, {1, 1, 1, 1});
+  Tensor images = window.images(test, 32);
+  images.data<float>()[kSpot * kSide + kSpot] = kInf;
+  test.output(convolve(test, test.image_input(images), window, {32, 32}));
+  for (const std::string& isa : available_isas()) {
+    const Tensor result = test.load(isa)->run(test.feeds(), {ThreadPool::serial()}).front().tensor();
+    for (int64_t i = 0; i < result.size(); ++i) {
+      const int64_t distance = std::max(std::abs(i / kSide % kSide - kSpot), std::abs(i % kSide - kSpot));
+      if (distance > 1 && distance <= 4) continue;
+      ASSERT_EQ(std::isfinite(result.data<float>()[i]), distance > 4) << isa << ", element " << i;
+    }
+  }
+}
+
+TEST(ConvTranspose, WithAnyWindow) {
+  check_cases(50, {"gemm and gather"}, [](KernelCase& test) {
+    const int64_t rank = test.between(1, 3);
+    RandomWindow window(test, rank, 4);
+    Ints extra;
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      window.size[axis] = window.kernel[axis] + test.between(0, 12 / rank - 3);
+      extra.push_back(test.between(0, window.strides[axis] - 1));
+    }
+    const int64_t groups = test.between(1, 3);
+    const int64_t channels = groups * (rank == 1 && test.one_in(3) ? 530 : test.between(1, 9));
+    const int64_t filters = test.between(1, 60 / rank / rank);
+    Attributes attributes = window.attributes();
+    attributes.emplace_back("group", groups);
+    attributes.emplace_back("output_padding", extra);
+    Wire* images = test.image_input(window.images(test, channels));
+    const Tensor weights = test.noise(joined({channels, filters}, window.kernel), 1 / std::sqrt(channels));
+    const Wires inputs{images, test.one_in(6) ? test.input(weights) : test.weights(weights),
+                       test.one_in(2) ? nullptr : test.weights(test.noise({groups * filters}))};
+    output_with_epilogue(test, test.add("ConvTranspose", inputs, attributes), true);
+  });
+}
+
+Wire* pool(KernelCase& test, Wire* images, const RandomWindow& window) {
+  Attributes attributes = window.attributes();
+  attributes.emplace_back("ceil_mode", test.between(0, 1));
+  if (test.one_in(2)) return test.add("MaxPool", {images}, attributes);
+  attributes.emplace_back("count_include_pad", test.between(0, 1));
+  return test.add("AveragePool", {images}, attributes);
+}
+
+TEST(Pool, WithAnyWindow) {
+  check_cases(100, {"MaxPoolChannelsLast pool", "AveragePoolChannelsLast pool"}, [](KernelCase& test) {
+    RandomWindow window(test, test.between(1, 3), 4);
+    if (window.size.size() == 1 && test.one_in(4)) window.size[0] += 1200;
+    const Tensor images = test.sprinkled(window.images(test, test.between(1, 70)), {kInf, -kInf, kNaN});
+    test.output(pool(test, test.image_input(images), window));
+  });
+}
+
+TEST(Concat, TakesItsPartsInPlace) {
+  check_cases(40, {"Concat in place"}, [](KernelCase& test) {
+    test.tolerance = 3e-5;
+    const Ints size = test.several(2, 2, 13);
+    const RandomWindow three(size, 3, 1, {1, 1, 1, 1});
+    const RandomWindow one(size, 1, 1, {0, 0, 0, 0});
+    const int64_t channels = test.between(14, 35);
+    Wire* images = test.image_input(one.images(test, channels));
+    const auto branch = [&] {
+      switch (test.between(0, 6)) {
+        case 0: return images;
+        case 1: return pool(test, images, three);
+        case 2: return convolve(test, images, three, {1, 1, channels});
+        case 3: return convolve(test, images, three, {channels, test.between(10, 40)});
+        case 4: return test.add("Add", {convolve(test, images, one, {channels, channels}), images});
+        case 5:
+          return test.add("ConvTranspose", {images, test.weights(test.noise({channels, 21, 1, 1}, 0.2))});
+        default: return convolve(test, images, one, {channels, test.between(10, 40)});
+      }
+    };
+    Wires parts(test.between(2, 4));
+    for (Wire*& part : parts) {
+      part = branch();
+      if (test.one_in(2)) part = test.add(test.pick({"Relu", "Tanh"}), {part});
+    }
+    if (test.one_in(4)) test.output(parts.front());
+    test.output(test.add("Neg", {test.add("Concat", parts, {{"axis", int64_t{1}}})}));
+  });
+}
+
+TEST(Resize, ChannelsLast) {
+  check_cases(50, {"ResizeChannelsLast"}, [](KernelCase& test) {
+    const int64_t rank = test.between(1, 3);
+    const Shape shape = joined({test.batch, test.between(1, 40)}, test.several(rank, 1, 18 / rank));
+    const Attributes attributes{
+        {"mode", test.pick({"nearest", "linear", "cubic"})},
+        {"coordinate_transformation_mode", test.pick({"half_pixel", "asymmetric", "align_corners"})},
+        {"axes", Ints(joined(rank == 1 ? Ints{} : Ints{rank}, {rank + 1}))}};
+    Wire* sizes = test.ints(test.several(std::min<int64_t>(rank, 2), 1, 20));
+    test.output(
+        test.add("Resize", {test.image_input(test.noise(shape)), nullptr, nullptr, sizes}, attributes));
+  });
+}
+
+TEST(Normalization, OfImages) {
+  check_cases(70,
+              {"InstanceNormalization normalize", "GroupNormalization normalize",
+               "GroupNormalizationChannelsLast normalize", "LRNChannelsLast normalize"},
+              [](KernelCase& test) {
+                const int64_t groups = test.between(1, 5);
+                const int64_t channels = groups * test.between(1, 11);
+                const Tensor tensor =
+                    test.noise(joined({test.batch, channels}, test.several(test.between(1, 2), 4, 30)));
+                Wire* images = test.one_in(2) ? test.image_input(tensor) : test.batch_input(tensor);
+                if (test.one_in(2)) images = test.add("Exp", {images});
+                const Wires inputs{images, test.weights(test.noise({channels})),
+                                   test.weights(test.noise({channels}))};
+                Wire* result =
+                    test.one_in(4)
+                        ? test.add("LRN", {images}, {{"size", test.between(1, 7)}, {"alpha", 0.3F}})
+                    : test.one_in(3) ? test.add("InstanceNormalization", inputs)
+                                     : test.add("GroupNormalization", inputs, {{"num_groups", groups}});
+                test.output(test.add("Neg", {result}));
+              });
+}
+
+}  // namespace
+}  // namespace sardonyx
