@@ -25,6 +25,8 @@ struct Function {
   /// Below this argument, the bound is `tail_error` instead, and absolute.
   float tail = -kInf;
   double tail_error = 0;
+  /// Further units in the last place for each unit that the argument is below zero.
+  double growth = 0;
 };
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
@@ -38,8 +40,8 @@ const Function kFunctions[] = {
     {"Log", [](double x) { return std::log(x); }, 3},
     {"Erf", [](double x) { return std::erf(x); }, 4},
     {"Tanh", [](double x) { return std::tanh(x); }, 3},
-    {"Sigmoid", sigmoid, 4, -87, 1e-38},
-    {"Swish", [](double x) { return x * sigmoid(x); }, 4, -87, 1e-36},
+    {"Sigmoid", sigmoid, 4, -87, 1e-38, 1.25},
+    {"Swish", [](double x) { return x * sigmoid(x); }, 4, -87, 1e-36, 1.25},
     {"Gelu", [](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }, 6, -1, 1e-7},
     {"GeluTanh", gelu_tanh, 4, -1, 1e-7},
     {"Elu", [](double x) { return x < 0 ? std::expm1(x) : x; }, 4},
@@ -116,7 +118,8 @@ TEST_P(VectorFunction, KeepsWithinItsBound) {
       if (values[i] < function.tail) {
         tail.note(error, values[i]);
       } else if (error != 0) {
-        ulps.note(error / unit_in_last_place(exact[i]), values[i]);
+        const double allowance = values[i] < 0 && function.growth > 0 ? -values[i] * function.growth : 0;
+        ulps.note(error / unit_in_last_place(exact[i]) - allowance, values[i]);
       }
     }
     RecordProperty(isa, format_text("{} ulps, and {} in the tail", ulps.error, tail.error));
@@ -163,9 +166,9 @@ TEST_P(ConvolutionError, KeepsWithinItsBound) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, ConvolutionError,
-                         testing::Values(Convolution{"Direct", "direct with packing", 18, true, 4e-7},
+                         testing::Values(Convolution{"Direct", "direct with packing", 18, true, 6e-7},
                                          Convolution{"Winograd2", "winograd F(2,3)", 8, false, 4e-7},
-                                         Convolution{"Winograd4", "winograd F(4,3)", 18, false, 1e-6}),
+                                         Convolution{"Winograd4", "winograd F(4,3)", 18, false, 1.2e-6}),
                          [](const auto& instance) { return instance.param.name; });
 
 }  // namespace

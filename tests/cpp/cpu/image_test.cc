@@ -79,6 +79,16 @@ TEST(Convolution, Direct) {
   });
 }
 
+TEST(Convolution, OfColourPlanes) {
+  check_cases(20, {"direct", "transpose"}, [](KernelCase& test) {
+    const int64_t width = test.pick({3, 4, 7});
+    const RandomWindow window(test.several(2, width, 40), width, test.pick({1, 2, 4}), test.several(4, 0, 3));
+    test.tolerance = 3e-5;
+    Wire* images = test.batch_input(window.images(test, 3));
+    output_with_epilogue(test, convolve(test, images, window, {3, test.pick({16, 24, 64})}), true);
+  });
+}
+
 TEST(Convolution, Pointwise) {
   check_cases(40, {"pointwise"}, [](KernelCase& test) {
     output_convolution(test, {test, test.between(1, 3), 1}, {test.between(1, 40), test.between(2, 140)});
@@ -89,7 +99,7 @@ TEST(Convolution, DeeperThanOneBlock) {
   check_cases(12, {"direct", "pointwise"}, [](KernelCase& test) {
     const int64_t width = test.between(1, 3);
     output_convolution(test, {test.several(2, 3, 6), width, 2, test.several(4, 0, 1)},
-                       {test.between(300, 1100) / width, test.between(2, 35), test.between(1, 2)});
+                       {test.between(700, 2400) / width, test.between(2, 35), test.between(1, 2)});
   });
 }
 
@@ -136,7 +146,7 @@ TEST(Convolution, Winograd) {
 TEST(Convolution, WinogradDeeperThanOneBlock) {
   check_cases(3, {"winograd"}, [](KernelCase& test) {
     test.tolerance = 3e-5;
-    output_convolution(test, {test.several(2, 11, 12), 3, 1, {1, 1, 1, 1}}, {test.between(520, 560), 19});
+    output_convolution(test, {test.several(2, 11, 12), 3, 1, {1, 1, 1, 1}}, {test.between(1030, 1060), 19});
   });
 }
 
@@ -196,7 +206,7 @@ TEST(ConvTranspose, WithAnyWindow) {
       extra.push_back(test.between(0, window.strides[axis] - 1));
     }
     const int64_t groups = test.between(1, 3);
-    const int64_t channels = groups * (rank == 1 && test.one_in(3) ? 530 : test.between(1, 9));
+    const int64_t channels = groups * (rank == 1 && test.one_in(3) ? 1030 : test.between(1, 9));
     const int64_t filters = test.between(1, 60 / rank / rank);
     Attributes attributes = window.attributes();
     attributes.emplace_back("group", groups);

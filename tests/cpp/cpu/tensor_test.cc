@@ -22,12 +22,21 @@ Tensor right_operand(KernelCase& test, const Shape& leading, int64_t depth, int6
 
 TEST(MatMul, WithWeights) {
   check_cases(80, {"FusedMatMul gemm"}, [](KernelCase& test) {
-    const int64_t depth = test.one_in(4) ? test.between(380, 1100) : test.between(1, 40);
+    const int64_t depth = test.one_in(4) ? test.between(700, 2100) : test.between(1, 40);
     const int64_t columns = test.between(1, depth > 40 ? 70 : 300);
     const Shape rows = test.several(test.between(0, 2), 1, depth > 40 ? 4 : 13);
     Wire* left = test.batch_input(test.noise(joined(joined({test.batch}, rows), {depth})));
     output_with_epilogue(
         test, test.add("MatMul", {left, test.weights(right_operand(test, {}, depth, columns))}), false);
+  });
+}
+
+TEST(MatMul, OfFewRowsAndManyColumns) {
+  check_cases(24, {"gemm"}, [](KernelCase& test) {
+    const int64_t depth = test.one_in(6) ? test.between(1030, 1100) : test.between(1, 40);
+    Wire* left = test.batch_input(test.noise({test.batch, depth}));
+    Wire* right = test.weights(right_operand(test, {}, depth, test.between(250, 600)));
+    output_with_epilogue(test, test.add("MatMul", {left, right}), false);
   });
 }
 
@@ -44,7 +53,7 @@ TEST(MatMul, InSeveralBlocksOfRowsAndColumns) {
 
 TEST(MatMul, OfBatches) {
   check_cases(80, {"FusedMatMul gemm with packing"}, [](KernelCase& test) {
-    const int64_t depth = test.one_in(8) ? test.between(380, 800) : test.between(0, 40);
+    const int64_t depth = test.one_in(8) ? test.between(700, 1200) : test.between(0, 40);
     const int64_t heads = test.between(1, 4);
     const int64_t columns = test.between(1, 70);
     Wire* left =
@@ -90,7 +99,7 @@ TEST(MatMul, AsGemm) {
 
 TEST(MatMul, KeepsNonFiniteInputsToTheirRowsAndColumns) {
   check_cases(20, {"gemm"}, [](KernelCase& test) {
-    const int64_t depth = test.pick({5, 700});
+    const int64_t depth = test.pick({5, 1100});
     Wire* left = test.batch_input(test.sprinkled(test.noise({test.batch, 9, depth}), {kInf, -kInf, kNaN}));
     Wire* right = test.weights(test.sprinkled(right_operand(test, {}, depth, 37), {kInf, kNaN}));
     test.output(test.add("Relu", {test.add("MatMul", {left, right})}));
@@ -261,7 +270,7 @@ void check_attention(int count, int64_t most_queries, int64_t least_keys, int64_
 
 TEST(Attention, OfFewQueries) { check_attention(100, 5, 1, 80); }
 TEST(Attention, OfSeveralBlocksOfQueries) { check_attention(50, 120, 1, 80); }
-TEST(Attention, OfMoreKeysThanOneBlock) { check_attention(12, 12, 390, 900); }
+TEST(Attention, OfMoreKeysThanOneBlock) { check_attention(12, 12, 700, 1700); }
 
 TEST(Recurrent, InEitherDirection) {
   check_cases(40, {"LSTM", "GRU"}, [](KernelCase& test) {
