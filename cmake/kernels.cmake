@@ -9,6 +9,11 @@ else()
 endif()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/cpu/kernels/*.cc)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # Interleaves independent chains of a long polynomial, which the processor's window is too short to do.
+  set_source_files_properties(src/cpu/kernels/elementwise.cc src/cpu/kernels/reductions.cc
+                              PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
 foreach(entry IN LISTS isas)
   string(REPLACE ":" ";" entry ${entry})
   list(GET entry 0 isa)

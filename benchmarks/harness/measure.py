@@ -5,6 +5,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,15 +20,23 @@ ROUND_SECONDS = 0.2
 FEWEST_ROUNDS = 3
 
 
-def relative_error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
-    """The largest relative L2 error among the outputs."""
-    if [array.shape for array in outputs] != [array.shape for array in expected]:
-        return math.inf
-    errors = [
-        np.linalg.norm(actual.astype(np.float64) - wanted) / (np.linalg.norm(wanted.astype(np.float64)) or 1)
-        for actual, wanted in zip(outputs, expected, strict=True)
-    ]
+def relative_error(outputs: Sequence[Any], expected: Sequence[Any]) -> float:
+    """The largest relative L2 error among the outputs. Strings must be equal."""
+    errors = [0.0]
+    for actual, wanted in zip(map(_as_array, outputs), map(_as_array, expected), strict=True):
+        if actual.shape != wanted.shape:
+            return math.inf
+        if wanted.dtype == object:
+            errors.append(0 if np.array_equal(actual, wanted) else math.inf)
+        else:
+            norm = np.linalg.norm(wanted.astype(np.float64)) or 1
+            errors.append(float(np.linalg.norm(actual.astype(np.float64) - wanted) / norm))
     return float(np.max(errors))
+
+
+def _as_array(output: Any) -> np.ndarray:
+    """A ZipMap's list of dicts counts as the table of their values."""
+    return output if isinstance(output, np.ndarray) else np.array([list(row.values()) for row in output])
 
 
 def steady_state(engines: list[str], path: Path, workload: Workload, threads: int, seconds: float) -> Cells:

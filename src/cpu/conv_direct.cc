@@ -26,6 +26,7 @@ class PaddedImage {
       shape_.push_back(window.pads_begin[axis] + window.input[axis] + window.pads_end[axis]);
     }
     is_copy_ = shape_ != input_;
+    if (window.rank() == 1) margin_ = (window.kernel[0] - 1) * window.dilations[0];
     shape_.push_back(shapes.channels);
     strides_ = strides_of(shape_);
   }
@@ -41,10 +42,27 @@ class PaddedImage {
     pool.for_ranges(element_count(shape_) / channels, channels / 2, [&](int64_t begin, int64_t end) {
       for (int64_t line = begin / width; line * width < end; ++line) {
         const Range part{std::max<int64_t>(begin - line * width, 0), std::min(end - line * width, width)};
-        write_line(source_line(input, line), part, scratch + line * width * channels);
+        const int64_t left_end = margin_ ? std::clamp(pads_[1] + *margin_, part.begin, part.end) : part.end;
+        const int64_t right_begin =
+            margin_ ? std::clamp(pads_[1] + input_[1] - *margin_, left_end, part.end) : part.end;
+        for (const Range piece : {Range{part.begin, left_end}, Range{right_begin, part.end}})
+          write_line(source_line(input, line), piece, scratch + line * width * channels);
       }
     });
     return scratch;
+  }
+
+  /// Points the windows of a one-dimensional image that touch no padding at the input itself.
+  void read_in_place(const float* input, const float* image, std::span<const float*> corners) const {
+    if (!is_copy_ || !margin_) return;
+    const int64_t channels = shape_.back();
+    int64_t sample = (corners.front() - image) / strides_[0];
+    for (const float*& corner : corners) {
+      if (corner - image >= (sample + 1) * strides_[0]) ++sample;
+      const int64_t offset = corner - image - sample * strides_[0] - pads_[1] * channels;
+      if (offset >= 0 && offset < (input_[1] - *margin_) * channels)
+        corner = input + sample * input_[1] * channels + offset;
+    }
   }
 
  private:
@@ -76,6 +94,9 @@ class PaddedImage {
   Ints pads_;
   Ints strides_;
   bool is_copy_;
+  /// With one spatial axis, padding leaves the distances between taps as they are, so only this many pixels
+  /// at each end of the input are copied.
+  std::optional<int64_t> margin_;
 };
 
 /// Finds the corner of each output pixel's window.
@@ -140,6 +161,7 @@ Step plan(const DirectWeights& weights, const ConvShapes& shapes) {
       const int64_t first_filter = group * layout.columns();
       std::array<const float*, PanelLayout::kMostRows> pointers;
       corners.find(image, rows, pointers.data());
+      padded.read_in_place(floats(context, 0), image, std::span(pointers).first(rows.size()));
       layout.multiply({std::span(pointers).first(rows.size()), offsets.data(), group * group_channels},
                       weights.data.get() + group * layout.size(), columns, out.at(rows.begin, first_filter));
       epilogue.finish(context, rows, {first_filter + columns.begin, first_filter + columns.end});

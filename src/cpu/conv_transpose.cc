@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "cpu/epilogue.h"
+#include "cpu/convolution.h"
 #include "ops/fused/channels_last.h"
 #include "ops/nn/conv.h"
 
@@ -18,49 +18,51 @@ struct TransposedWeights {
   std::shared_ptr<float> data;
 };
 
-/// For each output position along each axis: that axis's part of the offset of each share that falls on it.
+/// Finds the shares that fall on a line of the output, along its last axis.
 class Shares {
  public:
   Shares(const Window& window, int64_t pixel_pitch, int64_t tap_pitch)
-      : lengths_(window.output), by_axis_(window.rank()) {
-    const Ints pixel_strides = strides_of(window.input);
-    const Ints tap_strides = strides_of(window.kernel);
-    for (size_t axis = 0; axis < window.rank(); ++axis) {
-      Axis& table = by_axis_[axis];
-      for (int64_t position = 0; position < window.output[axis]; ++position) {
-        for (int64_t tap = 0; tap < window.kernel[axis]; ++tap) {
-          const int64_t reach = position + window.pads_begin[axis] - tap * window.dilations[axis];
-          if (reach < 0 || reach % window.strides[axis] != 0 ||
-              reach / window.strides[axis] >= window.input[axis])
-            continue;
-          table.offsets.push_back(reach / window.strides[axis] * pixel_strides[axis] * pixel_pitch +
-                                  tap * tap_strides[axis] * tap_pitch);
-        }
-        table.starts.push_back(table.offsets.size());
-      }
-    }
-  }
+      : window_(window), pixel_pitch_(pixel_pitch), tap_pitch_(tap_pitch) {}
 
-  void collect(const float* shares, int64_t pixel, std::vector<const float*>& found) const {
-    collect(shares, pixel, by_axis_.size(), found);
+  /// Calls body(offset of the first share, first output pixel, count) for each run of shares of adjacent
+  /// input pixels that falls within `pixels`, whose outputs are a stride apart.
+  using Body = FunctionRef<void(int64_t, int64_t, int64_t)>;
+  void for_runs(int64_t line, Range pixels, Body body) const {
+    const size_t last = window_.rank() - 1;
+    for_lines(line, last, [&](int64_t input_line, int64_t kernel_line) {
+      const int64_t stride = window_.strides[last];
+      for (int64_t tap = 0; tap < window_.kernel[last]; ++tap) {
+        const int64_t shift = tap * window_.dilations[last] - window_.pads_begin[last];
+        const int64_t begin = ceil_div(std::max<int64_t>(pixels.begin - shift, 0), stride);
+        const int64_t end =
+            std::min(ceil_div(std::max<int64_t>(pixels.end - shift, 0), stride), window_.input[last]);
+        if (begin >= end) continue;
+        body((input_line * window_.input[last] + begin) * pixel_pitch_ +
+                 (kernel_line * window_.kernel[last] + tap) * tap_pitch_,
+             begin * stride + shift, end - begin);
+      }
+    });
   }
 
  private:
-  struct Axis {
-    Ints offsets;
-    std::vector<size_t> starts{0};
-  };
-
-  void collect(const float* shares, int64_t pixel, size_t axes, std::vector<const float*>& found) const {
-    if (axes == 0) return found.push_back(shares);
-    const Axis& table = by_axis_[axes - 1];
-    const int64_t position = pixel % lengths_[axes - 1];
-    for (size_t i = table.starts[position]; i < table.starts[position + 1]; ++i)
-      collect(shares + table.offsets[i], pixel / lengths_[axes - 1], axes - 1, found);
+  /// Over the first `axes` axes: each input position and tap that reach an output position.
+  void for_lines(int64_t position, size_t axes, FunctionRef<void(int64_t, int64_t)> body) const {
+    if (axes == 0) return body(0, 0);
+    const size_t axis = axes - 1;
+    for_lines(position / window_.output[axis], axis, [&](int64_t input, int64_t kernel) {
+      for (int64_t tap = 0; tap < window_.kernel[axis]; ++tap) {
+        const int64_t reach =
+            position % window_.output[axis] + window_.pads_begin[axis] - tap * window_.dilations[axis];
+        const int64_t index = reach / window_.strides[axis];
+        if (reach >= 0 && reach % window_.strides[axis] == 0 && index < window_.input[axis])
+          body(input * window_.input[axis] + index, kernel * window_.kernel[axis] + tap);
+      }
+    });
   }
 
-  Ints lengths_;
-  std::vector<Axis> by_axis_;
+  Window window_;
+  int64_t pixel_pitch_;
+  int64_t tap_pitch_;
 };
 
 class TransposedStep {
@@ -73,6 +75,8 @@ class TransposedStep {
         batch_(shapes.input(0).front()),
         input_pixels_(element_count(window.input)),
         output_pixels_(element_count(window.output)),
+        width_(window.output.back()),
+        stride_(window.strides.back()),
         pitch_(weights.groups * weights.layout.columns()),
         grid_(weights.layout, std::max<int64_t>(input_pixels_, 1), shapes.threads, weights.groups),
         shares_(window, pitch_, weights.group_filters) {}
@@ -82,7 +86,7 @@ class TransposedStep {
   void operator()(KernelContext& context) const {
     for (int64_t image = 0; image < batch_; ++image) {
       if (input_pixels_ > 0) multiply(context, image);
-      context.pool().for_ranges(output_pixels_, 4 * epilogue_.columns(),
+      context.pool().for_ranges(output_pixels_, epilogue_.columns(),
                                 [&](int64_t begin, int64_t end) { gather(context, image, {begin, end}); });
     }
   }
@@ -103,40 +107,39 @@ class TransposedStep {
   }
 
   void gather(const KernelContext& context, int64_t image, Range pixels) const {
-    constexpr int64_t kPixelsAtOnce = 64;
-    const int64_t filters = weights_.group_filters;
-    const Destination out = epilogue_.destination(context).at(image * output_pixels_, 0);
-    std::vector<const float*> terms;
-    for (int64_t first = pixels.begin; first < pixels.end; first += kPixelsAtOnce) {
-      const int64_t last = std::min(first + kPixelsAtOnce, pixels.end);
-      for (int64_t pixel = first; pixel < last; ++pixel) {
-        for (int64_t group = 0; group < weights_.groups; ++group) {
-          const Destination place = out.at(pixel, group * filters);
-          terms.clear();
-          shares_.collect(cpu::scratch_floats(context) + group * weights_.layout.columns(), pixel, terms);
-          if (place.bias) terms.push_back(place.bias);
-          if (place.addend) terms.push_back(place.addend);
-          if (terms.empty()) {
-            std::fill_n(place.data, filters, 0.0F);
-          } else {
-            kernels_.pool_run({terms.data(), std::ssize(terms), 1, 0, filters, place.data, 0, false, 1});
-          }
-        }
-      }
-      float* done = out.at(first, 0).data;
-      if (out.clamps())
-        kernels_.elementwise({Opcode::kClamp,
-                              {done, out.pitch},
-                              {},
-                              done,
-                              out.pitch,
-                              last - first,
-                              epilogue_.columns(),
-                              out.lowest,
-                              out.highest});
-      epilogue_.finish(context, {image * output_pixels_ + first, image * output_pixels_ + last},
-                       {0, epilogue_.columns()});
+    constexpr int64_t kOutputsAtOnce = 4096;
+    for (int64_t first = pixels.begin, last = 0; first < pixels.end; first = last) {
+      last = std::min(
+          {pixels.end, (first / width_ + 1) * width_, first + ceil_div(kOutputsAtOnce, epilogue_.columns())});
+      const Range rows{image * output_pixels_ + first, image * output_pixels_ + last};
+      gather_part(cpu::scratch_floats(context), first / width_,
+                  {first % width_, first % width_ + rows.size()},
+                  epilogue_.destination(context).at(rows.begin, 0));
+      epilogue_.finish(context, rows, {0, epilogue_.columns()});
     }
+  }
+
+  void gather_part(const float* shares, int64_t line, Range pixels, const Destination& out) const {
+    static constexpr float kZero = 0;
+    const auto update = [&](Opcode opcode, Operand a, Operand b) {
+      kernels_.elementwise(
+          {opcode, a, b, out.data, out.pitch, pixels.size(), epilogue_.columns(), out.lowest, out.highest});
+    };
+    update(out.addend ? Opcode::kAdd : Opcode::kCopy, out.bias ? Operand{out.bias} : Operand{&kZero, 0, true},
+           {out.addend, out.addend_pitch});
+    shares_.for_runs(line, pixels, [&](int64_t offset, int64_t pixel, int64_t count) {
+      for (int64_t group = 0; group < weights_.groups; ++group) {
+        float* sums = out.at(pixel - pixels.begin, group * weights_.group_filters).data;
+        kernels_.elementwise({Opcode::kAdd,
+                              {sums, stride_ * out.pitch},
+                              {shares + offset + group * weights_.layout.columns(), pitch_},
+                              sums,
+                              stride_ * out.pitch,
+                              count,
+                              weights_.group_filters});
+      }
+    });
+    if (out.clamps()) update(Opcode::kClamp, {out.data, out.pitch}, {});
   }
 
   const Kernels& kernels_;
@@ -145,6 +148,8 @@ class TransposedStep {
   int64_t batch_;
   int64_t input_pixels_;
   int64_t output_pixels_;
+  int64_t width_;
+  int64_t stride_;
   int64_t pitch_;
   Grid grid_;
   Shares shares_;
@@ -172,9 +177,9 @@ std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
   const auto* conv = channels_last<ConvTranspose>(lowering.op());
   const Tensor* tensor = conv ? lowering.weights(1) : nullptr;
   if (!tensor || tensor->dim(0) % conv->groups != 0) return nullptr;
-  Epilogue::Core core;
-  if (lowering.has_input(2)) core.bias_input = 2;
-  const auto plan = [conv, &kernels = lowering.kernels, epilogue = Epilogue(lowering, core),
+
+  const auto plan = [conv, &kernels = lowering.kernels,
+                     epilogue = Epilogue(lowering, convolution_core(lowering)),
                      weights = pack(lowering, *tensor, conv->groups)](const StepShapes& shapes) {
     const Shape input = shapes.input(0);
     const Window window =

@@ -40,8 +40,7 @@ Step plan_with_packing(const Conv& conv, const Kernels& kernels, const ConvShape
 std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
   const Conv* conv = channels_last<Conv>(lowering.op());
   if (!conv) return nullptr;
-  Epilogue::Core core;
-  if (lowering.has_input(2)) core.bias_input = 2;
+  Epilogue::Core core = convolution_core(lowering);
   const Tensor* tensor = lowering.weights(1);
   if (!tensor || !lowering.node.output()->fact.shape) {
     return make_kernel(

@@ -32,6 +32,11 @@ struct ConvShapes {
   Epilogue::Bound epilogue;
 };
 
+/// What the epilogue needs to know of a node whose first term is a convolution, transposed or not.
+inline Epilogue::Core convolution_core(const Lowering& lowering, bool takes_addend = true) {
+  return {lowering.has_input(2) ? std::optional<size_t>(2) : std::nullopt, takes_addend};
+}
+
 /// Holds packed weights, and plans steps that read the image from input 0 and point into it.
 using ConvPlanner = std::function<Step(const ConvShapes&)>;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "cpu/conv_banded.h"
 #include "cpu/fusion.h"
 #include "cpu/lowering.h"
 #include "passes/layout.h"
@@ -71,7 +72,9 @@ class CpuProvider final : public Provider {
   void rewrite(Graph& graph, OptimizationLevel level) const override {
     if (!kernels_) return;
     use_channels_last(graph, level >= OptimizationLevel::kLayout);
-    if (level >= OptimizationLevel::kExtended) cpu::fuse_elementwise(graph);
+    if (level < OptimizationLevel::kExtended) return;
+    cpu::fuse_elementwise(graph);
+    cpu::join_pointwise_to_depthwise(graph);
   }
 
   std::unique_ptr<Kernel> compile(const Node& node, ThreadPool& pool) const override {

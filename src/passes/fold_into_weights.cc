@@ -105,12 +105,33 @@ Wires fold_pad_into_conv(const Node& node, Builder& builder) {
   return {builder.add("Conv", {source->input(0), node.input(1), node.input(2)}, std::move(attributes))};
 }
 
-const RuleRegistration kRegistration{Stage::kFold,
-                                     {
-                                         {"fold_into_conv", {"Mul", "Add"}, fold_into_conv},
-                                         {"fold_into_product", {"Mul", "Add"}, fold_into_product},
-                                         {"fold_pad_into_conv", {"Conv"}, fold_pad_into_conv},
-                                     }};
+/// Exporters flatten the leading axes for Gemm and restore them after it, which would part it from its
+/// epilogue.
+Wires fold_flattening_into_product(const Node& node, Builder& builder) {
+  static const Pattern x;
+  static const Pattern flat = one_of({op("Reshape", {x}), op("Flatten", {x})});
+  static const Pattern weights = any_constant();
+  static const Pattern product = op("MatMul", {flat, weights});
+  static const Pattern bias = any_constant();
+  static const Pattern formula = op("Reshape", {one_of({product, product + bias})});
+  const std::optional<Match> found = match(formula, node);
+  if (!found || rank_of((*found)[weights]) != 2 || ((*found)[bias] && rank_of((*found)[bias]) > 1)) return {};
+  const Dims& source = shape_of((*found)[x]);
+  if (source.empty() || rank_of((*found)[flat]) != 2 || source.back() != shape_of((*found)[flat]).back())
+    return {};
+  Wire* result = builder.add("MatMul", {(*found)[x], (*found)[weights]});
+  if ((*found)[bias]) result = builder.add("Add", {result, (*found)[bias]});
+  return shape_of(result) == shape_of(node.output()) ? Wires{result} : Wires{};
+}
+
+const RuleRegistration kRegistration{
+    Stage::kFold,
+    {
+        {"fold_flattening_into_product", {"Reshape"}, fold_flattening_into_product},
+        {"fold_into_conv", {"Mul", "Add"}, fold_into_conv},
+        {"fold_into_product", {"Mul", "Add"}, fold_into_product},
+        {"fold_pad_into_conv", {"Conv"}, fold_pad_into_conv},
+    }};
 
 }  // namespace
 }  // namespace sardonyx

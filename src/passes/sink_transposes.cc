@@ -36,6 +36,17 @@ std::optional<Transposed> as_transposed(const Wire* wire) {
   return Transposed{node->input(0), node->as<Transpose>()->perm(rank_of(wire))};
 }
 
+/// The transposition before an input of `node`, if it may pass. One that would then run more than once passes
+/// only if a convolution is likely to cancel it.
+std::optional<Transposed> as_sinkable(const Wire* wire, const Node& node) {
+  std::optional<Transposed> found = as_transposed(wire);
+  if (!found || found->perm == to_channels_first(found->perm.size())) return found;
+  const auto is_here = [&](const Use& use) { return use.node == &node; };
+  const bool stays_single =
+      node.outputs().size() == 1 && !wire->is_graph_output() && std::ranges::all_of(wire->uses(), is_here);
+  return stays_single ? found : std::nullopt;
+}
+
 bool is_elementwise(const Node& node) {
   return node.as<UnaryOp>() || node.as<BinaryOp>() || node.as<Clip>() || node.as<Cast>() || node.is("Where");
 }
@@ -96,7 +107,7 @@ Wires transposed_all(Wires wires, const Ints& perm, Builder& builder) {
 Wires sink_through_elementwise(const Node& node, Builder& builder) {
   if (!is_elementwise(node)) return {};
   for (const Wire* input : node.inputs()) {
-    const std::optional<Transposed> chosen = as_transposed(input);
+    const std::optional<Transposed> chosen = as_sinkable(input, node);
     // Past a node that enlarges it, a transposition would cost more.
     if (!chosen || !may_equal(shape_of(input), shape_of(node.output())) ||
         !pays_to_sink(node, input, *chosen))
@@ -109,7 +120,7 @@ Wires sink_through_elementwise(const Node& node, Builder& builder) {
 
 Wires sink_through_concat(const Node& node, Builder& builder) {
   for (const Wire* input : node.inputs()) {
-    const std::optional<Transposed> chosen = as_transposed(input);
+    const std::optional<Transposed> chosen = as_sinkable(input, node);
     if (!chosen) continue;
     if (!pays_to_sink(node, input, *chosen)) break;
     const Attributes axis{{"axis", chosen->source_axis(node.as<Concat>()->axis)}};
@@ -120,7 +131,7 @@ Wires sink_through_concat(const Node& node, Builder& builder) {
 }
 
 Wires sink_through_split(const Node& node, Builder& builder) {
-  const std::optional<Transposed> input = as_transposed(node.input(0));
+  const std::optional<Transposed> input = as_sinkable(node.input(0), node);
   if (!input || !node.as<Split>() || std::ranges::count(node.outputs(), nullptr) != 0) return {};
   const size_t axis = normalize_axis(node.as<Split>()->axis, input->perm.size());
   Ints sizes;
@@ -131,7 +142,7 @@ Wires sink_through_split(const Node& node, Builder& builder) {
 }
 
 Wires sink_through_slice(const Node& node, Builder& builder) {
-  const std::optional<Transposed> input = as_transposed(node.input(0));
+  const std::optional<Transposed> input = as_sinkable(node.input(0), node);
   if (!input || !node.input(1) || (node.input(3) && !node.input(3)->constant())) return {};
   Ints axes =
       node.input(3) ? to_ints(*node.input(3)->constant()) : iota(product(shape_of(node.input(1))).value());
@@ -143,7 +154,7 @@ Wires sink_through_slice(const Node& node, Builder& builder) {
 }
 
 Wires sink_through_pad(const Node& node, Builder& builder) {
-  const std::optional<Transposed> input = as_transposed(node.input(0));
+  const std::optional<Transposed> input = as_sinkable(node.input(0), node);
   if (!input || !node.as<Pad>()) return {};
   const Ints pads = node.as<Pad>()->pads({input_facts(node), {}});
   const size_t rank = input->perm.size();
@@ -155,7 +166,7 @@ Wires sink_through_pad(const Node& node, Builder& builder) {
 
 Wires sink_through_reduce(const Node& node, Builder& builder) {
   const auto* reduce = node.as<Reduce>();
-  const std::optional<Transposed> input = reduce ? as_transposed(node.input(0)) : std::nullopt;
+  const std::optional<Transposed> input = reduce ? as_sinkable(node.input(0), node) : std::nullopt;
   if (!input) return {};
   const Ints axes = permuted(input->perm, reduce->axes({input_facts(node), {}}));
   if (axes.empty()) return {};
@@ -174,7 +185,7 @@ Wires sink_through_reduce(const Node& node, Builder& builder) {
 
 Wires sink_through_softmax(const Node& node, Builder& builder) {
   const auto* softmax = node.as<Softmax>();
-  const std::optional<Transposed> input = softmax ? as_transposed(node.input(0)) : std::nullopt;
+  const std::optional<Transposed> input = softmax ? as_sinkable(node.input(0), node) : std::nullopt;
   if (!input || softmax->flattens || input->source_axis(softmax->axis) + 1 != std::ssize(input->perm))
     return {};
   return {builder.transpose(builder.add(node.op_type, {input->source}), input->perm)};
@@ -239,7 +250,8 @@ bool soon_meets_convolution(const Wire* wire, int depth = 3) {
 }
 
 Wires sink_through_reshape(const Node& node, Builder& builder) {
-  const std::optional<Transposed> input = node.op->is_view() ? as_transposed(node.input(0)) : std::nullopt;
+  const std::optional<Transposed> input =
+      node.op->is_view() ? as_sinkable(node.input(0), node) : std::nullopt;
   if (!input) return {};
   const Dims& output = shape_of(node.output());
   std::optional<std::vector<AxisGroup>> groups =

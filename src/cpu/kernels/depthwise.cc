@@ -4,8 +4,7 @@ HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
 namespace {
 
-// As many sums as leave registers for the widest row of weights, an input and a spare.
-constexpr int kPixels = 7;
+constexpr int kPixels = kDepthwisePixels;
 
 HWY_INLINE bool is_inside(int64_t position, int64_t length) {
   return static_cast<uint64_t>(position) < static_cast<uint64_t>(length);

@@ -4,18 +4,20 @@ HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
 namespace {
 
+constexpr int kChains = 4;
+
 template <class Function>
 HWY_NOINLINE void map_unary(const Elementwise job, const Function function) {
   for (int64_t row = 0; row < job.rows; ++row) {
     const float* in = job.a.data + row * job.a.pitch;
     float* out = job.out + row * job.out_pitch;
     int64_t done = 0;
-    // Two chains at a time, since one of these functions alone leaves the processor waiting on itself.
-    for (; done + 2 * kLanes <= job.columns; done += 2 * kLanes) {
-      const Vec first = function(Whole::load(in + done));
-      const Vec second = function(Whole::load(in + done + kLanes));
-      Whole::store(first, out + done);
-      Whole::store(second, out + done + kLanes);
+    // Several chains at a time, since one of these functions alone leaves the processor waiting on itself.
+    for (; done + kChains * kLanes <= job.columns; done += kChains * kLanes) {
+      Vec results[kChains];
+      SARDONYX_UNROLL for (int c = 0; c < kChains; ++c) results[c] =
+          function(Whole::load(in + done + c * kLanes));
+      SARDONYX_UNROLL for (int c = 0; c < kChains; ++c) Whole::store(results[c], out + done + c * kLanes);
     }
     for_vectors(
         job.columns,
@@ -102,26 +104,52 @@ void elementwise(const Elementwise& job) {
 }
 
 /// Where every operand is a splat, so is the result: it is computed once for each row.
-void elementwise_with_splats(const Elementwise& given) {
-  const bool is_binary = given.opcode < Opcode::kCopy;
-  if (!given.a.is_splat || (is_binary && !given.b.is_splat)) return elementwise(given);
-  for (int64_t row = 0; row < given.rows; ++row) {
+void elementwise_of_splats(const Elementwise& job) {
+  for (int64_t row = 0; row < job.rows; ++row) {
     float value = 0;
-    Elementwise single = given;
-    single.a = {given.a.data + row * given.a.pitch};
-    if (is_binary) single.b = {given.b.data + row * given.b.pitch};
-    single.out = &value;
-    single.rows = single.columns = 1;
-    elementwise(single);
-    float* out = given.out + row * given.out_pitch;
-    for_vectors(given.columns,
+    const Operand b{job.b.data ? job.b.data + row * job.b.pitch : nullptr};
+    elementwise({job.opcode, {job.a.data + row * job.a.pitch}, b, &value, 0, 1, 1, job.alpha, job.beta});
+    float* out = job.out + row * job.out_pitch;
+    for_vectors(job.columns,
                 [&](int64_t i, auto access) SARDONYX_LAMBDA { access.store(splat(value), out + i); });
   }
 }
 
+void add_narrow_rows(const Elementwise job) {
+  for (int64_t column = 0; column < job.columns; ++column) {
+    const float* a = job.a.data + (job.a.is_splat ? 0 : column);
+    const float* b = job.b.data + (job.b.is_splat ? 0 : column);
+    for (int64_t row = 0; row < job.rows; ++row)
+      job.out[row * job.out_pitch + column] = a[row * job.a.pitch] + b[row * job.b.pitch];
+  }
+}
+
+void any_elementwise(const Elementwise& given) {
+  Elementwise job = given;
+  const bool is_binary = job.opcode < Opcode::kCopy;
+  if (!is_binary) job.b = {nullptr, 0, true};
+  const auto is_scalar = [&](const Operand& operand) {
+    return operand.pitch == 0 && (operand.is_splat || job.columns == 1);
+  };
+  const auto is_dense = [&](const Operand& operand) {
+    return operand.pitch == job.columns && (!operand.is_splat || job.columns == 1);
+  };
+  if (job.out_pitch == job.columns && (is_scalar(job.a) || is_dense(job.a)) &&
+      (is_scalar(job.b) || is_dense(job.b))) {
+    // One long row fills its vectors however short the rows are.
+    job.a.is_splat = is_scalar(job.a);
+    job.b.is_splat = is_scalar(job.b);
+    job.columns *= job.rows;
+    job.rows = 1;
+  }
+  if (job.a.is_splat && job.b.is_splat) return elementwise_of_splats(job);
+  if (job.opcode == Opcode::kAdd && job.columns < 4) return add_narrow_rows(job);
+  elementwise(job);
+}
+
 }  // namespace
 
-void add_elementwise_kernels(Kernels& table) { table.elementwise = elementwise_with_splats; }
+void add_elementwise_kernels(Kernels& table) { table.elementwise = any_elementwise; }
 
 }  // namespace sardonyx::cpu::SARDONYX_ISA
 HWY_AFTER_NAMESPACE();

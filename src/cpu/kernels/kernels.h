@@ -51,6 +51,10 @@ struct PanelProduct {
 /// How many adjacent panels multiply_panels() takes for this many rows; 1 if it does not take that many.
 constexpr int64_t panels_together(int64_t rows) { return rows == 1 ? 4 : rows <= 3 ? 2 : 1; }
 
+/// The outputs that a depthwise kernel computes together: as many sums as leave registers for the widest row
+/// of weights, an input and a spare.
+inline constexpr int kDepthwisePixels = 7;
+
 /// One output row of a channels-last depthwise convolution.
 struct DepthwiseRow {
   /// The input rows that the kernel reaches, each [input_width, channels], and for each its weights,
