@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from formulas import formula_model, operators
 
+from formulas import formula_model, operators
 from models import assert_at_every_level, normal, reference
 
 # Every length is 4, so a constant that is matched with the wrong axis still fits.

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from formulas import operators
 
+from formulas import operators
 from models import normal
 
 X = normal(0, 3, 8) * 3

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from formulas import checked_steps, operators
 
+from formulas import checked_steps, operators
 from models import normal
 
 # Every length differs: a batch of 3, 4 heads, 5 queries, 7 keys and 6 features.

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from formulas import formula_model, operators
 
+from formulas import formula_model, operators
 from models import assert_at_every_level, normal
 
 FEEDS = {"x": normal(0, 3, 5), "other": normal(1, 3, 5), "column": normal(2, 3, 1), "limit": np.float32(0.3)}

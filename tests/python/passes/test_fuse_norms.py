@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from formulas import operators
 
+from formulas import operators
 from models import normal
 
 FEEDS = {"x": normal(0, 2, 8, 8) + 1}

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from formulas import formula_model, operators
 
+from formulas import formula_model, operators
 from models import Level, assert_at_every_level, normal, run
 
 IMAGE = {"x": normal(0, 2, 16, 5, 6)}

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from formulas import formula_model, operators
 
+from formulas import formula_model, operators
 from models import LEVELS, Level, assert_at_every_level, load, normal, run
 
 X = {"x": normal(0, 2, 3, 4)}
