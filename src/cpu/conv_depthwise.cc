@@ -32,7 +32,8 @@ Step plan(const DepthwiseLines& lines, const ConvShapes& shapes) {
 }  // namespace
 
 std::shared_ptr<float> pack_depthwise(const ConvWeights& weights) {
-  std::shared_ptr<float> packed = allocate_floats(weights.tensor.size());
+  std::shared_ptr<float> packed = allocate_floats(weights.tensor.size() + weights.filters());
+  std::fill_n(packed.get() + weights.tensor.size(), weights.filters(), 0.0F);
   weights.kernels.transpose(weights.tensor.data<float>(), weights.taps(), weights.filters(), weights.taps(),
                             packed.get(), weights.filters());
   return packed;
@@ -49,7 +50,8 @@ DepthwiseLines::DepthwiseLines(const Kernels& kernels, const float* weights, con
              .kernel_width = shapes.window.kernel.back(),
              .stride = shapes.window.strides.back(),
              .dilation = shapes.window.dilations.back(),
-             .pad_begin = shapes.window.pads_begin.back()},
+             .pad_begin = shapes.window.pads_begin.back(),
+             .zeros = weights + element_count(shapes.window.kernel) * shapes.channels},
       epilogue_(shapes.epilogue) {}
 
 void DepthwiseLines::compute(const KernelContext& context, int64_t line, Range pixels,

@@ -7,7 +7,6 @@
 #include "cpu/convolution.h"
 
 namespace sardonyx::cpu {
-int64_t knob(const char* name, int64_t fallback);
 namespace {
 
 constexpr int64_t kTaps = 9;
@@ -48,10 +47,11 @@ class WinogradStep {
     // The weights pass once for each group, so the further away they lie, the larger a group must be.
     const int64_t weight_bytes =
         weights.positions() * weights.layout.size() * static_cast<int64_t>(sizeof(float));
-    const int64_t least = weight_bytes <= 8 * l2_cache_bytes() ? knob("WT", 24) : knob("WB", 96);
+    const bool is_far = weight_bytes > 8 * l2_cache_bytes();
+    const int64_t least = is_far ? 96 : 24;
     const int64_t most = std::min(std::max(l2_cache_bytes() / 2 / tile_bytes, least), PanelLayout::kMostRows);
     groups_ = ceil_div(tiles_, most);
-    shares_groups_ = groups_ < shapes.threads || (groups_ < int64_t{4} * shapes.threads && least > 24);
+    shares_groups_ = groups_ < shapes.threads || (groups_ < int64_t{4} * shapes.threads && is_far);
     if (!shares_groups_) groups_ = std::min(round_up(groups_, shapes.threads), tiles_);
     // Groups are whole register tiles of the product, where that leaves them even enough.
     unit_ = tiles_ >= 2 * groups_ * weights.layout.tile_rows() ? weights.layout.tile_rows() : 1;
@@ -203,7 +203,7 @@ std::optional<int> choose_winograd_tile(const ConvWeights& weights, std::span<co
   // Times in cycles of a core with two 256-bit multipliers, or two of 128 bits.
   const auto lanes = static_cast<double>(std::min(weights.kernels.lanes, 8));
   const double products_per_cycle = 2 * lanes;
-  const double streamed_weights_per_cycle = knob("WBW", 15) / 10.0;
+  constexpr double kStreamedWeightsPerCycle = 1.5;
   constexpr double kCyclesPerTransformedVector = 3;
   constexpr double kProductsPerStoredSum = 8;
   const auto filters = static_cast<double>(round_up(weights.filters(), weights.kernels.lanes));
@@ -215,7 +215,7 @@ std::optional<int> choose_winograd_tile(const ConvWeights& weights, std::span<co
                                               lanes * kCyclesPerTransformedVector;
     const double count = positions * channels * filters;
     const double stores = (tile == 1 ? 1 : positions) * filters * kProductsPerStoredSum;
-    return overlapped(tiles * (count + stores) / products_per_cycle, count / streamed_weights_per_cycle) +
+    return overlapped(tiles * (count + stores) / products_per_cycle, count / kStreamedWeightsPerCycle) +
            transforms;
   };
   const double direct = cost(1, kTaps);

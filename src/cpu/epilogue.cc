@@ -44,7 +44,9 @@ std::optional<Operation> unary_operation(const UnaryOp& op) {
                                                              {Function::kSoftplus, Opcode::kSoftplus},
                                                              {Function::kSqrt, Opcode::kSqrt},
                                                              {Function::kSwish, Opcode::kSwish},
-                                                             {Function::kTanh, Opcode::kTanh}};
+                                                             {Function::kTanh, Opcode::kTanh},
+                                                             {Function::kSin, Opcode::kSin},
+                                                             {Function::kCos, Opcode::kCos}};
   if (op.function == Function::kRelu) return Operation{Opcode::kClamp, 0, kInfinity};
   for (const auto& [function, opcode] : kOpcodes) {
     if (function == op.function) return Operation{opcode, op.alpha, op.beta};

@@ -4,20 +4,17 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "base/memory.h"
 
 namespace sardonyx::cpu {
-int64_t knob(const char* name, int64_t fallback) {
-  const char* v = getenv(name);
-  return v ? atoll(v) : fallback;
-}
 namespace {
 
-// Deep enough to make the cost of storing a tile small, and shallow enough for a panel to stay in the
-// first-level cache while the rows pass.
-#define kMostBlockDepth knob("KC", 768)
+// A block is deep enough to make the cost of storing a tile small. One of its panels and the next, which is
+// being prefetched, leave most of the second-level cache to the rows.
+constexpr int64_t kMostBlockDepth = 768;
+constexpr int64_t kMostPanelFloats = 24576;
+constexpr int64_t kFewRows = 48;
 // Fewer multiplications than this do not repay waking a thread.
 constexpr int64_t kLeastWorkOfTask = 1 << 17;
 
@@ -51,15 +48,16 @@ PanelLayout::PanelLayout(const Kernels& kernels, int64_t run_length, int64_t col
       columns_(columns),
       padded_columns_(round_up(columns, kernels.lanes)),
       panel_width_(choose_panel_width(kernels, columns)) {
-  if (run_length > kMostBlockDepth) {
-    const int64_t length = round_up(ceil_div(run_length, ceil_div(run_length, kMostBlockDepth)), 16);
+  const int64_t most_depth = std::min(kMostBlockDepth, kMostPanelFloats / panel_width_);
+  if (run_length > most_depth) {
+    const int64_t length = round_up(ceil_div(run_length, ceil_div(run_length, most_depth)), 16);
     for (int64_t run = 0; run < runs; ++run) {
       for (int64_t skip = 0; skip < run_length; skip += length) {
         blocks_.push_back({run * run_length + skip, run, 1, skip, std::min(length, run_length - skip)});
       }
     }
   } else {
-    const int64_t count = ceil_div(runs, kMostBlockDepth / std::max<int64_t>(run_length, 1));
+    const int64_t count = ceil_div(runs, most_depth / std::max<int64_t>(run_length, 1));
     for (int64_t block = 0; block < count; ++block) {
       const Range part = share_of(runs, count, block);
       blocks_.push_back({part.begin * run_length, part.begin, part.size(), 0, run_length});
@@ -182,13 +180,12 @@ Grid::Grid(const PanelLayout& layout, int64_t rows, int threads, int64_t copies)
   const int64_t tiles = ceil_div(rows, tile_rows_);
   // A right operand that stays in the cache is cheap to read again, so few rows go at a time and stay closer
   // still. A larger one is read as seldom as the cache allows.
-  const int64_t most_rows = layout.size() <= cache / knob("SMALLB", 4)
-                                ? knob("MS", 48)
-                                : std::clamp<int64_t>(cache * knob("AF", 50) / 100 / layout.block_depth(), 48,
-                                                      PanelLayout::kMostRows);
+  const int64_t most_rows =
+      layout.size() <= cache / 4
+          ? kFewRows
+          : std::clamp<int64_t>(cache / 2 / layout.block_depth(), kFewRows, PanelLayout::kMostRows);
   row_blocks_ = ceil_div(tiles, most_rows / tile_rows_);
-  const int64_t most_columns =
-      std::max(cache * knob("CF", 25) / 100 / ceil_div(rows, row_blocks_), 4 * panel_width_);
+  const int64_t most_columns = std::max(cache / 4 / ceil_div(rows, row_blocks_), 4 * panel_width_);
   column_blocks_ = ceil_div(layout.panels(), most_columns / panel_width_);
 
   if (threads == 1) return;

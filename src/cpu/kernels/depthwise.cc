@@ -5,6 +5,8 @@ namespace sardonyx::cpu::SARDONYX_ISA {
 namespace {
 
 constexpr int kPixels = kDepthwisePixels;
+// Enough for a 7x7x7 kernel.
+constexpr int64_t kMostRows = 49;
 
 HWY_INLINE bool is_inside(int64_t position, int64_t length) {
   return static_cast<uint64_t>(position) < static_cast<uint64_t>(length);
@@ -29,55 +31,68 @@ void depthwise_plainly(const DepthwiseRow& job) {
   }
 }
 
-/// kPixels outputs from `x` on. Each input is loaded once for all the outputs that use it.
-template <int kWidth, int kStride, bool kNearEdge>
-HWY_INLINE void depthwise_pixels(const DepthwiseRow& job, int64_t x) {
+/// kPixels outputs of every channel. Each input is loaded once for all the outputs that use it. Going through
+/// tables of pointers leaves the loop without a case for the edges.
+template <int kWidth, int kStride>
+HWY_NOINLINE void depthwise_pixels(const DepthwiseRow& job, const float* const* inputs,
+                                   float* const* outputs) {
   constexpr int kColumns = (kPixels - 1) * kStride + kWidth;
   const int64_t channels = job.channels;
-  const int64_t first = x * kStride - job.pad_begin;
-  const int64_t input_width = job.input_width;
-  const int64_t pixels = job.output_width - x;
-  const int64_t pitch = job.out.pitch;
+  const float* const* weights_end = job.weights + job.row_count;
+  const float* bias = job.out.bias ? job.out.bias : job.zeros;
   for (int64_t next = 0; next < channels; next += kLanes) {
     // The last vector may overlap the one before, whose results it writes again.
     const int64_t channel = next + kLanes <= channels ? next : channels - kLanes;
     Vec sums[kPixels];
-    const Vec bias = job.out.bias ? Whole::load(job.out.bias + channel) : zero();
-    SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) sums[i] = bias;
-    for (int64_t row = 0; row < job.row_count; ++row) {
+    SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) sums[i] = Whole::load(bias + channel);
+    const float* const* row = inputs;
+    for (const float* const* row_weights = job.weights; row_weights != weights_end;
+         ++row_weights, row += kColumns) {
       Vec weights[kWidth];
       SARDONYX_UNROLL for (int tap = 0; tap < kWidth; ++tap) weights[tap] =
-          Whole::load(job.weights[row] + tap * channels + channel);
-      const float* in = job.rows[row];
-      int64_t offset = first * channels + channel;
-      SARDONYX_UNROLL for (int column = 0; column < kColumns; ++column, offset += channels) {
-        if (kNearEdge && !is_inside(first + column, input_width)) continue;
-        const Vec input = Whole::load(in + offset);
-        SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) {
-          const int tap = column - i * kStride;
-          if (tap >= 0 && tap < kWidth) accumulate(sums[i], input, weights[tap]);
+          Whole::load(*row_weights + tap * channels + channel);
+      // Every third column in turn, so that consecutive products seldom wait for the same sum.
+      SARDONYX_UNROLL for (int phase = 0; phase < 3; ++phase) {
+        SARDONYX_UNROLL for (int column = phase; column < kColumns; column += 3) {
+          const Vec input = Whole::load(row[column] + channel);
+          SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) {
+            const int tap = column - i * kStride;
+            if (tap >= 0 && tap < kWidth) accumulate(sums[i], input, weights[tap]);
+          }
         }
       }
     }
     const Vec lowest = splat(job.out.lowest);
     const Vec highest = splat(job.out.highest);
-    float* out = job.out.data + x * pitch + channel;
-    SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) {
-      if (!kNearEdge || i < pixels) Whole::store(clamp(sums[i], lowest, highest), out + i * pitch);
-    }
+    SARDONYX_UNROLL for (int i = kPixels - 1; i >= 0; --i)
+        Whole::store(clamp(sums[i], lowest, highest), outputs[i] + channel);
   }
 }
 
 template <int kWidth, int kStride>
-HWY_NOINLINE void depthwise_blocks(const DepthwiseRow job) {
+void depthwise_blocks(const DepthwiseRow& job) {
+  constexpr int kColumns = (kPixels - 1) * kStride + kWidth;
+  const float* inputs[kMostRows * kColumns];
+  float* outputs[kPixels];
+  const int64_t channels = job.channels;
   for (int64_t x = 0; x < job.output_width; x += kPixels) {
     const int64_t first = x * kStride - job.pad_begin;
-    const int64_t end = first + int64_t{kPixels - 1} * kStride + kWidth;
-    if (first >= 0 && end <= job.input_width && x + kPixels <= job.output_width) {
-      depthwise_pixels<kWidth, kStride, false>(job, x);
-    } else {
-      depthwise_pixels<kWidth, kStride, true>(job, x);
+    const bool is_interior = first >= 0 && first + kColumns <= job.input_width;
+    for (int64_t row = 0; row < job.row_count; ++row) {
+      const float* line = job.rows[row];
+      const float** pointers = inputs + row * kColumns;
+      if (is_interior) {
+        line += first * channels;
+        SARDONYX_UNROLL for (int i = 0; i < kColumns; ++i, line += channels) pointers[i] = line;
+      } else {
+        for (int i = 0; i < kColumns; ++i)
+          pointers[i] = is_inside(first + i, job.input_width) ? line + (first + i) * channels : job.zeros;
+      }
     }
+    // Outputs beyond the row go to its last pixel, whose own result is stored after them.
+    for (int i = 0; i < kPixels; ++i)
+      outputs[i] = job.out.data + (x + i < job.output_width ? x + i : job.output_width - 1) * job.out.pitch;
+    depthwise_pixels<kWidth, kStride>(job, inputs, outputs);
   }
 }
 
@@ -87,7 +102,8 @@ void depthwise_of_width(const DepthwiseRow& job) {
 }
 
 void depthwise_row(const DepthwiseRow& job) {
-  const bool has_blocks = job.channels >= kLanes && job.dilation == 1 && job.stride <= 2;
+  const bool has_blocks =
+      job.channels >= kLanes && job.dilation == 1 && job.stride <= 2 && job.row_count <= kMostRows;
   switch (has_blocks ? job.kernel_width : 0) {
     case 3: return depthwise_of_width<3>(job);
     case 5: return depthwise_of_width<5>(job);

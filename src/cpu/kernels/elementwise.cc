@@ -99,6 +99,8 @@ void elementwise(const Elementwise& job) {
         return hn::IfThenElse(x < zero(), alpha * expm1_negative(x), x);
       });
     case Opcode::kSoftplus: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return softplus(x); });
+    case Opcode::kSin: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return sine_or_cosine<false>(x); });
+    case Opcode::kCos: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return sine_or_cosine<true>(x); });
     case Opcode::kMish: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return mish(x); });
   }
 }

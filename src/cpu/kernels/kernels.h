@@ -69,6 +69,8 @@ struct DepthwiseRow {
   int64_t stride;
   int64_t dilation;
   int64_t pad_begin;
+  /// A pixel of padding.
+  const float* zeros;
   /// A row of it for each pixel. It has no addend.
   Destination out;
 };
@@ -118,6 +120,8 @@ enum class Opcode : uint8_t {
   kElu,
   kSoftplus,
   kMish,
+  kSin,
+  kCos,
 };
 
 /// Rows of an elementwise operand.

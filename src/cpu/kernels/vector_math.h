@@ -138,6 +138,31 @@ HWY_INLINE Vec softplus(Vec x) {
   return at_least(x, zero()) + log1p;
 }
 
+template <bool kIsCosine>
+HWY_INLINE Vec sine_or_cosine(Vec x) {
+  // Adding this rounds to an integer, whose parity is the lowest bit.
+  const Vec magic = splat(12582912.0F);
+  const Vec half = splat(kIsCosine ? 0.5F : 0.0F);
+  const Vec turns = hn::MulAdd(x, splat(0.318309886F), half) + magic;
+  const Vec n = turns - magic - half;
+  // Pi in parts so short that their products with n are exact.
+  Vec r = x;
+  constexpr float kParts[] = {0x1.92p+1F, 0x1.fb8p-11F, -0x1.5ep-22F, 0x1.0b4612p-33F};
+  SARDONYX_UNROLL for (const float part : kParts) r = hn::NegMulAdd(n, splat(part), r);
+  const Vec square = r * r;
+  const Vec sine =
+      r * polynomial(square, 1.0F, -0.166666597F, 0.00833306462F, -0.000198094393F, 2.60539946e-06F);
+  const Vec result = clamp(hn::Xor(sine, hn::BitCast(Tag(), hn::ShiftLeft<31>(hn::BitCast(IntTag(), turns)))),
+                           splat(-1), splat(1));
+
+  constexpr float kLargestReduced = 8192;
+  if (HWY_LIKELY(hn::AllFalse(Tag(), hn::Abs(x) > splat(kLargestReduced)))) return result;
+  float lanes[kLanes];
+  Whole::store(x, lanes);
+  for (float& lane : lanes) lane = kIsCosine ? __builtin_cosf(lane) : __builtin_sinf(lane);
+  return hn::IfThenElse(hn::Abs(x) > splat(kLargestReduced), Whole::load(lanes), result);
+}
+
 HWY_INLINE Vec mish(Vec x) {
   const Vec e = exp_bounded(at_most(x, splat(20.0F)));
   const Vec n = e * (e + splat(2));

@@ -47,6 +47,8 @@ const Function kFunctions[] = {
     {"Elu", [](double x) { return x < 0 ? std::expm1(x) : x; }, 4},
     {"Softplus", softplus, 4, -87, 1e-38},
     {"Mish", [](double x) { return x * std::tanh(softplus(x)); }, 7, -87, 1e-36},
+    {"Sin", [](double x) { return std::sin(x); }, 4},
+    {"Cos", [](double x) { return std::cos(x); }, 4},
     {"Sqrt", [](double x) { return std::sqrt(x); }, 0.5},
     {"Reciprocal", [](double x) { return 1 / x; }, 0.5},
     {"Floor", [](double x) { return std::floor(x); }, 0},
