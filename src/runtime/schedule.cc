@@ -53,7 +53,9 @@ Step plan_step(const ScheduledNode& node, const StepShapes& shapes) {
     return step;
   }
   const Op* op = node.node->op.get();
-  const bool expands_nothing = node.node->is("Expand") && shapes.inputs[0]->shape == shapes.outputs[0].shape;
+  // A target that only the run will know must still be checked.
+  const bool expands_nothing = node.node->is("Expand") && shapes.inputs[1]->constant &&
+                               shapes.inputs[0]->shape == shapes.outputs[0].shape;
   return {.description = "portable",
           .run = [op](KernelContext& context) { run_portable(*op, context); },
           .is_view = op->is_view() || expands_nothing};
