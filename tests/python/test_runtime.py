@@ -89,22 +89,22 @@ def test_a_value_that_passes_through_unchanged_outlives_its_memory(keeper):
         "q = MatMul(p, n)  s = Add(q, p)",
         "q = Softmax(p)  r = MatMul(x, n)  u = Add(r, q)  s = Mul(u, q)",
         "v = Unsqueeze(p, first)  s = Sub(v, p)",
-        "q = Sin(p)  s = LayerNormalization(q, q)",
+        "q = Atan(p)  s = LayerNormalization(q, q)",
     ],
 )
 def test_a_value_is_not_overwritten_while_it_is_still_read(text):
-    assert_at_every_level(formula_model(f"p = MatMul(x, m)  {text}  y = Sin(s)", ROWS, CONSTANTS), ROWS)
+    assert_at_every_level(formula_model(f"p = MatMul(x, m)  {text}  y = Atan(s)", ROWS, CONSTANTS), ROWS)
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        "y = Sin(c)",
+        "y = Atan(c)",
         "y = Identity(c)",
         "y = Reshape(c, flat)",
         "y = Transpose(c)",
         "s = Shape<end=1>(other)  t = Concat<axis=0>(s, first)  y = Expand(c, t)",
-        "d = Concat<axis=1>(c, c)  y = Sin(d)",
+        "d = Concat<axis=1>(c, c)  y = Atan(d)",
     ],
 )
 @pytest.mark.parametrize("rows", [1, 3])

@@ -66,11 +66,15 @@ std::vector<float> arguments() {
                            87.0F,         87.336548F,
                            88.0F,         88.376266F,
                            88.722839F,    103.97208F,
-                           8388608.0F,    2147483648.0F,
-                           Limits::max(), kInf}) {
+                           8192.0F,       8388608.0F,
+                           2147483648.0F, Limits::max(),
+                           kInf}) {
     for (const float x : {std::nextafter(edge, 0.0F), edge, std::nextafter(edge, kInf)})
       values.insert(values.end(), {x, -x});
   }
+  // Sine and cosine lose most near their zeros.
+  for (int quarter = 1; quarter < 5300; ++quarter)
+    values.push_back(static_cast<float>(quarter * std::numbers::pi / 2));
   const char* chosen = std::getenv("SARDONYX_SWEEP_STEP");
   const uint64_t step = chosen ? std::stoul(chosen) : 20011 * kThinning + 2;
   for (uint64_t bits = 0; bits <= UINT32_MAX; bits += step)

@@ -79,6 +79,15 @@ TEST(Convolution, Direct) {
   });
 }
 
+TEST(Convolution, OfSignalsWithWidePadding) {
+  check_cases(60, {"direct"}, [](KernelCase& test) {
+    RandomWindow window(test, 1, 9);
+    for (int64_t& pad : window.pads) pad += test.between(0, 12);
+    if (test.one_in(4)) window.size[0] += 600;
+    output_convolution(test, window, {test.between(1, 9), test.between(2, 20), test.between(1, 2)});
+  });
+}
+
 TEST(Convolution, OfColourPlanes) {
   check_cases(20, {"direct", "transpose"}, [](KernelCase& test) {
     const int64_t width = test.pick({3, 4, 7});
@@ -130,6 +139,32 @@ TEST(Convolution, DepthwiseWithCommonWindows) {
     const Ints size = is_long ? Ints{test.between(500, 1200)} : test.several(2, width, 24);
     output_convolution(test, {size, width, test.between(1, 2), test.several(2 * size.size(), 0, width)},
                        {1, 1, test.between(16, 50)});
+  });
+}
+
+/// The two are joined where images are typically too large for the cache, and then at any size.
+TEST(Convolution, PointwiseWithDepthwise) {
+  check_cases(60, {"pointwise and depthwise"}, [](KernelCase& test) {
+    const int64_t width = test.pick({3, 5});
+    const RandomWindow window = test.one_in(2) ? RandomWindow(test, 2, 5)
+                                : test.one_in(8)
+                                    ? RandomWindow(test.several(2, 0, 1), 3, 1, {2, 2, 2, 2})
+                                    : RandomWindow({test.between(5, 12), test.between(5, 70)}, width,
+                                                   test.between(1, 2), test.several(4, 0, 2));
+    const int64_t channels = test.one_in(15) ? 800 : test.between(2, 9);
+    const int64_t expanded = test.between(2, 50);
+    Wire* feed = test.batch_input(test.noise(joined(joined({test.batch}, window.size), {channels})));
+    for (const size_t axis : {1, 2}) (*feed->fact.shape)[axis] = Dim::symbol("side", 1000);
+    const auto activated = [&](Wire* images) {
+      if (test.one_in(3)) images = test.add("PRelu", {images, test.weights(test.noise({expanded, 1, 1}))});
+      return test.one_in(4) ? images : test.add(test.pick({"Relu", "HardSwish"}), {images});
+    };
+    Wire* images = test.transpose(feed, {0, 3, 1, 2});
+    images = activated(convolve(test, images, {window.size, 1, 1, {0, 0, 0, 0}}, {channels, expanded}));
+    images = activated(convolve(test, images, window, {1, 1, expanded}));
+    if (test.one_in(3))
+      images = test.add("Concat", {test.add("Tanh", {images}), images}, {{"axis", int64_t{1}}});
+    test.output(images);
   });
 }
 

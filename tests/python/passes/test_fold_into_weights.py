@@ -18,6 +18,8 @@ CONSTANTS = {
     "by_row": normal(7, 4, 1),
     "deeper": normal(8, 1, 1, 1, 1, 1),
     "half": 0.5,
+    "restored": [2, 4, 4, 4],
+    "regrouped": [4, 2, 4, 4],
     "around": [0, 0, 1, 2, 0, 0, 0, 1],
     "channels": [0, 1, 0, 0, 0, -1, 0, 0],
     "samples": [1, 0, 0, 0, 0, 0, 0, 0],
@@ -87,6 +89,12 @@ def test_a_factor_that_would_overflow_the_weights_is_not_folded():
 )
 def test_after_a_product(text, step):
     assert steps(f"p = MatMul(x, m)  {text}") == {step: 1}
+
+
+@pytest.mark.parametrize(("target", "count"), [("restored", 1), ("regrouped", 2)])
+def test_a_product_reaches_its_activation_only_if_the_axes_are_restored(target, count):
+    text = f"f = Flatten<axis=3>(x)  p = Gemm(f, m, b)  r = Reshape(p, {target})  y = Tanh(r)"
+    assert steps(text).total() == count
 
 
 def test_a_product_with_a_vector_has_no_columns_to_scale():

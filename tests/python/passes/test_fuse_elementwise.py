@@ -52,7 +52,7 @@ def test_only_one_of_two_products_takes_their_sum():
         "p = MatMul(x, m)  y = Add(p, stack)",
         "p = Neg(x)  y = Clip(p, limit)",
         "p = Neg(x)  y = Pow(p, four)",
-        "p = Neg(x)  y = Sin(p)",
+        "p = Neg(x)  y = Atan(p)",
     ],
 )
 def test_a_node_that_enlarges_or_has_no_vector_form_stays_apart(text):

@@ -52,7 +52,7 @@ def remaining(text, **options):
     ],
 )
 def test_a_node_that_does_nothing_is_dropped(text):
-    assert remaining(f"{text}  y = Sin(t)") == ["Sin"]
+    assert remaining(f"{text}  y = Atan(t)") == ["Atan"]
 
 
 @pytest.mark.parametrize(
@@ -81,13 +81,13 @@ def test_an_identity_transpose_before_a_product_transposes_nothing():
 
 
 def test_constants_are_folded():
-    assert remaining("a = Sin(row)  b = Reshape(a, back)  c = Add(b, one)  y = Sub(x, c)") == ["Sub"]
+    assert remaining("a = Atan(row)  b = Reshape(a, back)  c = Add(b, one)  y = Sub(x, c)") == ["Sub"]
 
 
 def test_a_branch_on_a_constant_is_inlined():
-    branches = "then_branch = a () => (p) { p = Sin(x) }, else_branch = b () => (q) { q = Cos(x) }"
-    assert remaining(f"y = If<{branches}>(yes)") == ["Sin"]
-    assert remaining(f"y = If<{branches}>(no)") == ["Cos"]
+    branches = "then_branch = a () => (p) { p = Atan(x) }, else_branch = b () => (q) { q = Asinh(x) }"
+    assert remaining(f"y = If<{branches}>(yes)") == ["Atan"]
+    assert remaining(f"y = If<{branches}>(no)") == ["Asinh"]
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -102,9 +102,9 @@ def test_random_numbers_are_neither_folded_nor_merged(level):
 def test_equal_nodes_are_merged_through_equal_constants():
     text = """
         c = Constant<value_float=3.0>()  d = Constant<value_float=3.0>()
-        a = Mul(x, c)  b = Mul(x, d)  p = Sin(a)  q = Sin(b)  y = Add(p, q)
+        a = Mul(x, c)  b = Mul(x, d)  p = Atan(a)  q = Atan(b)  y = Add(p, q)
     """
-    assert remaining(text) == ["Add", "Mul", "Sin"]
+    assert remaining(text) == ["Add", "Atan", "Mul"]
 
 
 @pytest.mark.parametrize(
@@ -136,8 +136,8 @@ def test_constants_with_equal_bytes_or_values_stay_apart():
 
 
 SPLIT_HEADS = """
-    t = Sin(x)  s = Shape(t)  n = Gather(s, zero)  m = Gather(s, first)
-    target = Concat<axis=0>(n, m, two, two)  r = Reshape(t, target)  y = Cos(r)
+    t = Atan(x)  s = Shape(t)  n = Gather(s, zero)  m = Gather(s, first)
+    target = Concat<axis=0>(n, m, two, two)  r = Reshape(t, target)  y = Asinh(r)
 """
 
 
@@ -147,7 +147,7 @@ def test_shape_arithmetic_is_gone_by_run_time():
     for shape in [(2, 3, 4), (1, 7, 4), (5, 1, 4)]:
         feeds = {"x": normal(0, *shape)}
         assert_at_every_level(model, feeds)
-        assert [step["op_type"] for step in session._profile_steps(feeds)] == ["Sin", "Cos"]
+        assert [step["op_type"] for step in session._profile_steps(feeds)] == ["Atan", "Asinh"]
 
 
 def test_measuring_a_value_does_not_keep_it_from_being_fused():
