@@ -10,3 +10,8 @@ target_link_libraries(sardonyx_tests PRIVATE sardonyx_engine GTest::gtest_main)
 add_test(NAME sardonyx_tests COMMAND sardonyx_tests)
 set_source_files_properties(tests/cpp/api/session_test.cc PROPERTIES COMPILE_DEFINITIONS
                             SARDONYX_EXAMPLES="${PROJECT_SOURCE_DIR}/python/sardonyx/datasets")
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_executable(gemm_limit EXCLUDE_FROM_ALL benchmarks/gemm_limit.cc)
+  target_link_libraries(gemm_limit PRIVATE sardonyx_engine)
+endif()
