@@ -3,6 +3,7 @@
 // The whole public API.
 #include "sardonyx/dtype.h"
 #include "sardonyx/error.h"
+#include "sardonyx/image_decoder.h"
 #include "sardonyx/model_info.h"
 #include "sardonyx/optimization_level.h"
 #include "sardonyx/providers.h"

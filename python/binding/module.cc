@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <optional>
@@ -133,6 +134,21 @@ nb::list profile(const Session& session, nb::handle feeds) {
   return describe_each(without_gil([&] { return profile_steps(session, inputs); }));
 }
 
+Tensor decode_image(std::span<const uint8_t> file, int channels) {
+  const nb::gil_scoped_acquire gil;
+  try {
+    const nb::object decoded = nb::module_::import_("sardonyx._images")
+                                   .attr("decode")(nb::bytes(file.data(), file.size()), channels);
+    const auto pixels = nb::cast<nb::bytes>(decoded[2]);
+    Tensor image(DType::kUInt8, {nb::cast<int64_t>(decoded[0]), nb::cast<int64_t>(decoded[1]), channels});
+    std::copy_n(static_cast<const std::byte*>(pixels.data()), image.byte_size(), image.bytes());
+    return image;
+  } catch (nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    throw Error(ErrorCode::kRuntime, nb::str(error.value()).c_str());
+  }
+}
+
 void bind_session(nb::module_& module) {
   nb::class_<RunControl>(module, "RunControl")
       .def(nb::init<>())
@@ -189,5 +205,6 @@ NB_MODULE(_core, module) {
   module.attr("VERSION") = SARDONYX_VERSION;
   module.attr("COMPILER") = SARDONYX_COMPILER;
   python::bind_session(module);
+  sardonyx::set_image_decoder(python::decode_image);
   python::bind_functions(module);
 }
