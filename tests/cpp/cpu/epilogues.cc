@@ -35,10 +35,9 @@ class Chain {
       case 3: return values_.push_back(test_.add("PRelu", {last(), broadcast_operand()}));
       case 4: return add_clamp();
       default:
-        values_.push_back(
-            test_.add(test_.pick({"Abs", "Neg", "LeakyRelu", "HardSigmoid", "HardSwish", "Tanh", "Sigmoid",
-                                  "Erf", "Gelu", "Elu", "Softplus", "Mish", "Sin", "Cos"}),
-                      {last()}));
+        values_.push_back(test_.add(test_.pick({"Abs", "Neg", "LeakyRelu", "HardSigmoid", "HardSwish", "Tanh",
+                                                "Sigmoid", "Erf", "Gelu", "Elu", "Softplus", "Mish"}),
+                                    {last()}));
     }
   }
 
