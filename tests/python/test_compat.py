@@ -45,7 +45,7 @@ def test_a_wrong_command_line_is_explained(arguments, message):
 
 def test_submodules_and_the_version_are_those_that_packages_expect():
     succeeds("""
-import importlib.util, sardonyx, sardonyx.compat
+import importlib.metadata, importlib.util, sardonyx, sardonyx.compat
 sardonyx.compat.install()
 sardonyx.compat.install()
 import onnxruntime
@@ -55,6 +55,8 @@ from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 assert InferenceSession is sardonyx.InferenceSession
 assert onnxruntime.backend.prepare == sardonyx.backend.prepare
 assert (1, 24) < tuple(map(int, onnxruntime.__version__.split("."))) < (2,)
+assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
+assert "onnxruntime" in {distribution.name for distribution in importlib.metadata.distributions()}
 assert sardonyx.__version__ != onnxruntime.__version__
 assert importlib.util.find_spec("onnxruntime") is not None
 assert importlib.util.find_spec("onnxruntime.quantization") is None
@@ -78,3 +80,30 @@ import sys, sardonyx
 sardonyx.InferenceSession(sardonyx.datasets.get_example("mul_1.onnx")).run(None, {"X": [[1, 2]] * 3})
 assert not {"onnx", "onnxruntime", "ml_dtypes", "rich", "PIL", "huggingface_hub"} & set(sys.modules)
 """)
+
+
+WORKERS = """
+import multiprocessing, sys
+from onnxruntime.datasets import get_example
+import onnxruntime
+
+def runtime():
+    return type(onnxruntime.InferenceSession(get_example("mul_1.onnx"))).__module__.split(".")[0]
+
+if __name__ == "__main__":
+    with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+        print(pool.apply_async(runtime).get(60))
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_get_sardonyx_too(tmp_path, method):
+    (tmp_path / "script.py").write_text(WORKERS)
+    result = python("-m", "sardonyx.compat", "script.py", method, cwd=tmp_path)
+    assert (result.stdout, result.stderr) == ("sardonyx\n", "")
+
+
+def test_a_script_finds_its_folder_as_it_does_under_python(tmp_path):
+    (tmp_path / "script.py").write_text("import sys; print(__file__, sys.path[0])")
+    result = python("-m", "sardonyx.compat", "script.py", cwd=tmp_path)
+    assert result.stdout == python("script.py", cwd=tmp_path).stdout != ""

@@ -1,11 +1,14 @@
 """Makes `import onnxruntime` give Sardonyx, so that code written for ONNX Runtime runs unchanged."""
 
 import importlib
+import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from importlib.metadata import Distribution, DistributionFinder
+from pathlib import Path
 from types import ModuleType
 
 import sardonyx
@@ -15,6 +18,7 @@ __all__ = ["install"]
 _PEER = "onnxruntime"
 #: The release whose interface is followed. Packages compare onnxruntime.__version__ with the one they need.
 _PEER_VERSION = "1.26.0"
+_STUB_FOLDER = Path(__file__).parent / "_stub"
 _SUBMODULES = {
     "onnxruntime.backend": "sardonyx.backend",
     "onnxruntime.capi": "sardonyx.capi",
@@ -25,8 +29,22 @@ _SUBMODULES = {
 }
 
 
+class _PeerDistribution(Distribution):
+    """Some packages ask importlib.metadata for ONNX Runtime, and install it if it is not there."""
+
+    def read_text(self, filename: str) -> str | None:
+        return f"Name: {_PEER}\nVersion: {_PEER_VERSION}\n" if filename == "METADATA" else None
+
+    def locate_file(self, path: str | os.PathLike[str]) -> Path:
+        return _STUB_FOLDER / path
+
+
 class _Importer(MetaPathFinder, Loader):
     """Makes modules that hold the same objects as Sardonyx's own."""
+
+    def find_distributions(self, context: DistributionFinder.Context) -> Iterator[Distribution]:
+        if context.name is None or context.name.lower() == _PEER:
+            yield _PeerDistribution()
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -48,7 +66,7 @@ _IMPORTER = _Importer()
 
 
 def install() -> None:
-    """Call this before anything imports onnxruntime. It holds for the rest of the process."""
+    """Call this before anything imports onnxruntime. It holds for the process and its workers."""
     if _IMPORTER in sys.meta_path:
         return
     if sys.modules.get(_PEER) is not None:
@@ -58,3 +76,6 @@ def install() -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] == _PEER]:
         del sys.modules[name]
     sys.meta_path.insert(0, _IMPORTER)
+    # A spawned worker inherits sys.path, but not the importer. The first entry stays the script's folder.
+    if str(_STUB_FOLDER) not in sys.path:
+        sys.path.insert(1, str(_STUB_FOLDER))

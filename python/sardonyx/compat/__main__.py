@@ -24,7 +24,8 @@ def main() -> int:
             sys.argv = [script, *arguments]
             if not sys.flags.safe_path:
                 sys.path[0] = str(Path(script).resolve().parent)
-            runpy.run_path(script, run_name="__main__")
+            # Python makes a script's __file__ absolute.
+            runpy.run_path(str(Path(script).absolute()), run_name="__main__")
         case _:
             print(USAGE, file=sys.stderr)
             return 2
