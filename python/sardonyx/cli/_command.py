@@ -18,6 +18,9 @@ Array = NDArray[Any]
 Report = dict[str, Any]
 T = TypeVar("T")
 
+_LFS_SIGNATURE = b"version https://git-lfs"
+_LFS_ADVICE = "this is a Git LFS pointer: run `git lfs pull` in its repository, or download the file itself"
+
 
 class CommandError(Exception):
     pass
@@ -37,8 +40,18 @@ def concerning(subject: object) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        message = describe_error(error)
+        message = _LFS_ADVICE if _is_lfs_pointer(subject) else describe_error(error)
         raise CommandError(message if str(subject) in message else f"{subject}: {message}") from error
+
+
+def _is_lfs_pointer(subject: object) -> bool:
+    if not isinstance(subject, Path):
+        return False
+    with contextlib.suppress(OSError):
+        if subject.is_file():
+            with subject.open("rb") as stream:
+                return stream.read(len(_LFS_SIGNATURE)) == _LFS_SIGNATURE
+    return False
 
 
 def number_type(kind: Callable[[str], float], least: float, most: float = math.inf) -> Callable[[str], float]:

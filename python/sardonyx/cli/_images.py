@@ -13,6 +13,8 @@ from sardonyx.cli._command import Array, CommandError, concerning, input_dtype, 
 from sardonyx.cli._display import shape_text
 
 _DEFAULT_SIZE = 224
+# Pillow warns above this and refuses twice as many. Its own limit refuses a phone's 200-megapixel photos.
+_MANY_PIXELS = 250_000_000
 _RESAMPLING = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
 
@@ -123,7 +125,11 @@ def preprocess(path: Path, target: ImageInput, options: argparse.Namespace) -> A
 
 
 def _open_upright_rgb(path: Path) -> Image.Image:
+    Image.MAX_IMAGE_PIXELS = _MANY_PIXELS
     with Image.open(path) as opened:
+        # Pillow also reads a 16-bit PNG or PGM as "I".
+        if opened.mode == "F" or (opened.mode == "I" and opened.format not in ("PNG", "PPM")):
+            raise CommandError("its pixels have no known white level: save it as unsigned 8 or 16 bits")
         photo = ImageOps.exif_transpose(opened)
     if photo.mode.startswith("I"):
         # Pillow would clip 16-bit grey instead of scaling it.

@@ -51,7 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Report:
     source = fetch(arguments.folder)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = source if source.is_dir() else _unpack(source, Path(scratch))
+        with concerning(source):
+            folder = source if source.is_dir() else _unpack(source, Path(scratch))
         model = folder / choose_model(files_under(folder), arguments.folder)
         data_sets = _numbered(model.parent, r"test_data_set_(\d+)")
         if not data_sets:
@@ -74,7 +75,7 @@ def _unpack(archive_path: Path, folder: Path) -> Path:
     """Copies out only plain files, since tarfile has no safe extractall before Python 3.11.4."""
     if not tarfile.is_tarfile(archive_path):
         raise CommandError(f"{archive_path} is neither a folder nor a tar archive")
-    with concerning(archive_path), tarfile.open(archive_path) as archive:
+    with tarfile.open(archive_path) as archive:
         for member in archive:
             path = folder / member.name
             if not (member.isfile() or member.isdir()) or not path.resolve().is_relative_to(folder.resolve()):

@@ -201,6 +201,33 @@ def test_bad_photos_are_named(cli):
         assert name in cli.error("classify", save_classifier(), name)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_pixels_without_a_white_level_are_refused(cli, dtype):
+    Image.fromarray(np.ones((4, 4), dtype)).save("scan.tif")
+    assert "scan.tif: its pixels have no known white level" in cli.error(
+        "classify", save_classifier(), "scan.tif"
+    )
+
+
+@pytest.mark.parametrize(("size", "is_refused"), [("16320 12240", False), ("30000 30000", True)])
+def test_the_limit_on_pixels_is_above_a_phones_photos(cli, size, is_refused):
+    """A header alone reaches the limit or the missing pixels, and costs no time."""
+    Path("large.pgm").write_text(f"P5 {size} 256 ")
+    assert ("exceeds limit" in cli.error("classify", save_classifier(), "large.pgm")) == is_refused
+
+
+def test_git_lfs_pointers_are_explained(cli):
+    model, photo = save_classifier(), save_photo()
+    for *arguments, name in [
+        ["classify", model, "pointer.jpg"],
+        ["classify", model, photo, "--labels", "pointer.json"],
+        ["verify", "pointer.tar.gz"],
+        ["run", model, "pointer.npy"],
+    ]:
+        Path(name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
+        assert f"{name}: this is a Git LFS pointer" in cli.error(*arguments, name)
+
+
 def test_models_that_are_not_classifiers(cli):
     assert "takes 'a' [rows, 2], 'b' [rows, 2]" in cli.error("classify", save_arithmetic(), save_photo())
     assert "gives float32 [1, 3, 8, 8]" in cli.error(
