@@ -11,6 +11,7 @@ from sardonyx._environment import (
     get_build_info,
     get_device,
     get_version_string,
+    preload_dlls,
     set_default_logger_severity,
     set_default_logger_verbosity,
 )
@@ -63,6 +64,7 @@ __all__ = [
     "get_device",
     "get_version_string",
     "load_tensor",
+    "preload_dlls",
     "save_tensor",
     "set_default_logger_severity",
     "set_default_logger_verbosity",

@@ -45,3 +45,9 @@ def disable_telemetry_events() -> None:
 
 def enable_telemetry_events() -> None:
     """Has no effect: Sardonyx has no telemetry."""
+
+
+def preload_dlls(
+    cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
+) -> None:
+    """Has no effect: the CPU provider needs no other library."""

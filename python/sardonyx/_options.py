@@ -1,6 +1,7 @@
 """The options of sessions and runs."""
 
 import enum
+import operator
 import warnings
 from dataclasses import dataclass, field
 from typing import NoReturn
@@ -47,7 +48,7 @@ def _look_up(entries: dict[str, str], key: str) -> str:
 class SessionOptions:
     """Settings that are read once, when a session is made."""
 
-    #: Threads for one run. Zero means one for each physical core that the process may use.
+    #: Threads for one run. Zero or less means one for each physical core that the process may use.
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
 
@@ -75,7 +76,7 @@ class SessionOptions:
 
     def add_free_dimension_override_by_name(self, name: str, length: int, /) -> None:
         """Fixes the inputs' dimensions of this name."""
-        self._dimensions[name] = length
+        self._dimensions[name] = operator.index(length)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, length: int, /) -> None:
         self._denotations[denotation] = length

@@ -1,9 +1,10 @@
 """Loading and running a model."""
 
+import operator
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias
 
 from sardonyx import _core
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
     from sardonyx._core import Port, Step
 
 ProviderOptions: TypeAlias = Mapping[str, Any]
-Providers: TypeAlias = Sequence[str | tuple[str, ProviderOptions]]
+Providers: TypeAlias = Sequence[str | tuple[str, ProviderOptions | None]]
+OptionsByProvider: TypeAlias = Sequence[ProviderOptions | None] | ProviderOptions
 
 
 class Serializable(Protocol):
@@ -30,7 +32,7 @@ class NodeArg:
     #: As ONNX writes it: "tensor(float)", "seq(map(int64,tensor(float)))".
     type: str
     #: A length, a name or None for each axis. Empty for a scalar, an unknown rank, a sequence or a map.
-    shape: list[Any]
+    shape: list[Any] = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,12 @@ def _node_args(ports: "list[Port]") -> list[NodeArg]:
 
 
 def _pair_providers(
-    providers: Providers | None, provider_options: Sequence[ProviderOptions] | None, enable_fallback: bool
+    providers: Providers | None, provider_options: OptionsByProvider | None, enable_fallback: bool
 ) -> list[tuple[str, dict[str, str]]]:
     """Each provider's name with its options, which may come beside the name or in a list of their own."""
     providers = [providers] if isinstance(providers, str) else list(providers or [])
+    if isinstance(provider_options, Mapping):
+        provider_options = [provider_options] if provider_options else None
     if provider_options and len(provider_options) != len(providers):
         problem = f"There are {len(providers)} providers but {len(provider_options)} provider_options."
         if not enable_fallback:
@@ -63,10 +67,10 @@ def _pair_providers(
     pairs = []
     for provider, listed in zip(providers, provider_options or [{}] * len(providers), strict=True):
         match provider, listed:
-            case str(name), Mapping():
-                options = listed
-            case (str(name), Mapping() as own), Mapping():
-                options = {**listed, **own}
+            case str(name), Mapping() | None:
+                options = listed or {}
+            case (str(name), (Mapping() | None) as own), Mapping() | None:
+                options = {**(listed or {}), **(own or {})}
             case _:
                 raise TypeError(
                     f"A provider is a name with a dict of options, not {provider!r} with {listed!r}."
@@ -83,7 +87,7 @@ class InferenceSession:
         path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable,
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
-        provider_options: Sequence[ProviderOptions] | None = None,
+        provider_options: OptionsByProvider | None = None,
         *,
         enable_fallback: bool = True,
         **other_options: object,
@@ -113,7 +117,7 @@ class InferenceSession:
         self._enable_fallback = bool(enable_fallback)
         self._session = _core.Session.load(
             model,
-            options.intra_op_num_threads,
+            max(operator.index(options.intra_op_num_threads), 0),
             GraphOptimizationLevel(options.graph_optimization_level).value,
             _pair_providers(providers, provider_options, self._enable_fallback),
             self._enable_fallback,
@@ -161,7 +165,7 @@ class InferenceSession:
         return {name: dict(options) for name, options in self._provider_options.items()}
 
     def set_providers(
-        self, providers: Providers | None = None, provider_options: Sequence[ProviderOptions] | None = None
+        self, providers: Providers | None = None, provider_options: OptionsByProvider | None = None
     ) -> None:
         """Chooses providers as the constructor does."""
         # The CPU is the only usable provider, so every choice leads to the model as it is already loaded.
@@ -179,6 +183,10 @@ class InferenceSession:
     def end_profiling(self) -> str:
         """Returns "", as ONNX Runtime does when it has written no profile."""
         return ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        """Returns 0, as ONNX Runtime does when it is not profiling."""
+        return 0
 
     def _note_providers(self, chosen: dict[str, dict[str, str]], problems: list[str]) -> None:
         self._providers = list(chosen)

@@ -25,8 +25,9 @@ __all__ = [
 _PROVIDERS = {"CPU": "CPUExecutionProvider", "CUDA": "CUDAExecutionProvider"}
 
 
-def _provider(device: str) -> str:
-    """A device is "CPU", "CUDA" or "CUDA:0"."""
+def _provider(device: str | None) -> str:
+    """A device is "CPU", "CUDA" or "CUDA:0". ONNX Runtime's backend also takes None."""
+    device = device or "CPU"
     return _PROVIDERS.get(device.partition(":")[0], device)
 
 
@@ -67,9 +68,14 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(
-        cls, model: onnx.ModelProto | bytes | str | os.PathLike[str], device: str = "CPU", **kwargs: Any
+        cls,
+        model: onnx.ModelProto | bytes | str | os.PathLike[str] | sardonyx.InferenceSession,
+        device: str | None = "CPU",
+        **kwargs: Any,
     ) -> BackendRep:
         """Keywords set the SessionOptions of the same names. The standard's runner also passes its own."""
+        if isinstance(model, sardonyx.InferenceSession):
+            return BackendRep(model)
         options = sardonyx.SessionOptions()
         for name, value in kwargs.items():
             if hasattr(options, name):

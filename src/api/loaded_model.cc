@@ -66,12 +66,15 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
 LoadedModel::~LoadedModel() = default;
 
 void LoadedModel::infer(Graph& graph) const {
-  for (Wire* wire : graph.inputs()) wire->fact = fact_of(interface_.feed(interface_.feed_index(wire->name)).type);
+  for (Wire* wire : graph.inputs())
+    wire->fact = fact_of(interface_.feed(interface_.feed_index(wire->name)).type);
   infer_graph(graph);
 }
 
 std::vector<Value> LoadedModel::run(std::span<const Value> feeds, const RunOptions& options,
                                     StepObserver* observer) const {
+  const std::optional<std::vector<Value>> with_scalars = interface_.with_scalars(feeds);
+  if (with_scalars) feeds = *with_scalars;
   interface_.check(feeds);
   const RunContext context{.pool = pool_, .terminate = options.terminate, .observer = observer};
   const size_t input_count = interface_.inputs().size();

@@ -1,5 +1,7 @@
 #include "api/model_interface.h"
 
+#include <algorithm>
+
 #include "api/names.h"
 #include "api/value_types.h"
 #include "base/error.h"
@@ -77,6 +79,19 @@ size_t ModelInterface::output_index(std::string_view name) const {
   const std::vector<std::string> names = names_of(outputs_);
   fail(ErrorCode::kInvalidArgument, "The model has no output '{}'.{} Its outputs are: {}.", name,
        suggest_name(name, names), quoted_list(names));
+}
+
+std::optional<std::vector<Value>> ModelInterface::with_scalars(std::span<const Value> feeds) const {
+  std::optional<std::vector<Value>> changed;
+  for (size_t i = 0; i < std::min(feeds.size(), feed_count()); ++i) {
+    const ValueType& type = feed(i).type;
+    if (!type.shape || !type.shape->empty() || !feeds[i].is_tensor()) continue;
+    const Tensor& tensor = feeds[i].tensor();
+    if (tensor.rank() == 0 || tensor.size() != 1 || tensor.dtype() != type.dtype) continue;
+    if (!changed) changed.emplace(feeds.begin(), feeds.end());
+    (*changed)[i] = tensor.reshaped({});
+  }
+  return changed;
 }
 
 void ModelInterface::check(std::span<const Value> feeds) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,6 +30,10 @@ class ModelInterface {
   const Port& feed(size_t index) const;
   size_t feed_index(std::string_view name) const;
   size_t output_index(std::string_view name) const;
+
+  /// The feeds with a scalar for each tensor of one element that was given for a scalar input, as programs
+  /// written for ONNX Runtime do. Nothing if there is no such feed.
+  std::optional<std::vector<Value>> with_scalars(std::span<const Value> feeds) const;
 
   /// Throws if a feed is missing or not of its type.
   void check(std::span<const Value> feeds) const;

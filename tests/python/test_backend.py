@@ -39,6 +39,12 @@ def test_inputs_come_as_a_list_a_dict_or_alone_and_outputs_go_by_name():
         prepared.run([x, x])
 
 
+def test_a_session_or_no_device_is_taken_as_onnxruntime_takes_them():
+    path = sardonyx.datasets.get_example("mul_1.onnx")
+    for model in (path, sardonyx.InferenceSession(path)):
+        assert sardonyx.backend.run(model, np.ones((3, 2), np.float32), None)[0].sum() == 21
+
+
 def test_run_node_honours_the_opset():
     node = helper.make_node("Unsqueeze", ["x"], ["y"], axes=[0])
     assert_same(sardonyx.backend.run_node(node, [ints(1, 2)], opset_version=11)[0], ints(1, 2)[None])

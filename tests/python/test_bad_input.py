@@ -89,7 +89,7 @@ def test_arguments_of_the_wrong_python_type(session):
 @pytest.mark.parametrize(
     ("name", "value", "kind", "part"),
     [
-        ("intra_op_num_threads", -2, sardonyx.InvalidArgument, "not -2"),
+        ("intra_op_num_threads", 5000, sardonyx.InvalidArgument, "not 5000"),
         ("intra_op_num_threads", "4", TypeError, "intra_op_num_threads"),
         ("graph_optimization_level", 7, ValueError, "GraphOptimizationLevel"),
     ],

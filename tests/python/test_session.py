@@ -96,6 +96,18 @@ def test_shapes_merge_what_is_stated_with_what_is_inferred():
     ]
 
 
+@pytest.mark.parametrize("constants", [{}, {"scale": np.float32(5)}])
+def test_a_scalar_input_takes_one_element_of_any_rank(constants):
+    nodes = [helper.make_node("Mul", ["x", "scale"], ["y"])]
+    session = load(typed_model(nodes, [floats("x", [2]), floats("scale", [])], [floats("y", [2])], constants))
+    x = np.float32([1, 2])
+    for scale in (3, [3], np.float32([[3]])):
+        assert_same(session.run(None, {"x": x, "scale": scale}), [3 * x])
+    for scale, given in [(x, r"float32\[2\]"), (x[:0], r"float32\[0\]"), (np.ones(1), r"float64\[1\]")]:
+        with pytest.raises(sardonyx.InvalidArgument, match=rf"must be float32\[\], but was given {given}"):
+            session.run(None, {"x": x, "scale": scale})
+
+
 def test_dimensions_of_one_name_may_differ():
     nodes = [helper.make_node("Shape", ["a"], ["sa"]), helper.make_node("Shape", ["b"], ["sb"])]
     nodes.append(helper.make_node("Sub", ["sa", "sb"], ["y"]))
@@ -182,7 +194,14 @@ def test_default_threads_keep_within_the_affinity_mask():
 
 @pytest.mark.parametrize(
     "arguments",
-    [{}, {"providers": [(CPU, {"use_arena": 0})]}, {"providers": [CPU, CPU], "provider_options": [{}, {}]}],
+    [
+        {},
+        {"providers": [(CPU, {"use_arena": 0})]},
+        {"providers": [CPU, CPU], "provider_options": [{}, {}]},
+        {"providers": [(CPU, None)]},
+        {"providers": [CPU], "provider_options": [None]},
+        {"providers": [CPU], "provider_options": {"use_arena": 0, "other": 1}},
+    ],
 )
 def test_providers_are_names_or_pairs(arguments):
     session = sardonyx.InferenceSession(MUL, **arguments)
@@ -206,6 +225,14 @@ def test_an_unusable_provider_warns_once_or_raises(provider, reason):
         session.set_providers([provider])
     with pytest.raises(RuntimeError, match=reason):
         sardonyx.InferenceSession(MUL, providers=[provider], enable_fallback=False)
+
+
+def test_habits_that_onnxruntime_allows():
+    sardonyx.preload_dlls(directory="")
+    session = sardonyx.InferenceSession(MUL, sardonyx.SessionOptions(intra_op_num_threads=-1))
+    assert_same(session.run(None, ONES), [FACTORS])
+    assert {arg: arg.name for arg in session.get_inputs()}[session.get_inputs()[0]] == "X"
+    assert (session.get_profiling_start_time_ns(), session.end_profiling()) == (0, "")
 
 
 def test_provider_options_of_the_wrong_length():
