@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/memory.h"
 #include "ops/core/analysis.h"
 #include "runtime/memory_plan.h"
 
@@ -14,6 +15,27 @@ constexpr int64_t kMostFoldedElements = 32768;
 
 bool is_small(const Fact& fact) {
   return fact.is_sized() && element_count(to_shape(*fact.shape)) <= kMostFoldedElements;
+}
+
+/// Uses the kernel that a run would, so that a result's bits do not depend on whether it is small enough to
+/// fold.
+void compute_now(const ScheduledNode& node, std::span<const Fact* const> arguments,
+                 std::vector<Fact>& results) {
+  std::vector<Value> inputs(arguments.size());
+  std::vector<const Value*> input_pointers(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (arguments[i]) input_pointers[i] = &(inputs[i] = *arguments[i]->constant);
+  }
+  std::vector<Value> outputs(results.size());
+  std::vector<Value*> output_pointers(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i)
+    output_pointers[i] = &(outputs[i] = Tensor(results[i].dtype, to_shape(*results[i].shape)));
+  const Step step = plan_step(node, {arguments, results});
+  const std::shared_ptr<void> scratch = step.scratch_bytes ? allocate(step.scratch_bytes) : nullptr;
+  KernelContext context(input_pointers, output_pointers, ThreadPool::serial(), nullptr,
+                        static_cast<std::byte*>(scratch.get()));
+  step.run ? step.run(context) : run_portable(*node.node->op, context);
+  std::ranges::transform(outputs, results.begin(), Fact::of);
 }
 
 /// Runs the shape rules on concrete shapes, and computes what depends on nothing else.
@@ -70,13 +92,7 @@ class ConcreteFacts {
     const auto is_constant = [](const Fact* fact) { return !fact || fact->constant; };
     if (!std::ranges::all_of(arguments, is_constant) || !std::ranges::all_of(results, is_small)) return;
     if (std::ranges::all_of(results, [](const Fact& fact) { return fact.constant.has_value(); })) return;
-    if (!is_pure(*node.node)) return;
-    std::vector<Value> values(arguments.size());
-    std::vector<const Value*> pointers(values.size());
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (arguments[i]) pointers[i] = &(values[i] = *arguments[i]->constant);
-    }
-    std::ranges::transform(evaluate(*node.node->op, pointers, results.size()), results.begin(), Fact::of);
+    if (is_pure(*node.node)) compute_now(node, arguments, results);
   }
 
   const Schedule& schedule_;
