@@ -29,6 +29,7 @@ struct ScratchLayout {
     scores = take(rows * score_pitch);
     queries = take(rows * geometry.key_features);
     sums = take(rows * geometry.value_features);
+    bias = take(geometry.keys);
     keys = take(packs ? geometry.key_features * round_up(geometry.keys, kernels.lanes) : 0);
     values = take(packs ? geometry.keys * round_up(geometry.value_features, kernels.lanes) : 0);
   }
@@ -39,6 +40,7 @@ struct ScratchLayout {
   int64_t scores;
   int64_t queries;
   int64_t sums;
+  int64_t bias;
   int64_t keys;
   int64_t values;
 };
@@ -139,6 +141,24 @@ class HeadTask {
     }
   }
 
+  /// A mask has an entry for each key, or one for the whole row.
+  void read_masks(int64_t query, Range keys, float* visible, Scores& scores) const {
+    if (bias_) {
+      const float* bias = bias_ + query * geometry_.bias.row_stride;
+      const bool is_by_key = geometry_.bias.column_stride != 0;
+      if (!is_by_key) std::fill_n(scratch_ + layout_.bias, keys.size(), *bias);
+      scores.bias = is_by_key ? bias + keys.begin : scratch_ + layout_.bias;
+    }
+    if (!keep_) return;
+    const bool* keep = keep_ + query * geometry_.keep.row_stride;
+    if (geometry_.keep.column_stride != 0) {
+      scores.keep = keep + keys.begin;
+    } else if (!*keep) {
+      std::fill_n(visible, keys.size(), scores.fill);
+      scores.scale = 1;
+    }
+  }
+
   /// Turns a row of scores into weights. Returns what normalises them, or zero if the output is to be zeros.
   float exponentiate(int64_t query, float* row, int64_t key_count) const {
     const auto [begin, end] = visibility_.range(query);
@@ -155,8 +175,7 @@ class HeadTask {
       kernels_.elementwise({Opcode::kTanh, {visible}, {}, visible, 0, 1, count});
       scores.scale = static_cast<float>(settings_.softcap);
     }
-    if (bias_) scores.bias = bias_ + query * geometry_.bias.row_stride + begin;
-    if (keep_) scores.keep = keep_ + query * geometry_.keep.row_stride + begin;
+    read_masks(query, {begin, end}, visible, scores);
     const Exponentials found = kernels_.exponentiate(scores, visible, count, visible);
 
     using Undefined = FusedAttention::Undefined;
@@ -200,13 +219,7 @@ class HeadTask {
 
 Step plan(const Kernels& kernels, const FusedAttention& attention, const StepShapes& shapes) {
   const Geometry geometry = attention.geometry(shapes.inputs);
-  const auto is_along_keys = [&](size_t input, const View& mask) {
-    return !shapes.has_input(input) || mask.column_stride == 1 || geometry.keys == 1;
-  };
   if (geometry.keys == 0 || geometry.key_features == 0) return {};
-  if (!is_along_keys(FusedAttention::kBias, geometry.bias) ||
-      !is_along_keys(FusedAttention::kKeep, geometry.keep))
-    return {};
   const ScratchLayout layout(kernels, geometry);
   const int64_t heads = geometry.samples * geometry.heads;
   const int64_t blocks = ceil_div(geometry.queries, kBlockQueries);

@@ -25,35 +25,40 @@ Ints typical_output_size(const Node& node) {
   return size;
 }
 
+bool is_depthwise(const Conv& conv, const Wire& weights) {
+  const std::optional<Dims>& shape = weights.fact.shape;
+  return shape && shape->size() > 2 && (*shape)[0] == conv.groups && (*shape)[1] == 1;
+}
+
 /// Weights that are not constant are packed in each run.
-Step plan_with_packing(const Conv& conv, const Kernels& kernels, const ConvShapes& shapes) {
+Step plan_with_packing(const Conv& conv, bool by_channel, const Kernels& kernels, const ConvShapes& shapes) {
   return shapes.epilogue.step(
-      "direct with packing",
-      [&conv, &kernels, shapes](KernelContext& context) {
-        const ConvPlanner planner =
-            direct_convolution({kernels, context.input(1), conv.window, conv.groups, context.pool()});
+      by_channel ? "depthwise with packing" : "direct with packing",
+      [&conv, by_channel, &kernels, shapes](KernelContext& context) {
+        const ConvPlanner planner = (by_channel ? depthwise_convolution : direct_convolution)(
+            {kernels, context.input(1), conv.window, conv.groups, context.pool()});
         planner(shapes).run(context);
       },
-      direct_scratch_floats(shapes));
+      by_channel ? 0 : direct_scratch_floats(shapes));
 }
 
 std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
   const Conv* conv = channels_last<Conv>(lowering.op());
   if (!conv) return nullptr;
-  Epilogue::Core core = convolution_core(lowering);
+  const bool by_channel = is_depthwise(*conv, *lowering.node.input(1));
+  const Epilogue::Core core = convolution_core(lowering, !by_channel);
   const Tensor* tensor = lowering.weights(1);
   if (!tensor || !lowering.node.output()->fact.shape) {
-    return make_kernel(
-        [conv, epilogue = Epilogue(lowering, core), &kernels = lowering.kernels](const StepShapes& shapes) {
-          return element_count(shapes.input(1)) == 0
-                     ? Step{}
-                     : plan_with_packing(*conv, kernels, conv_shapes(*conv, epilogue, shapes));
-        });
+    return make_kernel([conv, by_channel, epilogue = Epilogue(lowering, core),
+                        &kernels = lowering.kernels](const StepShapes& shapes) {
+      return element_count(shapes.input(1)) == 0
+                 ? Step{}
+                 : plan_with_packing(*conv, by_channel, kernels, conv_shapes(*conv, epilogue, shapes));
+    });
   }
   const ConvWeights weights{lowering.kernels, *tensor, conv->window, conv->groups, lowering.pool};
   ConvPlanner planner;
-  if (weights.group_channels() == 1 && weights.filters() == conv->groups) {
-    core.takes_addend = false;
+  if (by_channel) {
     planner = depthwise_convolution(weights);
   } else if (const std::optional<int> tile =
                  choose_winograd_tile(weights, typical_output_size(lowering.node))) {

@@ -14,6 +14,7 @@ namespace {
 
 // The columns that one task takes, where the reduced axis is not the last.
 constexpr int64_t kColumnsOfTask = 256;
+constexpr int64_t kLongestShortRow = 16;
 
 /// Calls body(outer index, first column, columns) for each part of an [outer, length, inner] tensor.
 void for_column_parts(ThreadPool& pool, const AxisSplit& split,
@@ -112,6 +113,17 @@ void softmax_columns(const Kernels& kernels, const float* in, int64_t pitch, int
   kernels.elementwise({Opcode::kDiv, {out, pitch}, {reduced.data()}, out, pitch, rows, columns});
 }
 
+/// Rows that are too short to repay being taken one at a time are turned into columns.
+void softmax_short_rows(const Kernels& kernels, const float* in, int64_t rows, int64_t length, float* out) {
+  alignas(64) std::array<float, kLongestShortRow * kColumnsOfTask> block;
+  for (int64_t first = 0; first < rows; first += kColumnsOfTask) {
+    const int64_t count = std::min(kColumnsOfTask, rows - first);
+    kernels.transpose(in + first * length, length, count, length, block.data(), count);
+    softmax_columns(kernels, block.data(), count, length, count, block.data());
+    kernels.transpose(block.data(), count, length, count, out + first * length, length);
+  }
+}
+
 std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering) {
   const auto* softmax = lowering.as<Softmax>();
   if (!softmax || softmax->function == Softmax::Function::kHardmax) return nullptr;
@@ -122,13 +134,14 @@ std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering) {
     if (softmax->flattens) split.length *= std::exchange(split.inner, 1);
     const bool takes_log = softmax->function == Softmax::Function::kLogSoftmax;
     if (takes_log && split.inner != 1) return {};
-    const auto run = [&kernels, split, takes_log](KernelContext& context) {
+    const auto plain_rows = split.length <= kLongestShortRow ? softmax_short_rows : softmax_rows;
+    const auto run = [&kernels, split,
+                      of_rows = takes_log ? log_softmax_rows : plain_rows](KernelContext& context) {
       const float* in = floats(context, 0);
       float* out = context.output().data<float>();
       if (split.inner == 1) {
         return context.pool().for_ranges(split.outer, 2 * split.length, [&](int64_t begin, int64_t end) {
-          (takes_log ? log_softmax_rows : softmax_rows)(kernels, in + begin * split.length, end - begin,
-                                                        split.length, out + begin * split.length);
+          of_rows(kernels, in + begin * split.length, end - begin, split.length, out + begin * split.length);
         });
       }
       for_column_parts(context.pool(), split, [&](int64_t outer, int64_t first, int64_t columns) {

@@ -1,4 +1,4 @@
-// Channels-last resizing of one or two spatial axes. Each output line blends input lines, and then pixels.
+// Channels-last resizing of up to three spatial axes. Each output line blends input lines, and then pixels.
 
 #include "ops/image/resize.h"
 
@@ -56,15 +56,26 @@ void resize_line(const Kernels& kernels, const Filter& filter, const float* line
   }
 }
 
-/// The vertical and the horizontal axis, or nothing if the tuned kernel does not suit the node.
+/// The blend of a source's rows, which are `pitch` apart: in `buffer`, unless it is one of them.
+const float* blend(const Kernels& kernels, const Filter& filter, const Filter::Source& source,
+                   const float* rows, int64_t pitch, int64_t length, std::vector<float>& buffer) {
+  if (source.count == 1) return rows;
+  buffer.resize(length);
+  kernels.weigh_rows(&filter.weights[source.weights], rows, pitch, source.count, length, buffer.data());
+  return buffer.data();
+}
+
+/// The depth, the vertical and the horizontal axis, or nothing if the tuned kernel does not suit the node.
 std::vector<AxisSampling> spatial_sampling(const Resize& resize, const StepShapes& shapes) {
   const ChannelsLast::InnerInputs inputs(shapes.context());
-  const std::vector<AxisSampling> axes = resize.sampling({inputs.facts(), {}});
+  std::vector<AxisSampling> axes = resize.sampling({inputs.facts(), {}});
   const auto extrapolates = [](const AxisSampling& axis) { return !axis.outside.empty(); };
-  if (axes.size() > 4 || !axes[0].is_unchanged || !axes[1].is_unchanged ||
+  if (axes.size() > 5 || !axes[0].is_unchanged || !axes[1].is_unchanged ||
       std::ranges::any_of(axes, extrapolates))
     return {};
-  return {axes.size() == 4 ? axes[2] : AxisSampling{1, 1}, axes.back()};
+  axes.erase(axes.begin(), axes.begin() + 2);
+  axes.insert(axes.begin(), 3 - axes.size(), AxisSampling{1, 1});
+  return axes;
 }
 
 Step plan(const Kernels& kernels, const Resize& resize, const StepShapes& shapes) {
@@ -72,22 +83,27 @@ Step plan(const Kernels& kernels, const Resize& resize, const StepShapes& shapes
   if (axes.empty()) return {};
   const int64_t channels = shapes.input(0).back();
   const int64_t pitch = shapes.offered_pitch != 0 ? shapes.offered_pitch : channels;
-  const int64_t line_size = axes[1].input_length * channels;
-  const int64_t lines = shapes.input(0).front() * axes[0].output_length;
-  const auto run = [&kernels, channels, pitch, line_size, lines, vertical = Filter(axes[0], false),
-                    horizontal = Filter(axes[1], true), input_height = axes[0].input_length,
-                    width = axes[1].output_length](KernelContext& context) {
+  const int64_t line_size = axes[2].input_length * channels;
+  const int64_t plane_size = axes[1].input_length * line_size;
+  const int64_t lines = shapes.input(0).front() * axes[0].output_length * axes[1].output_length;
+  const auto run = [&kernels, channels, pitch, line_size, plane_size, lines, deep = Filter(axes[0], false),
+                    vertical = Filter(axes[1], false), horizontal = Filter(axes[2], true),
+                    input_depth = axes[0].input_length,
+                    width = axes[2].output_length](KernelContext& context) {
+    const int64_t depth = std::ssize(deep.sources);
     const int64_t height = std::ssize(vertical.sources);
     context.pool().for_ranges(lines, width * channels / 2, [&](int64_t begin, int64_t end) {
-      std::vector<float> blended(vertical.weights.empty() ? 0 : line_size);
+      std::vector<float> band_buffer;
+      std::vector<float> line_buffer;
       for (int64_t index = begin; index < end; ++index) {
-        const Filter::Source& source = vertical.sources[index % height];
-        const float* line = floats(context, 0) + (index / height * input_height + source.first) * line_size;
-        if (source.count > 1) {
-          kernels.weigh_rows(&vertical.weights[source.weights], line, line_size, source.count, line_size,
-                             blended.data());
-          line = blended.data();
-        }
+        const Filter::Source& planes = deep.sources[index / height % depth];
+        const Filter::Source& rows = vertical.sources[index % height];
+        const float* corner = floats(context, 0) +
+                              (index / height / depth * input_depth + planes.first) * plane_size +
+                              rows.first * line_size;
+        const float* band =
+            blend(kernels, deep, planes, corner, plane_size, rows.count * line_size, band_buffer);
+        const float* line = blend(kernels, vertical, rows, band, line_size, line_size, line_buffer);
         resize_line(kernels, horizontal, line, channels,
                     context.output().data<float>() + index * width * pitch, pitch);
       }

@@ -12,21 +12,35 @@ HWY_INLINE bool is_inside(int64_t position, int64_t length) {
   return static_cast<uint64_t>(position) < static_cast<uint64_t>(length);
 }
 
-/// Any kernel, a pixel at a time.
+/// Any kernel. It loads an input again for each tap, and takes kPixels outputs at a time only so that their
+/// sums need not wait for each other.
 void depthwise_plainly(const DepthwiseRow& job) {
-  for (int64_t x = 0; x < job.output_width; ++x) {
+  const int64_t step = job.stride * job.channels;
+  for (int64_t x = 0; x < job.output_width; x += kPixels) {
     const int64_t first = x * job.stride - job.pad_begin;
     for_vectors(job.channels, [&](int64_t channel, auto access) SARDONYX_LAMBDA {
-      Vec sums = zero();
+      Vec sums[kPixels];
+      SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) sums[i] = zero();
       for (int64_t row = 0; row < job.row_count; ++row) {
+        const float* line = job.rows[row] + channel;
         for (int64_t tap = 0; tap < job.kernel_width; ++tap) {
+          const Vec weight = access.load(job.weights[row] + tap * job.channels + channel);
           const int64_t column = first + tap * job.dilation;
-          if (!is_inside(column, job.input_width)) continue;
-          sums = hn::MulAdd(access.load(job.rows[row] + column * job.channels + channel),
-                            access.load(job.weights[row] + tap * job.channels + channel), sums);
+          const int64_t offset = column * job.channels;
+          if (column >= 0 && column + (kPixels - 1) * job.stride < job.input_width) {
+            SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i)
+                accumulate(sums[i], access.load(line + (offset + i * step)), weight);
+            continue;
+          }
+          SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) {
+            if (is_inside(column + i * job.stride, job.input_width))
+              accumulate(sums[i], access.load(line + (offset + i * step)), weight);
+          }
         }
       }
-      finish(sums, job.out, x, channel, access);
+      SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) {
+        if (x + i < job.output_width) finish(sums[i], job.out, x + i, channel, access);
+      }
     });
   }
 }

@@ -75,6 +75,66 @@ def test_recurrent(cell, attributes):
     check_recurrent(cell, rng, 2, 300, 3, 5, **attributes)
 
 
+@pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_depthwise_of_any_window(op_type, is_constant):
+    rng = np.random.default_rng(0)
+    for seed in range(15):
+        rank, channels = seed % 3 + 1, int(rng.choice([2, 16, 37]))
+        kernel, strides, dilations = rng.integers(1, [[12 // rank], [4], [3]], (3, rank))
+        weights = {"w": normal(1, channels, 1, *kernel), "b": normal(2, channels)}
+        feeds = {"x": normal(seed, 2, channels, *(kernel * dilations + rng.integers(2, 30 // rank, rank)))}
+        attributes = {"strides": strides, "dilations": dilations, "pads": rng.integers(0, 2, 2 * rank)}
+        nodes = [
+            make_node(op_type, ["x", "w", "b"], ["c"], group=channels, **attributes),
+            make_node("Relu", ["c"], ["y"]),
+        ]
+        name = "depthwise" if is_constant else "depthwise with packing"
+        name = name if op_type == "Conv" else "gemm and gather"
+        check(name, nodes, feeds if is_constant else feeds | weights, ["y"], weights if is_constant else {})
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+def test_transposed_convolution_with_fed_weights(groups):
+    feeds = {"x": normal(0, 2, 18, 5, 7), "w": normal(1, 18, 7, 3, 4)}
+    node = make_node("ConvTranspose", ["x", "w"], ["y"], group=groups, strides=[2, 3])
+    check("gemm and gather", [node], feeds, ["y"], {})
+
+
+@pytest.mark.parametrize("length", [1, 2, 5, 16, 17])
+def test_softmax_of_short_rows(length):
+    x = normal(0, 700, length) * 5
+    x[1, 0], x[2, -1], x[3, 0], x[4] = np.nan, np.inf, -np.inf, -np.inf
+    check("softmax", [make_node("Softmax", ["x"], ["y"])], {"x": x}, ["y"], {})
+
+
+@pytest.mark.parametrize("mask_shape", [(2, 1, 50, 1), (1,)])
+@pytest.mark.parametrize("fill", [-3.0, -np.inf])
+def test_attention_with_masks_that_broadcast_along_keys(mask_shape, fill):
+    nodes = [
+        make_node("MatMul", ["q", "k"], ["scores"]),
+        make_node("Where", ["keep", "scores", "fill"], ["kept"]),
+        make_node("Add", ["kept", "bias"], ["masked"]),
+        make_node("Softmax", ["masked"], ["weights"]),
+        make_node("MatMul", ["weights", "v"], ["y"]),
+    ]
+    feeds = {"q": normal(0, 2, 3, 50, 8), "k": normal(1, 2, 3, 8, 21), "v": normal(2, 2, 3, 21, 5)}
+    for keep, bias in [(mask_shape, mask_shape), (mask_shape, (21,)), ((21,), mask_shape)]:
+        masks = {"keep": normal(3, *keep) > -0.5, "bias": normal(4, *bias)}
+        check("attention", nodes, feeds | masks, ["y"], {"fill": np.float32(fill)})
+
+
+def test_what_follows_from_shapes_has_the_same_bits_at_any_batch_size():
+    nodes = [
+        make_node("Shape", ["x"], ["shape"]),
+        make_node("Expand", ["angles", "shape"], ["repeated"]),
+        make_node("Tanh", ["repeated"], ["y"]),
+    ]
+    x = normal(0, 64, 1000)
+    session = load(make_model(nodes, {"x": x}, ["y"], {"angles": normal(1, 1000)}, dynamic=True))
+    assert_same(session.run(None, {"x": x[:1]})[0], session.run(None, {"x": x})[0][:1], rtol=0, atol=0)
+
+
 def pooled(name, rank):
     """An operator that changes nothing, but asks for channels-last."""
     return make_node("MaxPool", [name], [f"pooled_{name}"], kernel_shape=[1] * rank)
@@ -88,7 +148,7 @@ def pooled(name, rank):
 def test_resize(attributes):
     rng = np.random.default_rng(0)
     for seed in range(20):
-        rank = 2 if seed % 4 else 1
+        rank = [1, 2, 2, 3][seed % 4]
         feeds = {"x": normal(seed, 2, rng.choice([3, 16, 70]), *rng.integers(3, 12, rank))}
         scales = np.float32([1, 1, *rng.choice([0.4, 0.75, 1, 1.3, 2, 4], rank)])
         scales[-1] += np.all(scales == 1)
