@@ -15,6 +15,7 @@ list(FILTER engine_sources EXCLUDE REGEX "/src/cpu/kernels/")
 add_library(sardonyx_engine OBJECT ${engine_sources})
 target_include_directories(sardonyx_engine PUBLIC include src)
 target_link_libraries(sardonyx_engine PUBLIC sardonyx_dependencies)
+sardonyx_precompile_headers(sardonyx_engine src/ops/core/op.h)
 include(cmake/kernels.cmake)
 
 add_library(sardonyx SHARED)

@@ -41,7 +41,7 @@ test-slow: $(VENV)/slow.installed build
 
 # Python itself is not instrumented, so the sanitizer is preloaded, and the interpreter's leaks are ignored.
 test-sanitized: $(VENV)/test.installed
-	$(CONFIGURE) -B $(SANITIZED) -DSARDONYX_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1
+	$(CONFIGURE) -B $(SANITIZED) -DSARDONYX_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-Og
 	cmake --build $(SANITIZED) -j $(JOBS)
 	ASAN_OPTIONS=allocator_may_return_null=1 $(SANITIZED)/sardonyx_tests --gtest_brief=1
 	tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx | tar -C $(SANITIZED)/python -x
@@ -56,12 +56,14 @@ test-neon: build-tools
 	cmake --build $(BUILD)-neon -j $(JOBS) --target sardonyx_kernel_tests
 	ctest --test-dir $(BUILD)-neon --output-on-failure
 
-lint: lint-tools configure
+# clang-tidy cannot read GCC's precompiled headers, and without them it also finds missing includes.
+lint: lint-tools
+	$(CONFIGURE) -B $(BUILD)-lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(LIST_FILES) '*.cc' '*.h' | xargs -0 clang-format-19 --dry-run --Werror
-	$(LIST_FILES) '*.cc' | xargs -0 -n 1 -P $(JOBS) clang-tidy-19 --quiet -p $(BUILD)
+	$(LIST_FILES) '*.cc' | xargs -0 -n 1 -P $(JOBS) clang-tidy-19 --quiet -p $(BUILD)-lint
 
 format: lint-tools
 	$(BIN)/ruff check --quiet --select I --fix

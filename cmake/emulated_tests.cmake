@@ -17,6 +17,5 @@ target_compile_definitions(sardonyx_kernel_tests PRIVATE SARDONYX_EMULATED)
 target_compile_options(sardonyx_kernel_tests PRIVATE -O0)
 target_include_directories(sardonyx_kernel_tests PRIVATE include src tests/cpp)
 target_link_libraries(sardonyx_kernel_tests PRIVATE sardonyx_dependencies sardonyx_googletest)
-target_precompile_headers(sardonyx_kernel_tests PRIVATE <algorithm> <cmath> <functional> <map> <unordered_map>
-                          src/graph/graph.h src/ops/core/op.h)
+sardonyx_precompile_headers(sardonyx_kernel_tests src/graph/graph.h src/ops/core/op.h)
 add_test(NAME sardonyx_kernel_tests COMMAND sardonyx_kernel_tests)
