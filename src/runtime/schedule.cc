@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "ops/core/analysis.h"
+#include "passes/rule.h"
 
 namespace sardonyx {
 namespace {
@@ -62,7 +63,12 @@ Step plan_step(const ScheduledNode& node, const StepShapes& shapes) {
 }
 
 void fail_in_node(const Node& node, std::span<const Fact* const> inputs, const Error& error) {
-  throw Error(error.code(), describe_failure(to_string(node), inputs, error.what()));
+  if (node.domain != kInternalDomain)
+    throw Error(error.code(), describe_failure(to_string(node), inputs, error.what()));
+  // The name and inputs of an internal operator, whose axes may be in another order, would only mislead.
+  const std::vector<std::string> origins = origins_of(node);
+  const std::string nodes = format_text("node{} '{}'", origins.size() == 1 ? "" : "s", join(origins, "', '"));
+  throw Error(error.code(), describe_failure(nodes, {}, error.what()));
 }
 
 }  // namespace sardonyx

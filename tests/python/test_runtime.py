@@ -137,6 +137,16 @@ def test_outputs_share_memory_with_nothing(level):
             arrays.append(array)
 
 
+def test_an_error_in_a_fused_step_names_the_nodes_of_the_file():
+    feeds = {"x": normal(0, 1, 16, 5, 5)}
+    session = load(formula_model("c = Conv(x, w)  y = Relu(c)", feeds, CONSTANTS, symbols={5: "side"}))
+    with pytest.raises(
+        sardonyx.Error, match="In nodes 'c', 'y': the window spans 3 elements of axis 2"
+    ) as raised:
+        session.run(None, {"x": normal(0, 1, 16, 1, 1)})
+    assert "ChannelsLast" not in str(raised.value)
+
+
 @pytest.mark.parametrize("level", LEVELS)
 def test_a_model_still_works_after_errors(level):
     feeds = ROWS | {"other": ROWS["x"], "picks": ints(2, 0)}
