@@ -61,7 +61,8 @@ ProviderSelection select_providers(const std::vector<ProviderChoice>& requested,
     if (!seen.insert(choice.name).second) continue;
     const std::string obstacle = obstacle_to(choice.name);
     if (obstacle.empty()) {
-      // The CPU has no options, and callers pass it those of ONNX Runtime's allocator, which change no result.
+      // The CPU has no options, and callers pass it those of ONNX Runtime's allocator, which change no
+      // result.
       selection.chosen.push_back({choice.name, {}});
       continue;
     }

@@ -185,22 +185,22 @@ std::unique_ptr<Kernel> lower_banded(const Lowering& lowering) {
   builder.add_op("Depthwise", op->depthwise, inputs);
   const auto epilogue_of = [&](const Node& node) {
     const Fused formula = Fused::of(node);
-    const Lowering part{node, formula, lowering.kernels, lowering.pool};
+    const Lowering part{node, formula, lowering.kernels, lowering.pool, lowering.memory};
     return Epilogue(part, convolution_core(part, false));
   };
 
   const Tensor& filters = *lowering.node.input(op->split + 1)->constant();
   const Conv& conv = *convolution_of(builder.added()[1]);
   const PanelLayout layout(lowering.kernels, filters.dim(1), filters.dim(0));
-  const BandedWeights weights{
-      lowering.kernels,
-      *op,
-      conv,
-      layout,
-      allocate_floats(layout.size()),
-      pack_depthwise({lowering.kernels, *lowering.weights(1), conv.window, conv.groups, lowering.pool}),
-      epilogue_of(*builder.added()[0]),
-      epilogue_of(*builder.added()[1])};
+  const BandedWeights weights{lowering.kernels,
+                              *op,
+                              conv,
+                              layout,
+                              lowering.memory.take(layout.size()),
+                              pack_depthwise({lowering.kernels, *lowering.weights(1), conv.window,
+                                              conv.groups, lowering.pool, &lowering.memory}),
+                              epilogue_of(*builder.added()[0]),
+                              epilogue_of(*builder.added()[1])};
   layout.pack({filters.data<float>(), 1, layout.depth()}, weights.pointwise.get(), lowering.pool);
   return make_kernel([weights](const StepShapes& shapes) { return plan(weights, shapes); },
                      {1, op->split + 1});

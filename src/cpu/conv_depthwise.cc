@@ -32,14 +32,15 @@ Step plan(const DepthwiseLines& lines, const ConvShapes& shapes) {
 }  // namespace
 
 std::shared_ptr<float> pack_depthwise(const ConvWeights& weights) {
-  std::shared_ptr<float> packed = allocate_floats(weights.tensor.size() + weights.filters());
+  std::shared_ptr<float> packed = weights.allocate(weights.tensor.size() + weights.filters());
   std::fill_n(packed.get() + weights.tensor.size(), weights.filters(), 0.0F);
   weights.kernels.transpose(weights.tensor.data<float>(), weights.taps(), weights.filters(), weights.taps(),
                             packed.get(), weights.filters());
   return packed;
 }
 
-DepthwiseLines::DepthwiseLines(const Kernels& kernels, const float* weights, const ConvShapes& shapes)
+DepthwiseLines::DepthwiseLines(const Kernels& kernels, const float* weights, const ConvShapes& shapes,
+                               bool is_far)
     : kernels_(&kernels),
       weights_(weights),
       batch_(shapes.batch),
@@ -51,7 +52,8 @@ DepthwiseLines::DepthwiseLines(const Kernels& kernels, const float* weights, con
              .stride = shapes.window.strides.back(),
              .dilation = shapes.window.dilations.back(),
              .pad_begin = shapes.window.pads_begin.back(),
-             .zeros = weights + element_count(shapes.window.kernel) * shapes.channels},
+             .zeros = weights + element_count(shapes.window.kernel) * shapes.channels,
+             .is_far = is_far},
       epilogue_(shapes.epilogue) {}
 
 void DepthwiseLines::compute(const KernelContext& context, int64_t line, Range pixels,
@@ -76,7 +78,8 @@ void DepthwiseLines::compute(const KernelContext& context, int64_t line, Range p
 
 ConvPlanner depthwise_convolution(const ConvWeights& weights) {
   return [packed = pack_depthwise(weights), &kernels = weights.kernels](const ConvShapes& shapes) {
-    return plan({kernels, packed.get(), shapes}, shapes);
+    const int64_t image_bytes = element_count(shapes.window.input) * shapes.channels * int64_t{sizeof(float)};
+    return plan({kernels, packed.get(), shapes, image_bytes > l2_cache_bytes()}, shapes);
   };
 }
 

@@ -17,7 +17,7 @@ class DepthwiseLines {
   /// Room for the pointers of one line.
   using Pointers = std::vector<const float*>;
 
-  DepthwiseLines(const Kernels& kernels, const float* weights, const ConvShapes& shapes);
+  DepthwiseLines(const Kernels& kernels, const float* weights, const ConvShapes& shapes, bool is_far = false);
 
   int64_t count() const { return batch_ * lines_.output_lines(); }
   int64_t width() const { return whole_.output_width; }

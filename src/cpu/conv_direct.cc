@@ -182,7 +182,7 @@ ConvPlanner direct_convolution(const ConvWeights& weights) {
   const PanelLayout layout(weights.kernels, taps_per_run * weights.group_channels(),
                            weights.filters() / weights.groups, weights.taps() / taps_per_run);
   const DirectWeights packed{layout, taps_per_run, weights.groups,
-                             allocate_floats(layout.size() * weights.groups)};
+                             weights.allocate(layout.size() * weights.groups)};
   for (int64_t group = 0; group < weights.groups; ++group) {
     const float* source = weights.tensor.data<float>() + group * layout.columns() * layout.depth();
     layout.pack({source, 1, layout.depth(), weights.taps()}, packed.data.get() + group * layout.size(),

@@ -33,7 +33,7 @@ std::shared_ptr<float> pack(const ConvWeights& weights) {
   const int64_t channels = form.layout.depth();
   const int64_t filters = form.group_filters;
   const int64_t taps = weights.taps();
-  std::shared_ptr<float> packed = allocate_floats(form.groups * form.layout.size());
+  std::shared_ptr<float> packed = weights.allocate(form.groups * form.layout.size());
   std::vector<float> by_tap(channels * taps * filters);
   for (int64_t group = 0; group < form.groups; ++group) {
     for (int64_t channel = 0; channel < channels; ++channel) {

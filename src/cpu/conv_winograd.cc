@@ -228,7 +228,7 @@ std::optional<int> choose_winograd_tile(const ConvWeights& weights, std::span<co
 ConvPlanner winograd_convolution(const ConvWeights& weights, int tile) {
   WinogradWeights packed{tile == 2 ? weights.kernels.winograd_2 : weights.kernels.winograd_4, tile,
                          PanelLayout(weights.kernels, weights.group_channels(), weights.filters())};
-  packed.data = allocate_floats(packed.positions() * packed.layout.size());
+  packed.data = weights.allocate(packed.positions() * packed.layout.size());
   packed.zeros.resize(weights.group_channels());
   weights.pool.for_each(packed.layout.panels(),
                         [&](int64_t panel, int /*thread*/) { pack_panel(weights, packed, panel); });

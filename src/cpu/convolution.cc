@@ -56,7 +56,8 @@ std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
                  : plan_with_packing(*conv, by_channel, kernels, conv_shapes(*conv, epilogue, shapes));
     });
   }
-  const ConvWeights weights{lowering.kernels, *tensor, conv->window, conv->groups, lowering.pool};
+  const ConvWeights weights{lowering.kernels, *tensor,       conv->window,
+                            conv->groups,     lowering.pool, &lowering.memory};
   ConvPlanner planner;
   if (by_channel) {
     planner = depthwise_convolution(weights);

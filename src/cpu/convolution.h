@@ -18,7 +18,12 @@ struct ConvWeights {
   const WindowAttributes& window;
   int64_t groups;
   ThreadPool& pool;
+  /// Null for weights that are packed in each run.
+  WeightMemory* memory = nullptr;
 
+  std::shared_ptr<float> allocate(int64_t count) const {
+    return memory ? memory->take(count) : allocate_floats(count);
+  }
   int64_t filters() const { return tensor.dim(0); }
   int64_t group_channels() const { return tensor.dim(1); }
   int64_t taps() const { return element_count(spatial_axes(tensor.shape())); }

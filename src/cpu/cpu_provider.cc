@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <mutex>
 
 #include "cpu/conv_banded.h"
 #include "cpu/fusion.h"
@@ -82,11 +83,14 @@ class CpuProvider final : public Provider {
       return wire && wire->fact.is_tensor() && wire->fact.dtype == DType::kFloat32;
     };
     if (!kernels_ || !is_float32(node.input(0))) return nullptr;
-    return cpu::lower({node, Fused::of(node), *kernels_, pool});
+    const std::lock_guard lock(mutex_);
+    return cpu::lower({node, Fused::of(node), *kernels_, pool, memory_});
   }
 
  private:
   std::optional<cpu::Kernels> kernels_;
+  mutable std::mutex mutex_;
+  mutable cpu::WeightMemory memory_;
 };
 
 }  // namespace

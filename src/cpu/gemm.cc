@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/memory.h"
-
 namespace sardonyx::cpu {
 namespace {
 
@@ -15,6 +13,8 @@ namespace {
 constexpr int64_t kMostBlockDepth = 768;
 constexpr int64_t kMostPanelFloats = 24576;
 constexpr int64_t kFewRows = 48;
+// Rows that leave half of the first-level cache to a panel.
+constexpr int64_t kNearFloats = 4096;
 // Fewer multiplications than this do not repay waking a thread.
 constexpr int64_t kLeastWorkOfTask = 1 << 17;
 
@@ -167,10 +167,6 @@ void PanelLayout::multiply(const float* left, int64_t pitch, int64_t rows, const
   }
 }
 
-std::shared_ptr<float> allocate_floats(int64_t count) {
-  return std::static_pointer_cast<float>(allocate(count * sizeof(float)));
-}
-
 Grid::Grid(const PanelLayout& layout, int64_t rows, int threads, int64_t copies)
     : rows_(rows),
       columns_(layout.columns()),
@@ -180,10 +176,9 @@ Grid::Grid(const PanelLayout& layout, int64_t rows, int threads, int64_t copies)
   const int64_t tiles = ceil_div(rows, tile_rows_);
   // A right operand that stays in the cache is cheap to read again, so few rows go at a time and stay closer
   // still. A larger one is read as seldom as the cache allows.
+  const int64_t room = layout.size() <= cache / 4 ? kNearFloats : cache / 2;
   const int64_t most_rows =
-      layout.size() <= cache / 4
-          ? kFewRows
-          : std::clamp<int64_t>(cache / 2 / layout.block_depth(), kFewRows, PanelLayout::kMostRows);
+      std::clamp(room / std::max<int64_t>(layout.block_depth(), 1), kFewRows, PanelLayout::kMostRows);
   row_blocks_ = ceil_div(tiles, most_rows / tile_rows_);
   const int64_t most_columns = std::max(cache / 4 / ceil_div(rows, row_blocks_), 4 * panel_width_);
   column_blocks_ = ceil_div(layout.panels(), most_columns / panel_width_);

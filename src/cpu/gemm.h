@@ -106,9 +106,6 @@ class PanelLayout {
   std::vector<Block> blocks_;
 };
 
-/// Uninitialised floats that copies share.
-std::shared_ptr<float> allocate_floats(int64_t count);
-
 /// Cuts a product into blocks that suit the cache, and that keep the threads busy.
 class Grid {
  public:

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/kernels/kernels.h"
+#include "cpu/weight_memory.h"
 #include "ops/fused/fused.h"
 #include "runtime/provider.h"
 
@@ -19,6 +20,7 @@ struct Lowering {
   const Kernels& kernels;
   /// For packing weights.
   ThreadPool& pool;
+  WeightMemory& memory;
 
   /// The first term's operator.
   const Op* op() const { return formula.terms.front().op.get(); }

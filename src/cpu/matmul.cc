@@ -79,7 +79,7 @@ std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
     });
   }
   PackedWeights weights{PanelLayout(lowering.kernels, right->dim(0), right->dim(1))};
-  weights.data = allocate_floats(weights.layout.size());
+  weights.data = lowering.memory.take(weights.layout.size());
   weights.layout.pack({right->data<float>(), right->dim(1), 1}, weights.data.get(), lowering.pool);
   return make_kernel(
       [epilogue, weights](const StepShapes& shapes) {

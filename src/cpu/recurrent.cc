@@ -65,7 +65,8 @@ Weights pack_weights(const Kernels& kernels, Cell cell, const Tensor& w, const T
     const float* recurrence = r.data<float>() + direction * width * hidden;
     weights.push_back({{kernels, w.data<float>() + direction * width * w.dim(2), width, w.dim(2), pool},
                        {kernels, recurrence, joint, hidden, pool}});
-    if (joint < width) weights.back().candidate.emplace(kernels, recurrence + joint * hidden, hidden, hidden, pool);
+    if (joint < width)
+      weights.back().candidate.emplace(kernels, recurrence + joint * hidden, hidden, hidden, pool);
   }
   return weights;
 }
@@ -157,7 +158,8 @@ class Sweep {
   }
   void store_state(State which, int64_t sample, bool is_live, size_t output, int64_t row) const {
     if (!context_.has_output(output)) return;
-    copy_or_clear(is_live ? state(which, sample).data : nullptr, context_.output(output).data<float>() + row * size_);
+    copy_or_clear(is_live ? state(which, sample).data : nullptr,
+                  context_.output(output).data<float>() + row * size_);
   }
 
   void advance(int64_t step, Range samples, ThreadPool& pool) const {
@@ -175,7 +177,8 @@ class Sweep {
     };
     const auto activate = [&](Rows out, size_t function, Rows in, int64_t gates = 1) {
       const Elementwise form = *vector_form(op_.activations[direction_][function]);
-      kernels_.elementwise({form.opcode, in, {}, out.data, out.pitch, count, gates * size_, form.alpha, form.beta});
+      kernels_.elementwise(
+          {form.opcode, in, {}, out.data, out.pitch, count, gates * size_, form.alpha, form.beta});
     };
 
     const Rows hidden = state(kHidden, samples.begin);
@@ -186,7 +189,8 @@ class Sweep {
       case Cell::kGru:
         activate(gate(0), 0, gate(0), 2);
         if (op_.linear_before_reset) {
-          weights_.candidate->multiply(hidden.data, count, {cell.data, cell.pitch, bias(width_ + 2 * size_)}, pool);
+          weights_.candidate->multiply(hidden.data, count, {cell.data, cell.pitch, bias(width_ + 2 * size_)},
+                                       pool);
           combine(cell, Opcode::kMul, cell, gate(1));
           combine(gate(2), Opcode::kAdd, gate(2), cell);
         } else {
@@ -223,14 +227,17 @@ class Sweep {
 void run(const Kernels& kernels, const Recurrent& op, const RecurrentLayout& layout, const Weights& weights,
          KernelContext& context) {
   check_sequence_lengths(context.optional_input(Recurrent::kLengths), layout.steps);
-  const auto sweep = [&](int64_t direction) { return Sweep(kernels, op, layout, weights, context, direction); };
+  const auto sweep = [&](int64_t direction) {
+    return Sweep(kernels, op, layout, weights, context, direction);
+  };
   for (int64_t direction = 0; direction < layout.directions; ++direction) sweep(direction).project();
 
-  // Threads that take whole sequences never wait for one another. With a single part, they share each product.
+  // Threads that take whole sequences never wait for one another. With a single part, they share each
+  // product.
   constexpr int64_t kLeastSamples = 4;
   ThreadPool& pool = context.pool();
-  const int64_t parts =
-      std::clamp<int64_t>(layout.batch / kLeastSamples, 1, ceil_div(int64_t{pool.threads()}, layout.directions));
+  const int64_t parts = std::clamp<int64_t>(layout.batch / kLeastSamples, 1,
+                                            ceil_div(int64_t{pool.threads()}, layout.directions));
   if (parts * layout.directions == 1) return sweep(0).recur({0, layout.batch}, pool);
   pool.for_each(parts * layout.directions, [&](int64_t task, int /*thread*/) {
     sweep(task / parts).recur(share_of(layout.batch, parts, task % parts), ThreadPool::serial());
@@ -239,7 +246,8 @@ void run(const Kernels& kernels, const Recurrent& op, const RecurrentLayout& lay
 
 /// Without packed weights, each run packs its own.
 Step plan(const Kernels& kernels, const Recurrent& op, const Weights& packed, const StepShapes& shapes) {
-  const RecurrentLayout layout = op.layout(shapes.input(Recurrent::kX), shapes.input(Recurrent::kRecurrence)[2]);
+  const RecurrentLayout layout =
+      op.layout(shapes.input(Recurrent::kX), shapes.input(Recurrent::kRecurrence)[2]);
   if (layout.input_size == 0) return {};
   const auto run_step = [&kernels, &op, &packed, layout](KernelContext& context) {
     if (!packed.empty()) return run(kernels, op, layout, packed, context);
@@ -261,9 +269,10 @@ std::unique_ptr<Kernel> lower_recurrent(const Lowering& lowering) {
   const Tensor* w = lowering.weights(Recurrent::kWeights);
   const Tensor* r = lowering.weights(Recurrent::kRecurrence);
   const Weights packed = w && r ? pack_weights(lowering.kernels, op->cell, *w, *r, lowering.pool) : Weights{};
-  return make_kernel(
-      [&kernels = lowering.kernels, op, packed](const StepShapes& shapes) { return plan(kernels, *op, packed, shapes); },
-      packed.empty() ? std::vector<size_t>{} : std::vector<size_t>{Recurrent::kWeights, Recurrent::kRecurrence});
+  return make_kernel([&kernels = lowering.kernels, op,
+                      packed](const StepShapes& shapes) { return plan(kernels, *op, packed, shapes); },
+                     packed.empty() ? std::vector<size_t>{}
+                                    : std::vector<size_t>{Recurrent::kWeights, Recurrent::kRecurrence});
 }
 
 const KernelRegistration kRegistration{lower_recurrent};

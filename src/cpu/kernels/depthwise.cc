@@ -12,6 +12,13 @@ HWY_INLINE bool is_inside(int64_t position, int64_t length) {
   return static_cast<uint64_t>(position) < static_cast<uint64_t>(length);
 }
 
+/// The run may lie outside the tensor.
+HWY_INLINE void prefetch_run(const float* base, int64_t first, int64_t count) {
+  constexpr int64_t kLineFloats = 16;
+  for (int64_t i = first; i < first + count; i += kLineFloats)
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + i * sizeof(float)));
+}
+
 /// Any kernel. It loads an input again for each tap, and takes kPixels outputs at a time only so that their
 /// sums need not wait for each other.
 void depthwise_plainly(const DepthwiseRow& job) {
@@ -106,6 +113,11 @@ void depthwise_blocks(const DepthwiseRow& job) {
     // Outputs beyond the row go to its last pixel, whose own result is stored after them.
     for (int i = 0; i < kPixels; ++i)
       outputs[i] = job.out.data + (x + i < job.output_width ? x + i : job.output_width - 1) * job.out.pitch;
+    if (job.is_far && job.row_count > 0) {
+      prefetch_run(job.rows[job.row_count - 1], (first + kColumns + kPixels * kStride) * channels,
+                   kPixels * kStride * channels);
+      if (job.out.pitch == channels) prefetch_run(outputs[0], 2 * kPixels * channels, kPixels * channels);
+    }
     depthwise_pixels<kWidth, kStride>(job, inputs, outputs);
   }
 }

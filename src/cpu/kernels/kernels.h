@@ -73,6 +73,8 @@ struct DepthwiseRow {
   const float* zeros;
   /// A row of it for each pixel. It has no addend.
   Destination out;
+  /// Whether the last input row and the output row lie beyond the caches of the core, and so are prefetched.
+  bool is_far = false;
 };
 
 /// The transforms of Winograd's F(m, 3), whose tiles have (m + 2)^2 positions, `step` elements apart.

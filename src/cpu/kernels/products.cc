@@ -16,11 +16,16 @@ constexpr int tile_rows(int vectors) {
   return fitting < most ? fitting : most;
 }
 
-/// Walks through the upcoming panel, at a pace that reaches its end with the last tile.
+/// Walks through the two halves of the upcoming panel, at a pace that reaches their ends with the last tile.
 struct Prefetcher {
   uintptr_t next;
   uintptr_t step;
+  uintptr_t half;
 };
+
+HWY_INLINE void prefetch_to_l2(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
 
 /// Keeps the compiler from working out the counters' values after their loop, which costs more than a short
 /// loop.
@@ -93,9 +98,11 @@ template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const PanelProduct& job, int64_t first_row, int64_t tiles,
                                  Prefetcher& prefetcher) {
   constexpr int64_t kWidth = kVectors * kLanes;
+  // In each half. This covers the panel with as few as two tiles; a line that is left out stalls its reader.
   constexpr int kLinesPerRound = (kWidth * sizeof(float) + kLineBytes - 1) / kLineBytes;
   uintptr_t ahead = prefetcher.next;
   const uintptr_t ahead_step = prefetcher.step;
+  const uintptr_t half = prefetcher.half;
   for (; tiles > 0; --tiles, first_row += kRows) {
     prefetch_tile<kRows, kVectors>(job.out.data + first_row * job.out.pitch, job.out.pitch);
     if (job.out.addend && job.out.addend != job.out.data) {
@@ -118,11 +125,13 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& job, int64_t first_row, int
       int64_t position = job.shift + *run;
       for (const int64_t end = position + (job.run_length & -int64_t{kUnroll}); position != end;
            position += kUnroll) {
-        SARDONYX_UNROLL for (int line = 0; line < kLinesPerRound; ++line) {
-          __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * kLineBytes), 0,
-                             2);  // NOLINT(performance-no-int-to-ptr)
+        SARDONYX_UNROLL for (int i = 0; i < kUnroll; ++i) {
+          if (i < kLinesPerRound) {
+            prefetch_to_l2(ahead + i * kLineBytes);
+            prefetch_to_l2(ahead + half + i * kLineBytes);
+          }
+          take(position + i, panel + i * kWidth);
         }
-        SARDONYX_UNROLL for (int i = 0; i < kUnroll; ++i) take(position + i, panel + i * kWidth);
         panel += kUnroll * kWidth;
         ahead += ahead_step;
         keep_counting(position, panel, ahead);
@@ -186,8 +195,10 @@ HWY_INLINE void multiply_panel_of(const PanelProduct& job) {
   const uint32_t low_rows = row_count / tiles;
   const uint32_t high_tiles = row_count % tiles;
 
-  constexpr uint32_t kRoundBytes = kUnroll * kVectors * kLanes * sizeof(float);
-  Prefetcher prefetcher{reinterpret_cast<uintptr_t>(job.upcoming), (kRoundBytes + tiles - 1) / tiles};
+  constexpr uint32_t kHalfRowBytes = kVectors * kLanes * sizeof(float) / 2;
+  Prefetcher prefetcher{.next = reinterpret_cast<uintptr_t>(job.upcoming),
+                        .step = (kUnroll * kHalfRowBytes + tiles - 1) / tiles,
+                        .half = static_cast<uintptr_t>(job.run_count * job.run_length) * kHalfRowBytes};
   if (high_tiles != 0) multiply_tiles_of<kVectors>(low_rows + 1, job, 0, high_tiles, prefetcher);
   multiply_tiles_of<kVectors>(low_rows, job, int64_t{high_tiles} * (low_rows + 1), tiles - high_tiles,
                               prefetcher);

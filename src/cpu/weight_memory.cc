@@ -1,0 +1,39 @@
+#include "cpu/weight_memory.h"
+
+#include "base/memory.h"
+#include "base/shape.h"
+
+namespace sardonyx::cpu {
+namespace {
+
+// Pages that are never touched cost nothing, so a slab wastes less than one huge page.
+constexpr int64_t kSlabFloats = 8 << 20;
+// A smaller model would grow by more than it gained.
+constexpr int64_t kLeastTotalFloats = 256 << 10;
+
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kKeepsBlocksApart = true;
+#else
+constexpr bool kKeepsBlocksApart = false;
+#endif
+
+}  // namespace
+
+std::shared_ptr<float> allocate_floats(int64_t count) {
+  return std::static_pointer_cast<float>(allocate(count * sizeof(float)));
+}
+
+std::shared_ptr<float> WeightMemory::take(int64_t count) {
+  total_ += count;
+  if (kKeepsBlocksApart || total_ < kLeastTotalFloats || count > kSlabFloats / 4)
+    return allocate_floats(count);
+  if (!slab_ || used_ + count > kSlabFloats) {
+    slab_ = allocate_floats(kSlabFloats);
+    used_ = 0;
+  }
+  std::shared_ptr<float> block(slab_, slab_.get() + used_);
+  used_ += round_up(count, kCacheLine / sizeof(float));
+  return block;
+}
+
+}  // namespace sardonyx::cpu
