@@ -8,11 +8,11 @@ namespace {
 // A line is cut into parts of about this many outputs, so that a one-dimensional image has several too.
 constexpr int64_t kOutputsOfPart = 16384;
 
-Step plan(const DepthwiseLines& lines, const ConvShapes& shapes) {
+Step plan(const DepthwiseLines& lines, const ConvShapes& shapes, const char* description) {
   const int64_t part_width = round_up(ceil_div(kOutputsOfPart, shapes.channels), kDepthwisePixels);
   const int64_t parts = ceil_div(lines.width(), part_width);
   const int64_t line_size = shapes.window.input.back() * shapes.channels;
-  return shapes.epilogue.step("depthwise", [=](KernelContext& context) {
+  return shapes.epilogue.step(description, [=](KernelContext& context) {
     const auto input_line = [image = floats(context, 0), line_size](int64_t line) {
       return image + line * line_size;
     };
@@ -34,25 +34,30 @@ Step plan(const DepthwiseLines& lines, const ConvShapes& shapes) {
 std::shared_ptr<float> pack_depthwise(const ConvWeights& weights) {
   std::shared_ptr<float> packed = weights.allocate(weights.tensor.size() + weights.filters());
   std::fill_n(packed.get() + weights.tensor.size(), weights.filters(), 0.0F);
-  weights.kernels.transpose(weights.tensor.data<float>(), weights.taps(), weights.filters(), weights.taps(),
-                            packed.get(), weights.filters());
+  const int64_t members = weights.group_channels();
+  for (int64_t member = 0; member < members; ++member) {
+    weights.kernels.transpose(weights.tensor.data<float>() + member * weights.taps(),
+                              members * weights.taps(), weights.filters(), weights.taps(),
+                              packed.get() + member * weights.filters(), members * weights.filters());
+  }
   return packed;
 }
 
 DepthwiseLines::DepthwiseLines(const Kernels& kernels, const float* weights, const ConvShapes& shapes,
-                               bool is_far)
+                               int64_t group_size, bool is_far)
     : kernels_(&kernels),
       weights_(weights),
       batch_(shapes.batch),
       lines_(shapes.window),
       whole_{.channels = shapes.channels,
+             .group_size = group_size,
              .input_width = shapes.window.input.back(),
              .output_width = shapes.window.output.back(),
              .kernel_width = shapes.window.kernel.back(),
              .stride = shapes.window.strides.back(),
              .dilation = shapes.window.dilations.back(),
              .pad_begin = shapes.window.pads_begin.back(),
-             .zeros = weights + element_count(shapes.window.kernel) * shapes.channels,
+             .zeros = weights + element_count(shapes.window.kernel) * group_size * shapes.channels,
              .is_far = is_far},
       epilogue_(shapes.epilogue) {}
 
@@ -66,7 +71,8 @@ void DepthwiseLines::compute(const KernelContext& context, int64_t line, Range p
   job.weights = row_weights;
   for (const WindowLines::Source& source : lines_.sources(line % lines_.output_lines())) {
     rows[job.row_count] = input_line(line / lines_.output_lines() * lines_.input_lines() + source.input_line);
-    row_weights[job.row_count++] = weights_ + source.kernel_line * job.kernel_width * job.channels;
+    row_weights[job.row_count++] =
+        weights_ + source.kernel_line * job.kernel_width * job.group_size * job.channels;
   }
   const int64_t first = line * width() + pixels.begin;
   job.output_width = pixels.size();
@@ -77,9 +83,11 @@ void DepthwiseLines::compute(const KernelContext& context, int64_t line, Range p
 }
 
 ConvPlanner depthwise_convolution(const ConvWeights& weights) {
-  return [packed = pack_depthwise(weights), &kernels = weights.kernels](const ConvShapes& shapes) {
+  return [packed = pack_depthwise(weights), &kernels = weights.kernels,
+          group_size = weights.group_channels()](const ConvShapes& shapes) {
     const int64_t image_bytes = element_count(shapes.window.input) * shapes.channels * int64_t{sizeof(float)};
-    return plan({kernels, packed.get(), shapes, image_bytes > l2_cache_bytes()}, shapes);
+    return plan({kernels, packed.get(), shapes, group_size, image_bytes > l2_cache_bytes()}, shapes,
+                group_size == 1 ? "depthwise" : "narrow groups");
   };
 }
 

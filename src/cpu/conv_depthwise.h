@@ -8,7 +8,7 @@
 
 namespace sardonyx::cpu {
 
-/// As [tap, channel], and then a row of zeros.
+/// As [tap, channel of the group, filter], and then a row of zeros.
 std::shared_ptr<float> pack_depthwise(const ConvWeights& weights);
 
 /// Computes a depthwise convolution a line at a time. Lines are numbered through the whole batch.
@@ -17,11 +17,15 @@ class DepthwiseLines {
   /// Room for the pointers of one line.
   using Pointers = std::vector<const float*>;
 
-  DepthwiseLines(const Kernels& kernels, const float* weights, const ConvShapes& shapes, bool is_far = false);
+  /// `group_size` and `is_far` are those of DepthwiseRow.
+  DepthwiseLines(const Kernels& kernels, const float* weights, const ConvShapes& shapes,
+                 int64_t group_size = 1, bool is_far = false);
 
   int64_t count() const { return batch_ * lines_.output_lines(); }
   int64_t width() const { return whole_.output_width; }
-  int64_t cost_of_pixel() const { return whole_.channels * whole_.kernel_width * lines_.kernel_lines() / 4; }
+  int64_t cost_of_pixel() const {
+    return whole_.channels * whole_.group_size * whole_.kernel_width * lines_.kernel_lines() / 4;
+  }
   /// `input_line` gives the elements of a line of the input.
   void compute(const KernelContext& context, int64_t line, Range pixels,
                FunctionRef<const float*(int64_t)> input_line, Pointers& pointers) const;

@@ -25,9 +25,13 @@ Ints typical_output_size(const Node& node) {
   return size;
 }
 
-bool is_depthwise(const Conv& conv, const Wire& weights) {
+/// Whether each channel has one filter, in groups of one or of so few that several fit a vector.
+bool has_narrow_groups(const Conv& conv, const Wire& weights, int64_t lanes) {
   const std::optional<Dims>& shape = weights.fact.shape;
-  return shape && shape->size() > 2 && (*shape)[0] == conv.groups && (*shape)[1] == 1;
+  if (!shape || shape->size() <= 2 || !(*shape)[1].is_known()) return false;
+  const int64_t size = (*shape)[1].value();
+  const bool is_narrow = size == 1 || (conv.groups > 1 && size > 0 && size < lanes && lanes % size == 0);
+  return is_narrow && (*shape)[0] == conv.groups * size;
 }
 
 /// Weights that are not constant are packed in each run.
@@ -45,7 +49,7 @@ Step plan_with_packing(const Conv& conv, bool by_channel, const Kernels& kernels
 std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
   const Conv* conv = channels_last<Conv>(lowering.op());
   if (!conv) return nullptr;
-  const bool by_channel = is_depthwise(*conv, *lowering.node.input(1));
+  const bool by_channel = has_narrow_groups(*conv, *lowering.node.input(1), lowering.kernels.lanes);
   const Epilogue::Core core = convolution_core(lowering, !by_channel);
   const Tensor* tensor = lowering.weights(1);
   if (!tensor || !lowering.node.output()->fact.shape) {

@@ -49,7 +49,8 @@ using ConvPlanner = std::function<Step(const ConvShapes&)>;
 ConvPlanner direct_convolution(const ConvWeights& weights);
 int64_t direct_scratch_floats(const ConvShapes& shapes);
 
-/// One filter for each channel. Its Destination takes no addend.
+/// One filter for each channel, in groups whose size divides the lanes of a vector. Its Destination takes no
+/// addend.
 ConvPlanner depthwise_convolution(const ConvWeights& weights);
 
 /// The outputs per side of the Winograd tile that is fastest for one image of this size, if any beats the

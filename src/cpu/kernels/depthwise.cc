@@ -52,6 +52,44 @@ void depthwise_plainly(const DepthwiseRow& job) {
   }
 }
 
+/// A vector holds several whole groups. For each channel of a group in turn, every lane takes that channel of
+/// its own group, so no lane is idle as it would be in a product of one group.
+void convolve_narrow_groups(const DepthwiseRow& given) {
+  const DepthwiseRow job = given;
+  int32_t sources[kLanes][kLanes];
+  for (int32_t member = 0; member < job.group_size; ++member) {
+    for (int32_t lane = 0; lane < kLanes; ++lane)
+      sources[member][lane] = (lane & -static_cast<int32_t>(job.group_size)) + member;
+  }
+  for (int64_t x = 0; x < job.output_width; x += kPixels) {
+    for_vectors(job.channels, [&](int64_t channel, auto access) SARDONYX_LAMBDA {
+      Vec sums[kPixels];
+      SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) sums[i] = zero();
+      for (int64_t row = 0; row < job.row_count; ++row) {
+        const float* weights = job.weights[row] + channel;
+        for (int64_t tap = 0; tap < job.kernel_width; ++tap) {
+          Vec inputs[kPixels];
+          SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) {
+            const int64_t column = (x + i) * job.stride - job.pad_begin + tap * job.dilation;
+            inputs[i] = is_inside(column, job.input_width)
+                            ? access.load(job.rows[row] + column * job.channels + channel)
+                            : zero();
+          }
+          for (int64_t member = 0; member < job.group_size; ++member, weights += job.channels) {
+            const Vec weight = access.load(weights);
+            const auto indices = hn::SetTableIndices(Tag(), sources[member]);
+            SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i)
+                accumulate(sums[i], hn::TableLookupLanes(inputs[i], indices), weight);
+          }
+        }
+      }
+      SARDONYX_UNROLL for (int i = 0; i < kPixels; ++i) {
+        if (x + i < job.output_width) finish(sums[i], job.out, x + i, channel, access);
+      }
+    });
+  }
+}
+
 /// kPixels outputs of every channel. Each input is loaded once for all the outputs that use it. Going through
 /// tables of pointers leaves the loop without a case for the edges.
 template <int kWidth, int kStride>
@@ -128,6 +166,7 @@ void depthwise_of_width(const DepthwiseRow& job) {
 }
 
 void depthwise_row(const DepthwiseRow& job) {
+  if (job.group_size > 1) return convolve_narrow_groups(job);
   const bool has_blocks =
       job.channels >= kLanes && job.dilation == 1 && job.stride <= 2 && job.row_count <= kMostRows;
   switch (has_blocks ? job.kernel_width : 0) {

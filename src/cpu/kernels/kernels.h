@@ -55,14 +55,16 @@ constexpr int64_t panels_together(int64_t rows) { return rows == 1 ? 4 : rows <=
 /// of weights, an input and a spare.
 inline constexpr int kDepthwisePixels = 7;
 
-/// One output row of a channels-last depthwise convolution.
+/// One output row of a channels-last convolution that is depthwise, or has groups narrower than a vector.
 struct DepthwiseRow {
   /// The input rows that the kernel reaches, each [input_width, channels], and for each its weights,
-  /// [kernel_width, channels].
+  /// [kernel_width, group_size, channels].
   const float* const* rows;
   const float* const* weights;
   int64_t row_count;
   int64_t channels;
+  /// The channels of a group, which has as many filters. It divides the lanes of a vector.
+  int64_t group_size;
   int64_t input_width;
   int64_t output_width;
   int64_t kernel_width;

@@ -35,11 +35,12 @@ HWY_INLINE void keep_counting(int64_t& position, const float*& panel, uintptr_t&
 
 HWY_NOINLINE void finish_ragged_tile(const float* sums, int rows, int vectors, const PanelProduct& job,
                                      int64_t first_row) {
-  for (int row = 0; row < rows; ++row) {
-    for_vectors(job.columns, [&](int64_t column, auto access) SARDONYX_LAMBDA {
-      finish(Whole::load(sums + row * vectors * kLanes + column), job.out, first_row + row, column, access);
-    });
-  }
+  // A copy stays in registers, since no store can change it.
+  const Destination out = job.out;
+  for_vectors(job.columns, [&](int64_t column, auto access) SARDONYX_LAMBDA {
+    for (int row = 0; row < rows; ++row)
+      finish(Whole::load(sums + row * vectors * kLanes + column), out, first_row + row, column, access);
+  });
 }
 
 template <int kRows, int kVectors, class Body>

@@ -119,6 +119,14 @@ TEST(Convolution, Grouped) {
   });
 }
 
+TEST(Convolution, InGroupsNarrowerThanAVector) {
+  check_cases(60, {}, [](KernelCase& test) {
+    const int64_t size = int64_t{1} << test.between(1, 3);
+    output_convolution(test, {test, test.between(1, 3), 3},
+                       {size, size, test.between(2, 11), test.one_in(5)});
+  });
+}
+
 TEST(Convolution, WithFedWeights) {
   check_cases(30, {"direct with packing"}, [](KernelCase& test) {
     output_convolution(test, {test, test.between(1, 2), 3},
