@@ -157,15 +157,38 @@ nb::object tensor_to_python(const Tensor& tensor) {
   return array;
 }
 
-nb::object map_to_python(const Value& map) {
-  const auto to_list = [](const Tensor& tensor) {
-    return nb::steal<nb::list>(checked(PyArray_ToList(as_array(tensor_to_python(tensor)))).release());
-  };
-  const nb::list keys = to_list(map.map_keys());
-  const nb::list values = to_list(map.map_values());
+nb::list to_list(const Tensor& tensor) {
+  return nb::steal<nb::list>(checked(PyArray_ToList(as_array(tensor_to_python(tensor)))).release());
+}
+
+nb::object map_to_python(const nb::list& keys, const Tensor& values) {
   nb::dict dict;
-  for (size_t i = 0; i < keys.size(); ++i) dict[keys[i]] = values[i];
+  if (values.dtype() == DType::kFloat32) {
+    for (size_t i = 0; i < keys.size(); ++i) dict[keys[i]] = nb::float_(values.data<float>()[i]);
+    return dict;
+  }
+  const nb::list items = to_list(values);
+  for (size_t i = 0; i < keys.size(); ++i) dict[keys[i]] = items[i];
   return dict;
+}
+
+nb::object sequence_to_python(const std::vector<Value>& sequence) {
+  nb::list items;
+  // A classifier gives a map for each sample, and they all share their keys.
+  const Tensor* shared = nullptr;
+  nb::list keys;
+  for (const Value& item : sequence) {
+    if (item.kind() != Value::Kind::kMap) {
+      items.append(to_python(item));
+      continue;
+    }
+    if (!shared || shared->bytes() != item.map_keys().bytes() || shared->size() != item.map_keys().size()) {
+      shared = &item.map_keys();
+      keys = to_list(*shared);
+    }
+    items.append(map_to_python(keys, item.map_values()));
+  }
+  return items;
 }
 
 }  // namespace
@@ -194,12 +217,10 @@ nb::object to_python(const Value& value) {
   switch (value.kind()) {
     case Value::Kind::kNone: return nb::none();
     case Value::Kind::kTensor: return tensor_to_python(value.tensor());
-    case Value::Kind::kMap: return map_to_python(value);
+    case Value::Kind::kMap: return map_to_python(to_list(value.map_keys()), value.map_values());
     case Value::Kind::kSequence: break;
   }
-  nb::list items;
-  for (const Value& item : value.items()) items.append(to_python(item));
-  return items;
+  return sequence_to_python(value.items());
 }
 
 Value ValueReader::read(nb::handle object, const Port& port) {

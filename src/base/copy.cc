@@ -146,14 +146,19 @@ Tensor broadcast_to(const Tensor& tensor, const Shape& shape) {
 }
 
 Value retained(const Value& value) {
+  const auto is_owned = [](const Value& item) {
+    if (item.kind() == Value::Kind::kMap) return item.map_keys().owner() && item.map_values().owner();
+    return item.is_tensor() && item.tensor().owner();
+  };
   const auto keep = [](const Tensor& tensor) { return tensor.owner() ? tensor : tensor.clone(); };
   switch (value.kind()) {
     case Value::Kind::kNone: return value;
     case Value::Kind::kTensor: return keep(value.tensor());
-    case Value::Kind::kMap: return Value::map(keep(value.map_keys()), keep(value.map_values()));
+    case Value::Kind::kMap:
+      if (is_owned(value)) return value;
+      return Value::map(keep(value.map_keys()), keep(value.map_values()));
     case Value::Kind::kSequence: break;
   }
-  const auto is_owned = [](const Value& item) { return item.is_tensor() && item.tensor().owner(); };
   if (std::ranges::all_of(value.items(), is_owned)) return value;
   std::vector<Value> items;
   items.reserve(value.items().size());
