@@ -28,6 +28,7 @@ class Banded final : public Op {
     std::iota(whole_.terms[1].arguments.begin(), whole_.terms[1].arguments.end(), 0);
     whole_.terms[1].arguments[0] = whole_.result_of(0);
     whole_.outputs = {whole_.result_of(1)};
+    whole_.is_uniform = false;
   }
 
   void infer(ShapeContext& context) const override { whole_.infer(context); }

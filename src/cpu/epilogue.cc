@@ -174,8 +174,6 @@ size_t Epilogue::absorb_terms(const Lowering& lowering, const Core& core) {
 
 Epilogue::Bound Epilogue::bind(const StepShapes& shapes) const {
   Shape shape = shapes.output();
-  for (const Fact& output : shapes.outputs)
-    require(to_shape(*output.shape) == shape, "fused results differ in shape");
   require(!addend_input_ || shapes.input(*addend_input_) == shape,
           "a fused residual differs in shape from the result");
   Bound bound;

@@ -37,19 +37,26 @@ std::unique_ptr<Kernel> lower_layer_norm(const Lowering& lowering) {
   });
 }
 
+float variance_about(float mean, float mean_square) { return std::max(mean_square - mean * mean, 0.0F); }
+
 /// One group of one channels-first sample, with a row for each channel.
 void normalize_group(const Kernels& kernels, const float* in, int64_t rows, int64_t columns,
                      const float* scale, const float* bias, float epsilon, float* out) {
   const int64_t count = rows * columns;
   float mean = 0;
+  float residue = 0;
   float variance = 0;
   kernels.reduce_rows(Reduction::kSum, in, 1, count, 1 / static_cast<float>(count), &mean);
   kernels.elementwise({Opcode::kSub, {in}, {&mean, 0, true}, out, 0, 1, count});
   kernels.reduce_rows(Reduction::kSumOfSquares, out, 1, count, 1 / static_cast<float>(count), &variance);
+  // What the rounding of a long sum left of the mean would be magnified in a nearly flat channel.
+  kernels.reduce_rows(Reduction::kSum, out, 1, count, 1 / static_cast<float>(count), &residue);
+  variance = variance_about(residue, variance);
   for (int64_t row = 0; row < rows; ++row, out += columns) {
     const float factor = scale[row] / std::sqrt(variance + epsilon);
     kernels.elementwise({Opcode::kMul, {out}, {&factor, 0, true}, out, 0, 1, columns});
-    kernels.elementwise({Opcode::kAdd, {out}, {bias + row, 0, true}, out, 0, 1, columns});
+    const float shift = bias[row] - residue * factor;
+    kernels.elementwise({Opcode::kAdd, {out}, {&shift, 0, true}, out, 0, 1, columns});
   }
 }
 
@@ -71,11 +78,15 @@ void normalize_columns(const Kernels& kernels, const GroupNorm& norm, const Kern
   };
   find_means(Reduction::kSum, in);
   kernels.elementwise({Opcode::kSub, {in, pitch}, {means.data()}, out, pitch, pixels, count});
+  find_means(Reduction::kSum, out);
+  std::vector<float> shifts = means;
   find_means(Reduction::kSumOfSquares, out);
-  for (int64_t i = 0; i < count; ++i)
-    means[i] = floats(context, 1)[first + i] / std::sqrt(means[i] + norm.epsilon);
+  for (int64_t i = 0; i < count; ++i) {
+    means[i] = floats(context, 1)[first + i] / std::sqrt(variance_about(shifts[i], means[i]) + norm.epsilon);
+    shifts[i] = floats(context, 2)[first + i] - shifts[i] * means[i];
+  }
   kernels.elementwise({Opcode::kMul, {out, pitch}, {means.data()}, out, pitch, pixels, count});
-  kernels.elementwise({Opcode::kAdd, {out, pitch}, {floats(context, 2) + first}, out, pitch, pixels, count});
+  kernels.elementwise({Opcode::kAdd, {out, pitch}, {shifts.data()}, out, pitch, pixels, count});
 }
 
 std::unique_ptr<Kernel> lower_group_norm(const Lowering& lowering) {

@@ -170,6 +170,20 @@ int64_t Dim::value() const {
   return value_;
 }
 
+Dim Dim::given(std::span<const std::pair<Dim, int64_t>> values) const {
+  Dim sum = 0;
+  for (const Term& term : Algebra::terms(*this)) {
+    Dim part = term.coefficient;
+    for (const SymbolPtr& factor : term.factors) {
+      const Dim symbol = Algebra::from(*factor);
+      const auto found = std::ranges::find(values, symbol, &std::pair<Dim, int64_t>::first);
+      part = part * (found == values.end() ? symbol : found->second);
+    }
+    sum = sum + part;
+  }
+  return sum;
+}
+
 std::string Dim::name() const {
   const Symbol* symbol = Algebra::lone_symbol(*this);
   return symbol ? symbol->name : "";

@@ -31,6 +31,8 @@ class Dim {
   std::string name() const;
   /// True only if it is so for every value of the symbols.
   bool is_nonnegative() const;
+  /// With these values for those of its symbols that are listed.
+  Dim given(std::span<const std::pair<Dim, int64_t>> values) const;
 
   /// True only if the two are equal for every value of the symbols; so != means "not known to be equal".
   friend bool operator==(const Dim& a, const Dim& b);

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/convert.h"
 #include "ops/attention/lowering.h"
 #include "ops/reduce/softmax.h"
 #include "passes/pattern.h"
@@ -81,10 +82,16 @@ std::optional<Scores> read_choice(const Node& where, int steps_left) {
   const bool is_inverted = scalar_value(where.input(1)).has_value();
   const std::optional<double> fill = scalar_value(where.input(is_inverted ? 1 : 2));
   std::optional<Scores> scores = fill ? read_masked(where, is_inverted ? 2 : 1, steps_left) : std::nullopt;
-  // FusedAttention adds the bias after filling, which only minus infinity does not notice.
-  if (!scores || scores->condition ||
-      (!scores->biases.empty() && *fill != -std::numeric_limits<double>::infinity()))
-    return std::nullopt;
+  if (!scores || scores->condition) return std::nullopt;
+  // FusedAttention adds the bias after filling. Only minus infinity does not notice, and only a lesser bias.
+  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const auto is_unnoticed = [&](const Mask& bias) {
+    const Tensor* values = bias.wire->constant();
+    return *fill == -kInfinity && values &&
+           std::ranges::all_of(converted(*values, DType::kFloat32).values<float>(),
+                               [](float value) { return value < kInfinity; });
+  };
+  if (!std::ranges::all_of(scores->biases, is_unnoticed)) return std::nullopt;
   scores->condition = {where.input(0), rank_of(where.output()) == 3};
   scores->is_inverted = is_inverted;
   scores->fill = *fill;

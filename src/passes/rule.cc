@@ -14,6 +14,7 @@ namespace {
 // Rules look only upstream, so one sweep does nearly everything. Later ones see values that have lost a
 // reader.
 constexpr int kMostSweeps = 4;
+constexpr size_t kMostFiringsPerNode = 256;
 constexpr size_t kMostOrigins = 64;
 
 std::map<Stage, std::vector<Rule>>& registered_rules() {
@@ -33,11 +34,14 @@ class Driver {
   /// Returns whether any rule fired.
   bool sweep() {
     bool changed = false;
+    // Rules that undid one another would otherwise never stop.
+    size_t firings_left = kMostFiringsPerNode * (graph_.nodes().size() + kMostFiringsPerNode);
     for (auto position = graph_.nodes().begin(); position != graph_.nodes().end();) {
       Node& node = *position++;
       if (stale_.erase(&node)) infer_again(node);
       for (const Rule* rule : rules_for(node.op_type)) {
-        if (!try_rule(*rule, node)) continue;
+        if (firings_left == 0 || !try_rule(*rule, node)) continue;
+        --firings_left;
         std::advance(position, -std::ssize(added_));
         changed = true;
         break;

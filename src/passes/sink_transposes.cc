@@ -32,7 +32,8 @@ struct Transposed {
 
 std::optional<Transposed> as_transposed(const Wire* wire) {
   const Node* node = produced_by(wire, "Transpose");
-  if (!node) return std::nullopt;
+  // Without the source's rank, the transposition that undoes this one could not be merged with it.
+  if (!node || !node->input(0)->fact.shape) return std::nullopt;
   return Transposed{node->input(0), node->as<Transpose>()->perm(rank_of(wire))};
 }
 
@@ -119,6 +120,9 @@ Wires sink_through_elementwise(const Node& node, Builder& builder) {
 }
 
 Wires sink_through_concat(const Node& node, Builder& builder) {
+  // A branch that is never taken may be invalid.
+  const auto has_first_rank = [&](const Wire* input) { return rank_of(input) == rank_of(node.input(0)); };
+  if (!std::ranges::all_of(node.inputs(), has_first_rank)) return {};
   for (const Wire* input : node.inputs()) {
     const std::optional<Transposed> chosen = as_sinkable(input, node);
     if (!chosen) continue;

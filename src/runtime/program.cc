@@ -6,6 +6,7 @@
 
 #include "passes/pipeline.h"
 #include "runtime/executor.h"
+#include "runtime/reshape_guard.h"
 
 namespace sardonyx {
 namespace {
@@ -26,6 +27,7 @@ Graph rewritten(Graph graph, const ProgramOptions& options) {
 struct Program::State {
   State(Graph source, const ProgramOptions& options, ThreadPool& pool)
       : providers(options.providers),
+        guard(options.optimization == OptimizationLevel::kNone ? ReshapeGuard() : ReshapeGuard(source)),
         graph(rewritten(std::move(source), options)),
         schedule(graph, options, pool) {}
 
@@ -51,6 +53,7 @@ struct Program::State {
         return plans.front();
       }
     }
+    guard.check(inputs);
     auto plan = std::make_shared<const Plan>(make_plan(schedule, inputs, threads));
     const std::lock_guard lock(mutex);
     plans.push_front(plan);
@@ -60,6 +63,7 @@ struct Program::State {
 
   /// Kernels may point into their provider.
   std::vector<std::shared_ptr<const Provider>> providers;
+  ReshapeGuard guard;
   Graph graph;
   Schedule schedule;
   BufferPool buffers;

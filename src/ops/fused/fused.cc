@@ -33,6 +33,9 @@ void Fused::infer(ShapeContext& context) const {
   for (size_t i = 0; i < terms.size(); ++i) {
     results[i] = std::move(infer_outputs(*terms[i].op, arguments_of(terms[i], values), 1).front());
     values.push_back(&results[i]);
+    if (!is_uniform || !results[0].shape || !results[i].shape) continue;
+    require(may_equal(*results[0].shape, *results[i].shape), "the shapes {} and {} were inferred to be equal",
+            *results[0].shape, *results[i].shape);
   }
   for (size_t i = 0; i < outputs.size(); ++i) context.set_output(i, *values[outputs[i]]);
 }

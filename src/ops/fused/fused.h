@@ -31,6 +31,8 @@ class Fused final : public Op {
   std::vector<Term> terms;
   /// The first is the result of the last term.
   std::vector<int> outputs;
+  /// Whether every term's result has the same shape, which a kernel then relies on.
+  bool is_uniform = true;
 };
 
 }  // namespace sardonyx

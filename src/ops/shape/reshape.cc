@@ -37,7 +37,7 @@ void Reshape::infer(ShapeContext& context) const {
   std::optional<size_t> open_axis;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     // A symbolic length could turn out to be 0, meaning "copy", or -1. It is taken as the length that it was
-    // computed to be: exporters mean that, and planning applies this rule again to the real numbers.
+    // computed to be: exporters mean that, and ReshapeGuard and planning look at the real numbers.
     if (!target[axis].is_known()) continue;
     const int64_t length = target[axis].value();
     require(length >= -1, "the target shape {} has a negative length", target);

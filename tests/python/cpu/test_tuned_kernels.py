@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 
+from formulas import checked_steps, formula_model
 from models import assert_same, load, make_model, normal, run
 from sardonyx import _core
 
@@ -176,3 +177,22 @@ def test_resize_into_a_concat(mode):
     ]
     feeds = {"x": normal(0, 2, 21, 30, 40), "skip": normal(1, 2, 5, 60, 80)}
     check("resize", nodes, feeds, ["pooled_both"], {"scales": np.float32([1, 1, 2, 2])})
+
+
+@pytest.mark.parametrize("before", ["Identity(x)", "MaxPool<kernel_shape = [2, 2]>(x)"])
+def test_instance_normalization_of_a_flat_channel_is_its_bias(before):
+    feeds = {"x": np.full((1, 2, 224, 224), 254.9, np.float32)}
+    constants = {"scale": np.ones(2, np.float32), "bias": np.float32([3, -1])}
+    model = formula_model(f"p = {before}  y = InstanceNormalization(p, scale, bias)", feeds, constants)
+    (y,) = load(model).run(None, feeds)
+    np.testing.assert_allclose(y, np.broadcast_to(constants["bias"][:, None, None], y.shape), atol=1e-3)
+
+
+def test_groups_narrower_than_a_vector_share_one():
+    feeds = {"x": normal(0, 1, 12, 9, 9)}
+    (step,) = [
+        step
+        for step in checked_steps("y = Conv<group = 6>(x, w)", feeds, {"w": normal(1, 12, 2, 3, 3)})
+        if "Conv" in step["op_type"]
+    ]
+    assert step["kernel"] == "narrow groups"

@@ -11,6 +11,7 @@ KEEP = normal(3, 3, 1, 5, 7) > -0.5
 KEEP[0, 0, 0] = False
 MASKS = {"bias": normal(4, 4, 1, 7), "other_bias": normal(5, 5, 7), "keep": KEEP}
 CONSTANTS = {"scale": 0.3, "cap": 2.0, "zero": 0.0, "low": -3.0, "hidden": -np.inf, "lowest": -3.4e38}
+CONSTANTS["slope"] = normal(6, 4, 1, 7)
 SOFTMAX = "p = Softmax(s) y = MatMul(p, v)"
 GUARDED = "p = Softmax(s) nan = IsNaN(p) g = Where(nan, zero, p) y = MatMul(g, v)"
 PLAIN = f"s = MatMul(q, k) {SOFTMAX}"
@@ -30,11 +31,20 @@ either_shapes = pytest.mark.parametrize("symbols", [None, SYMBOLS], ids=["static
         f"a = MatMul(q, k) b = Where(keep, a, low) s = Add(b, bias) {SOFTMAX}",
         f"a = MatMul(q, k) s = Where(keep, a, lowest) {SOFTMAX}",
         f"a = MatMul(q, k) s = Where(keep, a, hidden) {SOFTMAX}",
-        f"a = MatMul(q, k) b = Add(a, bias) s = Where(keep, b, hidden) {GUARDED}",
+        f"a = MatMul(q, k) b = Add(a, slope) s = Where(keep, b, hidden) {GUARDED}",
     ],
 )
 def test_formula_becomes_one_step(text, symbols):
     assert operators(text, OPERANDS | MASKS, CONSTANTS, symbols=symbols) == ONLY_ATTENTION
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_a_mask_hides_a_bias_that_is_not_finite(value, is_constant):
+    bias = {"wild": np.where(KEEP, 1, value).astype(np.float32)}
+    text = f"a = MatMul(q, k) b = Add(a, wild) s = Where(keep, b, hidden) {GUARDED}"
+    feeds = OPERANDS | MASKS | ({} if is_constant else bias)
+    assert "Softmax" in operators(text, feeds, CONSTANTS | (bias if is_constant else {}))
 
 
 def test_masks_are_combined():

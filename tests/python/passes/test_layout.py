@@ -172,3 +172,10 @@ def test_a_pixel_shuffle_is_one_transposition(symbols):
     assert steps(f"{PIXEL_SHUFFLE}  y = Reshape(t, enlarged)", symbols)["Transpose"] == 2
     text = f"{PIXEL_SHUFFLE}  s = Reshape(t, enlarged)  q = Relu(s)  y = Conv(q, excite)"
     assert steps(text, symbols)["Transpose"] == 3
+
+
+@pytest.mark.parametrize("reader", ["Relu(t)", "Add(t, t)", "Concat<axis = 0>(t, t)", "Softmax(t)"])
+def test_a_transposition_of_an_unknown_rank_stays(reader, symbols):
+    text = f"s = Squeeze(x)  t = Transpose<perm = [1, 0]>(s)  y = {reader}"
+    found = operators(text, {"x": normal(0, 2, 1, 4)}, level=Level.ORT_ENABLE_ALL, symbols=symbols)
+    assert found["Transpose"] == 1
