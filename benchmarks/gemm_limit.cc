@@ -15,7 +15,7 @@
 namespace sardonyx {
 namespace {
 
-constexpr int kRounds = 41;
+constexpr int kRounds = 101;
 
 double seconds_of(FunctionRef<void()> body) {
   const auto start = std::chrono::steady_clock::now();
@@ -77,8 +77,10 @@ void report(int lanes, int64_t rows, int64_t depth, int64_t columns) {
   }
   const double speed = median(speeds) / 1e9;
   const double limit = median(limits) / 1e9;
-  std::puts(format_text("| {} x {} x {} | {:.1f} | {:.1f} | {:.0f}% |", rows, depth, columns, speed, limit,
-                        100 * speed / limit)
+  // The best rounds show the core alone: another thread on it slows a product more than it slows the limit.
+  const double best_share = std::ranges::max(speeds) / std::ranges::max(limits);
+  std::puts(format_text("| {} x {} x {} | {:.1f} | {:.1f} | {:.0f}% | {:.0f}% |", rows, depth, columns, speed,
+                        limit, 100 * speed / limit, 100 * best_share)
                 .c_str());
 }
 
@@ -92,8 +94,10 @@ int main() {
                  isa.c_str());
     return 2;
   }
-  std::printf("| Rows x depth x columns | %s, GFLOP/s | Limit | Share |\n| --- | --: | --: | --: |\n",
-              isa.c_str());
+  std::printf(
+      "| Rows x depth x columns | %s, GFLOP/s | Limit | Share | In the best rounds |\n| --- | --: | --: | "
+      "--: | --: |\n",
+      isa.c_str());
   constexpr std::array<std::array<int64_t, 3>, 5> kShapes{
       {{128, 768, 3072}, {128, 3072, 768}, {197, 768, 2304}, {3136, 256, 256}, {1024, 1024, 1024}}};
   for (const auto& [rows, depth, columns] : kShapes)
