@@ -1,6 +1,7 @@
 #pragma once
 
 // The whole public API.
+#include "sardonyx/device.h"
 #include "sardonyx/dtype.h"
 #include "sardonyx/error.h"
 #include "sardonyx/image_decoder.h"

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "sardonyx/device.h"
 #include "sardonyx/error.h"
 #include "sardonyx/export.h"
 #include "sardonyx/model_info.h"
@@ -37,6 +38,8 @@ struct SessionOptions {
 struct RunOptions {
   /// Once another thread sets this, the run throws at its next step.
   const std::atomic<bool>* terminate = nullptr;
+  /// In the order of Session::outputs(). An output beyond the end is allocated on the host.
+  std::span<const OutputBinding> outputs;
 };
 
 /// A loaded model. Any number of threads may run it at once, and copies share it.
@@ -62,7 +65,7 @@ class SARDONYX_API Session {
   /// The position among outputs(). Throws for an unknown name.
   size_t output_index(std::string_view name) const;
 
-  /// Returns the named outputs, or all if none is named. The feeds are only read, and no numeric output
+  /// Returns the named outputs, or all if none is named. The feeds may be on a GPU and are only read, and no numeric output
   /// shares memory with them or with the session.
   std::vector<Value> run(const std::map<std::string, Value>& feeds,
                          const std::vector<std::string>& output_names = {},

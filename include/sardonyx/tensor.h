@@ -14,6 +14,9 @@ namespace sardonyx {
 
 using Shape = std::vector<int64_t>;
 
+/// Where a tensor is that is not on a GPU.
+inline constexpr int kHost = -1;
+
 /// A dense row-major array. Copying a Tensor shares its elements; clone() copies them.
 class SARDONYX_API Tensor {
  public:
@@ -22,8 +25,8 @@ class SARDONYX_API Tensor {
   /// Allocates. Numbers are left uninitialised and strings are empty.
   Tensor(DType dtype, Shape shape);
   /// Uses memory that is aligned for the element type, without copying it. `owner` keeps that memory alive;
-  /// without one, the caller does.
-  Tensor(DType dtype, Shape shape, void* data, std::shared_ptr<void> owner = nullptr);
+  /// without one, the caller does. The elements of a tensor on a GPU are only for Session and device.h.
+  Tensor(DType dtype, Shape shape, void* data, std::shared_ptr<void> owner = nullptr, int device = kHost);
   Tensor(const Tensor&);
   Tensor(Tensor&&) noexcept;
   Tensor& operator=(const Tensor&);
@@ -42,6 +45,8 @@ class SARDONYX_API Tensor {
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
+  /// kHost, or the number of a CUDA device.
+  int device() const { return device_; }
   size_t rank() const { return shape_.size(); }
   /// The length of an axis; negative axes count from the end. Throws if there is no such axis.
   int64_t dim(int64_t axis) const;
@@ -88,6 +93,7 @@ class SARDONYX_API Tensor {
   void expect_size(size_t count) const;
 
   DType dtype_ = DType::kUndefined;
+  int device_ = kHost;
   Shape shape_;
   int64_t size_ = 0;
   void* data_ = nullptr;

@@ -24,8 +24,9 @@ Tensor::Tensor(DType dtype, Shape shape) : Tensor(dtype, std::move(shape), nullp
   }
 }
 
-Tensor::Tensor(DType dtype, Shape shape, void* data, std::shared_ptr<void> owner)
+Tensor::Tensor(DType dtype, Shape shape, void* data, std::shared_ptr<void> owner, int device)
     : dtype_(dtype),
+      device_(device),
       shape_(std::move(shape)),
       size_(element_count(shape_)),
       data_(data),
@@ -37,13 +38,14 @@ int64_t Tensor::dim(int64_t axis) const { return shape_[normalize_axis(axis, ran
 
 Tensor Tensor::clone() const {
   if (dtype_ == DType::kUndefined) return {};
+  require(device_ == kHost, "a tensor on a GPU cannot be cloned; use copy_tensor()");
   Tensor copy(dtype_, shape_);
   copy_elements(*this, 0, copy, 0, size_);
   return copy;
 }
 
 Tensor Tensor::reshaped(Shape shape) const {
-  Tensor view(dtype_, std::move(shape), data_, owner_);
+  Tensor view(dtype_, std::move(shape), data_, owner_, device_);
   require(view.size_ == size_, "cannot reshape {} to {}", shape_, view.shape_);
   return view;
 }

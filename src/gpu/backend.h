@@ -1,0 +1,101 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <memory>
+#include <string>
+
+#include "gpu/kernels/jobs.h"
+#include "runtime/device.h"
+
+// All that the GPU provider asks of the library that drives a GPU. That library knows nothing of graphs, and
+// links nothing of the engine.
+namespace sardonyx::gpu {
+
+/// What both libraries may add to their sums: y = activation(sum + bias + addend).
+struct Finish {
+  enum class Activation : uint8_t { kNone, kRelu, kGeluTanh };
+
+  /// One element for each filter or column.
+  bool has_bias = false;
+  /// Laid out like y, and never the same memory.
+  bool has_addend = false;
+  Activation activation = Activation::kNone;
+
+  auto operator<=>(const Finish&) const = default;
+};
+
+/// x is [batch, spatial..., channels], the weights are [filters, kernel..., channels / groups], and y is
+/// [batch, spatial..., filters], all dense and with elements. Sums are kept in float32.
+struct ConvProblem {
+  Type type;
+  /// Whether float32 factors may be rounded to TF32.
+  bool allows_tf32;
+  /// Whether to time the candidates, or else trust the library's ranking.
+  bool searches;
+  int64_t batch;
+  int64_t channels;
+  int64_t filters;
+  int64_t groups;
+  /// Two or three. The first entries of the arrays count.
+  int spatial_rank;
+  std::array<int64_t, 3> input, output, kernel, strides, dilations, pads_begin, pads_end;
+  Finish finish;
+
+  auto operator<=>(const ConvProblem&) const = default;
+};
+
+/// `count` products of x [rows, depth] by weights [depth, columns], all row-major and with elements. y is dense.
+/// Sums are kept in float32.
+struct ProductProblem {
+  Type type;
+  bool allows_tf32;
+  int64_t count;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+  /// The elements between one matrix and the next. Zero repeats one.
+  int64_t x_stride;
+  int64_t weights_stride;
+  Finish finish;
+
+  auto operator<=>(const ProductProblem&) const = default;
+};
+
+/// A library's way to solve one problem. Any number of threads may use it, each with its own stream.
+class Routine {
+ public:
+  /// On the device, and aligned to 16 bytes; the workspace to 256.
+  struct Arguments {
+    const void* x;
+    const void* weights;
+    const void* bias;
+    const void* addend;
+    void* y;
+    void* workspace;
+  };
+
+  virtual ~Routine() = default;
+  virtual size_t workspace_bytes() const = 0;
+  virtual void enqueue(Stream& stream, const Arguments& arguments) const = 0;
+};
+
+/// One GPU. The streams that it is given are its own.
+class Backend : public Device {
+ public:
+  virtual void launch(Stream& stream, const Job& job, const LaunchShape& shape) = 0;
+  /// Null if the library has no way that needs at most this workspace.
+  virtual std::shared_ptr<const Routine> prepare(const ConvProblem& problem, size_t most_workspace) = 0;
+  virtual std::shared_ptr<const Routine> prepare(const ProductProblem& problem, size_t most_workspace) = 0;
+};
+
+/// Changes with every change to this file, to runtime/device.h or to the jobs.
+inline constexpr int kBackendVersion = 1;
+
+/// The library's one function, `extern "C"` and named kEntryName. It gives the same Backend for the same device
+/// every time. If the device cannot be used or the version is another, it gives null and a sentence that says
+/// why and what would help.
+using BackendEntry = Backend* (*)(int version, int device, std::string* obstacle);
+inline constexpr const char* kEntryName = "sardonyx_open_backend";
+
+}  // namespace sardonyx::gpu

@@ -1,0 +1,105 @@
+#pragma once
+
+// The few things that a kernel asks of the GPU. Elsewhere than in nvcc they are only declared, so that a test can
+// supply them and run the very same kernels on the host.
+
+#include <cmath>
+#include <cstdint>
+
+#include "gpu/kernels/jobs.h"
+
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#define SARDONYX_DEVICE __device__ __forceinline__
+#define SARDONYX_UNROLLED _Pragma("unroll")
+#else
+#define SARDONYX_DEVICE inline
+#define SARDONYX_UNROLLED
+#endif
+
+namespace sardonyx::gpu {
+
+struct Half {
+  uint16_t bits;
+};
+struct Brain {
+  uint16_t bits;
+};
+
+#ifdef __CUDACC__
+
+SARDONYX_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+SARDONYX_DEVICE int block_size() { return static_cast<int>(blockDim.x); }
+SARDONYX_DEVICE int64_t block_index() { return blockIdx.x; }
+SARDONYX_DEVICE void* shared_memory() {
+  extern __shared__ uint4 shared_words[];
+  return shared_words;
+}
+SARDONYX_DEVICE void sync_block() { __syncthreads(); }
+SARDONYX_DEVICE void sync_warp() { __syncwarp(); }
+SARDONYX_DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
+
+SARDONYX_DEVICE float to_float(Half value) { return __half2float(__ushort_as_half(value.bits)); }
+SARDONYX_DEVICE float to_float(Brain value) { return __bfloat162float(__ushort_as_bfloat16(value.bits)); }
+SARDONYX_DEVICE void assign(Half& to, float value) { to.bits = __half_as_ushort(__float2half_rn(value)); }
+SARDONYX_DEVICE void assign(Brain& to, float value) { to.bits = __bfloat16_as_ushort(__float2bfloat16_rn(value)); }
+
+#define SARDONYX_MMA(type)                                                                              \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                   \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                   \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                             \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+SARDONYX_DEVICE void multiply_fragments(Half /*type*/, float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+  SARDONYX_MMA("f16");
+}
+SARDONYX_DEVICE void multiply_fragments(Brain /*type*/, float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+  SARDONYX_MMA("bf16");
+}
+
+#else
+
+int thread_index();
+int block_size();
+int64_t block_index();
+/// LaunchShape::shared_bytes, aligned to 16.
+void* shared_memory();
+// Every thread of the block, or of the warp, must make each of these calls.
+void sync_block();
+void sync_warp();
+/// The value of the lane whose number differs from this one's in these bits.
+float shuffle_xor(float value, int lanes);
+
+float to_float(Half value);
+float to_float(Brain value);
+void assign(Half& to, float value);
+void assign(Brain& to, float value);
+
+/// A warp's product of [16, 16] by [16, 8] on the tensor cores: PTX's mma.m16n8k16, with its layout of fragments.
+void multiply_fragments(Half type, float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);
+void multiply_fragments(Brain type, float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);
+
+#endif
+
+SARDONYX_DEVICE int64_t global_index() { return block_index() * block_size() + thread_index(); }
+
+/// Combines a value of each thread, and gives every thread the result. It needs kWarp floats of shared memory.
+template <class Combine>
+SARDONYX_DEVICE float over_block(float value, const Combine& combine) {
+  for (int lanes = kWarp / 2; lanes > 0; lanes /= 2) value = combine(value, shuffle_xor(value, lanes));
+  if (block_size() == kWarp) return value;
+  auto* of_warps = static_cast<float*>(shared_memory());
+  sync_block();
+  if (thread_index() % kWarp == 0) of_warps[thread_index() / kWarp] = value;
+  sync_block();
+  value = of_warps[0];
+  for (int warp = 1; warp < block_size() / kWarp; ++warp) value = combine(value, of_warps[warp]);
+  return value;
+}
+
+SARDONYX_DEVICE float sum_over_block(float value) {
+  return over_block(value, [](float a, float b) { return a + b; });
+}
+
+}  // namespace sardonyx::gpu
