@@ -1,0 +1,26 @@
+#pragma once
+
+#include "graph/graph.h"
+
+// Whether float32 constants survive in a 16-bit type, and their conversion.
+namespace sardonyx {
+
+/// From best to worst.
+enum class ConstantFit {
+  kFits,
+  /// Some values are too large, but only stand for infinity, as in a mask.
+  kSaturates,
+  kIsLost,
+};
+
+/// The worst among the node's constant operands. Masks are told by their size, and `feeds_softmax` lets
+/// smaller ones count.
+ConstantFit fit_of_constants(const Node& node, DType target, bool feeds_softmax);
+
+/// The tensor in `target`. Finite values stay finite.
+Tensor saturated(const Tensor& tensor, DType target);
+
+/// The element with which a float32 ConstantOfShape fills its output.
+Tensor fill_value(const Node& node);
+
+}  // namespace sardonyx
