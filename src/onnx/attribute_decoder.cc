@@ -106,12 +106,16 @@ class ContentDecoder {
 Attribute decode_attribute(std::string_view encoded, Storage& storage, SubgraphReader read_subgraph) {
   Attribute attribute("", {});
   int64_t kind = 0;
+  std::string_view encoded_kind;
   // The oldest files state no kind, and then the field that is present tells it.
   uint32_t content_field = 0;
   for (Message message(encoded); message.next();) {
     switch (message.field()) {
       case field::kName: attribute.name = message.bytes(); break;
-      case field::kKind: kind = message.integer(); break;
+      case field::kKind:
+        kind = message.integer();
+        encoded_kind = message.encoded();
+        break;
       case field::kReference: attribute.reference = message.bytes(); break;
       case field::kGraphs:
       case field::kTypeProtos: attribute.extra_fields += message.encoded(); break;
@@ -123,7 +127,11 @@ Attribute decode_attribute(std::string_view encoded, Storage& storage, SubgraphR
         }
     }
   }
-  if (!attribute.reference.empty()) return attribute;
+  // Without content, nothing else would tell a writer the kind.
+  if (!attribute.reference.empty()) {
+    attribute.extra_fields += encoded_kind;
+    return attribute;
+  }
   try {
     if (kind < 0 || kind > std::ssize(kContentFields)) {
       fail(ErrorCode::kInvalidGraph, "{} is not a kind of attribute", kind);
@@ -133,6 +141,7 @@ Attribute decode_attribute(std::string_view encoded, Storage& storage, SubgraphR
   } catch (const Error& error) {
     fail(error.code(), "in the attribute '{}': {}", attribute.name, error.what());
   }
+  if (std::holds_alternative<std::monostate>(attribute.content)) attribute.extra_fields += encoded_kind;
   return attribute;
 }
 

@@ -1,0 +1,52 @@
+#include "api/convert_model.h"
+
+#include "api/loaded_model.h"
+#include "api/value_types.h"
+#include "onnx/functions.h"
+#include "onnx/model_reader.h"
+#include "onnx/model_writer.h"
+#include "ops/core/analysis.h"
+#include "passes/lower_precision.h"
+#include "passes/precision_roles.h"
+
+namespace sardonyx {
+namespace {
+
+/// A function may import domains that its model does not, and the file has one version for each.
+void share_opsets(Graph& graph, Opsets& opsets) {
+  for (Node& node : graph.nodes()) {
+    node.opset = opsets.try_emplace(node.domain, node.opset).first->second;
+    for (Graph* subgraph : node.subgraphs()) share_opsets(*subgraph, opsets);
+  }
+}
+
+std::string convert(Model model, DType precision) {
+  if (precision == DType::kFloat32) return write_model(model);
+  inline_functions(model);
+  share_opsets(model.graph, model.opsets);
+  bind_graph(model.graph);
+  for (Wire* wire : model.graph.inputs()) wire->fact = fact_of(type_of(wire->declared));
+  infer_graph(model.graph);
+  lower_precision(model.graph, precision, [&](const Node& node) { return standard_allows(node, precision); });
+  return write_model(model);
+}
+
+}  // namespace
+
+std::string convert_model_file(const std::string& path, DType precision) {
+  return convert(read_model_file(path), precision);
+}
+
+std::string convert_model_bytes(std::span<const std::byte> bytes, DType precision) {
+  return convert(read_model_bytes(bytes), precision);
+}
+
+std::vector<Value> checked_feeds(const Session& session, std::vector<Value> feeds) {
+  const ModelInterface& interface = LoadedModel::of(session).interface();
+  if (std::optional<std::vector<Value>> with_scalars = interface.with_scalars(feeds))
+    feeds = std::move(*with_scalars);
+  interface.check(feeds);
+  return feeds;
+}
+
+}  // namespace sardonyx

@@ -1,0 +1,142 @@
+#include "onnx/graph_writer.h"
+
+#include "onnx/attribute_encoder.h"
+#include "onnx/fields.h"
+#include "onnx/tensor_file.h"
+#include "onnx/type_writer.h"
+#include "onnx/wire_names.h"
+
+namespace sardonyx {
+namespace {
+
+/// Null for a wire that is not written as an initializer.
+const Tensor* initializer_of(const Wire& wire) {
+  if (wire.is_graph_input()) return wire.default_value ? &*wire.default_value : nullptr;
+  return wire.producer() ? nullptr : wire.constant();
+}
+
+class GraphWriter {
+ public:
+  GraphWriter(const Graph& graph, int64_t ir_version, const WireNames* outer = nullptr,
+              std::span<Wire* const> captures = {})
+      : graph_(graph),
+        ir_version_(ir_version),
+        names_(graph, outer, captures),
+        inputs_(std::span(graph.inputs()).first(graph.inputs().size() - captures.size())) {}
+
+  std::string encode() const {
+    namespace field = fields::graph;
+    MessageWriter message;
+    write_nodes(message, field::kNode);
+    message.bytes(field::kName, graph_.name);
+    for (const Wire* wire : inputs_) message.bytes(field::kInput, encode_info(*wire));
+    for (const Wire& wire : graph_.wires()) {
+      const Tensor* initializer = initializer_of(wire);
+      if (initializer)
+        message.bytes(field::kInitializer,
+                      encode_tensor(*initializer, names_.of(&wire)) + wire.extra_tensor_fields);
+      if (wire.is_graph_input()) continue;
+      if (initializer && ir_version_ < 4) {
+        // Before IR 4 every initializer has to be listed as an input.
+        message.bytes(field::kInput, encode_info(wire));
+      } else if (wire.declared && !wire.is_graph_output() && (initializer || wire.producer())) {
+        message.bytes(field::kValueInfo, encode_info(wire));
+      }
+    }
+    for (size_t i = 0; i < graph_.outputs().size(); ++i) {
+      const GraphOutput& output = graph_.outputs()[i];
+      message.bytes(field::kOutput,
+                    encode_value_info(names_.of_output(i), output.declared.value_or(output.wire->fact),
+                                      output.extra_fields));
+    }
+    message.append(graph_.extra_fields);
+    return message.take();
+  }
+
+  void write_function_body(MessageWriter& function) const {
+    namespace field = fields::function;
+    for (const Wire* wire : inputs_) function.bytes(field::kInput, names_.of(wire));
+    for (size_t i = 0; i < graph_.outputs().size(); ++i) function.bytes(field::kOutput, names_.of_output(i));
+    // A function has no initializers.
+    for (const Wire& wire : graph_.wires()) {
+      if (const Tensor* value = initializer_of(wire))
+        function.bytes(field::kNode,
+                       encode_helper("Constant", nullptr, names_.of(&wire), {{"value", *value}}));
+    }
+    write_nodes(function, field::kNode);
+  }
+
+ private:
+  std::string encode_info(const Wire& wire) const {
+    return encode_value_info(names_.of(&wire), wire.declared.value_or(wire.fact), wire.extra_info_fields);
+  }
+
+  void write_nodes(MessageWriter& message, uint32_t field) const {
+    for (const Node& node : graph_.nodes()) message.bytes(field, encode_node(node));
+    for (size_t i = 0; i < graph_.outputs().size(); ++i) {
+      const Wire* wire = graph_.outputs()[i].wire;
+      if (names_.of(wire) != names_.of_output(i))
+        message.bytes(field, encode_helper("Identity", wire, names_.of_output(i), {}));
+    }
+  }
+
+  std::string encode_node(const Node& node) const {
+    namespace field = fields::node;
+    if (node.domain == kInternalDomain)
+      fail(ErrorCode::kNotImplemented, "{} is an internal operator, which no file can hold", node);
+    const std::span inputs(node.inputs());
+    MessageWriter message;
+    for (const Wire* wire : inputs.first(inputs.size() - node.capture_count))
+      message.bytes(field::kInput, names_.of(wire));
+    for (const Wire* wire : node.outputs()) message.bytes(field::kOutput, names_.of(wire));
+    message.bytes_if_any(field::kName, node.name);
+    message.bytes(field::kOpType, node.op_type);
+    for (Attribute attribute : node.attributes) {
+      // Reading has made it dense.
+      if (node.is("Constant") && attribute.name == "sparse_value" && attribute.reference.empty())
+        attribute.name = "value";
+      write_attribute(message, attribute, inputs.last(node.capture_count));
+    }
+    message.bytes_if_any(field::kDomain, node.domain);
+    message.bytes_if_any(field::kOverload, node.overload);
+    message.append(node.extra_fields);
+    return message.take();
+  }
+
+  /// A node that the file needs and the graph does not.
+  std::string encode_helper(std::string_view op_type, const Wire* input, std::string_view output,
+                            const Attributes& attributes) const {
+    MessageWriter message;
+    message.bytes_if_any(fields::node::kInput, names_.of(input));
+    message.bytes(fields::node::kOutput, output);
+    message.bytes(fields::node::kOpType, op_type);
+    for (const Attribute& attribute : attributes) write_attribute(message, attribute, {});
+    return message.take();
+  }
+
+  void write_attribute(MessageWriter& node, const Attribute& attribute,
+                       std::span<Wire* const> captures) const {
+    const auto write_subgraph = [&](const Graph& subgraph) {
+      return GraphWriter(subgraph, ir_version_, &names_, captures).encode();
+    };
+    node.bytes(fields::node::kAttribute, encode_attribute(attribute, write_subgraph));
+  }
+
+  const Graph& graph_;
+  int64_t ir_version_;
+  WireNames names_;
+  /// Without those that stand for captures.
+  std::span<Wire* const> inputs_;
+};
+
+}  // namespace
+
+std::string encode_graph(const Graph& graph, int64_t ir_version) {
+  return GraphWriter(graph, ir_version).encode();
+}
+
+void write_function_body(const Graph& body, int64_t ir_version, MessageWriter& function) {
+  GraphWriter(body, ir_version).write_function_body(function);
+}
+
+}  // namespace sardonyx
