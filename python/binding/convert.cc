@@ -5,8 +5,10 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "binding/gil.h"
 #include "sardonyx/error.h"
 
 namespace sardonyx::python {
@@ -20,12 +22,6 @@ constexpr DType kFirstMlDType = DType::kBFloat16;
 
 /// Lets string tensors hold any bytes, and come back from Python as they were.
 constexpr const char* kStringErrors = "surrogateescape";
-
-/// Takes a new reference from a function that returns null on failure.
-nb::object checked(PyObject* object) {
-  if (!object) throw nb::python_error();
-  return nb::steal(object);
-}
 
 PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
 
@@ -83,8 +79,14 @@ DType dtype_of(PyArray_Descr* descr) {
   return DType::kUndefined;
 }
 
-/// What is wrong with an object; the caller says which input it is.
-[[noreturn]] void refuse(const std::string& problem) { throw Error(ErrorCode::kInvalidArgument, problem); }
+DType onnx_dtype_of(PyArray_Descr* descr) {
+  const DType dtype = dtype_of(descr);
+  if (dtype == DType::kUndefined) {
+    const nb::str name(nb::handle(reinterpret_cast<PyObject*>(descr)));
+    refuse(std::string("ONNX has no element type ") + name.c_str());
+  }
+  return dtype;
+}
 
 bool is_list(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
 
@@ -92,6 +94,14 @@ bool is_list(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_C
 bool is_untyped(nb::handle object) {
   return is_list(object) || (!PyArray_IsScalar(object.ptr(), Generic) &&
                              (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())));
+}
+
+/// The value in the extension's OrtValue, or in the public class around it.
+std::optional<Value> held_value(nb::handle object) {
+  if (PyArray_Check(object.ptr()) || is_list(object)) return std::nullopt;
+  const nb::object inner = nb::getattr(object, "_ortvalue", object);
+  if (!nb::isinstance<OrtValue>(inner)) return std::nullopt;
+  return nb::cast<const OrtValue&>(inner).value;
 }
 
 Shape shape_of(PyArrayObject* array) {
@@ -197,6 +207,11 @@ void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
 }
 
+nb::object checked(PyObject* object) {
+  if (!object) throw nb::python_error();
+  return nb::steal(object);
+}
+
 std::string class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
 nb::str to_text(std::string_view text) {
@@ -211,6 +226,18 @@ std::string_view view_text(nb::handle text, const char* role) {
   const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
   if (!data) throw nb::python_error();
   return {data, static_cast<size_t>(size)};
+}
+
+DType to_dtype(nb::handle element_type) {
+  if (int64_t number = 0; PyIndex_Check(element_type.ptr()) && nb::try_cast(element_type, number)) {
+    if (number < 1 || number >= static_cast<int64_t>(kDTypeCount))
+      refuse("ONNX has no element type number " + std::to_string(number));
+    return static_cast<DType>(number);
+  }
+  PyArray_Descr* descr = nullptr;
+  if (!PyArray_DescrConverter(element_type.ptr(), &descr)) throw nb::python_error();
+  const nb::object reference = nb::steal(reinterpret_cast<PyObject*>(descr));
+  return onnx_dtype_of(descr);
 }
 
 nb::object to_python(const Value& value) {
@@ -241,13 +268,27 @@ Value ValueReader::read(nb::handle object, const Port& port) {
          (is_typed ? expected : "a tensor") + ": " + problem);
 }
 
+OrtValue ValueReader::hold(nb::handle object) {
+  ValueReader reader;
+  Tensor tensor = reader.read_tensor(object, DType::kUndefined);
+  if (tensor.dtype() == DType::kString) return {std::move(tensor)};
+  const nb::object& array = reader.arrays_.back();
+  tensor.rebind(tensor.bytes(), keep_alive(array));
+  return {.value = std::move(tensor), .is_writable = PyArray_ISWRITEABLE(as_array(array))};
+}
+
 Value ValueReader::read_value(nb::handle object, const ValueType& type) {
   using Kind = ValueType::Kind;
   if (object.is_none()) return {};
+  if (std::optional<Value> held = held_value(object)) return *std::move(held);
   if (type.kind == Kind::kOptional) return read_value(object, *type.content);
   if (type.kind == Kind::kSequence && is_list(object)) {
     std::vector<Value> items;
-    for (const nb::handle item : object) items.push_back(read_value(item, *type.content));
+    for (const nb::handle item : object) {
+      items.push_back(read_value(item, *type.content));
+      if (items.back().is_tensor() && items.back().tensor().device() != kHost)
+        refuse("the tensors of a sequence must be on the CPU");
+    }
     return Value::sequence(std::move(items));
   }
   if (type.kind == Kind::kMap && PyDict_Check(object.ptr())) {
@@ -266,12 +307,7 @@ Tensor ValueReader::read_tensor(nb::handle object, DType expected) {
     array = expected != DType::kUndefined && is_untyped(object) ? dense_array(object, expected)
                                                                 : checked(PyArray_FROM_O(object.ptr()));
   }
-  PyArray_Descr* descr = PyArray_DESCR(as_array(array));
-  const DType dtype = dtype_of(descr);
-  if (dtype == DType::kUndefined) {
-    const nb::str name(nb::handle(reinterpret_cast<PyObject*>(descr)));
-    refuse(std::string("ONNX has no element type ") + name.c_str());
-  }
+  const DType dtype = onnx_dtype_of(PyArray_DESCR(as_array(array)));
   if (dtype == DType::kString) return read_strings(array, expected == DType::kString);
   // The test includes the byte order.
   if (!PyArray_ISCARRAY_RO(as_array(array))) array = dense_array(array, dtype);

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "binding/ort_value.h"
 #include "sardonyx/model_info.h"
 #include "sardonyx/value.h"
 
@@ -17,6 +18,9 @@ namespace nb = nanobind;
 /// Call once, before anything else here.
 void import_numpy();
 
+/// Takes a new reference from a function that returns null on failure.
+nb::object checked(PyObject* object);
+
 /// The name of an object's class, for messages.
 std::string class_of(nb::handle object);
 /// Names and messages come from files, so bytes that are not UTF-8 are shown as escapes.
@@ -24,7 +28,10 @@ nb::str to_text(std::string_view text);
 /// Valid for as long as the object. `role` says what it is in the TypeError for anything but a str.
 std::string_view view_text(nb::handle text, const char* role);
 
-/// Arrays take over the memory of tensors.
+/// From ONNX's number for a type, or from anything that numpy.dtype takes.
+DType to_dtype(nb::handle element_type);
+
+/// Arrays take over the memory of tensors, which must be on the host.
 nb::object to_python(const Value& value);
 
 /// Makes values that borrow the memory of arrays, and keeps those arrays alive.
@@ -32,6 +39,8 @@ class ValueReader {
  public:
   /// Lists and Python numbers are cast to the type of `port`; arrays never are.
   Value read(nb::handle object, const Port& port);
+  /// A tensor that needs no reader to stay alive.
+  static OrtValue hold(nb::handle object);
 
  private:
   Value read_value(nb::handle object, const ValueType& type);

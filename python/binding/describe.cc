@@ -76,6 +76,16 @@ nb::object describe(const StepTiming& step) {
   return dict;
 }
 
+nb::object describe(const NodePlace& place) {
+  nb::dict dict;
+  dict["label"] = to_text(place.label);
+  dict["op_type"] = to_text(place.op_type);
+  dict["origins"] = describe_each(place.origins);
+  dict["provider"] = to_text(place.provider);
+  dict["reason"] = to_text(place.reason);
+  return dict;
+}
+
 nb::object describe(const ModelSummary& summary) {
   nb::object dict = describe(summary.metadata);
   dict["ir_version"] = summary.ir_version;

@@ -13,6 +13,7 @@ nb::object describe(const std::string& text);
 nb::object describe(const Port& port);
 nb::object describe(const ModelMetadata& metadata);
 nb::object describe(const StepTiming& step);
+nb::object describe(const NodePlace& place);
 nb::object describe(const ModelSummary& summary);
 nb::object describe(const CpuSummary& summary);
 /// The options of each, by its name.

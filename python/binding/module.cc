@@ -2,52 +2,23 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <exception>
-#include <optional>
 
 #include "api/providers.h"
 #include "api/tools.h"
 #include "binding/convert.h"
 #include "binding/describe.h"
+#include "binding/gil.h"
+#include "binding/run.h"
+#include "binding/values.h"
 #include "sardonyx/sardonyx.h"
 
 namespace sardonyx::python {
 namespace {
 
 using Providers = std::vector<std::pair<std::string, std::map<std::string, std::string>>>;
-
-struct RunControl {
-  std::atomic<bool> terminate = false;
-};
-
-/// Before 3.14, Python ends a daemon thread that wants the GIL during shutdown by unwinding its stack, which
-/// would abort the process. The thread waits for the exit instead, as it does from 3.14 on.
-void take_gil(PyThreadState* thread) {
-  try {
-    PyEval_RestoreThread(thread);
-  } catch (...) {
-    while (true) pause();
-  }
-}
-
-template <class Body>
-auto without_gil(const Body& body) {
-  std::optional<decltype(body())> result;
-  std::exception_ptr error;
-  PyThreadState* thread = PyEval_SaveThread();
-  try {
-    result = body();
-  } catch (...) {
-    error = std::current_exception();
-  }
-  take_gil(thread);
-  if (error) std::rethrow_exception(error);
-  return std::move(result).value();
-}
 
 void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
   try {
@@ -87,53 +58,6 @@ Session load_session(nb::handle model, int threads, int optimization, const Prov
   return without_gil([&] { return Session::from_file(path, options); });
 }
 
-std::vector<Value> read_feeds(const Session& session, nb::handle feeds, ValueReader& reader) {
-  nb::object dict = nb::borrow(feeds);
-  if (!PyDict_Check(feeds.ptr())) {
-    if (!nb::hasattr(feeds, "keys")) throw nb::type_error("the feed must map input names to values");
-    dict = nb::dict();
-    dict.attr("update")(feeds);
-  }
-  const std::vector<Port>& inputs = session.inputs();
-  std::vector<Value> values(inputs.size());
-  for (const auto [name, given] : nb::borrow<nb::dict>(dict)) {
-    const size_t index = session.input_index(view_text(name, "an input name"));
-    if (index >= values.size()) values.resize(index + 1);
-    const Port& port =
-        index < inputs.size() ? inputs[index] : session.overridable_initializers()[index - inputs.size()];
-    values[index] = reader.read(nb::borrow(given), port);
-  }
-  return values;
-}
-
-nb::list run(const Session& session, nb::handle output_names, nb::handle feeds, nb::handle run_options) {
-  RunControl* control = nullptr;
-  if (!run_options.is_none() && !nb::try_cast(run_options, control))
-    throw nb::type_error(("run_options must be RunOptions, not " + class_of(run_options)).c_str());
-  ValueReader reader;
-  const std::vector<Value> inputs = read_feeds(session, feeds, reader);
-  std::vector<size_t> wanted;
-  if (PyUnicode_Check(output_names.ptr())) throw nb::type_error("the output names must be a list, or None");
-  if (!output_names.is_none()) {
-    for (const nb::handle name : output_names)
-      wanted.push_back(session.output_index(view_text(name, "an output name")));
-  }
-
-  const RunOptions options{.terminate = control ? &control->terminate : nullptr};
-  const std::vector<Value> outputs = without_gil([&] { return session.run_by_index(inputs, options); });
-
-  nb::list results;
-  for (size_t i = 0; i < (wanted.empty() ? outputs.size() : wanted.size()); ++i)
-    results.append(to_python(outputs[wanted.empty() ? i : wanted[i]]));
-  return results;
-}
-
-nb::list profile(const Session& session, nb::handle feeds) {
-  ValueReader reader;
-  const std::vector<Value> inputs = read_feeds(session, feeds, reader);
-  return describe_each(without_gil([&] { return profile_steps(session, inputs); }));
-}
-
 Tensor decode_image(std::span<const uint8_t> file, int channels) {
   const nb::gil_scoped_acquire gil;
   try {
@@ -159,7 +83,9 @@ void bind_session(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def_static("load", load_session)
       .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none())
+      .def("run_bound", run_bound, nb::arg().none(), nb::arg(), nb::arg().none())
       .def("profile_steps", profile)
+      .def("node_places", [](const Session& session) { return describe_each(node_places(session)); })
       .def("inputs", [](const Session& session) { return describe_each(session.inputs()); })
       .def("outputs", [](const Session& session) { return describe_each(session.outputs()); })
       .def("overridable_initializers",
@@ -204,6 +130,7 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(python::translate_error);
   module.attr("VERSION") = SARDONYX_VERSION;
   module.attr("COMPILER") = SARDONYX_COMPILER;
+  python::bind_values(module);
   python::bind_session(module);
   sardonyx::set_image_decoder(python::decode_image);
   python::bind_functions(module);

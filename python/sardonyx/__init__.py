@@ -26,6 +26,7 @@ from sardonyx._errors import (
     RuntimeException,
 )
 from sardonyx._errors import NotImplemented as NotImplemented
+from sardonyx._io_binding import IOBinding
 from sardonyx._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -33,6 +34,7 @@ from sardonyx._options import (
     RunOptions,
     SessionOptions,
 )
+from sardonyx._ort_value import OrtDevice, OrtValue
 from sardonyx._session import InferenceSession, ModelMetadata, NodeArg
 from sardonyx._tensor_file import load_tensor, save_tensor
 
@@ -46,6 +48,7 @@ __all__ = [
     "ExecutionOrder",
     "Fail",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "InvalidGraph",
@@ -53,6 +56,8 @@ __all__ = [
     "ModelMetadata",
     "NoSuchFile",
     "NodeArg",
+    "OrtDevice",
+    "OrtValue",
     "RunOptions",
     "RuntimeException",
     "SessionOptions",

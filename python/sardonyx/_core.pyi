@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Providers: TypeAlias = list[tuple[str, dict[str, str]]]
+# ONNX's number, or NumPy's type.
+_ElementType: TypeAlias = int | DTypeLike
 
 VERSION: str
 COMPILER: str
@@ -55,6 +57,59 @@ class Step(TypedDict):
     output_shapes: list[list[int] | None]
     nanoseconds: int
 
+class NodePlace(TypedDict):
+    label: str
+    op_type: str
+    origins: list[str]
+    provider: str
+    # Empty on a GPU.
+    reason: str
+
+class OrtValue:
+    """A value on a device: the number of a CUDA device, or -1 for the host. A new one is empty."""
+
+    @staticmethod
+    def from_python(array: ArrayLike, /) -> OrtValue: ...
+    @staticmethod
+    def from_pointer(
+        pointer: int, element_type: _ElementType, shape: Sequence[int], device: int, /
+    ) -> OrtValue: ...
+    @staticmethod
+    def from_dlpack(source: object, /) -> OrtValue: ...
+    @staticmethod
+    def allocate(element_type: _ElementType, shape: Sequence[int], device: int, /) -> OrtValue: ...
+    @property
+    def kind(self) -> Literal["none", "tensor", "sequence", "map"]: ...
+    @property
+    def type(self) -> str: ...
+    @property
+    def device(self) -> int: ...
+    @property
+    def is_writable(self) -> bool: ...
+    @property
+    def element_type(self) -> int: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def byte_size(self) -> int: ...
+    @property
+    def pointer(self) -> int: ...
+    def reinterpreted(self, element_type: _ElementType, /) -> OrtValue: ...
+    def to_device(self, device: int, /) -> OrtValue: ...
+    def numpy(self) -> Any: ...
+    def copy_from(self, other: OrtValue, /) -> None: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object: ...
+
 class RunControl:
     terminate: bool
 
@@ -72,6 +127,14 @@ class Session:
     def run(
         self, output_names: Sequence[str] | None, feeds: Mapping[str, Any], control: RunControl | None, /
     ) -> list[Any]: ...
+    def run_bound(
+        self,
+        feeds: Mapping[str, OrtValue],
+        bindings: dict[str, OrtValue | int],
+        control: RunControl | None,
+        /,
+    ) -> list[OrtValue]: ...
+    def node_places(self) -> list[NodePlace]: ...
     def profile_steps(self, feeds: Mapping[str, Any], /) -> list[Step]: ...
     def inputs(self) -> list[Port]: ...
     def outputs(self) -> list[Port]: ...
@@ -80,6 +143,7 @@ class Session:
     def providers(self) -> dict[str, dict[str, str]]: ...
     def warnings(self) -> list[str]: ...
 
+def synchronize_device(device: int, /) -> None: ...
 def all_providers() -> list[str]: ...
 def available_providers() -> list[str]: ...
 def select_providers(

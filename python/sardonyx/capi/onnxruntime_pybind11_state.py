@@ -1,4 +1,4 @@
-"""The exceptions and options, where ONNX Runtime has them."""
+"""The exceptions, options and values, where ONNX Runtime has them."""
 
 from sardonyx._errors import (
     EPFail,
@@ -18,6 +18,7 @@ from sardonyx._options import (
     RunOptions,
     SessionOptions,
 )
+from sardonyx._ort_value import OrtDevice, OrtValue
 from sardonyx._session import ModelMetadata, NodeArg
 
 
@@ -58,6 +59,8 @@ __all__ = [
     "NoSuchFile",
     "NodeArg",
     "NotFound",
+    "OrtDevice",
+    "OrtValue",
     "RunOptions",
     "RuntimeException",
     "SessionOptions",

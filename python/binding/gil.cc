@@ -1,0 +1,37 @@
+#include "binding/gil.h"
+
+#include <unistd.h>
+
+namespace sardonyx::python {
+namespace {
+
+/// Before 3.14, Python ends a daemon thread that wants the GIL during shutdown by unwinding its stack, which
+/// would abort the process. The thread waits for the exit instead, as it does from 3.14 on.
+template <class Body>
+void or_wait_for_exit(const Body& body) {
+  try {
+    body();
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
+void release(void* object) {
+  // Once the shutdown has begun the GIL cannot be taken, and the exit frees the memory anyway.
+  if (!Py_IsInitialized()) return;
+  or_wait_for_exit([&] {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF(static_cast<PyObject*>(object));
+    PyGILState_Release(state);
+  });
+}
+
+}  // namespace
+
+void take_gil(PyThreadState* thread) {
+  or_wait_for_exit([&] { PyEval_RestoreThread(thread); });
+}
+
+std::shared_ptr<void> keep_alive(nanobind::object object) { return {object.release().ptr(), release}; }
+
+}  // namespace sardonyx::python

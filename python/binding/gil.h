@@ -1,0 +1,40 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <type_traits>
+
+// Leaving and taking the GIL, in ways that are safe while the interpreter shuts down.
+namespace sardonyx::python {
+
+void take_gil(PyThreadState* thread);
+
+template <class Body>
+auto without_gil(const Body& body) {
+  if constexpr (std::is_void_v<decltype(body())>) {
+    without_gil([&] {
+      body();
+      return true;
+    });
+  } else {
+    std::optional<decltype(body())> result;
+    std::exception_ptr error;
+    PyThreadState* thread = PyEval_SaveThread();
+    try {
+      result = body();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    take_gil(thread);
+    if (error) std::rethrow_exception(error);
+    return std::move(result).value();
+  }
+}
+
+/// An owner for a tensor. Any thread may drop it, with or without the GIL.
+std::shared_ptr<void> keep_alive(nanobind::object object);
+
+}  // namespace sardonyx::python

@@ -1,0 +1,95 @@
+#include "binding/run.h"
+
+#include <vector>
+
+#include "api/tools.h"
+#include "binding/convert.h"
+#include "binding/describe.h"
+#include "binding/gil.h"
+
+namespace sardonyx::python {
+namespace {
+
+RunOptions read_options(nb::handle run_options) {
+  RunControl* control = nullptr;
+  if (!run_options.is_none() && !nb::try_cast(run_options, control))
+    throw nb::type_error(("run_options must be RunOptions, not " + class_of(run_options)).c_str());
+  return {.terminate = control ? &control->terminate : nullptr};
+}
+
+std::vector<Value> read_feeds(const Session& session, nb::handle feeds, ValueReader& reader) {
+  nb::object dict = nb::borrow(feeds);
+  if (!PyDict_Check(feeds.ptr())) {
+    if (!nb::hasattr(feeds, "keys")) throw nb::type_error("the feed must map input names to values");
+    dict = nb::dict();
+    dict.attr("update")(feeds);
+  }
+  const std::vector<Port>& inputs = session.inputs();
+  std::vector<Value> values(inputs.size());
+  for (const auto [name, given] : nb::borrow<nb::dict>(dict)) {
+    const size_t index = session.input_index(view_text(name, "an input name"));
+    if (index >= values.size()) values.resize(index + 1);
+    const Port& port =
+        index < inputs.size() ? inputs[index] : session.overridable_initializers()[index - inputs.size()];
+    values[index] = reader.read(nb::borrow(given), port);
+  }
+  return values;
+}
+
+OutputBinding read_binding(nb::handle binding) {
+  if (!nb::isinstance<OrtValue>(binding)) return {.device = nb::cast<int>(binding)};
+  return {.memory = nb::cast<const OrtValue&>(binding).writable_tensor()};
+}
+
+}  // namespace
+
+nb::list run(const Session& session, nb::handle output_names, nb::handle feeds, nb::handle run_options) {
+  const RunOptions options = read_options(run_options);
+  ValueReader reader;
+  const std::vector<Value> inputs = read_feeds(session, feeds, reader);
+  std::vector<size_t> wanted;
+  if (PyUnicode_Check(output_names.ptr())) throw nb::type_error("the output names must be a list, or None");
+  if (!output_names.is_none()) {
+    for (const nb::handle name : output_names)
+      wanted.push_back(session.output_index(view_text(name, "an output name")));
+  }
+
+  const std::vector<Value> outputs = without_gil([&] { return session.run_by_index(inputs, options); });
+
+  nb::list results;
+  for (size_t i = 0; i < (wanted.empty() ? outputs.size() : wanted.size()); ++i)
+    results.append(to_python(outputs[wanted.empty() ? i : wanted[i]]));
+  return results;
+}
+
+nb::list run_bound(const Session& session, nb::handle feeds, const nb::dict& bindings,
+                   nb::handle run_options) {
+  RunOptions options = read_options(run_options);
+  ValueReader reader;
+  const std::vector<Value> inputs = read_feeds(session, feeds, reader);
+  std::vector<OutputBinding> places(session.outputs().size());
+  std::vector<size_t> wanted;
+  for (const auto [name, binding] : bindings) {
+    wanted.push_back(session.output_index(view_text(name, "an output name")));
+    places[wanted.back()] = read_binding(binding);
+  }
+  options.outputs = places;
+
+  const std::vector<Value> outputs = without_gil([&] { return session.run_by_index(inputs, options); });
+
+  nb::list results;
+  for (const size_t index : wanted) {
+    OrtValue result{outputs[index]};
+    if (!result.value.is_tensor()) result.declared_type = to_string(session.outputs()[index].type);
+    results.append(std::move(result));
+  }
+  return results;
+}
+
+nb::list profile(const Session& session, nb::handle feeds) {
+  ValueReader reader;
+  const std::vector<Value> inputs = read_feeds(session, feeds, reader);
+  return describe_each(without_gil([&] { return profile_steps(session, inputs); }));
+}
+
+}  // namespace sardonyx::python

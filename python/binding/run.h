@@ -1,0 +1,26 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <atomic>
+
+#include "sardonyx/session.h"
+
+// The ways to run a session. Each releases the GIL while the model runs.
+namespace sardonyx::python {
+
+struct RunControl {
+  std::atomic<bool> terminate = false;
+};
+
+/// Returns Python objects.
+nanobind::list run(const Session& session, nanobind::handle output_names, nanobind::handle feeds,
+                   nanobind::handle run_options);
+/// `bindings` has, by the name of an output, an OrtValue to fill or the device for a new one. Returns those
+/// values in that order.
+nanobind::list run_bound(const Session& session, nanobind::handle feeds, const nanobind::dict& bindings,
+                         nanobind::handle run_options);
+/// Returns a description of each step.
+nanobind::list profile(const Session& session, nanobind::handle feeds);
+
+}  // namespace sardonyx::python
