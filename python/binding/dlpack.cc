@@ -1,5 +1,7 @@
 #include "binding/dlpack.h"
 
+#include <nanobind/stl/pair.h>
+
 #include <algorithm>
 #include <array>
 #include <memory>
@@ -17,6 +19,7 @@ namespace {
 
 constexpr int kMajorVersion = 1, kMinorVersion = 1;
 constexpr int kCpu = 1, kCuda = 2, kCudaPinned = 3, kCudaManaged = 13;
+constexpr int kDefaultStream = 1;
 constexpr uint64_t kReadOnly = 1, kCopied = 2, kPadded = 4;
 
 struct TypeCode {
@@ -188,20 +191,22 @@ OrtValue take(nb::handle capsule) {
   check_dense(tensor, given.strides);
   PyCapsule_SetName(capsule.ptr(), AnyLoan::kTakenName);
   tensor.rebind(tensor.bytes(), keep_alive(nb::capsule(loan, end_loan<AnyLoan>)));
-  // The lender may still be computing the elements, on a stream that our own do not wait for.
-  if (tensor.device() != kHost) without_gil([&] { synchronize_device(tensor.device()); });
   return {.value = std::move(tensor), .is_writable = !(flags & kReadOnly)};
 }
 
 nb::object ask_for_capsule(nb::handle source) {
+  const auto device = nb::cast<DlpackDevice>(source.attr("__dlpack_device__")());
+  nb::dict arguments;
+  // The lender puts the default stream behind its own work, and our streams follow that one.
+  if (to_device_number(device) != kHost) arguments["stream"] = kDefaultStream;
   const nb::object method = source.attr("__dlpack__");
   try {
-    return method(nb::arg("max_version") = nb::make_tuple(kMajorVersion, kMinorVersion));
+    return method(**arguments, nb::arg("max_version") = nb::make_tuple(kMajorVersion, kMinorVersion));
   } catch (const nb::python_error& error) {
     // An older lender does not know the argument.
     if (!error.matches(PyExc_TypeError)) throw;
   }
-  return method();
+  return method(**arguments);
 }
 
 }  // namespace

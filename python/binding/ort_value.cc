@@ -6,7 +6,7 @@ namespace sardonyx::python {
 
 const Tensor& OrtValue::tensor() const {
   if (value.is_none()) refuse("The OrtValue holds no value.");
-  if (!value.is_tensor()) refuse("The OrtValue holds a " + declared_type + ", not a tensor.");
+  if (!value.is_tensor()) refuse("The OrtValue holds a " + to_string(*declared_type) + ", not a tensor.");
   return value.tensor();
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "sardonyx/model_info.h"
 #include "sardonyx/value.h"
 
 namespace sardonyx::python {
@@ -14,7 +15,7 @@ struct OrtValue {
   /// False for the memory of a read-only array.
   bool is_writable = true;
   /// The type of what is not a tensor, as the model states it: an empty sequence could not tell.
-  std::string declared_type;
+  std::shared_ptr<const ValueType> declared_type;
 
   /// Each throws if there is no such tensor.
   const Tensor& tensor() const;

@@ -80,7 +80,8 @@ nb::list run_bound(const Session& session, nb::handle feeds, const nb::dict& bin
   nb::list results;
   for (const size_t index : wanted) {
     OrtValue result{outputs[index]};
-    if (!result.value.is_tensor()) result.declared_type = to_string(session.outputs()[index].type);
+    if (!result.value.is_tensor())
+      result.declared_type = std::make_shared<ValueType>(session.outputs()[index].type);
     results.append(std::move(result));
   }
   return results;

@@ -75,8 +75,13 @@ void copy_from(const OrtValue& self, const OrtValue& other) {
 }
 
 std::string type_text(const OrtValue& self) {
-  if (!self.value.is_tensor() && !self.declared_type.empty()) return self.declared_type;
-  return to_string(ValueType{.dtype = self.tensor().dtype()});
+  return to_string(self.declared_type ? *self.declared_type : ValueType{.dtype = self.tensor().dtype()});
+}
+
+int element_type_of(const OrtValue& self) {
+  const ValueType* type = self.declared_type.get();
+  while (type && type->content) type = type->content.get();
+  return static_cast<int>(type ? type->dtype : self.tensor().dtype());
 }
 
 const char* kind_text(const OrtValue& self) {
@@ -102,8 +107,7 @@ void bind_values(nb::module_& module) {
       .def_prop_ro("type", type_text)
       .def_prop_ro("device", device_of)
       .def_ro("is_writable", &OrtValue::is_writable)
-      .def_prop_ro("element_type",
-                   [](const OrtValue& self) { return static_cast<int>(self.tensor().dtype()); })
+      .def_prop_ro("element_type", element_type_of)
       .def_prop_ro("dtype", [](const OrtValue& self) { return to_string(self.tensor().dtype()); })
       .def_prop_ro("shape", [](const OrtValue& self) { return self.tensor().shape(); })
       .def_prop_ro("byte_size", [](const OrtValue& self) { return self.tensor().byte_size(); })
