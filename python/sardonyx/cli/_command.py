@@ -18,6 +18,8 @@ Array = NDArray[Any]
 Report = dict[str, Any]
 T = TypeVar("T")
 
+CPU = "CPUExecutionProvider"
+
 _LFS_SIGNATURE = b"version https://git-lfs"
 _LFS_ADVICE = "this is a Git LFS pointer: run `git lfs pull` in its repository, or download the file itself"
 
@@ -77,18 +79,38 @@ def add_session_arguments(parser: argparse.ArgumentParser, default_provider: str
     parser.add_argument(
         "--threads", type=number_type(int, 1, 1024), metavar="N", help="default: every usable core"
     )
+    add_provider_arguments(parser, f"default: {default_provider}")
+
+
+def add_provider_arguments(parser: argparse.ArgumentParser, provider_help: str) -> None:
     parser.add_argument(
-        "--provider",
-        choices=sardonyx.get_all_providers(),
-        metavar="NAME",
-        help=f"default: {default_provider}",
+        "--provider", choices=sardonyx.get_all_providers(), metavar="NAME", help=provider_help
+    )
+    parser.add_argument(
+        "--provider-option",
+        type=_provider_option,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="an option of that provider; may be repeated",
     )
 
 
-def open_session(model: Path, threads: int | None, provider: str | None) -> sardonyx.InferenceSession:
+def _provider_option(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"expected a form like precision=fp16, not '{text}'")
+    return key, value
+
+
+def open_session(
+    model: Path, arguments: argparse.Namespace, default_provider: str = CPU
+) -> sardonyx.InferenceSession:
+    if arguments.provider_option and not arguments.provider:
+        raise CommandError("--provider-option needs --provider")
     options = sardonyx.SessionOptions()
-    options.intra_op_num_threads = threads or 0
-    providers = [provider or "CPUExecutionProvider"]
+    options.intra_op_num_threads = arguments.threads or 0
+    providers = [(arguments.provider or default_provider, dict(arguments.provider_option))]
     return sardonyx.InferenceSession(model, options, providers, enable_fallback=False)
 
 

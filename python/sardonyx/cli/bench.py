@@ -74,7 +74,7 @@ def execute(arguments: argparse.Namespace) -> Report:
     model = find_model(arguments.model)
     rows: list[Report] = []
     for provider in [arguments.provider] if arguments.provider else sardonyx.get_available_providers():
-        session, load = timed(open_session, model, arguments.threads, provider)
+        session, load = timed(open_session, model, arguments, provider)
         feeds = _make_feeds(session, arguments)
         runs = range(1 + arguments.warmup + arguments.runs)
         times = [timed(session.run, None, feeds)[1] for _ in runs]

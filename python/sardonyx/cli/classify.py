@@ -42,7 +42,7 @@ def execute(arguments: argparse.Namespace) -> Report:
     model = find_model(arguments.model)
     label_file = fetch(arguments.labels) if arguments.labels else find_config(model)
     labels = read_labels(label_file) if label_file else []
-    session = open_session(model, arguments.threads, arguments.provider)
+    session = open_session(model, arguments)
     target = describe_input(session, arguments)
 
     results: list[Report] = []

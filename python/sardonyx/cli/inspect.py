@@ -1,21 +1,40 @@
-"""Describe a model: its inputs, outputs, operators and size."""
+"""Describe a model: its inputs, outputs, operators and size, and where its nodes run."""
 
 import argparse
+from collections import Counter
+from pathlib import Path
 from typing import Literal
 
 from sardonyx import _core
-from sardonyx.cli._command import Report, add_model_argument
+from sardonyx.cli._command import (
+    CPU,
+    CommandError,
+    Report,
+    add_model_argument,
+    add_provider_arguments,
+    open_session,
+)
 from sardonyx.cli._display import print_line, print_table, shape_text
 from sardonyx.cli._sources import find_model
 
 _LONGEST_TEXT = 200
+_MOST_NODES_LISTED = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
+    add_provider_arguments(parser, "load the model for this provider, and show where its nodes run")
+    parser.add_argument(
+        "--nodes",
+        action="store_true",
+        help=f"list each node's place even if there are over {_MOST_NODES_LISTED}",
+    )
+    parser.set_defaults(threads=1)
 
 
 def execute(arguments: argparse.Namespace) -> Report:
+    if (arguments.nodes or arguments.provider_option) and not arguments.provider:
+        raise CommandError("--nodes and --provider-option need --provider")
     model = find_model(arguments.model)
     summary = _core.summarize_model(model)
 
@@ -38,7 +57,29 @@ def execute(arguments: argparse.Namespace) -> Report:
         "outputs": values("outputs"),
         "operators": dict(sorted(summary["operators"].items(), key=lambda entry: -entry[1])),
         "unsupported_operators": summary["unsupported_operators"],
+        **({"placement": _place_nodes(model, arguments)} if arguments.provider else {}),
     }
+
+
+def _place_nodes(model: Path, arguments: argparse.Namespace) -> Report:
+    session = open_session(model, arguments)
+    provider = session.get_providers()[0]
+    # Only CUDA divides a model. Any other provider runs all of it, which leaves nothing to list.
+    nodes = session._session.node_places() if provider == "CUDAExecutionProvider" else []
+    counts = Counter((node["provider"], node["op_type"], node["reason"]) for node in nodes)
+    placement = {
+        "provider": provider,
+        "options": session.get_provider_options()[provider],
+        "groups": [
+            {"provider": place, "op_type": op_type, "reason": reason, "count": count}
+            for (place, op_type, reason), count in sorted(
+                counts.most_common(), key=lambda group: group[0][0] == CPU
+            )
+        ],
+    }
+    if arguments.json or arguments.nodes or len(nodes) <= _MOST_NODES_LISTED:
+        return placement | {"nodes": nodes}
+    return placement
 
 
 def show(report: Report) -> None:
@@ -66,6 +107,36 @@ def show(report: Report) -> None:
         print_table(
             ["Metadata", "Value"], [[key, _shorten(text)] for key, text in report["metadata"].items()]
         )
+    if "placement" in report:
+        print_line()
+        _show_placement(report["placement"])
+
+
+def _show_placement(placement: Report) -> None:
+    totals: Counter[str] = Counter()
+    for group in placement["groups"]:
+        totals[group["provider"]] += group["count"]
+    if not totals:
+        print_line(f"Every node runs on {placement['provider']}.")
+        return
+    shares = ", ".join(f"{count:,} on {provider}" for provider, count in totals.items())
+    print_line(f"Nodes after rewriting: {shares}")
+    if "nodes" in placement:
+        rows = [
+            [node["label"], node["op_type"], _place_name(node["provider"]), node["reason"]]
+            for node in placement["nodes"]
+        ]
+        print_table(["Node", "Operator", "Place", "Why"], rows)
+    else:
+        rows = [
+            [group["op_type"], group["count"], _place_name(group["provider"]), group["reason"]]
+            for group in placement["groups"]
+        ]
+        print_table(["Operator", "Nodes", "Place", "Why"], rows, numeric=[1])
+
+
+def _place_name(provider: str) -> str:
+    return provider.removesuffix("ExecutionProvider")
 
 
 def _shorten(text: str) -> str:

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Report:
     model = find_model(arguments.model)
-    session = open_session(model, arguments.threads, arguments.provider)
+    session = open_session(model, arguments)
     types = {value.name: value.type for value in session.get_outputs()}
     names = arguments.select or list(types)
     outputs = dict(zip(names, session.run(names, read_feeds(session, arguments.inputs)), strict=True))

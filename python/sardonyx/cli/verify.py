@@ -57,7 +57,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         data_sets = _numbered(model.parent, r"test_data_set_(\d+)")
         if not data_sets:
             raise CommandError(f"{arguments.folder} has no test_data_set_N folder beside {model.name}")
-        session = open_session(model, arguments.threads, arguments.provider)
+        session = open_session(model, arguments)
         checks = []
         for data_set in data_sets.values():
             with concerning(data_set.name):

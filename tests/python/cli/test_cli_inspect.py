@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from cli_models import save_model
+from cli_models import save_arithmetic, save_model
 
 
 def test_a_model_that_cannot_run_is_described(cli):
@@ -44,3 +44,12 @@ def test_other_scripts_are_shown_as_the_terminal_allows(cli, monkeypatch):
         patch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
         assert cli("inspect", "m.onnx").status == 0
     assert ascii(name).strip("'").encode() in stream.buffer.getvalue()
+
+
+def test_the_cpu_runs_every_node(cli):
+    arguments = ["inspect", save_arithmetic(), "--provider", "CPUExecutionProvider"]
+    assert cli(*arguments).out.splitlines()[-1] == "Every node runs on CPUExecutionProvider."
+    placement = cli.json(*arguments)["placement"]
+    assert placement == {"provider": "CPUExecutionProvider", "options": {}, "groups": [], "nodes": []}
+    assert "placement" not in cli.json("inspect", "m.onnx")
+    assert "need --provider" in cli.error("inspect", "m.onnx", "--nodes")

@@ -53,6 +53,13 @@ def test_bad_model_files(cli, command):
 def test_a_chosen_provider_is_never_replaced(cli):
     for provider in set(sardonyx.get_all_providers()) - set(sardonyx.get_available_providers()):
         assert provider in cli.error("bench", save_arithmetic(), "--provider", provider)
+        assert provider in cli.error("inspect", "m.onnx", "--provider", provider)
+
+
+@pytest.mark.parametrize("command", ["inspect", "run", "bench"])
+def test_a_provider_option_needs_a_provider_and_a_value(cli, command):
+    assert "--provider" in cli.error(command, save_arithmetic(), "--provider-option", "a=b").split()[-1]
+    assert "a form like precision=fp16, not 'a'" in cli.error(command, "m.onnx", "--provider-option", "a")
 
 
 @pytest.mark.parametrize("path", ["models/net.onnx", "here/net", "here/sub/net.onnx", "./a/b", "a b/c"])
