@@ -219,6 +219,12 @@ nb::str to_text(std::string_view text) {
       checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace")).release());
 }
 
+std::string to_path(nb::handle path) {
+  PyObject* encoded = nullptr;
+  if (!PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded))) throw nb::python_error();
+  return nb::steal<nb::bytes>(encoded).c_str();
+}
+
 std::string_view view_text(nb::handle text, const char* role) {
   if (!PyUnicode_Check(text.ptr()))
     throw nb::type_error((std::string(role) + " must be a str, not " + class_of(text)).c_str());

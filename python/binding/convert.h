@@ -27,6 +27,8 @@ std::string class_of(nb::handle object);
 nb::str to_text(std::string_view text);
 /// Valid for as long as the object. `role` says what it is in the TypeError for anything but a str.
 std::string_view view_text(nb::handle text, const char* role);
+/// Paths need not be UTF-8, so they cross in the file system's encoding.
+std::string to_path(nb::handle path);
 
 /// From ONNX's number for a type, or from anything that numpy.dtype takes.
 DType to_dtype(nb::handle element_type);

@@ -11,6 +11,7 @@
 #include "binding/convert.h"
 #include "binding/describe.h"
 #include "binding/gil.h"
+#include "binding/models.h"
 #include "binding/run.h"
 #include "binding/values.h"
 #include "sardonyx/sardonyx.h"
@@ -28,13 +29,6 @@ void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
     const nb::object raised = make_error(static_cast<int>(error.code()), to_text(error.what()));
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
-}
-
-/// Paths need not be UTF-8, so they cross in the file system's encoding.
-std::string to_path(nb::handle path) {
-  PyObject* encoded = nullptr;
-  if (!PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded))) throw nb::python_error();
-  return nb::steal<nb::bytes>(encoded).c_str();
 }
 
 std::vector<ProviderChoice> to_choices(const Providers& providers) {
@@ -134,4 +128,5 @@ NB_MODULE(_core, module) {
   python::bind_session(module);
   sardonyx::set_image_decoder(python::decode_image);
   python::bind_functions(module);
+  python::bind_models(module);
 }

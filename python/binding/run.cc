@@ -10,6 +10,13 @@
 namespace sardonyx::python {
 namespace {
 
+OutputBinding read_binding(nb::handle binding) {
+  if (!nb::isinstance<OrtValue>(binding)) return {.device = nb::cast<int>(binding)};
+  return {.memory = nb::cast<const OrtValue&>(binding).writable_tensor()};
+}
+
+}  // namespace
+
 RunOptions read_options(nb::handle run_options) {
   RunControl* control = nullptr;
   if (!run_options.is_none() && !nb::try_cast(run_options, control))
@@ -36,23 +43,21 @@ std::vector<Value> read_feeds(const Session& session, nb::handle feeds, ValueRea
   return values;
 }
 
-OutputBinding read_binding(nb::handle binding) {
-  if (!nb::isinstance<OrtValue>(binding)) return {.device = nb::cast<int>(binding)};
-  return {.memory = nb::cast<const OrtValue&>(binding).writable_tensor()};
-}
-
-}  // namespace
-
-nb::list run(const Session& session, nb::handle output_names, nb::handle feeds, nb::handle run_options) {
-  const RunOptions options = read_options(run_options);
-  ValueReader reader;
-  const std::vector<Value> inputs = read_feeds(session, feeds, reader);
+std::vector<size_t> read_output_names(const Session& session, nb::handle output_names) {
   std::vector<size_t> wanted;
   if (PyUnicode_Check(output_names.ptr())) throw nb::type_error("the output names must be a list, or None");
   if (!output_names.is_none()) {
     for (const nb::handle name : output_names)
       wanted.push_back(session.output_index(view_text(name, "an output name")));
   }
+  return wanted;
+}
+
+nb::list run(const Session& session, nb::handle output_names, nb::handle feeds, nb::handle run_options) {
+  const RunOptions options = read_options(run_options);
+  ValueReader reader;
+  const std::vector<Value> inputs = read_feeds(session, feeds, reader);
+  const std::vector<size_t> wanted = read_output_names(session, output_names);
 
   const std::vector<Value> outputs = without_gil([&] { return session.run_by_index(inputs, options); });
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "binding/convert.h"
 #include "sardonyx/session.h"
 
 // The ways to run a session. Each releases the GIL while the model runs.
@@ -12,6 +13,12 @@ namespace sardonyx::python {
 struct RunControl {
   std::atomic<bool> terminate = false;
 };
+
+RunOptions read_options(nanobind::handle run_options);
+/// The values borrow from `reader`.
+std::vector<Value> read_feeds(const Session& session, nanobind::handle feeds, ValueReader& reader);
+/// The outputs' indices; none for None.
+std::vector<size_t> read_output_names(const Session& session, nanobind::handle output_names);
 
 /// Returns Python objects.
 nanobind::list run(const Session& session, nanobind::handle output_names, nanobind::handle feeds,
