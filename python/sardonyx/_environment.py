@@ -1,6 +1,10 @@
 """What this build can do on this machine, and the settings of the process."""
 
-from sardonyx import _core
+import importlib.util
+import warnings
+from pathlib import Path
+
+from sardonyx import _core, _tensorrt
 
 
 def get_all_providers() -> list[str]:
@@ -10,7 +14,7 @@ def get_all_providers() -> list[str]:
 
 def get_available_providers() -> list[str]:
     """The providers that can be used on this machine, in order of preference."""
-    return _core.available_providers()
+    return ([_tensorrt.NAME] if _tensorrt.is_available() else []) + _core.available_providers()
 
 
 def get_device() -> str:
@@ -50,4 +54,19 @@ def enable_telemetry_events() -> None:
 def preload_dlls(
     cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
 ) -> None:
-    """Has no effect: the CPU provider needs no other library."""
+    """Loads cuBLASLt and cuDNN from `directory`, or else from NVIDIA's pip packages, if they are there."""
+    import ctypes
+
+    packages = importlib.util.find_spec("nvidia")
+    roots = list(packages.submodule_search_locations or []) if packages else []
+    for is_wanted, package, name in ((cuda, "cu13", "libcublasLt.so.13"), (cudnn, "cudnn", "libcudnn.so.9")):
+        places = (
+            [Path(directory, name)] if directory else [Path(root, package, "lib", name) for root in roots]
+        )
+        path = next((place for place in places if place.is_file()), None)
+        if not is_wanted or path is None:
+            continue
+        try:
+            ctypes.CDLL(str(path.absolute()))
+        except OSError as error:
+            warnings.warn(f"'{path}' cannot be loaded: {error}", stacklevel=2)

@@ -2,13 +2,18 @@
 
 import operator
 import os
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias
 
-from sardonyx import _core
+from sardonyx import _core, _io_binding, _loading
+from sardonyx._io_binding import IOBinding
 from sardonyx._options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
+from sardonyx._ort_value import OrtValue
+from sardonyx._tensorrt import Unusable
 
 if TYPE_CHECKING:
     from sardonyx._core import Port, Step
@@ -115,15 +120,19 @@ class InferenceSession:
         self._model_path = model if isinstance(model, str) else None
         self._sess_options = options
         self._enable_fallback = bool(enable_fallback)
-        self._session = _core.Session.load(
+        self._switching = threading.RLock()
+        source = _loading.Source(
             model,
             max(operator.index(options.intra_op_num_threads), 0),
             GraphOptimizationLevel(options.graph_optimization_level).value,
-            _pair_providers(providers, provider_options, self._enable_fallback),
-            self._enable_fallback,
-            options._dimensions,
+            dict(options._dimensions),
         )
-        self._note_providers(self._session.providers(), self._session.warnings())
+        choices = _pair_providers(providers, provider_options, self._enable_fallback)
+        self._adopt(_loading.load(source, choices, self._enable_fallback))
+        # The working directory may have changed by the time the model is loaded again.
+        self._source = (
+            replace(source, model=str(Path(model).absolute())) if isinstance(model, str) else source
+        )
         unknown = [f"the argument {name!r}" for name, value in other_options.items() if value]
         warn_unsupported(options._unsupported() + unknown)
 
@@ -138,7 +147,29 @@ class InferenceSession:
         A tensor is an array, a sequence a list, a map a dict and an empty optional None. Nested lists and
         Python numbers are cast to the input's type; arrays never are.
         """
-        return self._session.run(output_names, input_feed, run_options)
+        session = self._session
+        try:
+            return session.run(output_names, input_feed, run_options)
+        except Unusable as reason:
+            return self._run_elsewhere(
+                session, reason, lambda other: other.run(output_names, input_feed, run_options)
+            )
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """As run(), from OrtValues to OrtValues."""
+        return _io_binding.run_with_ort_values(self, output_names, input_dict_ort_values, run_options)
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Runs on the bound inputs, and leaves the outputs where they are bound."""
+        iobinding._run(self, run_options)
 
     def get_inputs(self) -> list[NodeArg]:
         return _node_args(self._session.inputs())
@@ -167,17 +198,17 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers | None = None, provider_options: OptionsByProvider | None = None
     ) -> None:
-        """Chooses providers as the constructor does."""
-        # The CPU is the only usable provider, so every choice leads to the model as it is already loaded.
-        pairs = _pair_providers(providers, provider_options, self._enable_fallback)
-        self._note_providers(*_core.select_providers(pairs, self._enable_fallback))
+        """Loads the model again, on these providers. If that fails, the session stays as it was."""
+        choices = _pair_providers(providers, provider_options, self._enable_fallback)
+        with self._switching:
+            self._adopt(_loading.load(self._source, choices, self._enable_fallback))
 
     def enable_fallback(self) -> None:
-        """Makes set_providers warn of a provider that cannot be used."""
+        """From now on, a provider that cannot be used gives a warning."""
         self._enable_fallback = True
 
     def disable_fallback(self) -> None:
-        """Makes set_providers raise for a provider that cannot be used."""
+        """From now on, a provider that cannot be used raises EPFail."""
         self._enable_fallback = False
 
     def end_profiling(self) -> str:
@@ -188,11 +219,44 @@ class InferenceSession:
         """Returns 0, as ONNX Runtime does when it is not profiling."""
         return 0
 
-    def _note_providers(self, chosen: dict[str, dict[str, str]], problems: list[str]) -> None:
-        self._providers = list(chosen)
-        self._provider_options = chosen
-        for problem in problems:
-            warnings.warn(problem, stacklevel=3)
+    def _adopt(self, loaded: _loading.Loaded, stacklevel: int = 3) -> None:
+        # First, since a filter may turn a warning into an error.
+        for problem in loaded.problems:
+            warnings.warn(problem, stacklevel=stacklevel)
+        self._session = loaded.session
+        self._providers = list(loaded.providers)
+        self._provider_options = loaded.providers
+        self._other_choices = loaded.others
+
+    def _run_elsewhere(
+        self, failed: _loading.Session, reason: Unusable, run: Callable[[_loading.Session], list[Any]]
+    ) -> list[Any]:
+        """TensorRT may find only in a run that it cannot build an engine."""
+        with self._switching:
+            if self._session is not failed:
+                return run(self._session)
+            loaded = _loading.yield_to_others(
+                self._source, self._other_choices, self._enable_fallback, reason
+            )
+            # If the feeds are at fault this raises, and TensorRT keeps its place.
+            results = run(loaded.session)
+            self._adopt(replace(loaded, problems=loaded.problems[:1]), stacklevel=4)
+            return results
+
+    def _run_bound(
+        self,
+        feeds: Mapping[str, _core.OrtValue],
+        bindings: dict[str, _core.OrtValue | int],
+        run_options: RunOptions | None,
+    ) -> list[_core.OrtValue]:
+        """`bindings` has, for each wanted output, a value to fill or the device for a new one."""
+        session = self._session
+        try:
+            return session.run_bound(feeds, bindings, run_options)
+        except Unusable as reason:
+            return self._run_elsewhere(
+                session, reason, lambda other: other.run_bound(feeds, bindings, run_options)
+            )
 
     def _profile_steps(self, input_feed: Mapping[str, Any]) -> "list[Step]":
         """Runs once, and returns what each step did and how long it took."""

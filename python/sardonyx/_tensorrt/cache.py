@@ -1,0 +1,50 @@
+"""Files that keep engines and kernel timings from one process to the next."""
+
+import hashlib
+import json
+import uuid
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+# Part of every key, so that changing what a file holds, or how engines are built, leaves old files unread.
+_FORMAT = 1
+
+
+class CacheFile:
+    """A checksum, a line of JSON, and TensorRT's bytes, which it would trust even if they were damaged."""
+
+    def __init__(self, folder: str, suffix: str, key: list[object]) -> None:
+        digest = hashlib.sha256(json.dumps([_FORMAT, key], sort_keys=True).encode()).hexdigest()
+        self._path = Path(folder).absolute() / f"sardonyx-{digest[:32]}.{suffix}"
+
+    def read(self) -> tuple[Any, bytes] | None:
+        """The notes and the bytes; None if the file is missing or damaged."""
+        try:
+            with self._path.open("rb") as file:
+                checksum, notes, content = file.readline(), file.readline(), file.read()
+        except OSError:
+            return None
+        return (json.loads(notes), content) if checksum == _checksum(notes, content) else None
+
+    def write(self, notes: object, content: memoryview) -> None:
+        """A reader sees the whole of the old file or of the new. Failing costs only time, so it is a warning."""
+        line = json.dumps(notes).encode() + b"\n"
+        partial = self._path.with_suffix(f".{uuid.uuid4().hex}.partial")
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("xb") as file:
+                file.writelines([_checksum(line, content), line, content])
+            partial.replace(self._path)
+        except OSError as error:
+            warnings.warn(f"TensorRT's cache '{self._path}' cannot be written: {error}", stacklevel=1)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+def _checksum(notes: bytes, content: bytes | memoryview) -> bytes:
+    digest = hashlib.sha256(notes)
+    digest.update(content)
+    return digest.hexdigest().encode() + b"\n"
