@@ -2,7 +2,7 @@ include(FetchContent)
 
 find_package(Threads REQUIRED)
 add_library(sardonyx_dependencies INTERFACE)
-target_link_libraries(sardonyx_dependencies INTERFACE Threads::Threads)
+target_link_libraries(sardonyx_dependencies INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 # Uses a library's headers from the system, or else from a pinned release. Nothing of it is linked.
 function(sardonyx_use_headers name header debian_package repository tag folder)

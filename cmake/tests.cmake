@@ -16,3 +16,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_executable(gemm_limit EXCLUDE_FROM_ALL benchmarks/gemm_limit.cc)
   target_link_libraries(gemm_limit PRIVATE sardonyx_engine)
 endif()
+
+# Stands in for libsardonyx_cuda.so. The sanitizers cannot follow its switching of stacks.
+if(NOT SARDONYX_SANITIZE)
+  file(GLOB emulator_sources CONFIGURE_DEPENDS tests/emulator/*.cc)
+  add_library(sardonyx_emulator MODULE ${emulator_sources})
+  target_compile_options(sardonyx_emulator PRIVATE -O1 -fno-strict-aliasing)
+  target_include_directories(sardonyx_emulator PRIVATE include src tests)
+  target_link_libraries(sardonyx_emulator PRIVATE sardonyx_dependencies)
+endif()

@@ -65,8 +65,8 @@ class SARDONYX_API Session {
   /// The position among outputs(). Throws for an unknown name.
   size_t output_index(std::string_view name) const;
 
-  /// Returns the named outputs, or all if none is named. The feeds may be on a GPU and are only read, and no numeric output
-  /// shares memory with them or with the session.
+  /// Returns the named outputs, or all if none is named. The feeds may be on a GPU and are only read, and no
+  /// numeric output shares memory with them or with the session.
   std::vector<Value> run(const std::map<std::string, Value>& feeds,
                          const std::vector<std::string>& output_names = {},
                          const RunOptions& options = {}) const;

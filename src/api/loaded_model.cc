@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "api/bound_run.h"
 #include "api/providers.h"
 #include "api/value_types.h"
 #include "base/core_count.h"
@@ -48,7 +49,11 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
   ProviderSelection selection = select_providers(options.providers, options.enable_fallback);
   providers_ = std::move(selection.chosen);
   warnings_.insert(warnings_.end(), selection.warnings.begin(), selection.warnings.end());
-  for (const ProviderChoice& choice : providers_) program_options_.providers.push_back(make_provider(choice));
+  for (const ProviderChoice& choice : providers_) {
+    program_options_.providers.push_back(make_provider(choice));
+    // The CPU takes every node, which leaves none to a provider after it.
+    if (!program_options_.providers.back()->has_device()) break;
+  }
 
   inline_functions(model);
   model.functions.clear();
@@ -61,6 +66,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
   infer(model.graph);
   interface_.refine_outputs(model.graph);
   program_ = std::make_unique<const Program>(std::move(model.graph), program_options_, pool_);
+  placements_ = program_options_.providers.front()->placements();
 }
 
 LoadedModel::~LoadedModel() = default;
@@ -76,15 +82,16 @@ std::vector<Value> LoadedModel::run(std::span<const Value> feeds, const RunOptio
   const std::optional<std::vector<Value>> with_scalars = interface_.with_scalars(feeds);
   if (with_scalars) feeds = *with_scalars;
   interface_.check(feeds);
-  const RunContext context{.pool = pool_, .terminate = options.terminate, .observer = observer};
+  const RunContext context{
+      .pool = pool_, .terminate = options.terminate, .observer = observer, .outputs = options.outputs};
   const size_t input_count = interface_.inputs().size();
   if (feeds.size() < input_count) {
     std::vector<Value> padded(input_count);
     std::ranges::copy(feeds, padded.begin());
-    return program_->run(padded, context);
+    return run_bound(*program_, padded, interface_.outputs(), context);
   }
   if (std::ranges::all_of(feeds.subspan(input_count), &Value::is_none))
-    return program_->run(feeds.first(input_count), context);
+    return run_bound(*program_, feeds.first(input_count), interface_.outputs(), context);
   return run_with_overrides(feeds, context);
 }
 
@@ -101,7 +108,7 @@ std::vector<Value> LoadedModel::run_with_overrides(std::span<const Value> feeds,
     const bool is_given = index < feeds.size() && !feeds[index].is_none();
     inputs.push_back(is_given ? feeds[index] : wire->default_value.value_or(Tensor()));
   }
-  return overridable_->program->run(inputs, context);
+  return run_bound(*overridable_->program, inputs, interface_.outputs(), context);
 }
 
 }  // namespace sardonyx

@@ -7,6 +7,7 @@
 
 #include "api/model_interface.h"
 #include "runtime/program.h"
+#include "runtime/provider.h"
 #include "sardonyx/session.h"
 
 namespace sardonyx {
@@ -25,6 +26,8 @@ class LoadedModel {
   const ModelMetadata& metadata() const { return metadata_; }
   const std::vector<ProviderChoice>& providers() const { return providers_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
+  /// Empty if only the CPU is in use.
+  const std::vector<Placement>& placements() const { return placements_; }
 
   /// As Session::run_by_index.
   std::vector<Value> run(std::span<const Value> feeds, const RunOptions& options,
@@ -41,6 +44,7 @@ class LoadedModel {
   ModelMetadata metadata_;
   std::vector<ProviderChoice> providers_;
   std::vector<std::string> warnings_;
+  std::vector<Placement> placements_;
   ProgramOptions program_options_;
   mutable ThreadPool pool_;
   /// Has the overridable initializers as constants, so that they are folded and packed like any weight.

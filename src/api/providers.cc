@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "api/cuda.h"
 #include "api/names.h"
 #include "base/error.h"
 #include "cpu/cpu_provider.h"
@@ -15,17 +16,24 @@ constexpr std::string_view kCpu = "CPUExecutionProvider";
 
 struct KnownProvider {
   std::string_view name;
+  /// The options that it honours. May add warnings.
+  ProviderChoice (*settle)(const ProviderChoice&, std::vector<std::string>&);
   /// Why it cannot be used, or nothing if it can.
-  std::string (*obstacle)();
+  std::string (*obstacle)(const ProviderChoice&);
   std::shared_ptr<const Provider> (*make)(const ProviderChoice&);
 };
 
-std::string no_gpu_support() { return "this build of Sardonyx has no GPU support."; }
+/// Callers pass the CPU the options of ONNX Runtime's allocator, which change no result.
+ProviderChoice without_options(const ProviderChoice& given, std::vector<std::string>& /*warnings*/) {
+  return {given.name};
+}
 
 constexpr std::array kProviders{
-    KnownProvider{"TensorrtExecutionProvider", no_gpu_support, nullptr},
-    KnownProvider{"CUDAExecutionProvider", no_gpu_support, nullptr},
-    KnownProvider{kCpu, [] { return std::string(); },
+    KnownProvider{"TensorrtExecutionProvider", without_options,
+                  [](const ProviderChoice&) { return std::string("it can be reached only from Python."); },
+                  nullptr},
+    KnownProvider{"CUDAExecutionProvider", settle_cuda_options, cuda_obstacle, make_cuda_provider},
+    KnownProvider{kCpu, without_options, [](const ProviderChoice&) { return std::string(); },
                   [](const ProviderChoice&) { return make_cpu_provider(); }},
 };
 
@@ -34,9 +42,18 @@ const KnownProvider* find_provider(std::string_view name) {
   return found == kProviders.end() ? nullptr : found;
 }
 
-std::string obstacle_to(const std::string& name) {
-  if (const KnownProvider* provider = find_provider(name)) return provider->obstacle();
-  return format_text("there is no such provider; Sardonyx knows {}.", quoted_list(all_providers()));
+/// Adds a provider to the selection, or says why not.
+std::string try_to_choose(const ProviderChoice& choice, ProviderSelection& selection) {
+  const KnownProvider* provider = find_provider(choice.name);
+  if (!provider)
+    return format_text("there is no such provider; Sardonyx knows {}.", quoted_list(all_providers()));
+  std::vector<std::string> warnings;
+  const ProviderChoice settled = provider->settle(choice, warnings);
+  std::string obstacle = provider->obstacle(settled);
+  if (!obstacle.empty()) return obstacle;
+  selection.chosen.push_back(settled);
+  selection.warnings.insert(selection.warnings.end(), warnings.begin(), warnings.end());
+  return {};
 }
 
 }  // namespace
@@ -50,27 +67,30 @@ std::vector<std::string> all_providers() {
 
 std::vector<std::string> available_providers() {
   std::vector<std::string> names = all_providers();
-  std::erase_if(names, [](const std::string& name) { return !obstacle_to(name).empty(); });
+  std::erase_if(names, [](const std::string& name) {
+    ProviderSelection trial;
+    return !try_to_choose({name}, trial).empty();
+  });
   return names;
 }
 
 ProviderSelection select_providers(const std::vector<ProviderChoice>& requested, bool enable_fallback) {
   ProviderSelection selection;
   std::set<std::string_view> seen;
+  std::vector<std::string> problems;
   for (const ProviderChoice& choice : requested) {
     if (!seen.insert(choice.name).second) continue;
-    const std::string obstacle = obstacle_to(choice.name);
-    if (obstacle.empty()) {
-      // The CPU has no options, and callers pass it those of ONNX Runtime's allocator, which change no
-      // result.
-      selection.chosen.push_back({choice.name, {}});
-      continue;
-    }
+    const std::string obstacle = try_to_choose(choice, selection);
+    if (obstacle.empty()) continue;
     const std::string problem = format_text("The provider '{}' cannot be used: {}", choice.name, obstacle);
     if (!enable_fallback) throw Error(ErrorCode::kProviderFailed, problem);
-    selection.warnings.push_back(problem + " The model runs on the CPU.");
+    problems.push_back(problem);
   }
   if (!seen.contains(kCpu)) selection.chosen.push_back({std::string(kCpu), {}});
+  const std::string& first = selection.chosen.front().name;
+  for (const std::string& problem : problems)
+    selection.warnings.push_back(
+        format_text("{} The model runs on {}.", problem, first == kCpu ? "the CPU" : first));
   return selection;
 }
 

@@ -98,6 +98,16 @@ std::vector<StepTiming> profile_steps(const Session& session, std::span<const Va
   return timer.take();
 }
 
+std::vector<NodePlace> node_places(const Session& session) {
+  std::vector<NodePlace> places;
+  for (const Placement& node : LoadedModel::of(session).placements()) {
+    places.push_back({node.label, node.op_type, node.origins,
+                      node.reason.empty() ? session.providers().front().name : "CPUExecutionProvider",
+                      node.reason});
+  }
+  return places;
+}
+
 ModelSummary summarize_model(const std::string& path) {
   const Model model = read_model_file(path);
   const ModelInterface interface(model);

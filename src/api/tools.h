@@ -29,6 +29,18 @@ struct StepTiming {
 /// Runs once, with the feeds of Session::run_by_index.
 SARDONYX_API std::vector<StepTiming> profile_steps(const Session& session, std::span<const Value> feeds);
 
+struct NodePlace {
+  std::string label;
+  std::string op_type;
+  std::vector<std::string> origins;
+  std::string provider;
+  /// Why it is not on the GPU, or nothing.
+  std::string reason;
+};
+
+/// The nodes as they are after the rewriting that all providers share. Empty if only the CPU is in use.
+SARDONYX_API std::vector<NodePlace> node_places(const Session& session);
+
 struct ModelSummary {
   int64_t ir_version = 0;
   /// The standard domain is "ai.onnx".

@@ -5,8 +5,9 @@
 #include <mutex>
 
 #include "cpu/conv_banded.h"
-#include "cpu/fusion.h"
+#include "cpu/epilogue.h"
 #include "cpu/lowering.h"
+#include "passes/fuse_elementwise.h"
 #include "passes/layout.h"
 
 namespace sardonyx {
@@ -74,7 +75,9 @@ class CpuProvider final : public Provider {
     if (!kernels_) return;
     use_channels_last(graph, level >= OptimizationLevel::kLayout);
     if (level < OptimizationLevel::kExtended) return;
-    cpu::fuse_elementwise(graph);
+    fuse_elementwise(graph, {[](const Node& node) { return cpu::is_vector_elementwise(node); },
+                             [](const Node& node) { return node.output()->fact.dtype == DType::kFloat32; },
+                             cpu::Epilogue::kMostTerms});
     cpu::join_pointwise_to_depthwise(graph);
   }
 

@@ -7,6 +7,7 @@
 #include "ops/elementwise/binary.h"
 #include "ops/elementwise/clip.h"
 #include "ops/elementwise/unary.h"
+#include "passes/fuse_elementwise.h"
 #include "passes/pattern.h"
 
 namespace sardonyx::cpu {
@@ -86,14 +87,6 @@ std::optional<Operation> operation_of(const Fused::Term& term, const Node& node)
   return Operation{Opcode::kClamp, static_cast<float>(*lowest), static_cast<float>(*highest)};
 }
 
-bool is_row_of(const Wire& operand, const Wire& result) {
-  if (!operand.constant() || operand.constant()->rank() == 0 || !result.fact.shape ||
-      result.fact.shape->empty())
-    return false;
-  const Tensor& row = *operand.constant();
-  return row.size() == row.shape().back() && result.fact.shape->back() == row.size();
-}
-
 }  // namespace
 
 bool is_vector_elementwise(const Node& node) {
@@ -141,35 +134,15 @@ Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
 
 size_t Epilogue::absorb_terms(const Lowering& lowering, const Core& core) {
   const Fused& formula = lowering.formula;
-  const Wire& output = *lowering.node.output();
-  bias_input_ = core.bias_input;
-  size_t index = 1;
-  for (; index < formula.terms.size(); ++index) {
-    const int source = formula.result_of(index - 1);
-    const Fused::Term& term = formula.terms[index];
-    int64_t readers = std::ranges::count(formula.outputs, source);
-    for (const Fused::Term& other : formula.terms) readers += std::ranges::count(other.arguments, source);
-    if (readers != 1 || std::ranges::count(term.arguments, source) != 1) break;
-
-    const Operation operation = operation_of(term, lowering.node).value();
-    if (operation.opcode == Opcode::kClamp) {
-      lowest_ = operation.alpha;
-      highest_ = operation.beta;
-      return index + 1;
-    }
-    if (operation.opcode != Opcode::kAdd || addend_input_) break;
-    const size_t input = term.arguments[term.arguments[0] == source ? 1 : 0];
-    const Wire& operand = *lowering.node.input(input);
-    if (!bias_input_ && is_row_of(operand, output)) {
-      bias_input_ = input;
-    } else if (core.takes_addend && !operand.constant() && output.fact.shape &&
-               operand.fact.shape == output.fact.shape) {
-      addend_input_ = input;
-    } else {
-      break;
-    }
-  }
-  return index;
+  const LeadingSums sums = find_leading_sums(lowering.node, formula, core.bias_input, core.takes_addend);
+  bias_input_ = sums.bias_input;
+  addend_input_ = sums.addend_input;
+  if (!continues_alone(formula, sums.next_term)) return sums.next_term;
+  const Operation operation = operation_of(formula.terms[sums.next_term], lowering.node).value();
+  if (operation.opcode != Opcode::kClamp) return sums.next_term;
+  lowest_ = operation.alpha;
+  highest_ = operation.beta;
+  return sums.next_term + 1;
 }
 
 Epilogue::Bound Epilogue::bind(const StepShapes& shapes) const {

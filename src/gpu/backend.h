@@ -45,8 +45,8 @@ struct ConvProblem {
   auto operator<=>(const ConvProblem&) const = default;
 };
 
-/// `count` products of x [rows, depth] by weights [depth, columns], all row-major and with elements. y is dense.
-/// Sums are kept in float32.
+/// `count` products of x [rows, depth] by weights [depth, columns], all row-major and with elements. y is
+/// dense. Sums are kept in float32.
 struct ProductProblem {
   Type type;
   bool allows_tf32;
@@ -92,9 +92,9 @@ class Backend : public Device {
 /// Changes with every change to this file, to runtime/device.h or to the jobs.
 inline constexpr int kBackendVersion = 1;
 
-/// The library's one function, `extern "C"` and named kEntryName. It gives the same Backend for the same device
-/// every time. If the device cannot be used or the version is another, it gives null and a sentence that says
-/// why and what would help.
+/// The library's one function, `extern "C"` and named kEntryName. It gives the same Backend for the same
+/// device every time. If the device cannot be used or the version is another, it gives null and a sentence
+/// that says why and what would help.
 using BackendEntry = Backend* (*)(int version, int device, std::string* obstacle);
 inline constexpr const char* kEntryName = "sardonyx_open_backend";
 

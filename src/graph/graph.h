@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/attribute.h"
@@ -111,6 +112,8 @@ class Node : public NodeInfo {
   std::vector<size_t> use_positions_;
   std::list<Node>::iterator position_;
 };
+
+using NodeSet = std::unordered_set<const Node*>;
 
 /// For messages: "Conv node 'stem'".
 std::string to_string(const Node& node);

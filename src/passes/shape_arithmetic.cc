@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/core/analysis.h"
 #include "ops/core/builder.h"
 #include "ops/fused/lengths.h"
 
@@ -83,6 +84,24 @@ void collapse_shape_arithmetic(Graph& graph) {
     }
   }
   graph.remove_unused();
+}
+
+bool reads_only_shapes(const Node& node) { return node.is("Shape") || node.is("Size") || node.as<Lengths>(); }
+
+NodeSet find_shape_arithmetic(const Graph& graph) {
+  NodeSet found;
+  const auto is_known = [&](const Wire* wire) {
+    return !wire || wire->constant() || found.contains(wire->producer());
+  };
+  const auto is_tensor = [](const Wire* wire) {
+    return !wire || (wire->fact.is_tensor() && wire->fact.dtype != DType::kUndefined);
+  };
+  for (const Node& node : graph.nodes()) {
+    if (is_pure(node) && std::ranges::all_of(node.outputs(), is_tensor) &&
+        (reads_only_shapes(node) || std::ranges::all_of(node.inputs(), is_known)))
+      found.insert(&node);
+  }
+  return found;
 }
 
 }  // namespace sardonyx

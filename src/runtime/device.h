@@ -26,8 +26,8 @@ class Stream {
   /// Puts later work behind what other libraries have so far put on the device's default stream.
   virtual void follow_default_stream() = 0;
   virtual void synchronize() = 0;
-  /// Keeps what `work` adds to the stream, without doing it. That work must have run on this stream before, so
-  /// that libraries have set themselves up. Null if it cannot be recorded; the stream remains usable.
+  /// Keeps what `work` adds to the stream, without doing it. That work must have run on this stream before,
+  /// so that libraries have set themselves up. Null if it cannot be recorded; the stream remains usable.
   virtual std::unique_ptr<Recording> record(FunctionRef<void()> work) = 0;
 };
 

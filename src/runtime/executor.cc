@@ -113,7 +113,7 @@ std::vector<Value> Executor::run(std::span<const Value> inputs, const RunContext
     }
     for (const Slot slot : planned.releases) values_[slot] = {};
   }
-  return take_outputs(context.may_share_outputs);
+  return take_outputs(context);
 }
 
 void Executor::run_step(const PlannedStep& planned, const RunContext& context) {
@@ -123,7 +123,7 @@ void Executor::run_step(const PlannedStep& planned, const RunContext& context) {
   switch (planned.mode) {
     case PlannedStep::Mode::kKernel: {
       for (const SizedSlot& output : planned.sized_outputs)
-        values_[output.slot] = buffers_.take(output.dtype, output.shape);
+        values_[output.slot] = allocate_output(output, context);
       KernelContext kernel_context(arguments.inputs, arguments.outputs, context.pool, nullptr,
                                    static_cast<std::byte*>(arena_.get()) + planned.scratch_offset);
       planned.step.run(kernel_context);
@@ -143,6 +143,10 @@ void Executor::run_step(const PlannedStep& planned, const RunContext& context) {
 std::string Executor::run_deferred(const PlannedStep& planned, const RunContext& context) {
   const ScheduledNode& node = schedule_.nodes[planned.node];
   const Arguments& arguments = arguments_[planned.node];
+  if (const auto* region = node.node->as<Region>()) {
+    run_region(*region, planned, context);
+    return "device";
+  }
   const InputFacts inputs(arguments.inputs);
   const std::vector<Fact> outputs = infer_outputs(*node.node->op, inputs.pointers, node.outputs.size());
   Step step{"portable"};
@@ -167,19 +171,47 @@ std::string Executor::run_deferred(const PlannedStep& planned, const RunContext&
   }
   for (const SizedSlot& expected : planned.sized_outputs) {
     const Tensor& output = values_[expected.slot].tensor();
-    require(output.dtype() == expected.dtype && output.shape() == expected.shape,
-            "an output is {}{}, but {}{} was inferred", output.dtype(), output.shape(), expected.dtype,
-            expected.shape);
+    require(expected.describes(output), "an output is {}{}, but {}{} was inferred", output.dtype(),
+            output.shape(), expected.dtype, expected.shape);
   }
   return std::move(step.description);
 }
 
-std::vector<Value> Executor::take_outputs(bool may_share) {
+void Executor::run_region(const Region& region, const PlannedStep& planned, const RunContext& context) {
+  const std::vector<Slot>& slots = schedule_.nodes[planned.node].outputs;
+  std::vector<const OutputBinding*> bindings;
+  for (const Slot slot : slots) bindings.push_back(binding_of(slot, context));
+  std::vector<Value> results = region.run(arguments_[planned.node].inputs, bindings, context.pool);
+  for (size_t i = 0; i < slots.size(); ++i) values_[slots[i]] = std::move(results[i]);
+}
+
+const OutputBinding* Executor::binding_of(Slot slot, const RunContext& context) const {
+  static const OutputBinding kUnbound;
+  const size_t index = std::ranges::find(schedule_.outputs, slot) - schedule_.outputs.begin();
+  if (index == schedule_.outputs.size()) return nullptr;
+  return index < context.outputs.size() ? &context.outputs[index] : &kUnbound;
+}
+
+Tensor Executor::allocate_output(const SizedSlot& output, const RunContext& context) const {
+  const OutputBinding* binding = context.outputs.empty() ? nullptr : binding_of(output.slot, context);
+  if (binding && binding->memory.device() == kHost && output.describes(binding->memory))
+    return binding->memory;
+  return buffers_.take(output.dtype, output.shape);
+}
+
+std::vector<Value> Executor::take_outputs(const RunContext& context) {
   std::vector<Value> outputs;
   outputs.reserve(schedule_.outputs.size());
   for (const Slot slot : schedule_.outputs) outputs.push_back(values_[slot]);
   for (const Slot slot : plan_->final_releases) values_[slot] = {};
-  for (Value& output : outputs) output = may_share ? retained(output) : set_apart(std::move(output));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Value& output = outputs[i];
+    if (output.is_tensor()) {
+      const std::byte* bound = i < context.outputs.size() ? context.outputs[i].memory.bytes() : nullptr;
+      if (output.tensor().device() != kHost || (bound && bound == output.tensor().bytes())) continue;
+    }
+    output = context.may_share_outputs ? retained(output) : set_apart(std::move(output));
+  }
   return outputs;
 }
 

@@ -6,6 +6,7 @@
 
 #include "runtime/buffer_pool.h"
 #include "runtime/plan.h"
+#include "runtime/region.h"
 
 namespace sardonyx {
 
@@ -28,7 +29,11 @@ class Executor {
   void run_step(const PlannedStep& planned, const RunContext& context);
   /// Returns the description of the kernel.
   std::string run_deferred(const PlannedStep& planned, const RunContext& context);
-  std::vector<Value> take_outputs(bool may_share);
+  void run_region(const Region& region, const PlannedStep& planned, const RunContext& context);
+  /// Null unless the slot is an output of the graph.
+  const OutputBinding* binding_of(Slot slot, const RunContext& context) const;
+  Tensor allocate_output(const SizedSlot& output, const RunContext& context) const;
+  std::vector<Value> take_outputs(const RunContext& context);
 
   const Schedule& schedule_;
   const BufferPool& buffers_;

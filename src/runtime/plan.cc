@@ -26,6 +26,11 @@ void compute_now(const ScheduledNode& node, std::span<const Fact* const> argumen
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (arguments[i]) input_pointers[i] = &(inputs[i] = *arguments[i]->constant);
   }
+  if (node.is_folded) {
+    std::ranges::transform(evaluate(*node.node->op, input_pointers, results.size()), results.begin(),
+                           Fact::of);
+    return;
+  }
   std::vector<Value> outputs(results.size());
   std::vector<Value*> output_pointers(outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i)
@@ -90,7 +95,9 @@ class ConcreteFacts {
   static void fold(const ScheduledNode& node, std::span<const Fact* const> arguments,
                    std::vector<Fact>& results) {
     const auto is_constant = [](const Fact* fact) { return !fact || fact->constant; };
-    if (!std::ranges::all_of(arguments, is_constant) || !std::ranges::all_of(results, is_small)) return;
+    if (!std::ranges::all_of(arguments, is_constant) ||
+        !(node.is_folded || std::ranges::all_of(results, is_small)))
+      return;
     if (std::ranges::all_of(results, [](const Fact& fact) { return fact.constant.has_value(); })) return;
     if (is_pure(*node.node)) compute_now(node, arguments, results);
   }
@@ -132,7 +139,7 @@ std::vector<size_t> find_live_nodes(const Schedule& schedule, const ConcreteFact
 bool Plan::fits(std::span<const Value> inputs, int thread_count) const {
   const auto matches = [](const Value& value, const SizedSlot& expected) {
     if (!value.is_tensor()) return expected.dtype == DType::kUndefined;
-    return value.tensor().dtype() == expected.dtype && value.tensor().shape() == expected.shape;
+    return expected.describes(value.tensor());
   };
   return thread_count == threads && std::ranges::equal(inputs, signature, matches);
 }
@@ -163,6 +170,11 @@ Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int thre
     } catch (const Error& error) {
       fail_in_node(*node.node, arguments, error);
     }
+  }
+  for (const Slot slot : schedule.outputs) {
+    const Fact& fact = *facts.by_slot()[slot];
+    plan.outputs.push_back(fact.is_sized() ? SizedSlot{slot, fact.dtype, to_shape(*fact.shape)}
+                                           : SizedSlot{slot});
   }
   plan_memory(schedule, facts.by_slot(), places, plan);
   return plan;

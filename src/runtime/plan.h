@@ -10,6 +10,8 @@ namespace sardonyx {
 
 /// A tensor whose type and shape the plan knows.
 struct SizedSlot {
+  bool describes(const Tensor& tensor) const { return tensor.dtype() == dtype && tensor.shape() == shape; }
+
   Slot slot = kNoSlot;
   DType dtype = DType::kUndefined;
   Shape shape;
@@ -52,6 +54,8 @@ struct Plan {
   std::vector<PlannedStep> steps;
   /// The inputs, and the outputs that steps make.
   std::vector<Slot> final_releases;
+  /// The graph's outputs. One whose shape depends on data has no type here.
+  std::vector<SizedSlot> outputs;
 };
 
 Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int threads);

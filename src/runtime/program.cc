@@ -1,22 +1,21 @@
 #include "runtime/program.h"
 
 #include <algorithm>
-#include <list>
-#include <mutex>
 
 #include "passes/pipeline.h"
 #include "runtime/executor.h"
+#include "runtime/region.h"
 #include "runtime/reshape_guard.h"
+#include "runtime/reuse.h"
 
 namespace sardonyx {
 namespace {
 
-constexpr size_t kMostCachedPlans = 64;
-
 Graph rewritten(Graph graph, const ProgramOptions& options) {
   optimize(graph, options.optimization);
-  if (options.optimization != OptimizationLevel::kNone) {
-    for (const auto& provider : options.providers) provider->rewrite(graph, options.optimization);
+  for (const auto& provider : options.providers) {
+    if (options.optimization != OptimizationLevel::kNone || provider->has_device())
+      provider->rewrite(graph, options.optimization);
   }
   graph.remove_unused();
   return graph;
@@ -31,34 +30,12 @@ struct Program::State {
         graph(rewritten(std::move(source), options)),
         schedule(graph, options, pool) {}
 
-  std::unique_ptr<Executor> take_executor() {
-    {
-      const std::lock_guard lock(mutex);
-      if (!idle_executors.empty()) {
-        std::unique_ptr<Executor> executor = std::move(idle_executors.back());
-        idle_executors.pop_back();
-        return executor;
-      }
-    }
-    return std::make_unique<Executor>(schedule, buffers);
-  }
-
   std::shared_ptr<const Plan> plan_for(std::span<const Value> inputs, int threads) {
-    {
-      const std::lock_guard lock(mutex);
-      const auto cached =
-          std::ranges::find_if(plans, [&](const auto& plan) { return plan->fits(inputs, threads); });
-      if (cached != plans.end()) {
-        plans.splice(plans.begin(), plans, cached);
-        return plans.front();
-      }
-    }
-    guard.check(inputs);
-    auto plan = std::make_shared<const Plan>(make_plan(schedule, inputs, threads));
-    const std::lock_guard lock(mutex);
-    plans.push_front(plan);
-    if (plans.size() > kMostCachedPlans) plans.pop_back();
-    return plan;
+    return plans.find_or_make([&](const Plan& plan) { return plan.fits(inputs, threads); },
+                              [&] {
+                                guard.check(inputs);
+                                return make_plan(schedule, inputs, threads);
+                              });
   }
 
   /// Kernels may point into their provider.
@@ -67,11 +44,8 @@ struct Program::State {
   Graph graph;
   Schedule schedule;
   BufferPool buffers;
-
-  std::mutex mutex;
-  /// The most recently used comes first.
-  std::list<std::shared_ptr<const Plan>> plans;
-  std::vector<std::unique_ptr<Executor>> idle_executors;
+  PlanCache<Plan> plans;
+  IdleExecutors<Executor> executors;
 };
 
 Program::Program(Graph graph, const ProgramOptions& options, ThreadPool& pool)
@@ -81,18 +55,23 @@ Program::~Program() = default;
 
 const Graph& Program::graph() const { return state_->graph; }
 
+bool Program::takes_from_device(size_t input) const {
+  const Wire& wire = *state_->graph.inputs()[input];
+  return !wire.is_graph_output() &&
+         std::ranges::all_of(wire.uses(), [](const Use& use) { return use.node->as<Region>() != nullptr; });
+}
+
 std::vector<Value> Program::run(std::span<const Value> inputs, const RunContext& context) const {
   State& state = *state_;
   require(inputs.size() == state.schedule.inputs.size(), "the graph '{}' takes {} values, but is given {}",
           state.graph.name, state.schedule.inputs.size(), inputs.size());
-  std::unique_ptr<Executor> executor = state.take_executor();
+  std::unique_ptr<Executor> executor = state.executors.take(state.schedule, state.buffers);
   if (!executor->plan() || !executor->plan()->fits(inputs, context.pool.threads())) {
     executor->use(state.plan_for(inputs, context.pool.threads()));
   }
   std::vector<Value> outputs = executor->run(inputs, context);
   state.buffers.age();
-  const std::lock_guard lock(state.mutex);
-  state.idle_executors.push_back(std::move(executor));
+  state.executors.give_back(std::move(executor));
   return outputs;
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/thread_pool.h"
 #include "graph/graph.h"
+#include "sardonyx/device.h"
 #include "sardonyx/optimization_level.h"
 
 namespace sardonyx {
@@ -46,6 +47,9 @@ struct RunContext {
   StepObserver* observer = nullptr;
   /// Spares a caller that only reads the outputs the copies that would set them apart.
   bool may_share_outputs = false;
+  /// Wishes, which a run follows where that saves a copy. No memory of theirs may overlap another's or an
+  /// input's.
+  std::span<const OutputBinding> outputs;
 };
 
 /// A graph that is ready to run. It does not change once made, and any number of threads may run it at once.
@@ -61,8 +65,12 @@ class Program {
   /// The graph as it runs. Constants that a kernel has packed have lost their elements.
   const Graph& graph() const;
 
+  /// Whether an input may be given on a device.
+  bool takes_from_device(size_t input) const;
+
   /// Takes a value for each of the graph's inputs, which the caller has checked against their facts, and only
-  /// reads them. Returns every output. A numeric output shares memory with nothing else.
+  /// reads them. Returns every output. A numeric output that the run allocates on the host shares memory with
+  /// nothing else.
   std::vector<Value> run(std::span<const Value> inputs, const RunContext& context) const;
 
  private:

@@ -12,6 +12,18 @@
 
 namespace sardonyx {
 
+class Stream;
+
+/// Where a step's values are on a device. What is omitted is null, and every address is aligned to 16 bytes.
+struct DeviceCall {
+  Stream& stream;
+  std::span<void* const> inputs;
+  std::span<void* const> outputs;
+  std::byte* scratch;
+  /// A kernel sets this to report Step::fault.
+  int32_t* fault;
+};
+
 /// A kernel fitted to one set of shapes.
 struct Step {
   /// For profiles: "winograd F(4,3)".
@@ -25,6 +37,10 @@ struct Step {
   bool is_view = false;
   /// Accepts StepShapes::offered_pitch.
   bool uses_pitch = false;
+  /// An Accelerator's steps have this in place of `run`.
+  std::function<void(const DeviceCall&)> enqueue;
+  /// What may be wrong with the elements of such a step's inputs.
+  std::string fault;
 };
 
 /// What a kernel is fitted to. Every shape is concrete and has passed the shape rule, and some output has
@@ -55,6 +71,15 @@ class Kernel {
   virtual bool has_packed(size_t /*input*/) const { return false; }
 };
 
+/// Where a provider with a device has put a node.
+struct Placement {
+  std::string label;
+  std::string op_type;
+  std::vector<std::string> origins;
+  /// Why it stays on the host, or nothing.
+  std::string reason;
+};
+
 /// A way to run nodes: a device, and the kernels for it.
 class Provider {
  public:
@@ -64,6 +89,10 @@ class Provider {
   virtual void rewrite(Graph& graph, OptimizationLevel level) const = 0;
   /// Null leaves the node to the next provider.
   virtual std::unique_ptr<Kernel> compile(const Node& node, ThreadPool& pool) const = 0;
+  /// Only such a provider is used without optimisation.
+  virtual bool has_device() const { return false; }
+  /// Of every graph that it has rewritten.
+  virtual std::vector<Placement> placements() const { return {}; }
 };
 
 }  // namespace sardonyx

@@ -19,7 +19,7 @@ std::unique_ptr<Kernel> compile(const Node& node, const ProgramOptions& options,
 
 }  // namespace
 
-Schedule::Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool) {
+Schedule::Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool, const NodeSet& folded) {
   std::unordered_map<const Wire*, Slot> slots(graph.wires().size());
   slots[nullptr] = kNoSlot;
   for (const Wire& wire : graph.wires()) {
@@ -38,7 +38,8 @@ Schedule::Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool
     for (Graph* subgraph : node.subgraphs()) {
       scheduled.subprograms.push_back(std::make_unique<Program>(std::move(*subgraph), options, pool));
     }
-    scheduled.kernel = compile(node, options, pool);
+    scheduled.is_folded = folded.contains(&node);
+    if (!scheduled.is_folded) scheduled.kernel = compile(node, options, pool);
     for (size_t i = 0; scheduled.kernel && i < node.inputs().size(); ++i) {
       Wire* wire = node.input(i);
       if (!wire || !scheduled.kernel->has_packed(i) || wire->is_graph_output()) continue;
@@ -50,7 +51,8 @@ Schedule::Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool
 Step plan_step(const ScheduledNode& node, const StepShapes& shapes) {
   const auto has_elements = [](const Fact& fact) { return product(*fact.shape) != 0; };
   const bool has_work = std::ranges::any_of(shapes.outputs, has_elements);
-  if (Step step = node.kernel && has_work ? node.kernel->plan(shapes) : Step{}; step.run || step.is_view) {
+  if (Step step = node.kernel && has_work ? node.kernel->plan(shapes) : Step{};
+      step.run || step.enqueue || step.is_view) {
     return step;
   }
   const Op* op = node.node->op.get();
@@ -63,6 +65,8 @@ Step plan_step(const ScheduledNode& node, const StepShapes& shapes) {
 }
 
 void fail_in_node(const Node& node, std::span<const Fact* const> inputs, const Error& error) {
+  // What fails in a region has named its own node.
+  if (node.is("Region")) throw error;
   if (node.domain != kInternalDomain)
     throw Error(error.code(), describe_failure(to_string(node), inputs, error.what()));
   // The name and inputs of an internal operator, whose axes may be in another order, would only mislead.

@@ -22,12 +22,14 @@ struct ScheduledNode {
   /// Null for the portable kernel.
   std::unique_ptr<Kernel> kernel;
   std::vector<std::unique_ptr<Program>> subprograms;
+  /// Computed on planning, however large it is.
+  bool is_folded = false;
 };
 
 /// What loading makes of a graph: its nodes in order, each with its kernel, and its wires numbered.
 struct Schedule {
   /// Frees the elements of each constant as soon as all its readers have packed it.
-  Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool);
+  Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool, const NodeSet& folded = {});
 
   std::vector<const Wire*> wires;
   /// kNoSlot for an input whose value was known on loading.

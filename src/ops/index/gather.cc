@@ -50,42 +50,6 @@ class GatherElements final : public Op {
   int64_t axis_;
 };
 
-class GatherND final : public Op {
- public:
-  explicit GatherND(AttributeReader& attributes) : batch_axes_(attributes.get<int64_t>("batch_dims", 0)) {
-    require(batch_axes_ >= 0, "batch_dims must not be negative, but it is {}", batch_axes_);
-  }
-
-  void infer(ShapeContext& context) const override {
-    const Dims shape = shape_selected_by_tuples(context.shape(0), context.shape(1), batch_axes_);
-    context.set_shape(0, shape);
-    follow_elements(*this, context, shape);
-  }
-
-  void compute(KernelContext& context) const override {
-    const Tensor& data = context.input(0);
-    const Tensor& indices = context.input(1);
-    Tensor& output = context.output();
-    const auto lengths = std::span(data.shape()).subspan(batch_axes_, indices.dim(-1));
-    const int64_t run = element_count(data.shape(), batch_axes_ + lengths.size(), data.rank());
-    const int64_t tuples_per_batch = element_count(indices.shape(), batch_axes_, indices.rank() - 1);
-    const int64_t runs_per_batch = element_count(lengths);
-    const int64_t cost = cost_of_run(run) + 2 * std::ssize(lengths);
-    context.pool().for_ranges(output.size() / run, cost, [&](int64_t begin, int64_t end) {
-      const RunCopier copy(data, output);
-      const Indices reader(indices);
-      for (int64_t tuple = begin; tuple < end; ++tuple) {
-        const int64_t source =
-            tuple / tuples_per_batch * runs_per_batch + reader.tuple_position(tuple, lengths);
-        copy(source * run, tuple * run, run);
-      }
-    });
-  }
-
- private:
-  int64_t batch_axes_;
-};
-
 const OpRegistration kRegistration{{"Gather", make_op<Gather>},
                                    {"GatherElements", make_op<GatherElements>},
                                    {"GatherND", make_op<GatherND>}};
@@ -104,6 +68,36 @@ void Gather::infer(ShapeContext& context) const {
 void Gather::compute(KernelContext& context) const {
   const Tensor& data = context.input(0);
   gather(data, normalize_axis(axis, data.rank()), context.input(1), context.output(), context.pool());
+}
+
+GatherND::GatherND(AttributeReader& attributes) : batch_axes(attributes.get<int64_t>("batch_dims", 0)) {
+  require(batch_axes >= 0, "batch_dims must not be negative, but it is {}", batch_axes);
+}
+
+void GatherND::infer(ShapeContext& context) const {
+  const Dims shape = shape_selected_by_tuples(context.shape(0), context.shape(1), batch_axes);
+  context.set_shape(0, shape);
+  follow_elements(*this, context, shape);
+}
+
+void GatherND::compute(KernelContext& context) const {
+  const Tensor& data = context.input(0);
+  const Tensor& indices = context.input(1);
+  Tensor& output = context.output();
+  const auto lengths = std::span(data.shape()).subspan(batch_axes, indices.dim(-1));
+  const int64_t run = element_count(data.shape(), batch_axes + lengths.size(), data.rank());
+  const int64_t tuples_per_batch = element_count(indices.shape(), batch_axes, indices.rank() - 1);
+  const int64_t runs_per_batch = element_count(lengths);
+  const int64_t cost = cost_of_run(run) + 2 * std::ssize(lengths);
+  context.pool().for_ranges(output.size() / run, cost, [&](int64_t begin, int64_t end) {
+    const RunCopier copy(data, output);
+    const Indices reader(indices);
+    for (int64_t tuple = begin; tuple < end; ++tuple) {
+      const int64_t source =
+          tuple / tuples_per_batch * runs_per_batch + reader.tuple_position(tuple, lengths);
+      copy(source * run, tuple * run, run);
+    }
+  });
 }
 
 Tensor gathered(const Tensor& data, size_t axis, const Ints& positions, ThreadPool& pool) {

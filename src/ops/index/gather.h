@@ -15,6 +15,16 @@ class Gather final : public Op {
   const int64_t axis;
 };
 
+class GatherND final : public Op {
+ public:
+  explicit GatherND(AttributeReader& attributes);
+
+  void infer(ShapeContext& context) const override;
+  void compute(KernelContext& context) const override;
+
+  const int64_t batch_axes;
+};
+
 /// The given positions of an axis, in their order. Throws if one is out of range.
 Tensor gathered(const Tensor& data, size_t axis, const Ints& positions, ThreadPool& pool);
 

@@ -41,6 +41,20 @@ Directions directions(const Tensor* axes, const Tensor* steps, size_t count, siz
   return result;
 }
 
+Strided locate(const Shape& shape, const Ints& starts, const Ints& ends, const Tensor* given_axes,
+               const Tensor* given_steps) {
+  const auto [axes, steps] = directions(given_axes, given_steps, starts.size(), shape.size());
+  Strided source{0, strides_of(shape)};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const SliceRange range = slice_range(starts[i], ends[i], steps[i], shape[axes[i]]);
+    int64_t& stride = source.strides[axes[i]];
+    source.offset += range.first.value() * stride;
+    // A step that is never taken may be large enough to overflow.
+    if (range.count != 1) stride *= steps[i];
+  }
+  return source;
+}
+
 class SliceByAttributes final : public CompositeOp {
  public:
   explicit SliceByAttributes(AttributeReader& attributes)
@@ -113,21 +127,18 @@ void Slice::infer(ShapeContext& context) const {
   follow_elements(*this, context, context.shape(0));
 }
 
+Strided Slice::source(const ShapeContext& context) {
+  const auto given = [&](size_t index) {
+    return context.has_input(index) ? &context.constant(index) : nullptr;
+  };
+  return locate(to_shape(context.shape(0)), context.ints(1), context.ints(2), given(3), given(4));
+}
+
 void Slice::compute(KernelContext& context) const {
   const Tensor& input = context.input(0);
   Tensor& output = context.output();
-  const Ints starts = to_ints(context.input(1));
-  const Ints ends = to_ints(context.input(2));
-  const auto [axes, steps] =
-      directions(context.optional_input(3), context.optional_input(4), starts.size(), input.rank());
-  Strided source{0, strides_of(input.shape())};
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const SliceRange range = slice_range(starts[i], ends[i], steps[i], input.shape()[axes[i]]);
-    int64_t& stride = source.strides[axes[i]];
-    source.offset += range.first.value() * stride;
-    // A step that is never taken may be large enough to overflow.
-    if (range.count != 1) stride *= steps[i];
-  }
+  Strided source = locate(input.shape(), to_ints(context.input(1)), to_ints(context.input(2)),
+                          context.optional_input(3), context.optional_input(4));
   copy_box(context.pool(), output.shape(), input, std::move(source), output, {0, strides_of(output.shape())});
 }
 

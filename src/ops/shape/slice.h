@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/copy.h"
 #include "ops/core/op.h"
 
 namespace sardonyx {
@@ -8,6 +9,9 @@ namespace sardonyx {
 /// are expanded into them.
 class Slice final : public Op {
  public:
+  /// Where the output's elements lie in the input. The shape and the other inputs must be known.
+  static Strided source(const ShapeContext& context);
+
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
 };

@@ -1,16 +1,16 @@
-#include "cpu/fusion.h"
+#include "passes/fuse_elementwise.h"
 
 #include <algorithm>
 #include <list>
 #include <unordered_map>
 
-#include "cpu/epilogue.h"
+#include "ops/elementwise/binary.h"
 #include "ops/fused/channels_last.h"
 #include "ops/linear/matmul.h"
 #include "ops/nn/conv.h"
 #include "passes/rule.h"
 
-namespace sardonyx::cpu {
+namespace sardonyx {
 namespace {
 
 /// Nodes whose results all have one shape. They become one node, in the place of the last.
@@ -22,25 +22,26 @@ struct Group {
   size_t time = 0;
 };
 
-bool takes_epilogue(const Node& node) {
-  if (!node.output() || node.output()->fact.dtype != DType::kFloat32) return false;
+bool is_core(const Node& node) {
+  if (!node.output()) return false;
   if (channels_last<Conv>(node.op.get()) || channels_last<ConvTranspose>(node.op.get())) return true;
   return node.as<MatMul>() && node.input(1)->fact.shape && node.input(1)->fact.shape->size() >= 2;
 }
 
 class Fuser {
  public:
-  explicit Fuser(Graph& graph) : graph_(graph) {}
+  Fuser(Graph& graph, const FusionPolicy& policy) : graph_(graph), policy_(policy) {}
 
   void run() {
     size_t time = 0;
     for (Node& node : graph_.nodes()) {
-      const bool is_elementwise = is_vector_elementwise(node);
+      const bool is_elementwise = policy_.is_elementwise(node);
       Group* joined = is_elementwise ? group_to_join(node) : nullptr;
       for (const Wire* input : node.inputs()) {
         if (Group* group = group_of(input); group && group != joined) group->is_closed = true;
       }
-      if (!joined && (is_elementwise || takes_epilogue(node))) joined = &groups_.emplace_back();
+      if (!joined && (is_elementwise || (is_core(node) && policy_.takes_epilogue(node))))
+        joined = &groups_.emplace_back();
       if (!joined) continue;
       joined->members.push_back(&node);
       joined->time = ++time;
@@ -68,7 +69,7 @@ class Fuser {
     Group* best = nullptr;
     for (const Wire* input : node.inputs()) {
       Group* group = group_of(input);
-      if (!group || group->is_closed || group->members.size() == Epilogue::kMostTerms ||
+      if (!group || group->is_closed || group->members.size() == policy_.most_terms ||
           !keeps_shape(node, *input, group))
         continue;
       if (!best || group->time > best->time) best = group;
@@ -85,7 +86,7 @@ class Fuser {
 
     // A core's inputs are listed apart from the operands, since only an operand may be overwritten.
     Wires inputs = members.front()->inputs();
-    const size_t shared_from = takes_epilogue(*members.front()) ? inputs.size() : 0;
+    const size_t shared_from = is_core(*members.front()) ? inputs.size() : 0;
     const auto input_index = [&](const Wire* wire) {
       return static_cast<size_t>(
           std::find(inputs.begin() + static_cast<ptrdiff_t>(shared_from), inputs.end(), wire) -
@@ -133,12 +134,51 @@ class Fuser {
   }
 
   Graph& graph_;
+  const FusionPolicy& policy_;
   std::list<Group> groups_;
   std::unordered_map<const Wire*, Group*> group_by_result_;
 };
 
+bool is_row_of(const Wire& operand, const Wire& result) {
+  if (!operand.constant() || operand.constant()->rank() == 0 || !result.fact.shape ||
+      result.fact.shape->empty())
+    return false;
+  const Tensor& row = *operand.constant();
+  return row.size() == row.shape().back() && result.fact.shape->back() == row.size();
+}
+
 }  // namespace
 
-void fuse_elementwise(Graph& graph) { Fuser(graph).run(); }
+void fuse_elementwise(Graph& graph, const FusionPolicy& policy) { Fuser(graph, policy).run(); }
 
-}  // namespace sardonyx::cpu
+bool continues_alone(const Fused& formula, size_t term) {
+  if (term >= formula.terms.size()) return false;
+  const int source = formula.result_of(term - 1);
+  int64_t readers = std::ranges::count(formula.outputs, source);
+  for (const Fused::Term& other : formula.terms) readers += std::ranges::count(other.arguments, source);
+  return readers == 1 && std::ranges::count(formula.terms[term].arguments, source) == 1;
+}
+
+LeadingSums find_leading_sums(const Node& node, const Fused& formula, std::optional<size_t> own_bias,
+                              bool takes_addend) {
+  const Wire& output = *node.output();
+  LeadingSums sums{own_bias, std::nullopt, 1};
+  for (; !sums.addend_input && continues_alone(formula, sums.next_term); ++sums.next_term) {
+    const Fused::Term& term = formula.terms[sums.next_term];
+    const auto* binary = dynamic_cast<const BinaryOp*>(term.op.get());
+    if (!binary || binary->function != BinaryOp::Function::kAdd) break;
+    const size_t input = term.arguments[term.arguments[0] == formula.result_of(sums.next_term - 1) ? 1 : 0];
+    const Wire& operand = *node.input(input);
+    if (!sums.bias_input && is_row_of(operand, output)) {
+      sums.bias_input = input;
+    } else if (takes_addend && !operand.constant() && output.fact.shape &&
+               operand.fact.shape == output.fact.shape) {
+      sums.addend_input = input;
+    } else {
+      break;
+    }
+  }
+  return sums;
+}
+
+}  // namespace sardonyx

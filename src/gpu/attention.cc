@@ -1,0 +1,94 @@
+#include <algorithm>
+
+#include "gpu/lowering.h"
+#include "ops/attention/fused_attention.h"
+
+namespace sardonyx::gpu {
+namespace {
+
+using Input = FusedAttention::Input;
+
+std::string obstacle(const Node& node) {
+  const FusedAttention::Settings& settings = node.as<FusedAttention>()->settings;
+  for (const auto& [input, layout] :
+       {std::pair{Input::kQuery, &settings.query}, {Input::kValue, &settings.value}}) {
+    const Dim& features = node.input(input)->fact.shape->at(layout->axes.back());
+    if (!features.is_known() || features.value() > AttentionJob::kMostFeatures)
+      return format_text("the GPU needs heads of a fixed size, of at most {}", AttentionJob::kMostFeatures);
+  }
+  return needs_one_float_result(node);
+}
+
+/// As AttentionBlock lays it out: the queries and a tile of keys, and then the weights and a tile of values.
+int shared_bytes(const AttentionJob& job, int element_bytes) {
+  constexpr int kMost = AttentionJob::kMostFeatures;
+  const auto row_bytes = [&](int64_t length) {
+    return static_cast<int>(length) * element_bytes + AttentionJob::kPaddingBytes;
+  };
+  return (AttentionJob::kQueries + AttentionJob::kKeys) * row_bytes(round_up(job.key_features, 16)) +
+         (AttentionJob::kQueries + (job.value_features <= kMost / 2 ? kMost / 2 : kMost)) *
+             row_bytes(AttentionJob::kKeys);
+}
+
+Step plan(const Planning& planning) {
+  constexpr int64_t kUnlimited = int64_t{1} << 61;
+  const FusedAttention& op = *planning.node.as<FusedAttention>();
+  const FusedAttention::Settings& settings = op.settings;
+  const FusedAttention::Geometry geometry = op.geometry(planning.shapes.inputs);
+  const auto view = [](const FusedAttention::View& given) {
+    return AttentionJob::View{nullptr,          given.sample_stride, given.head_stride,
+                              given.row_stride, given.column_stride, given.group};
+  };
+  const auto counts = [&](Input input) {
+    return AttentionJob::Counts{
+        nullptr,
+        planning.shapes.has_input(input) && element_count(planning.shapes.input(input)) != 1 ? 1 : 0};
+  };
+  const AttentionJob job{.type = planning.output_memory().type,
+                         .query = view(geometry.query),
+                         .key = view(geometry.key),
+                         .value = view(geometry.value),
+                         .bias = view(geometry.bias),
+                         .keep = view(geometry.keep),
+                         .output = view(geometry.output),
+                         .key_counts = counts(Input::kKeyCounts),
+                         .query_starts = counts(Input::kQueryStarts),
+                         .heads = geometry.heads,
+                         .queries = geometry.queries,
+                         .keys = geometry.keys,
+                         .key_features = static_cast<int>(geometry.key_features),
+                         .value_features = static_cast<int>(geometry.value_features),
+                         .keys_before = std::min(settings.keys_before.value_or(kUnlimited), kUnlimited),
+                         .keys_after = std::min(settings.keys_after.value_or(kUnlimited), kUnlimited),
+                         .scale = static_cast<float>(geometry.scale),
+                         .softcap = static_cast<float>(settings.softcap),
+                         .fill = static_cast<float>(settings.fill),
+                         .zeros_if_masked = settings.undefined != FusedAttention::Undefined::kNaN,
+                         .zeros_if_undefined = settings.undefined == FusedAttention::Undefined::kZeros};
+  const auto element_bytes = static_cast<int>(element_size(planning.shapes.outputs[0].dtype));
+  const LaunchShape shape =
+      in_blocks(geometry.samples * geometry.heads * ceil_div(geometry.queries, AttentionJob::kQueries),
+                AttentionJob::kThreads, shared_bytes(job, element_bytes));
+  return planning.step("attention", job, shape,
+                       [geometry, element_bytes](AttentionJob& bound, const DeviceCall& call) {
+                         const auto input = [&](Input index) {
+                           return index < call.inputs.size() ? call.inputs[index] : nullptr;
+                         };
+                         const auto first_head = [&](Input index, const FusedAttention::View& given) {
+                           return static_cast<std::byte*>(input(index)) + given.offset * element_bytes;
+                         };
+                         bound.query.data = first_head(Input::kQuery, geometry.query);
+                         bound.key.data = first_head(Input::kKey, geometry.key);
+                         bound.value.data = first_head(Input::kValue, geometry.value);
+                         bound.bias.data = input(Input::kBias);
+                         bound.keep.data = input(Input::kKeep);
+                         bound.output.data = call.outputs[0];
+                         bound.key_counts.data = static_cast<const int64_t*>(input(Input::kKeyCounts));
+                         bound.query_starts.data = static_cast<const int64_t*>(input(Input::kQueryStarts));
+                       });
+}
+
+const FamilyRegistration kRegistration{{has_core<FusedAttention>, plan, obstacle}};
+
+}  // namespace
+}  // namespace sardonyx::gpu

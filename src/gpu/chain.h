@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "gpu/lowering.h"
+#include "ops/fused/fused.h"
+
+namespace sardonyx::gpu {
+
+/// Whether a node is an elementwise one on floats of one type, which a Chain can compute among others.
+bool may_join_chain(const Node& node);
+
+/// Builds one pass over a node's outputs, which all have one shape.
+class Chain {
+ public:
+  using Source = MapJob::Source;
+  /// Leaves room for a bias that the first term, if it is a convolution, could not add itself.
+  static constexpr size_t kMostTerms = MapJob::kMostInstructions - 1;
+
+  explicit Chain(const Planning& planning) : planning_(planning) {}
+
+  /// Broadcast to the outputs' shape.
+  Source input(size_t index) { return operand(index); }
+  /// What an earlier job left there.
+  Source output(size_t index) { return operand(planning_.shapes.inputs.size() + index); }
+  /// Without a source, kCopy gives zeros.
+  Source add(Opcode opcode, std::vector<Source> sources, float alpha = 1, float beta = 0);
+  /// Writes the result of the last instruction.
+  void store(size_t index) { job_.instructions[job_.instruction_count - 1].target = output(index); }
+  /// Adds the terms from `first` on, and stores those that are outputs. `earlier` is the result of the term
+  /// before.
+  void add_terms(const Fused& formula, size_t first, Source earlier = {});
+
+  bool is_empty() const { return job_.instruction_count == 0; }
+  Step finish();
+
+ private:
+  Source operand(size_t position);
+
+  const Planning& planning_;
+  MapJob job_{};
+  /// Each operand's position among the node's inputs and then its outputs.
+  std::vector<size_t> positions_;
+};
+
+}  // namespace sardonyx::gpu

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "gpu/backend.h"
+#include "runtime/provider.h"
+
+namespace sardonyx::gpu {
+
+struct Options {
+  size_t memory_limit = SIZE_MAX;
+  bool searches_convolutions = false;
+  bool replays = true;
+  bool allows_tf32 = false;
+  /// What float32 nodes are computed in.
+  DType precision = DType::kFloat32;
+};
+
+std::shared_ptr<const Provider> make_gpu_provider(Backend& backend, const Options& options);
+
+}  // namespace sardonyx::gpu

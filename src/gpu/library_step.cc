@@ -1,0 +1,82 @@
+#include "gpu/library_step.h"
+
+#include <algorithm>
+
+#include "gpu/chain.h"
+#include "ops/elementwise/unary.h"
+#include "passes/fuse_elementwise.h"
+
+namespace sardonyx::gpu {
+namespace {
+
+constexpr size_t kWorkspaceAlignment = 256;
+
+Finish::Activation activation_at(const Fused& formula, size_t term, DType dtype) {
+  const auto* unary =
+      continues_alone(formula, term) ? dynamic_cast<const UnaryOp*>(formula.terms[term].op.get()) : nullptr;
+  if (unary && unary->function == UnaryOp::Function::kRelu) return Finish::Activation::kRelu;
+  // The library's tanh is an approximation that only the narrow types cannot tell from the real one.
+  const bool takes_gelu =
+      unary && unary->function == UnaryOp::Function::kGeluTanh && dtype != DType::kFloat32;
+  return takes_gelu ? Finish::Activation::kGeluTanh : Finish::Activation::kNone;
+}
+
+/// A share of the formula that a library might take.
+struct Share {
+  LeadingSums sums;
+  Finish::Activation activation = Finish::Activation::kNone;
+
+  Finish finish() const { return {sums.bias_input.has_value(), sums.addend_input.has_value(), activation}; }
+  size_t next_term() const { return sums.next_term + (activation == Finish::Activation::kNone ? 0 : 1); }
+};
+
+}  // namespace
+
+Step plan_with_library(const Planning& planning, const LibraryCore& core) {
+  const Fused formula = Fused::of(planning.node);
+  const LeadingSums sums = find_leading_sums(planning.node, formula, core.own_bias, true);
+  Share share;
+  std::shared_ptr<const Routine> routine;
+  for (const Share& candidate :
+       {Share{sums, activation_at(formula, sums.next_term, planning.shapes.outputs[0].dtype)}, Share{sums},
+        Share{{{}, {}, 1}}}) {
+    share = candidate;
+    routine = core.routine(share.finish());
+    if (routine) break;
+  }
+  require(
+      !share.sums.addend_input || planning.shapes.input(*share.sums.addend_input) == planning.shapes.output(),
+      "a fused residual differs in shape from the result");
+
+  // Only the last instruction writes output 0, so until then its memory is free.
+  const auto as_output = std::ranges::find(formula.outputs, formula.result_of(share.next_term() - 1));
+  const size_t output = as_output == formula.outputs.end() ? 0 : as_output - formula.outputs.begin();
+  const size_t workspace_bytes = routine ? routine->workspace_bytes() : 0;
+  std::vector<Step> steps(1);
+  steps[0].scratch_bytes =
+      core.weights_scratch_bytes + (workspace_bytes == 0 ? 0 : workspace_bytes + kWorkspaceAlignment);
+  steps[0].enqueue = [routine, output, taken = share.sums, fallback = core.fallback, weights = core.weights,
+                      skipped = core.weights_scratch_bytes](const DeviceCall& call) {
+    std::byte* workspace = call.scratch + skipped;
+    workspace += -reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment;
+    const Routine::Arguments arguments{call.inputs[0],
+                                       weights(call),
+                                       taken.bias_input ? call.inputs[*taken.bias_input] : nullptr,
+                                       taken.addend_input ? call.inputs[*taken.addend_input] : nullptr,
+                                       call.outputs[output],
+                                       workspace};
+    routine ? routine->enqueue(call.stream, arguments) : fallback(call.stream, arguments);
+  };
+
+  Chain rest(planning);
+  Chain::Source result = rest.output(output);
+  if (core.own_bias && !share.sums.bias_input) {
+    result = rest.add(Opcode::kAdd, {result, rest.input(*core.own_bias)});
+    if (as_output != formula.outputs.end()) rest.store(output);
+  }
+  rest.add_terms(formula, share.next_term(), result);
+  if (!rest.is_empty()) steps.push_back(rest.finish());
+  return in_sequence(routine ? core.library : "plain sums", std::move(steps));
+}
+
+}  // namespace sardonyx::gpu

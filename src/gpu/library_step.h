@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "gpu/lowering.h"
+
+namespace sardonyx::gpu {
+
+/// The first term of a node, if that is a convolution or a product.
+struct LibraryCore {
+  /// For the step's description.
+  std::string library;
+  /// The input of that term that is added to each row.
+  std::optional<size_t> own_bias;
+  /// Null if the library has none.
+  FunctionRef<std::shared_ptr<const Routine>(const Finish&)> routine;
+  /// Our own kernel for the plain sums.
+  std::function<void(Stream&, const Routine::Arguments&)> fallback;
+  /// Where the weights are in a run, which may have to put them into this much scratch memory.
+  std::function<const void*(const DeviceCall&)> weights;
+  size_t weights_scratch_bytes = 0;
+};
+
+/// For LibraryCore::fallback, from a ConvJob or a ProductJob.
+template <class Given>
+auto plain_sums(const Planning& planning, const Given& job) {
+  return [&backend = planning.target.backend, job](Stream& stream, const Routine::Arguments& arguments) {
+    Given bound = job;
+    bound.x.data = const_cast<void*>(arguments.x);
+    bound.weights.data = const_cast<void*>(arguments.weights);
+    bound.y.data = arguments.y;
+    backend.launch(stream, bound, thread_for_each(job.count));
+  };
+}
+
+/// Gives the library as much of the node's formula as it will take, and computes the rest in one more pass.
+Step plan_with_library(const Planning& planning, const LibraryCore& core);
+
+}  // namespace sardonyx::gpu

@@ -1,0 +1,198 @@
+// The threads of a block, as coroutines that take turns at each barrier.
+
+#include "emulator/blocks.h"
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "base/narrow_float.h"
+#include "gpu/kernels/dispatch.h"
+#include "sardonyx/error.h"
+
+namespace sardonyx {
+namespace {
+
+using gpu::kWarp;
+
+constexpr int kMostThreads = 256;
+// What every GPU from sm_80 on can give a block.
+constexpr int kMostSharedBytes = 99 << 10;
+constexpr size_t kStackBytes = 64 << 10;
+
+void check(bool condition, const char* problem) {
+  if (!condition) throw Error(ErrorCode::kProviderFailed, problem);
+}
+
+struct Barrier {
+  int arrived = 0;
+  int64_t passages = 0;
+};
+
+/// What a lane shows the rest of its warp.
+struct Exchange {
+  float value;
+  uint32_t a[4];
+  uint32_t b[2];
+};
+
+struct Block {
+  struct alignas(16) Word {
+    uint8_t bytes[16];
+  };
+
+  /// Threads without shared memory never wait for one another, so they need no stacks of their own.
+  void run(const gpu::LaunchShape& shape, FunctionRef<void()> kernel) {
+    size = shape.threads;
+    body = &kernel;
+    for (index = 0; index < shape.blocks; ++index) {
+      if (shape.shared_bytes > 0) {
+        run_together(shape.shared_bytes);
+      } else {
+        for (int turn = 0; turn < size; ++turn) {
+          thread = in_turn(turn);
+          kernel();
+        }
+      }
+    }
+  }
+
+  /// The order alternates, so that a missing barrier changes the result whichever way it is missed.
+  int in_turn(int turn) const { return index % 2 == 0 ? size - 1 - turn : turn; }
+
+  void run_together(int shared_bytes);
+
+  void wait(Barrier& barrier, int members) {
+    ++events;
+    if (++barrier.arrived == members) barrier = {0, barrier.passages + 1};
+    const int64_t awaited = barrier.passages + (barrier.arrived == 0 ? 0 : 1);
+    while (barrier.passages < awaited) swapcontext(&contexts[thread], &scheduler);
+  }
+
+  int64_t index = 0;
+  int size = 0;
+  int thread = 0;
+  const FunctionRef<void()>* body = nullptr;
+  std::vector<Word> shared;
+  Barrier whole;
+  Barrier warps[kMostThreads / kWarp];
+  Exchange exchanges[kMostThreads];
+  /// Arrivals and exits. A round without one is a deadlock.
+  int64_t events = 0;
+  std::vector<bool> has_ended;
+  ucontext_t scheduler;
+  ucontext_t contexts[kMostThreads];
+  std::unique_ptr<std::byte[]> stacks =
+      std::make_unique_for_overwrite<std::byte[]>(kMostThreads * kStackBytes);
+};
+
+// The device does one thing at a time.
+Block block;
+
+void thread_main() {
+  (*block.body)();
+  block.has_ended[block.thread] = true;
+  ++block.events;
+}
+
+[[gnu::noinline]] void prepare_thread(int thread) {
+  ucontext_t& context = block.contexts[thread];
+  getcontext(&context);
+  context.uc_stack = {.ss_sp = &block.stacks[thread * kStackBytes], .ss_size = kStackBytes};
+  context.uc_link = &block.scheduler;
+  makecontext(&context, thread_main, 0);
+}
+
+void Block::run_together(int shared_bytes) {
+  // All bits set is a NaN in every float type, and shows what is read before it is written.
+  Word poison;
+  std::ranges::fill(poison.bytes, 0xff);
+  constexpr int kGuardWords = 4096;
+  const int words = (shared_bytes + 15) / 16;
+  shared.assign(words + kGuardWords, poison);
+  whole = {};
+  std::ranges::fill(warps, Barrier{});
+  has_ended.assign(size, false);
+  for (int i = 0; i < size; ++i) prepare_thread(i);
+  while (std::ranges::count(has_ended, false) != 0) {
+    const int64_t before = events;
+    for (int turn = 0; turn < size; ++turn) {
+      thread = in_turn(turn);
+      if (!has_ended[thread]) swapcontext(&scheduler, &contexts[thread]);
+    }
+    check(events != before, "some threads wait at a barrier that others never reach");
+  }
+  const auto is_untouched = [&](const Word& word) { return std::ranges::equal(word.bytes, poison.bytes); };
+  check(std::all_of(shared.begin() + words, shared.end(), is_untouched),
+        "a kernel wrote beyond its shared memory");
+}
+
+const Exchange* own_warp() { return &block.exchanges[block.thread - block.thread % kWarp]; }
+
+/// As the PTX manual lays out mma.m16n8k16: lane 4g + t has rows g and g + 8 of A, and column g of B, each at
+/// the depths 2t, 2t + 1, 2t + 8 and 2t + 9.
+template <class T>
+void multiply(float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+  std::ranges::copy(a, block.exchanges[block.thread].a);
+  std::ranges::copy(b, block.exchanges[block.thread].b);
+  gpu::sync_warp();
+  const int lane = block.thread % kWarp;
+  for (int i = 0; i < 4; ++i) {
+    const int row = lane / 4 + 8 * (i / 2);
+    const int column = 2 * (lane % 4) + i % 2;
+    for (int k = 0; k < 16; ++k) {
+      const auto element = [k](uint32_t pair) {
+        return gpu::to_float(T{static_cast<uint16_t>(pair >> (16 * (k % 2)))});
+      };
+      sums[i] += element(own_warp()[4 * (row % 8) + k % 8 / 2].a[row / 8 + 2 * (k / 8)]) *
+                 element(own_warp()[4 * column + k % 8 / 2].b[k / 8]);
+    }
+  }
+  gpu::sync_warp();
+}
+
+}  // namespace
+
+namespace gpu {
+
+int thread_index() { return block.thread; }
+int block_size() { return block.size; }
+int64_t block_index() { return block.index; }
+void* shared_memory() { return block.shared.data(); }
+void sync_block() { block.wait(block.whole, block.size); }
+void sync_warp() { block.wait(block.warps[block.thread / kWarp], kWarp); }
+
+float shuffle_xor(float value, int lanes) {
+  block.exchanges[block.thread].value = value;
+  sync_warp();
+  const float other = own_warp()[(block.thread % kWarp) ^ lanes].value;
+  sync_warp();
+  return other;
+}
+
+float to_float(Half value) { return from_float16(value.bits); }
+float to_float(Brain value) { return from_bfloat16(value.bits); }
+void assign(Half& to, float value) { to.bits = to_float16(value); }
+void assign(Brain& to, float value) { to.bits = to_bfloat16(value); }
+
+void multiply_fragments(Half /*type*/, float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+  multiply<Half>(sums, a, b);
+}
+void multiply_fragments(Brain /*type*/, float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+  multiply<Brain>(sums, a, b);
+}
+
+}  // namespace gpu
+
+void emulator::run_job(const gpu::Job& job, const gpu::LaunchShape& shape) {
+  check(shape.blocks > 0 && shape.blocks <= INT32_MAX, "the number of blocks is invalid");
+  check(shape.threads > 0 && shape.threads <= kMostThreads && shape.threads % kWarp == 0,
+        "the size of a block is invalid");
+  check(shape.shared_bytes <= kMostSharedBytes, "a block asks for too much shared memory");
+  gpu::dispatch(job, [&](auto kernel, const auto& given) { block.run(shape, [&] { kernel.run(given); }); });
+}
+
+}  // namespace sardonyx
