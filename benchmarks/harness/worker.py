@@ -35,7 +35,7 @@ class Bench:
             "load_s": loaded - begin,
             "first_pass_s": end - loaded,
             "peak_bytes": _peak_resident_bytes(),
-            "outputs": [np.array(output) for output in outputs],
+            "outputs": [output if isinstance(output, list) else np.array(output) for output in outputs],
         }
 
     def time_passes(self, numbers: range) -> list[float]:
