@@ -7,6 +7,7 @@
 #include "api/value_types.h"
 #include "base/core_count.h"
 #include "base/error.h"
+#include "base/memory.h"
 #include "onnx/functions.h"
 #include "ops/core/analysis.h"
 #include "ops/core/versions.h"
@@ -45,6 +46,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
       warnings_(check_versions(model)),
       program_options_{.optimization = options.optimization},
       pool_(thread_count(options.threads)) {
+  PageRecycler recycler;
   ProviderSelection selection = select_providers(options.providers, options.enable_fallback);
   providers_ = std::move(selection.chosen);
   warnings_.insert(warnings_.end(), selection.warnings.begin(), selection.warnings.end());

@@ -6,8 +6,8 @@
 namespace sardonyx::cpu {
 namespace {
 
-// Pages that are never touched cost nothing, so a slab wastes less than one huge page.
-constexpr int64_t kSlabFloats = 8 << 20;
+// A block of more than a quarter of this has a huge page of its own.
+constexpr int64_t kSlabFloats = 2 << 20;
 // A smaller model would grow by more than it gained.
 constexpr int64_t kLeastTotalFloats = 256 << 10;
 

@@ -1,6 +1,7 @@
 #include "onnx/graph_reader.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -236,7 +237,9 @@ class GraphReader {
   Graph& graph_;
   const GraphReader* outer_;
   int depth_;
-  std::unordered_map<std::string_view, Wire*> wires_;
+  /// Keeps the table's entries together, which a large graph's cache misses depend on.
+  std::pmr::monotonic_buffer_resource table_memory_;
+  std::pmr::unordered_map<std::string_view, Wire*> wires_{&table_memory_};
   bool is_sorted_ = true;
 };
 

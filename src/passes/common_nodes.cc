@@ -1,5 +1,6 @@
 #include "passes/common_nodes.h"
 
+#include <algorithm>
 #include <string>
 #include <unordered_map>
 
@@ -79,7 +80,7 @@ class Key {
 }  // namespace
 
 void merge_common_nodes(Graph& graph) {
-  std::unordered_map<std::string, Wire*> constants;
+  std::unordered_map<std::string, Wire*> constants(graph.wires().size());
   for (Wire& wire : graph.wires()) {
     Key key;
     if (!wire.constant() || wire.producer() || !key.add(*wire.constant())) continue;
@@ -87,8 +88,10 @@ void merge_common_nodes(Graph& graph) {
   }
   std::unordered_map<std::string, const Node*> nodes;
   for (const Node& node : graph.nodes()) {
+    // A twin would read the same wires.
+    const auto is_unshared = [](const Wire* wire) { return wire && wire->uses().size() == 1; };
     Key key;
-    if (!key.add(node)) continue;
+    if (std::ranges::any_of(node.inputs(), is_unshared) || !key.add(node)) continue;
     const Node& first = *nodes.try_emplace(key.take(), &node).first->second;
     for (size_t i = 0; i < node.outputs().size(); ++i) {
       if (node.output(i)) graph.replace_uses(node.output(i), first.output(i));

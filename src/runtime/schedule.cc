@@ -1,6 +1,7 @@
 #include "runtime/schedule.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "ops/core/analysis.h"
@@ -20,7 +21,8 @@ std::unique_ptr<Kernel> compile(const Node& node, const ProgramOptions& options,
 }  // namespace
 
 Schedule::Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool) {
-  std::unordered_map<const Wire*, Slot> slots(graph.wires().size());
+  std::pmr::monotonic_buffer_resource table_memory;
+  std::pmr::unordered_map<const Wire*, Slot> slots(graph.wires().size(), &table_memory);
   slots[nullptr] = kNoSlot;
   for (const Wire& wire : graph.wires()) {
     slots[&wire] = static_cast<Slot>(wires.size());
