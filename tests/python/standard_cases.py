@@ -118,12 +118,13 @@ def assert_close(actual, expected, rtol, atol):
         np.testing.assert_allclose(actual.astype(wide), expected.astype(wide), rtol=rtol, atol=atol)
 
 
-def check_case(case, level=sardonyx.GraphOptimizationLevel.ORT_ENABLE_ALL):
+def check_case(case, level=sardonyx.GraphOptimizationLevel.ORT_ENABLE_ALL, providers=None):
     options = sardonyx.SessionOptions()
     options.graph_optimization_level = level
-    session = sardonyx.InferenceSession(case.model, options)
+    session = sardonyx.InferenceSession(case.model, options, providers)
     names = [arg.name for arg in session.get_inputs()]
     assert case.data_sets
     for inputs, expected in case.data_sets:
         outputs = session.run(None, dict(zip(names, inputs, strict=True)))
         assert_close(outputs, expected, case.rtol, case.atol)
+    return session

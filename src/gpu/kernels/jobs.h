@@ -57,7 +57,7 @@ struct MapJob {
 
   struct Operand {
     Memory memory;
-    /// Whether every pack is whole, adjacent and aligned.
+    /// Whether every pack is adjacent and aligned.
     bool is_packed;
     Strides strides;
   };
