@@ -59,7 +59,7 @@ def load(source: Source, choices: Choices, enable_fallback: bool) -> Loaded:
     except _tensorrt.Unusable as reason:
         return yield_to_others(source, others, enable_fallback, reason)
     report = options.report()
-    problems = [problem.removesuffix(_runs_on(_CPU)) for problem in problems]
+    problems = [problem.removesuffix(_runs_on(next(iter(chosen)))) for problem in problems]
     problems += [
         f"Sardonyx does not support the option {option!r} of {_tensorrt.NAME}, so it has no effect."
         for option in given
@@ -85,4 +85,4 @@ def _load_natively(source: Source, choices: Choices, enable_fallback: bool) -> L
 
 
 def _runs_on(provider: str) -> str:
-    return " The model runs on the CPU." if provider == _CPU else f" The model runs on '{provider}'."
+    return f" The model runs on {'the CPU' if provider == _CPU else provider}."

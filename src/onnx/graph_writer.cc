@@ -21,6 +21,7 @@ class GraphWriter {
               std::span<Wire* const> captures = {})
       : graph_(graph),
         ir_version_(ir_version),
+        is_subgraph_(outer != nullptr),
         names_(graph, outer, captures),
         inputs_(std::span(graph.inputs()).first(graph.inputs().size() - captures.size())) {}
 
@@ -46,7 +47,7 @@ class GraphWriter {
     for (size_t i = 0; i < graph_.outputs().size(); ++i) {
       const GraphOutput& output = graph_.outputs()[i];
       message.bytes(field::kOutput,
-                    encode_value_info(names_.of_output(i), output.declared.value_or(output.wire->fact),
+                    encode_value_info(names_.of_output(i), type_to_state(output.declared, *output.wire),
                                       output.extra_fields));
     }
     message.append(graph_.extra_fields);
@@ -67,8 +68,13 @@ class GraphWriter {
   }
 
  private:
+  /// What is inferred inside a subgraph may hold for one iteration only, or for a branch that is never taken.
+  Fact type_to_state(const std::optional<Fact>& declared, const Wire& wire) const {
+    return declared.value_or(is_subgraph_ && !initializer_of(wire) ? Fact{} : wire.fact);
+  }
+
   std::string encode_info(const Wire& wire) const {
-    return encode_value_info(names_.of(&wire), wire.declared.value_or(wire.fact), wire.extra_info_fields);
+    return encode_value_info(names_.of(&wire), type_to_state(wire.declared, wire), wire.extra_info_fields);
   }
 
   void write_nodes(MessageWriter& message, uint32_t field) const {
@@ -124,6 +130,7 @@ class GraphWriter {
 
   const Graph& graph_;
   int64_t ir_version_;
+  bool is_subgraph_;
   WireNames names_;
   /// Without those that stand for captures.
   std::span<Wire* const> inputs_;

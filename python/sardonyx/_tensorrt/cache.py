@@ -29,7 +29,7 @@ class CacheFile:
         return (json.loads(notes), content) if checksum == _checksum(notes, content) else None
 
     def write(self, notes: object, content: memoryview) -> None:
-        """A reader sees the whole of the old file or of the new. Failing costs only time, so it is a warning."""
+        """A reader sees all of the old file or all of the new. Failing costs only time, so it warns."""
         line = json.dumps(notes).encode() + b"\n"
         partial = self._path.with_suffix(f".{uuid.uuid4().hex}.partial")
         try:

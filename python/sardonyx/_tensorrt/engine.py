@@ -151,8 +151,6 @@ class _Context:
 
     def _fetch(self, name: str, on_host: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         """The array is filled once the stream has been synchronized."""
-        if name in self._inputs:
-            return on_host[name].copy()
         if name in on_host:
             return on_host[name]
         array = np.empty(self._outputs.shapes[name], self._dtypes[name])

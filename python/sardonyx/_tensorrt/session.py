@@ -33,6 +33,9 @@ class TensorrtSession:
                 raise Unusable(
                     f"TensorRT has no inputs or outputs of the type of '{port['name']}', {port['type']}"
                 )
+        # The parser would give one of the two another name.
+        if both := [port["name"] for port in plain.inputs() if port["name"] in self._output_names]:
+            raise Unusable(f"'{both[0]}' is both an input and an output")
         try:
             converted = _core.convert_model(model, "float16" if options.trt_fp16_enable else "float32")
         except _errors.NotImplemented as error:

@@ -146,6 +146,10 @@ def test_a_mask_becomes_the_lowest_finite_value(masking, mask):
     assert -65504 in [weight.item() for weight in result.weights]
 
 
+def test_a_row_that_is_all_masked_stays_finite():
+    Lowered("s = Where(keep, x, lowest) y = Softmax(s)", X | {"keep": np.zeros((4, 4), bool)})
+
+
 def test_a_mask_in_bfloat16_stays_finite():
     result = Lowered("s = Where(keep, x, lowest) y = Softmax(s)", MASKED, "bfloat16")
     assert [weight.item() for weight in result.weights] == [ml_dtypes.finfo(ml_dtypes.bfloat16).min]

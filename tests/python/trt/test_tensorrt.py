@@ -109,6 +109,9 @@ def test_a_model_that_it_cannot_take(trt):
     assert_yields("device_id is 2, but the number of GPUs is 2", device_id=2)
     doubles = {"x": np.float64([1])}
     assert_yields(r"'x', tensor\(double\)", formula_model("y = Neg(x)", doubles), doubles)
+    assert_yields(
+        "'x' is both an input and an output", formula_model("y = Neg(x)", FEEDS, outputs=("y", "x"))
+    )
     trt.failing = {"build"}
     assert_yields("cannot build an engine: Error Code 4: no build today")
     trt.failing = {"context"}
