@@ -66,7 +66,7 @@ std::string write_model(const Model& model) try {
   message.bytes(field::kGraph, encode_main_graph(model));
   return message.take();
 } catch (const Error& error) {
-  fail(error.code(), "Cannot write the model: {}", error.what());
+  fail(ErrorCode::kNotImplemented, "Cannot write the model: {}", error.what());
 }
 
 }  // namespace sardonyx

@@ -52,7 +52,7 @@ def test_node_case(case):
 
 def full_model():
     model = parse("""
-        main (float[batch, 2] x, bool[] c, float[2] bias,
+        main (float[batch, 2] x, bool c, float[2] bias,
               seq(float[?]) s, map(int64, float[]) m, optional(int32[1]) o)
             => (float[batch, 2] y) <float[2] bias = {1, 2}, float[2] w = {3, 4}, float[batch, 2] a> {
             [first] a = local.Scale:fast <factor = 2.0> (x)
