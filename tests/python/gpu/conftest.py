@@ -8,7 +8,9 @@ import pytest
 import sardonyx
 from on_gpu import CUDA, Emulator
 
-EMULATOR = Path(__file__).parents[3] / os.environ.get("SARDONYX_BUILD_DIR", "build") / "libsardonyx_emulator.so"
+EMULATOR = (
+    Path(__file__).parents[3] / os.environ.get("SARDONYX_BUILD_DIR", "build") / "libsardonyx_emulator.so"
+)
 
 
 @pytest.fixture(autouse=True, params=["emulator", "device"])

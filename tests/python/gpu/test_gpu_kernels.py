@@ -1,0 +1,215 @@
+"""Each kernel, at sizes that cross its packs, warps and tiles, against the portable kernels in float32."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from formulas import formula_model
+from models import Level, assert_same, ints, load, normal
+from on_gpu import load_on_gpu, step_types
+
+TOLERANCES = {np.float32: 2e-5, np.float16: 4e-3, ml_dtypes.bfloat16: 3e-2}
+every_float = pytest.mark.parametrize("dtype", TOLERANCES, ids=lambda dtype: dtype.__name__)
+
+
+def check(text, feeds, constants=None, dtype=np.float32, outputs=("y",)):
+    """Runs a formula wholly on the device in `dtype`, and on the host in float32 from the same numbers."""
+
+    def cast(values, target):
+        arrays = {
+            name: np.float32(value) if isinstance(value, float) else value for name, value in values.items()
+        }
+        return {
+            name: np.asarray(value).astype(dtype).astype(target)
+            if np.asarray(value).dtype == np.float32
+            else value
+            for name, value in arrays.items()
+        }
+
+    def model(target):
+        return formula_model(text, cast(feeds, target), cast(constants or {}, target), outputs, opset=24)
+
+    session = load_on_gpu(model(dtype))
+    assert step_types(session, cast(feeds, dtype)) == ["Region"]
+    expected = load(model(np.float32), Level.ORT_DISABLE_ALL).run(None, cast(feeds, np.float32))
+    for got, wanted in zip(session.run(None, cast(feeds, dtype)), expected, strict=True):
+        if wanted.dtype == np.float32:
+            assert got.dtype == dtype
+            got = got.astype(np.float32)
+        scale = np.abs(wanted[np.isfinite(wanted)].astype(np.float64)).max(initial=0)
+        assert_same(got, wanted, rtol=0, atol=TOLERANCES[dtype] * scale)
+
+
+@every_float
+@pytest.mark.parametrize("shape", [(), (1003,), (3, 40), (2, 5, 7)])
+def test_a_chain_with_branches_and_several_outputs(shape, dtype):
+    text = (
+        "s = Add(x, row)  g = Sigmoid(s)  t = Tanh(x)  c = Clip(t, low, high)  m = Mul(s, g)  y = Sub(m, c)"
+    )
+    feeds = {"x": normal(0, *shape), "row": normal(1, *shape[-1:])}
+    check(text, feeds, {"low": -0.5, "high": 0.25}, dtype, outputs=["y", "g"])
+
+
+def test_a_chain_longer_than_one_kernel_takes():
+    text = "  ".join(f"v{i + 1} = Add(v{i}, c{i})" for i in range(25)) + "  y = Mul(v25, v1)"
+    check(text, {"v0": normal(0, 4, 9)}, {f"c{i}": normal(i, 4, 1) for i in range(25)})
+
+
+UNARY = "Abs Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsNaN LeakyRelu Log Mish Neg Reciprocal"
+UNARY += " Relu Round Sigmoid Sin Softplus Sqrt Swish Tanh"
+
+
+@pytest.mark.parametrize("name", UNARY.split())
+def test_functions_of_special_values(name):
+    check(f"y = {name}(x)", {"x": np.float32([0, -0.0, 0.5, -1.5, 2.5, -4, np.inf, -np.inf, np.nan])})
+
+
+@pytest.mark.parametrize("name", ["Add", "Sub", "Mul", "Max", "Min", "Equal", "Less", "GreaterOrEqual"])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integers_are_exact_and_wrap(name, dtype):
+    limits = np.iinfo(dtype)
+    values = np.array([limits.min, limits.max, limits.max - 1, 0, -1, 3], dtype)
+    check(f"y = {name}(a, b)", {"a": values[:, None], "b": values})
+
+
+@every_float
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y = Transpose<perm = [1, 0, 2]>(x)",
+        "y = Transpose<perm = [2, 0, 1]>(x)",
+        "y = Slice(x, two, end, last, one)",
+        "y = Slice(x, end, two, last, back)",
+        "a, b, c = Split<axis = 2>(x, parts)  y = Concat<axis = -1>(c, x, a)",
+        "y = Pad(x, pads, value)",
+        "y = Tile(x, repeats)",
+        "y = Expand(x, wide)",
+        "y = Gather<axis = 1>(x, picks)",
+        "y = Gather<axis = 2>(x, picks)",
+        "y = GatherND(x, picks)",
+    ],
+)
+def test_movement(text, dtype):
+    constants = {
+        "one": [1],
+        "two": [2],
+        "end": [22],
+        "last": [-1],
+        "back": [-3],
+        "parts": [8, 13, 3],
+        "value": 7.0,
+    }
+    constants |= {"pads": [0, -1, 8, 1, 2, -4], "repeats": [2, 1, 3], "wide": [2, 1, 1, 1]}
+    check(text, {"x": normal(0, 3, 5, 24), "picks": ints([2, -5], [0, 4])}, constants, dtype)
+
+
+@every_float
+@pytest.mark.parametrize("length", [1, 7, 64, 769, 2600])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y = Softmax(x)",
+        "y = LogSoftmax<axis = 1>(x)",
+        "y = LayerNormalization(x, scale, bias)",
+        "y = RMSNormalization(x, scale)",
+        "y = InstanceNormalization(x, three, three)",
+        "y = ReduceMean(x, last)",
+        "y = ReduceL2(x, ends)",
+        "y = ReduceMax<keepdims = 0>(x, middle)",
+    ],
+)
+def test_reductions(text, length, dtype):
+    constants = {"scale": normal(1, length), "bias": normal(2, length), "three": normal(3, 3)}
+    check(
+        text,
+        {"x": normal(0, 2, 3, length) + 2},
+        constants | {"last": [-1], "ends": [0, 2], "middle": [1]},
+        dtype,
+    )
+
+
+@every_float
+@pytest.mark.parametrize("channels", [3, 16])
+@pytest.mark.parametrize(
+    "operator",
+    [
+        "MaxPool<kernel_shape = [3, 2], strides = [2, 1], pads = [1, 0, 1, 1], dilations = [1, 2]>",
+        "AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 0, 0], ceil_mode = 1>",
+        "AveragePool<kernel_shape = [3, 3], strides = [3, 2], pads = [1, 1, 0, 1], ceil_mode = 1, count_include_pad = 1>",
+        "GlobalAveragePool",
+    ],
+)
+def test_pooling(operator, channels, dtype):
+    check(f"y = {operator}(x)", {"x": normal(0, 2, channels, 9, 7)}, dtype=dtype)
+
+
+LAYERS = {
+    "residual": "c = Conv<pads = [1, 1, 1, 1]>(x, w, b)  s = Add(c, x)  y = Relu(s)",
+    "swish": "c = Conv<pads = [0, 2, 1, 0], strides = [2, 1], dilations = [1, 2]>(x, w, b)  g = Sigmoid(c)  y = Mul(c, g)",
+    "fed weights": "c = Conv<group = 2>(x, fed)  y = Relu(c)",
+    "one axis": "r = Reshape(x, flat)  y = Conv<pads = [2, 1]>(r, w1, b)",
+    "three axes": "r = Unsqueeze(x, second)  y = Conv<pads = [1, 0, 1, 0, 0, 0]>(r, w3, b)",
+    "gelu": 'p = MatMul(x, m)  s = Add(p, row)  y = Gelu<approximate = "tanh">(s)',
+    "product and residual": "p = MatMul(x, m)  s = Add(p, row)  y = Add(s, x)",
+    "batched": "t = Transpose<perm = [0, 1, 3, 2]>(x)  y = MatMul(x, t)",
+    "broadcast": "y = MatMul(x, stack)",
+    "vector": "y = MatMul(x, row)",
+}
+WEIGHTS = {
+    "w": normal(1, 4, 4, 3, 3),
+    "w1": normal(2, 4, 4, 3),
+    "w3": normal(3, 4, 4, 2, 1, 2),
+    "b": normal(4, 4),
+}
+WEIGHTS |= {
+    "m": normal(5, 6, 6),
+    "row": normal(6, 6),
+    "stack": normal(7, 4, 6, 3),
+    "flat": [0, 0, -1],
+    "second": [2],
+}
+IMAGE = {"x": normal(0, 2, 4, 5, 6), "fed": normal(8, 6, 2, 2, 3)}
+
+
+@every_float
+@pytest.mark.parametrize("name", LAYERS)
+def test_convolutions_and_products(name, dtype):
+    check(LAYERS[name], IMAGE, WEIGHTS, dtype)
+
+
+@pytest.mark.parametrize("refusal", [1, 2], ids=["epilogues", "everything"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_what_a_library_refuses_is_done_by_our_kernels(name, refusal, emulator):
+    emulator.set("refusal", refusal)
+    check(LAYERS[name], IMAGE, WEIGHTS)
+    if name in ("residual", "swish"):
+        check(LAYERS[name], IMAGE, WEIGHTS, outputs=["c", "y"])
+
+
+@every_float
+@pytest.mark.parametrize(
+    ("queries", "keys", "features", "values"), [(1, 70, 8, 5), (67, 67, 40, 72), (5, 33, 128, 64)]
+)
+@pytest.mark.parametrize(
+    "call",
+    [
+        "Attention(q, k, v)",
+        "Attention<is_causal = 1>(q, k, v, bias)",
+        "Attention<softcap = 1.5>(q, k, v, keep)",
+        'Attention(q, k, v, "", "", "", counts)',
+    ],
+)
+def test_attention(call, queries, keys, features, values, dtype):
+    keep = normal(4, queries, keys) > 0
+    keep[0, :] = False
+    keep[-1, :32] = False
+    feeds = {
+        "q": normal(0, 2, 2, queries, features),
+        "k": normal(1, 2, 1, keys, features),
+        "v": normal(2, 2, 1, keys, values),
+    }
+    check(
+        f"y = {call}",
+        feeds | {"bias": normal(3, queries, keys), "keep": keep, "counts": ints(keys - 2, 3)},
+        dtype=dtype,
+    )
