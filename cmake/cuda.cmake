@@ -1,0 +1,98 @@
+# libsardonyx_cuda.so, which the engine loads on demand. CMake's own support for CUDA is not used: before 3.25.2
+# it has no C++20, and it does not recognise the toolkit as pip installs it.
+
+# src/cuda is a library of its own, whether or not it is built.
+get_target_property(cuda_free_sources sardonyx_engine SOURCES)
+list(FILTER cuda_free_sources EXCLUDE REGEX "/src/cuda/[^/]+$")
+set_property(TARGET sardonyx_engine PROPERTY SOURCES ${cuda_free_sources})
+
+if(NOT SARDONYX_CUDA OR CMAKE_CROSSCOMPILING OR SARDONYX_SANITIZE)
+  return()
+endif()
+
+# Leaves this file.
+macro(sardonyx_forgo_cuda reason)
+  if(NOT SARDONYX_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "SARDONYX_CUDA is ${SARDONYX_CUDA}, but ${reason}. Set CUDA_HOME to a toolkit of version "
+                        "13 with cuDNN 9, or install requirements/cuda.txt with pip.")
+  endif()
+  message(STATUS "CUDAExecutionProvider is left out, because ${reason}")
+  return()
+endmacro()
+
+set(pip_roots)
+if(Python_EXECUTABLE)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import nvidia; print(*nvidia.__path__, sep=';', end='')"
+                  OUTPUT_VARIABLE pip_folders ERROR_QUIET)
+  foreach(folder IN LISTS pip_folders)
+    list(APPEND pip_roots ${folder}/cu13 ${folder}/cudnn)
+  endforeach()
+endif()
+
+find_program(SARDONYX_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda ${pip_roots} PATH_SUFFIXES bin)
+if(NOT SARDONYX_NVCC)
+  sardonyx_forgo_cuda("nvcc was not found")
+endif()
+file(REAL_PATH ${SARDONYX_NVCC} nvcc)
+cmake_path(SET toolkit NORMALIZE ${nvcc}/../..)
+list(APPEND nvcc -ccbin ${CMAKE_CXX_COMPILER} -std=c++20)
+
+execute_process(COMMAND ${nvcc} -x cu -E -Xcompiler -dM /dev/null OUTPUT_VARIABLE macros ERROR_VARIABLE complaint
+                RESULT_VARIABLE failed)
+if(failed)
+  sardonyx_forgo_cuda("nvcc does not work with ${CMAKE_CXX_COMPILER}: ${complaint}")
+elseif(NOT macros MATCHES "#define CUDART_VERSION 13")
+  sardonyx_forgo_cuda("${SARDONYX_NVCC} is not of CUDA 13")
+endif()
+
+# pip's packages have no links without the version.
+set(cuda_headers)
+set(cuda_libraries)
+foreach(file cuda_runtime_api.h cublasLt.h cudnn.h libcudart_static.a libcublasLt.so.13 libcudnn.so.9)
+  string(MAKE_C_IDENTIFIER SARDONYX_${file} found)
+  if(file MATCHES "\\.h$")
+    find_path(${found} ${file} HINTS ${toolkit} ${pip_roots} PATH_SUFFIXES include)
+    list(APPEND cuda_headers ${${found}})
+  else()
+    find_library(${found} ${file} HINTS ${toolkit} ${pip_roots} PATH_SUFFIXES lib64 lib)
+    list(APPEND cuda_libraries ${${found}})
+  endif()
+  if(NOT ${found})
+    sardonyx_forgo_cuda("${file} was not found")
+  endif()
+endforeach()
+
+# GPUs newer than Hopper compile the PTX when they first need it.
+set(kernels ${PROJECT_BINARY_DIR}/cuda_kernels.o)
+add_custom_command(
+  OUTPUT ${kernels}
+  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${nvcc} -O2 -I${PROJECT_SOURCE_DIR}/src
+          -gencode arch=compute_80,code=sm_80 -gencode arch=compute_80,code=sm_90
+          -gencode arch=compute_80,code=compute_80 -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra
+          $<$<BOOL:${SARDONYX_WERROR}>:--Werror=all-warnings> -MD -MF ${kernels}.d
+          -c ${PROJECT_SOURCE_DIR}/src/cuda/launch.cu -o ${kernels}
+  DEPENDS src/cuda/launch.cu
+  DEPFILE ${kernels}.d
+  COMMENT "Building the CUDA kernels"
+  COMMAND_EXPAND_LISTS VERBATIM)
+
+file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.cc)
+add_library(sardonyx_cuda MODULE ${cuda_sources} ${kernels})
+target_include_directories(sardonyx_cuda PRIVATE include src)
+target_include_directories(sardonyx_cuda SYSTEM PRIVATE ${cuda_headers})
+target_link_libraries(sardonyx_cuda PRIVATE ${cuda_libraries} Threads::Threads ${CMAKE_DL_LIBS} rt)
+target_link_options(sardonyx_cuda PRIVATE LINKER:--no-undefined
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/cuda/exports.map)
+# In a wheel, NVIDIA's packages lie beside ours. Then come the folders that it was built with.
+set_target_properties(
+  sardonyx_cuda PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON
+  INSTALL_RPATH "$ORIGIN/../nvidia/cudnn/lib;$ORIGIN/../nvidia/cu13/lib;/usr/local/cuda/lib64")
+
+if(TARGET _core)
+  add_dependencies(_core sardonyx_cuda)
+endif()
+if(SKBUILD)
+  install(TARGETS sardonyx_cuda LIBRARY DESTINATION sardonyx)
+else()
+  install(TARGETS sardonyx_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()

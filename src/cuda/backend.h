@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cublasLt.h>
+
+#include <mutex>
+#include <shared_mutex>
+
+#include "cuda/stream.h"
+#include "gpu/backend.h"
+
+namespace sardonyx::cuda {
+
+/// Never destroyed, since the driver may shut down before static objects do.
+class CudaBackend final : public gpu::Backend {
+ public:
+  explicit CudaBackend(int device);
+
+  int id() const override { return device_; }
+  std::shared_ptr<void> allocate(size_t bytes) override;
+  std::shared_ptr<void> allocate_pinned(size_t bytes) override;
+  std::unique_ptr<Stream> make_stream() override;
+  void synchronize() override;
+
+  void launch(Stream& stream, const gpu::Job& job, const gpu::LaunchShape& shape) override;
+  std::shared_ptr<const gpu::Routine> prepare(const gpu::ConvProblem& problem,
+                                              size_t most_workspace) override;
+  std::shared_ptr<const gpu::Routine> prepare(const gpu::ProductProblem& problem,
+                                              size_t most_workspace) override;
+
+ private:
+  int device_;
+  int most_shared_bytes_ = 0;
+  /// Waiting for the whole device is an error while any stream records.
+  std::shared_mutex recordings_;
+  /// Guards what follows.
+  std::mutex preparation_;
+  CudaStream preparation_stream_;
+  cublasLtHandle_t cublas_ = nullptr;
+};
+
+}  // namespace sardonyx::cuda
