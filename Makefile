@@ -8,6 +8,8 @@ BUILD ?= build
 
 BIN := $(abspath $(VENV))/bin
 SANITIZED := $(BUILD)-sanitize
+GPU_BUILD := $(BUILD)-gpu
+GPU_DEPS := $(BUILD)-gpu-deps
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
                   ninja-build python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19 git
@@ -20,7 +22,8 @@ export ORT_DISABLE_TELEMETRY := 1
 export SARDONYX_BUILD_DIR := $(BUILD)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-all test-slow test-sanitized test-neon lint format configure build-tools lint-tools
+.PHONY: build demo test test-all test-slow test-sanitized test-neon lint format configure build-tools lint-tools \
+        gpu-deps gpu-check gpu-rehearsal
 .DELETE_ON_ERROR:
 
 build: configure
@@ -32,6 +35,7 @@ demo: $(VENV)/demo.installed build
 test: $(VENV)/test.installed configure
 	cmake --build $(BUILD) -j $(JOBS)
 	$(BUILD)/sardonyx_tests --gtest_brief=1
+	[ ! -e $(BUILD)/sardonyx_cuda_tests ] || $(BUILD)/sardonyx_cuda_tests --gtest_brief=1
 	$(BIN)/pytest -q
 
 test-all: test test-slow test-sanitized test-neon lint
@@ -56,19 +60,39 @@ test-neon: build-tools
 	cmake --build $(BUILD)-neon -j $(JOBS) --target sardonyx_kernel_tests
 	ctest --test-dir $(BUILD)-neon --output-on-failure
 
-# clang-tidy cannot read GCC's precompiled headers, and without them it also finds missing includes.
+# A machine with a GPU may have no network, so the headers that the engine needs travel with the sources.
+gpu-deps: build-tools
+	rm -rf $(GPU_DEPS)
+	mkdir $(GPU_DEPS)
+	cp -rL $(addprefix /usr/include/,fmt hwy protozero) $(GPU_DEPS)
+
+# These two install nothing: $(PYTHON) must have PyTorch and the rest already. See benchmarks/README.md.
+gpu-check gpu-rehearsal: STARTED := $(shell date +%s)
+gpu-rehearsal: REHEARSAL := ON
+gpu-check gpu-rehearsal:
+	@[ -d $(GPU_DEPS) ] || { echo 'Run `make gpu-deps` where there is a network, and bring $(GPU_DEPS).'; exit 1; }
+	cmake -S . -B $(GPU_BUILD) -G Ninja --log-level=WARNING -DSARDONYX_PYTHON=ON -DSARDONYX_CUDA=ON \
+	  -DSARDONYX_TESTS=$(REHEARSAL) -DCMAKE_INCLUDE_PATH=$(abspath $(GPU_DEPS)) \
+	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')" $(CMAKE_FLAGS)
+	cmake --build $(GPU_BUILD) -j $(JOBS) --target _core $(if $(REHEARSAL),sardonyx_emulator)
+	SARDONYX_BUILD_DIR=$(GPU_BUILD) $(PYTHON) benchmarks/gpu_check.py --jobs $(JOBS) --started $(STARTED) \
+	  $(if $(REHEARSAL),--rehearse $(GPU_BUILD)/libsardonyx_emulator.so)
+
+# clang-tidy cannot read GCC's precompiled headers, and without them it also finds missing includes. It can
+# read the CUDA library's files only where there is a toolkit.
 lint: lint-tools
 	$(CONFIGURE) -B $(BUILD)-lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(LIST_FILES) '*.cc' '*.h' | xargs -0 clang-format-19 --dry-run --Werror
-	$(LIST_FILES) '*.cc' | xargs -0 -n 1 -P $(JOBS) clang-tidy-19 --quiet -p $(BUILD)-lint
+	$(LIST_FILES) '*.cc' '*.cu' '*.h' | xargs -0 clang-format-19 --dry-run --Werror
+	grep -q /src/cuda/ $(BUILD)-lint/compile_commands.json || unreadable=':!src/cuda :!tests/cuda'; \
+	  $(LIST_FILES) '*.cc' $$unreadable | xargs -0 -n 1 -P $(JOBS) clang-tidy-19 --quiet -p $(BUILD)-lint
 
 format: lint-tools
 	$(BIN)/ruff check --quiet --select I --fix
 	$(BIN)/ruff format
-	$(LIST_FILES) '*.cc' '*.h' | xargs -0 clang-format-19 -i
+	$(LIST_FILES) '*.cc' '*.cu' '*.h' | xargs -0 clang-format-19 -i
 
 configure: $(VENV)/base.installed
 	$(CONFIGURE) -B $(BUILD)

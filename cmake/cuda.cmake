@@ -2,9 +2,8 @@
 # it has no C++20, and it does not recognise the toolkit as pip installs it.
 
 # src/cuda is a library of its own, whether or not it is built.
-get_target_property(cuda_free_sources sardonyx_engine SOURCES)
-list(FILTER cuda_free_sources EXCLUDE REGEX "/src/cuda/[^/]+$")
-set_property(TARGET sardonyx_engine PROPERTY SOURCES ${cuda_free_sources})
+list(FILTER engine_sources EXCLUDE REGEX "/src/cuda/[^/]+$")
+set_property(TARGET sardonyx_engine PROPERTY SOURCES ${engine_sources})
 
 if(NOT SARDONYX_CUDA OR CMAKE_CROSSCOMPILING OR SARDONYX_SANITIZE)
   return()
@@ -34,16 +33,17 @@ if(NOT SARDONYX_NVCC)
   sardonyx_forgo_cuda("nvcc was not found")
 endif()
 file(REAL_PATH ${SARDONYX_NVCC} nvcc)
-cmake_path(SET toolkit NORMALIZE ${nvcc}/../..)
 list(APPEND nvcc -ccbin ${CMAKE_CXX_COMPILER} -std=c++20)
 
-execute_process(COMMAND ${nvcc} -x cu -E -Xcompiler -dM /dev/null OUTPUT_VARIABLE macros ERROR_VARIABLE complaint
+execute_process(COMMAND ${nvcc} -v -x cu -E -Xcompiler -dM /dev/null OUTPUT_VARIABLE macros ERROR_VARIABLE log
                 RESULT_VARIABLE failed)
 if(failed)
-  sardonyx_forgo_cuda("nvcc does not work with ${CMAKE_CXX_COMPILER}: ${complaint}")
+  sardonyx_forgo_cuda("${SARDONYX_NVCC} does not work with ${CMAKE_CXX_COMPILER}")
 elseif(NOT macros MATCHES "#define CUDART_VERSION 13")
   sardonyx_forgo_cuda("${SARDONYX_NVCC} is not of CUDA 13")
 endif()
+string(REGEX MATCH " TOP=([^\n]*)" toolkit "${log}")
+cmake_path(SET toolkit NORMALIZE "${CMAKE_MATCH_1}")
 
 # pip's packages have no links without the version.
 set(cuda_headers)
@@ -77,10 +77,14 @@ add_custom_command(
   COMMAND_EXPAND_LISTS VERBATIM)
 
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.cc)
-add_library(sardonyx_cuda MODULE ${cuda_sources} ${kernels})
-target_include_directories(sardonyx_cuda PRIVATE include src)
-target_include_directories(sardonyx_cuda SYSTEM PRIVATE ${cuda_headers})
-target_link_libraries(sardonyx_cuda PRIVATE ${cuda_libraries} Threads::Threads ${CMAKE_DL_LIBS} rt)
+list(POP_FRONT cuda_libraries cuda_runtime)
+add_library(sardonyx_cuda_host OBJECT ${cuda_sources})
+target_include_directories(sardonyx_cuda_host PUBLIC include src)
+target_include_directories(sardonyx_cuda_host SYSTEM PUBLIC ${cuda_headers})
+target_link_libraries(sardonyx_cuda_host PUBLIC ${cuda_libraries} Threads::Threads)
+
+add_library(sardonyx_cuda MODULE ${kernels})
+target_link_libraries(sardonyx_cuda PRIVATE sardonyx_cuda_host ${cuda_runtime} ${CMAKE_DL_LIBS} rt)
 target_link_options(sardonyx_cuda PRIVATE LINKER:--no-undefined
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/cuda/exports.map)
 # In a wheel, NVIDIA's packages lie beside ours. Then come the folders that it was built with.
@@ -95,4 +99,13 @@ if(SKBUILD)
   install(TARGETS sardonyx_cuda LIBRARY DESTINATION sardonyx)
 else()
   install(TARGETS sardonyx_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+
+# These bring a CUDA runtime of their own, so that they need no GPU.
+if(SARDONYX_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB cuda_test_sources CONFIGURE_DEPENDS tests/cuda/*.cc)
+  add_executable(sardonyx_cuda_tests ${cuda_test_sources})
+  target_compile_options(sardonyx_cuda_tests PRIVATE -O0)
+  target_link_libraries(sardonyx_cuda_tests PRIVATE sardonyx_cuda_host GTest::gtest_main)
 endif()

@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "cuda/convolution_graph.h"
+#include "cuda/convolution_plans.h"
 #include "cuda/status.h"
+#include "sardonyx/error.h"
 
 namespace sardonyx::cuda {
 namespace {
@@ -21,87 +23,34 @@ constexpr size_t kMostTimed = 12;
 
 class Convolution final : public Routine {
  public:
-  Convolution(const gpu::Finish& finish, Descriptor plan)
-      : finish_(finish),
-        plan_(std::move(plan)),
-        workspace_bytes_(plan_.get_all<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0)) {}
+  Convolution(const gpu::Finish& finish, ConvolutionPlan plan) : finish_(finish), plan_(std::move(plan)) {}
 
-  size_t workspace_bytes() const override { return workspace_bytes_; }
+  size_t workspace_bytes() const override { return plan_.workspace_bytes; }
 
   void enqueue(Stream& stream, const Arguments& arguments) const override {
     auto& queue = static_cast<CudaStream&>(stream);
     const DeviceScope scope(queue.device());
     const Descriptor addresses = describe_arguments(finish_, arguments);
     const std::lock_guard lock(mutex_);
-    check(cudnnBackendExecute(queue.cudnn(), plan_.handle(), addresses.handle()), "convolve");
+    check(cudnnBackendExecute(queue.cudnn(), plan_.descriptor.handle(), addresses.handle()), "convolve");
   }
 
  private:
   gpu::Finish finish_;
-  Descriptor plan_;
-  size_t workspace_bytes_;
+  ConvolutionPlan plan_;
   /// Threads may not execute one plan at once, even with handles of their own.
   mutable std::mutex mutex_;
 };
 
-bool is_acceptable(const Descriptor& configuration, const ConvProblem& problem) {
-  const Descriptor engine =
-      configuration.get_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
-  const auto is_inexact = [&](cudnnBackendNumericalNote_t note) {
-    // Tensor cores take float32 only as TF32.
-    if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE)
-      return problem.type == gpu::Type::kFloat32 && !problem.allows_tf32;
-    return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-           note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
-           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
-  };
-  const auto numerics = engine.get_all<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
-                                                                    CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  const auto behaviours = engine.get_all<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
-                                                                     CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
-  // Compiling a kernel for each layer would make a model slow to start.
-  return std::ranges::none_of(numerics, is_inexact) &&
-         std::ranges::count(behaviours, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
-}
-
-std::vector<Descriptor> ranked_configurations(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
-  Descriptor ranking(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-  ranking.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph).set(CUDNN_ATTR_ENGINEHEUR_MODE, mode);
-  if (!ranking.try_finalize()) return {};
-  return ranking.get_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
-                           ranking.count_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS));
-}
-
-/// At most `wanted`, the most promising first.
-Routines find_candidates(cudnnHandle_t cudnn, const ConvProblem& problem, size_t most_workspace,
-                         size_t wanted) {
-  const std::vector<Descriptor> operations = describe_operations(problem);
-  if (operations.empty()) return {};
-  Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-  graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, cudnn).set_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations);
-  if (!graph.try_finalize()) return {};
-
-  Routines candidates;
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    for (const Descriptor& configuration : ranked_configurations(graph, mode)) {
-      if (!is_acceptable(configuration, problem)) continue;
-      Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-      plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, cudnn)
-          .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
-      if (!plan.try_finalize()) continue;
-      auto candidate = std::make_shared<Convolution>(problem.finish, std::move(plan));
-      if (candidate->workspace_bytes() <= most_workspace) candidates.push_back(std::move(candidate));
-      if (candidates.size() == wanted) return candidates;
-    }
-  }
-  return candidates;
-}
-
-/// The longest of all if the routine cannot be recorded.
+/// The longest of all if the routine fails or cannot be recorded.
 Duration time_routine(const Routine& routine, Stream& stream, const Routine::Arguments& arguments) {
   constexpr int kCallsInRound = 4;
   constexpr int kRounds = 3;
-  routine.enqueue(stream, arguments);
+  try {
+    routine.enqueue(stream, arguments);
+  } catch (const Error&) {
+    return Duration::max();
+  }
   // Called directly, a small convolution takes less time than its launch.
   const std::unique_ptr<Recording> round = stream.record([&] {
     for (int call = 0; call < kCallsInRound; ++call) routine.enqueue(stream, arguments);
@@ -153,8 +102,10 @@ std::shared_ptr<const Routine> fastest(const Routines& candidates, Device& devic
 
 std::shared_ptr<const Routine> prepare_convolution(Device& device, CudaStream& stream,
                                                    const ConvProblem& problem, size_t most_workspace) {
-  const Routines candidates =
-      find_candidates(stream.cudnn(), problem, most_workspace, problem.searches ? kMostTimed : 1);
+  Routines candidates;
+  for (const ConvolutionPlan& plan :
+       find_plans(stream.cudnn(), problem, most_workspace, problem.searches ? kMostTimed : 1))
+    candidates.push_back(std::make_shared<Convolution>(problem.finish, plan));
   if (candidates.empty()) return nullptr;
   return candidates.size() == 1 ? candidates.front() : fastest(candidates, device, stream, problem);
 }

@@ -13,9 +13,6 @@ enum TensorId : int64_t { kX = 1, kWeights, kBias, kAddend, kY, kFirstVirtual };
 
 constexpr int64_t kArgumentAlignment = 16;
 
-/// The precompiled engines know a bias only after an addend. With a factor of zero they do not read that.
-bool needs_addend(const Finish& finish) { return finish.has_addend || finish.has_bias; }
-
 std::span<const int64_t> used(const ConvProblem& problem, const Spatial& values) {
   return std::span(values).first(problem.spatial_rank);
 }
@@ -84,10 +81,10 @@ Descriptor describe_pointwise(cudnnPointwiseMode_t mode) {
       .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, 1.0F);
 }
 
-Descriptor describe_addition(const Descriptor& term, float factor) {
+Descriptor describe_addition(const Descriptor& term) {
   return describe_pointwise(CUDNN_POINTWISE_ADD)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, term)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, factor);
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1.0F);
 }
 
 /// The operations after the convolution, still without their inputs and outputs, in the order that the
@@ -95,12 +92,9 @@ Descriptor describe_addition(const Descriptor& term, float factor) {
 std::vector<Descriptor> describe_finish(const ConvProblem& problem) {
   const Finish& finish = problem.finish;
   std::vector<Descriptor> operations;
-  if (needs_addend(finish))
-    operations.push_back(
-        describe_addition(describe_like_output(problem, kAddend), finish.has_addend ? 1 : 0));
+  if (finish.has_addend) operations.push_back(describe_addition(describe_like_output(problem, kAddend)));
   if (finish.has_bias)
-    operations.push_back(
-        describe_addition(describe_tensor(problem, kBias, 1, problem.filters, {1, 1, 1}), 1));
+    operations.push_back(describe_addition(describe_tensor(problem, kBias, 1, problem.filters, {1, 1, 1})));
   if (finish.activation == Finish::Activation::kRelu)
     operations.push_back(describe_pointwise(CUDNN_POINTWISE_RELU_FWD));
   return operations;
@@ -135,7 +129,7 @@ Descriptor describe_arguments(const Finish& finish, const gpu::Routine::Argument
   add(kX, arguments.x);
   add(kWeights, arguments.weights);
   add(kY, arguments.y);
-  if (needs_addend(finish)) add(kAddend, finish.has_addend ? arguments.addend : arguments.y);
+  if (finish.has_addend) add(kAddend, arguments.addend);
   if (finish.has_bias) add(kBias, arguments.bias);
   return Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
       .set_all<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)

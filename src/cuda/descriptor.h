@@ -17,6 +17,7 @@ namespace sardonyx::cuda {
 template <class T>
 consteval cudnnBackendAttributeType_t attribute_type() {
   if (std::is_same_v<T, bool>) return CUDNN_TYPE_BOOLEAN;
+  if (std::is_same_v<T, char>) return CUDNN_TYPE_CHAR;
   if (std::is_same_v<T, int64_t>) return CUDNN_TYPE_INT64;
   if (std::is_same_v<T, float>) return CUDNN_TYPE_FLOAT;
   if (std::is_same_v<T, void*>) return CUDNN_TYPE_VOID_PTR;

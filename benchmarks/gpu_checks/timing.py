@@ -1,0 +1,149 @@
+"""Times a model beside PyTorch at equal precision, with its inputs and output on the device."""
+
+import argparse
+import copy
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import sardonyx
+from harness.engines import Feeds
+from harness.measure import relative_error
+from harness.models import make_feeds
+
+from .export import make_recipe
+from .sessions import TOLERANCES, open_session
+
+TORCH_TYPES = {"fp32": torch.float32, "fp16": torch.float16}
+TARGETS = {"fp16": 1.2}
+"""The ratio of PyTorch's time with CUDA graphs to ours."""
+WARM_UP_CALLS = 3
+ROUNDS = 5
+ROUND_SECONDS = 0.1
+
+
+@dataclass
+class Contender:
+    call: Callable[[], None]
+    """Returns when the device has finished."""
+    read_output: Callable[[], np.ndarray]
+
+
+def ours(session: sardonyx.InferenceSession, feeds: Feeds, output_shape: tuple[int, ...]) -> Contender:
+    binding = session.io_binding()
+    inputs = {name: sardonyx.OrtValue.ortvalue_from_numpy(array, "cuda", 0) for name, array in feeds.items()}
+    output = sardonyx.OrtValue.ortvalue_from_numpy(np.zeros(output_shape, np.float32), "cuda", 0)
+    for name, array in feeds.items():
+        binding.bind_input(name, "cuda", 0, array.dtype, array.shape, inputs[name].data_ptr())
+    binding.bind_output(session.get_outputs()[0].name, "cuda", 0, np.float32, output_shape, output.data_ptr())
+
+    # The binding has only the addresses, so this keeps the memory alive.
+    def call(_inputs: object = inputs) -> None:
+        session.run_with_iobinding(binding)
+
+    return Contender(call, output.numpy)
+
+
+def pytorch(module: torch.nn.Module, feeds: Feeds, precision: str, device: str) -> dict[str, Contender]:
+    """Like us, it takes and gives fp32 at every precision."""
+    dtype = TORCH_TYPES[precision]
+    # Only the tensor cores prefer channels last.
+    layout = torch.channels_last if precision == "fp16" else torch.contiguous_format
+    module = copy.deepcopy(module).to(device, dtype, memory_format=layout)
+    inputs = [torch.from_numpy(array).to(device) for array in feeds.values()]
+    outputs = {}
+
+    def forward(key: str) -> None:
+        converted = [x.to(dtype, memory_format=layout) if x.is_floating_point() else x for x in inputs]
+        outputs[key] = module(*converted).float()
+
+    def contender(key: str, start: Callable[[], None]) -> Contender:
+        def call() -> None:
+            start()
+            torch.get_device_module(device).synchronize()
+
+        return Contender(call, lambda: outputs[key].cpu().numpy())
+
+    contenders = {"eager": contender("eager", lambda: forward("eager"))}
+    contenders["eager"].call()
+    if device == "cuda":
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        with torch.cuda.stream(stream):
+            for _ in range(WARM_UP_CALLS):
+                forward("graphs")
+        with torch.cuda.graph(graph, stream=stream):
+            forward("graphs")
+        contenders["graphs"] = contender("graphs", graph.replay)
+    return contenders
+
+
+def time_round(call: Callable[[], None]) -> float:
+    marks = [time.perf_counter()]
+    while marks[-1] - marks[0] < ROUND_SECONDS:
+        call()
+        marks.append(time.perf_counter())
+    return float(np.median(np.diff(marks)))
+
+
+def time_in_turns(contenders: dict[str, Contender]) -> dict[str, float]:
+    """The median of the rounds' medians, in seconds."""
+    for contender in list(contenders.values()) * WARM_UP_CALLS:
+        contender.call()
+    rounds = [{name: time_round(each.call) for name, each in contenders.items()} for _ in range(ROUNDS)]
+    return {name: statistics.median(times[name] for times in rounds) for name in contenders}
+
+
+def describe(seconds: dict[str, float], precision: str) -> str:
+    text = ", ".join(f"{name} {value * 1e3:.3f} ms" for name, value in seconds.items())
+    if "graphs" not in seconds:
+        return text
+    ratio, target = seconds["graphs"] / seconds["sardonyx"], TARGETS.get(precision)
+    verdict = "" if target is None else f", which {'meets' if ratio >= target else 'MISSES'} {target}x"
+    return f"{text}; {ratio:.2f}x as fast as graphs{verdict}"
+
+
+@torch.no_grad()
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
+    parser.add_argument("--length", type=int, default=128, help="tokens in a text")
+    parser.add_argument("--torch-device", choices=["cuda", "cpu"], default="cuda")
+    arguments = parser.parse_args()
+    path, device = arguments.model, arguments.torch_device
+
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if device == 'cuda' else 'the CPU'}")
+    module = make_recipe(path.stem, "sdpa").module
+    feeds = {batch: make_feeds(path, batch, arguments.length) for batch in arguments.batches}
+    expected = {}
+
+    failures = 0
+    for precision, tolerance in TOLERANCES.items():
+        session = open_session(path, precision=precision, cudnn_conv_algo_search="EXHAUSTIVE")
+        for batch in arguments.batches:
+            contenders = pytorch(module, feeds[batch], precision, device)
+            if precision == "fp32":
+                expected[batch] = contenders["eager"].read_output()
+            contenders["sardonyx"] = ours(session, feeds[batch], expected[batch].shape)
+            row = f"{path.stem} {precision} batch {batch}"
+            print(f"{row}: {describe(time_in_turns(contenders), precision)}")
+            for name, contender in contenders.items():
+                error = relative_error([contender.read_output()], [expected[batch]])
+                if not error <= tolerance:
+                    print(f"{row}: the output of {name} is WRONG, with an error of {error:.1e}")
+                    failures += 1
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(main())

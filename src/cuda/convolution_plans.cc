@@ -1,0 +1,88 @@
+#include "cuda/convolution_plans.h"
+
+#include <algorithm>
+#include <exception>
+
+#include "cuda/convolution_graph.h"
+#include "sardonyx/error.h"
+
+namespace sardonyx::cuda {
+namespace {
+
+using gpu::ConvProblem;
+
+/// Sets the attribute if the target is given in this form.
+template <class Form>
+void aim(Descriptor& descriptor, Descriptor::Name name, const PlanTarget& target) {
+  if (const Form* given = std::get_if<Form>(&target)) descriptor.set(name, *given);
+}
+
+bool is_acceptable(const Descriptor& configuration, const ConvProblem& problem) {
+  const Descriptor engine =
+      configuration.get_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+  const auto is_inexact = [&](cudnnBackendNumericalNote_t note) {
+    // Tensor cores take float32 only as TF32.
+    if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE)
+      return problem.type == gpu::Type::kFloat32 && !problem.allows_tf32;
+    return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+           note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
+           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
+  };
+  const auto numerics = engine.get_all<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                                    CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  const auto behaviours = engine.get_all<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
+                                                                     CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  // Compiling a kernel for each layer would make a model slow to start.
+  return std::ranges::none_of(numerics, is_inexact) &&
+         std::ranges::count(behaviours, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+}
+
+std::vector<Descriptor> ranked_configurations(const PlanTarget& target, const Descriptor& graph,
+                                              cudnnBackendHeurMode_t mode) {
+  Descriptor ranking(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  ranking.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph).set(CUDNN_ATTR_ENGINEHEUR_MODE, mode);
+  aim<Descriptor>(ranking, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, target);
+  if (!ranking.try_finalize()) return {};
+  return ranking.get_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                           ranking.count_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS));
+}
+
+}  // namespace
+
+std::vector<ConvolutionPlan> find_plans(const PlanTarget& target, const ConvProblem& problem,
+                                        size_t most_workspace, size_t wanted) {
+  const std::vector<Descriptor> operations = describe_operations(problem);
+  if (operations.empty()) return {};
+  Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+  graph.set_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations);
+  aim<cudnnHandle_t>(graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, target);
+  if (!graph.try_finalize()) return {};
+
+  std::vector<ConvolutionPlan> plans;
+  // One engine's failure matters only if no other can stand in.
+  std::exception_ptr failure;
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (const Descriptor& configuration : ranked_configurations(target, graph, mode)) {
+      if (!is_acceptable(configuration, problem)) continue;
+      Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+      plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
+      aim<cudnnHandle_t>(plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, target);
+      aim<Descriptor>(plan, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, target);
+      try {
+        if (!plan.try_finalize()) continue;
+      } catch (const Error&) {
+        failure = std::current_exception();
+        continue;
+      }
+      const size_t workspace = plan.get_all<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0);
+      if (workspace <= most_workspace) plans.push_back({plan, workspace});
+      if (plans.size() == wanted) return plans;
+    }
+    // The fallbacks are too slow to be worth timing beside anything else.
+    if (!plans.empty()) break;
+  }
+  if (plans.empty() && failure) std::rethrow_exception(failure);
+  return plans;
+}
+
+}  // namespace sardonyx::cuda

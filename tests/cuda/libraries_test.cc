@@ -1,0 +1,144 @@
+// The real cuDNN and cuBLASLt, as far as they go without a GPU.
+
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "cuda/convolution_graph.h"
+#include "cuda/convolution_plans.h"
+#include "cuda/product.h"
+#include "sardonyx/error.h"
+
+namespace sardonyx::cuda {
+namespace {
+
+using gpu::ConvProblem;
+using gpu::Finish;
+using gpu::Type;
+using enum Finish::Activation;
+
+constexpr Type kFloats[] = {Type::kFloat32, Type::kFloat16, Type::kBFloat16};
+constexpr size_t kAnyWorkspace = SIZE_MAX;
+
+/// In the form in which cuDNN saves a GPU's properties, to plan for it elsewhere.
+Descriptor describe_gpu(int capability) {
+  const std::string json = R"({"cudnnVersion": )" + std::to_string(cudnnGetVersion()) + R"(, "deviceVer": )" +
+                           std::to_string(capability * 100) + R"(, "driverVer": 13000, "cudaDeviceId": 0,
+      "totalGlobalMem": 80000000000, "maxGridSize": [2147483647, 65535, 65535], "maxBlockSize": [1024, 1024, 64],
+      "regsPerBlock": 65536, "multiProcessorCount": 108, "warpSize": 32, "maxSharedMemoryPerBlock": 49152,
+      "maxSharedMemoryPerBlockOptin": )" +
+                           (capability == 8 ? "166912" : "232448") + R"(,
+      "reservedSharedMemoryPerBlock": 1024, "maxRegistersPerSM": 65536, "maxCtasPerSM": 32,
+      "maxThreadsPerBlock": 1024, "maxThreadsPerSM": 2048, "pciDeviceId": 0, "isTccDriver": 0,
+      "supportCoopLaunch": 1, "smClockRateKHz": 1410000, "memClockRateKHz": 1593000, "l2CacheSize": 41943040,
+      "deviceName": "Imagined"})";
+  return Descriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)
+      .set_all<char>(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, json)
+      .finalize();
+}
+
+struct Layer {
+  const char* name;
+  int64_t channels, filters, groups, size, kernel, stride, pad_begin, pad_end;
+  int64_t dilation = 1;
+  int rank = 2;
+
+  ConvProblem problem(Type type, Finish finish = {}) const {
+    const auto all = [](int64_t value) { return std::array{value, value, value}; };
+    const int64_t output = (size + pad_begin + pad_end - (kernel - 1) * dilation - 1) / stride + 1;
+    return {type,          false,          false,        2,           channels,    filters,
+            groups,        rank,           all(size),    all(output), all(kernel), all(stride),
+            all(dilation), all(pad_begin), all(pad_end), finish};
+  }
+};
+
+constexpr Layer kPlain{"plain", 64, 64, 1, 56, 3, 1, 1, 1};
+constexpr Layer kStem{"stem", 3, 64, 1, 224, 7, 2, 3, 3};
+constexpr Layer kLayers[] = {kPlain,
+                             kStem,
+                             {"pointwise", 256, 1024, 1, 14, 1, 1, 0, 0},
+                             {"depthwise", 96, 96, 96, 56, 7, 1, 3, 3},
+                             {"grouped", 128, 128, 32, 28, 3, 1, 1, 1},
+                             {"one pixel", 96, 4, 1, 1, 1, 1, 0, 0},
+                             {"patches", 3, 768, 1, 224, 16, 16, 0, 0},
+                             {"uneven padding", 32, 32, 1, 56, 3, 2, 0, 1},
+                             {"dilated", 5, 7, 1, 20, 3, 1, 2, 2, 2},
+                             {"volume", 8, 8, 1, 8, 3, 1, 1, 1, 1, 3}};
+
+bool uses_tensor_cores(const ConvolutionPlan& plan) {
+  const auto notes =
+      plan.descriptor
+          .get_parts(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 1)
+          .at(0)
+          .get_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)
+          .at(0)
+          .get_all<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  return std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
+}
+
+class Planning : public testing::TestWithParam<int> {
+ protected:
+  std::vector<ConvolutionPlan> plans(const ConvProblem& problem, size_t wanted = 1,
+                                     size_t most_workspace = kAnyWorkspace) const {
+    return find_plans(describe_gpu(GetParam()), problem, most_workspace, wanted);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Capability, Planning, testing::Values(8, 9), testing::PrintToStringParamName());
+
+TEST_P(Planning, FindsAPlanForEachLayerWithItsFinish) {
+  for (const Layer& layer : kLayers) {
+    for (const Type type : kFloats) {
+      for (const Finish finish :
+           {Finish{}, {true}, {true, true}, {true, false, kRelu}, {true, true, kRelu}}) {
+        EXPECT_EQ(plans(layer.problem(type, finish)).size(), 1)
+            << layer.name << ", type " << static_cast<int>(type) << ", addend " << finish.has_addend;
+      }
+    }
+  }
+}
+
+TEST_P(Planning, KeepsFloat32OffTheTensorCoresUnlessAllowed) {
+  ConvProblem problem = kPlain.problem(Type::kFloat32, {true, true, kRelu});
+  const std::vector<ConvolutionPlan> exact = plans(problem, 100);
+  ASSERT_FALSE(exact.empty());
+  EXPECT_TRUE(std::ranges::none_of(exact, uses_tensor_cores));
+  problem.allows_tf32 = true;
+  EXPECT_TRUE(uses_tensor_cores(plans(problem).at(0)));
+  EXPECT_TRUE(uses_tensor_cores(plans(kPlain.problem(Type::kFloat16)).at(0)));
+}
+
+TEST_P(Planning, KeepsToTheWorkspace) {
+  const auto needs_workspace = [](const ConvolutionPlan& plan) { return plan.workspace_bytes > 0; };
+  const ConvProblem problem = kStem.problem(Type::kFloat16);
+  ASSERT_TRUE(std::ranges::any_of(plans(problem, 100), needs_workspace));
+  const std::vector<ConvolutionPlan> frugal = plans(problem, 100, 0);
+  EXPECT_FALSE(frugal.empty());
+  EXPECT_TRUE(std::ranges::none_of(frugal, needs_workspace));
+}
+
+TEST_P(Planning, DeclinesWhatItCannotFuse) {
+  EXPECT_TRUE(plans(kPlain.problem(Type::kFloat16, {true, false, kGeluTanh})).empty());
+}
+
+TEST(Convolution, CudnnAcceptsTheArguments) {
+  alignas(256) char memory[5][256];
+  EXPECT_NO_THROW(
+      describe_arguments({true, true}, {memory[0], memory[1], memory[2], memory[3], memory[4], nullptr}));
+}
+
+TEST(Product, CublasAcceptsEveryDescriptionAndMissesOnlyItsHandle) {
+  for (const Type type : kFloats) {
+    for (const Finish finish : {Finish{}, {true, true, kRelu}, {true, false, kGeluTanh}}) {
+      try {
+        prepare_product(nullptr, {type, true, 3, 5, 7, 9, 35, 0, finish}, kAnyWorkspace);
+        ADD_FAILURE() << "a kernel was chosen without a handle";
+      } catch (const Error& error) {
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, "failed to choose a kernel", error.what());
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace sardonyx::cuda
