@@ -88,9 +88,10 @@ target_link_libraries(sardonyx_cuda PRIVATE sardonyx_cuda_host ${cuda_runtime} $
 target_link_options(sardonyx_cuda PRIVATE LINKER:--no-undefined
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/cuda/exports.map)
 # In a wheel, NVIDIA's packages lie beside ours. Then come the folders that it was built with.
+list(TRANSFORM cuda_libraries REPLACE "/[^/]+$" "" OUTPUT_VARIABLE cuda_folders)
 set_target_properties(
-  sardonyx_cuda PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON
-  INSTALL_RPATH "$ORIGIN/../nvidia/cudnn/lib;$ORIGIN/../nvidia/cu13/lib;/usr/local/cuda/lib64")
+  sardonyx_cuda PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH "$ORIGIN/../nvidia/cudnn/lib;$ORIGIN/../nvidia/cu13/lib;${cuda_folders};/usr/local/cuda/lib64")
 
 if(TARGET _core)
   add_dependencies(_core sardonyx_cuda)

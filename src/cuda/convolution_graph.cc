@@ -103,7 +103,9 @@ std::vector<Descriptor> describe_finish(const ConvProblem& problem) {
 }  // namespace
 
 std::vector<Descriptor> describe_operations(const ConvProblem& problem) {
-  if (problem.finish.activation == Finish::Activation::kGeluTanh) return {};
+  const bool is_fusable =
+      problem.finish.has_bias && problem.finish.activation != Finish::Activation::kGeluTanh;
+  if (!is_fusable && problem.finish != Finish{}) return {};
   std::vector<Descriptor> operations = describe_finish(problem);
   Descriptor output = describe_like_output(problem, kY);
   for (auto index = std::ssize(operations); index-- > 0;) {

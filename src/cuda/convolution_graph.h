@@ -6,7 +6,7 @@
 // A convolution and its Finish, in the terms of cuDNN's graph interface.
 namespace sardonyx::cuda {
 
-/// In order. Empty if cuDNN cannot express the problem.
+/// In order. Empty if cuDNN's precompiled engines cannot take the problem: they fuse nothing without a bias.
 std::vector<Descriptor> describe_operations(const gpu::ConvProblem& problem);
 
 /// Says where the tensors of those operations lie.
