@@ -5,7 +5,9 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <csetjmp>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/function_ref.h"
@@ -27,6 +29,11 @@ void check(bool condition, const char* problem) {
   if (!condition) throw Error(ErrorCode::kProviderFailed, problem);
 }
 
+/// Unlike swapcontext(), this makes no system call.
+[[gnu::noinline]] void jump(jmp_buf& from, jmp_buf& to) {
+  if (_setjmp(from) == 0) _longjmp(to, 1);
+}
+
 struct Barrier {
   int arrived = 0;
   int64_t passages = 0;
@@ -40,10 +47,6 @@ struct Exchange {
 };
 
 struct Block {
-  struct alignas(16) Word {
-    uint8_t bytes[16];
-  };
-
   /// Threads without shared memory never wait for one another, so they need no stacks of their own.
   void run(const gpu::LaunchShape& shape, FunctionRef<void()> kernel) {
     size = shape.threads;
@@ -69,22 +72,23 @@ struct Block {
     ++events;
     if (++barrier.arrived == members) barrier = {0, barrier.passages + 1};
     const int64_t awaited = barrier.passages + (barrier.arrived == 0 ? 0 : 1);
-    while (barrier.passages < awaited) swapcontext(&contexts[thread], &scheduler);
+    while (barrier.passages < awaited) jump(places[thread], scheduler);
   }
 
   int64_t index = 0;
   int size = 0;
   int thread = 0;
   const FunctionRef<void()>* body = nullptr;
-  std::vector<Word> shared;
+  alignas(16) uint8_t shared[2 * kMostSharedBytes];
   Barrier whole;
   Barrier warps[kMostThreads / kWarp];
   Exchange exchanges[kMostThreads];
   /// Arrivals and exits. A round without one is a deadlock.
   int64_t events = 0;
   std::vector<bool> has_ended;
-  ucontext_t scheduler;
-  ucontext_t contexts[kMostThreads];
+  jmp_buf scheduler;
+  jmp_buf places[kMostThreads];
+  int stacks_in_use = 0;
   std::unique_ptr<std::byte[]> stacks =
       std::make_unique_for_overwrite<std::byte[]>(kMostThreads * kStackBytes);
 };
@@ -93,41 +97,43 @@ struct Block {
 Block block;
 
 void thread_main() {
-  (*block.body)();
-  block.has_ended[block.thread] = true;
-  ++block.events;
+  while (true) {
+    jump(block.places[block.thread], block.scheduler);
+    (*block.body)();
+    block.has_ended[block.thread] = true;
+    ++block.events;
+  }
 }
 
-[[gnu::noinline]] void prepare_thread(int thread) {
-  ucontext_t& context = block.contexts[thread];
+/// Returns once the thread waits, on a stack of its own, for its first kernel.
+[[gnu::noinline]] void start_thread(int thread) {
+  block.thread = thread;
+  ucontext_t context;
   getcontext(&context);
   context.uc_stack = {.ss_sp = &block.stacks[thread * kStackBytes], .ss_size = kStackBytes};
-  context.uc_link = &block.scheduler;
   makecontext(&context, thread_main, 0);
+  if (_setjmp(block.scheduler) == 0) setcontext(&context);
 }
 
 void Block::run_together(int shared_bytes) {
   // All bits set is a NaN in every float type, and shows what is read before it is written.
-  Word poison;
-  std::ranges::fill(poison.bytes, 0xff);
-  constexpr int kGuardWords = 4096;
-  const int words = (shared_bytes + 15) / 16;
-  shared.assign(words + kGuardWords, poison);
+  constexpr int kGuardBytes = 4096;
+  const std::span<uint8_t> guard = std::span(shared).subspan(shared_bytes, kGuardBytes);
+  std::fill_n(shared, shared_bytes + kGuardBytes, 0xff);
   whole = {};
   std::ranges::fill(warps, Barrier{});
   has_ended.assign(size, false);
-  for (int i = 0; i < size; ++i) prepare_thread(i);
+  while (stacks_in_use < size) start_thread(stacks_in_use++);
   while (std::ranges::count(has_ended, false) != 0) {
     const int64_t before = events;
     for (int turn = 0; turn < size; ++turn) {
       thread = in_turn(turn);
-      if (!has_ended[thread]) swapcontext(&scheduler, &contexts[thread]);
+      if (!has_ended[thread]) jump(scheduler, places[thread]);
     }
+    if (events == before) stacks_in_use = 0;
     check(events != before, "some threads wait at a barrier that others never reach");
   }
-  const auto is_untouched = [&](const Word& word) { return std::ranges::equal(word.bytes, poison.bytes); };
-  check(std::all_of(shared.begin() + words, shared.end(), is_untouched),
-        "a kernel wrote beyond its shared memory");
+  check(std::ranges::count(guard, 0xff) == kGuardBytes, "a kernel wrote beyond its shared memory");
 }
 
 const Exchange* own_warp() { return &block.exchanges[block.thread - block.thread % kWarp]; }
@@ -161,7 +167,7 @@ namespace gpu {
 int thread_index() { return block.thread; }
 int block_size() { return block.size; }
 int64_t block_index() { return block.index; }
-void* shared_memory() { return block.shared.data(); }
+void* shared_memory() { return block.shared; }
 void sync_block() { block.wait(block.whole, block.size); }
 void sync_warp() { block.wait(block.warps[block.thread / kWarp], kWarp); }
 

@@ -13,10 +13,18 @@ SARDONYX_DEVICE void run(const SoftmaxJob& job) {
   float greatest = -kInfinity;
   each([&](int64_t, float x) { greatest = fmaxf(greatest, x); });
   greatest = over_block(greatest, [](float a, float b) { return fmaxf(a, b); });
-  float total = 0;
-  each([&](int64_t, float x) { total += expf(x - greatest); });
-  total = sum_over_block(total);
-  const float logarithm = logf(total);
+  // The sum is kept without the 1 that the greatest element adds, beside which small terms would be lost.
+  float lesser = 0;
+  float ties = 0;
+  each([&](int64_t, float x) {
+    const float shifted = x - greatest;
+    ties += shifted == 0 ? 1 : 0;
+    lesser += shifted == 0 ? 0 : expf(shifted);
+  });
+  lesser = sum_over_block(lesser);
+  lesser += sum_over_block(ties) - 1;
+  const float total = 1 + lesser;
+  const float logarithm = log1pf(lesser);
   each([&](int64_t at, float x) {
     store(job.out, at, job.is_logarithmic ? x - greatest - logarithm : expf(x - greatest) / total);
   });
