@@ -1,5 +1,6 @@
 # The vector kernels are compiled once for each instruction set. Highway marks each function with its target,
 # so no compiler flag lets those instructions into code that is shared with the rest of the library.
+# Its assertions are off in every kind of build, since they would need its library.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(isas avx512:HWY_AVX3 avx2:HWY_AVX2 baseline:HWY_SSSE3)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
@@ -22,6 +23,6 @@ foreach(entry IN LISTS isas)
   target_include_directories(sardonyx_kernels_${isa} PRIVATE src)
   target_link_libraries(sardonyx_kernels_${isa} PRIVATE sardonyx_dependencies)
   target_compile_definitions(sardonyx_kernels_${isa} PRIVATE SARDONYX_ISA=${isa} HWY_COMPILE_ONLY_STATIC
-                             HWY_BASELINE_TARGETS=${highway_target} HWY_DISABLE_PCLMUL_AES)
+                             HWY_BASELINE_TARGETS=${highway_target} HWY_DISABLE_PCLMUL_AES HWY_IS_DEBUG_BUILD=0)
   target_sources(sardonyx_engine INTERFACE $<TARGET_OBJECTS:sardonyx_kernels_${isa}>)
 endforeach()
