@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/cuda.h"
 #include "base/error.h"
 
 namespace sardonyx {
@@ -16,6 +17,11 @@ bool overlaps(const Tensor& tensor, const Value& value) {
   const auto first = reinterpret_cast<uintptr_t>(tensor.bytes());
   const auto other = reinterpret_cast<uintptr_t>(value.tensor().bytes());
   return first < other + value.tensor().byte_size() && other < first + tensor.byte_size();
+}
+
+/// A region copies from and to any address, so it would not notice a device that is not there.
+void check_device(const Value& value) {
+  if (is_on_device(value)) cuda_backend(value.tensor().device());
 }
 
 /// Kernels assume that an output overlaps nothing, so such memory is filled only after the run.
@@ -64,6 +70,8 @@ std::vector<Value> run_bound(const Program& program, std::span<const Value> inpu
   if (context.outputs.size() > outputs.size())
     fail(ErrorCode::kInvalidArgument, "The model has {} outputs, but {} are bound.", outputs.size(),
          context.outputs.size());
+  for (const Value& input : inputs) check_device(input);
+  for (const OutputBinding& output : context.outputs) check_device(output.memory);
   std::vector<Value> reachable(inputs.begin(), inputs.end());
   for (size_t i = 0; i < reachable.size(); ++i) {
     if (is_on_device(inputs[i]) && !program.takes_from_device(i))
