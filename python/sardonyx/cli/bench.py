@@ -74,10 +74,16 @@ def execute(arguments: argparse.Namespace) -> Report:
     model = find_model(arguments.model)
     rows: list[Report] = []
     for provider in [arguments.provider] if arguments.provider else sardonyx.get_available_providers():
-        session, load = timed(open_session, model, arguments, provider)
-        feeds = _make_feeds(session, arguments)
-        runs = range(1 + arguments.warmup + arguments.runs)
-        times = [timed(session.run, None, feeds)[1] for _ in runs]
+        try:
+            session, load = timed(open_session, model, arguments, provider)
+            feeds = _make_feeds(session, arguments)
+            runs = range(1 + arguments.warmup + arguments.runs)
+            times = [timed(session.run, None, feeds)[1] for _ in runs]
+        except sardonyx.EPFail as error:
+            if arguments.provider:
+                raise
+            warnings.warn(f"{provider} is left out: {error.message}", stacklevel=1)
+            continue
         median, p95 = np.percentile(times[-arguments.runs :], [50, 95]).tolist()
         rows.append(
             {

@@ -52,3 +52,11 @@ def test_misspelt_names(cli):
         "bench", save_arithmetic(), "--dim", "row=2"
     )
     assert "--shape names 'c'" in cli.error("bench", "m.onnx", "--shape", "c=2")
+
+
+def test_a_provider_that_fails_is_left_out(cli, monkeypatch):
+    monkeypatch.setattr(sardonyx, "get_available_providers", lambda: ["Broken", "CPUExecutionProvider"])
+    outcome = cli("bench", save_arithmetic(), "--runs", 1)
+    assert (outcome.status, "Broken" in outcome.out) == (0, False)
+    assert outcome.out.splitlines()[-1].startswith("CPUExecutionProvider")
+    assert outcome.err.startswith("sardonyx: warning: Broken is left out: ")
