@@ -6,9 +6,10 @@ import pytest
 from onnx import helper
 
 from models import assert_same, make_model, normal
+from on_gpu import CUDA
 from sardonyx.cli import main
 
-CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+CPU = "CPUExecutionProvider"
 X = normal(0, 4, 4)
 
 

@@ -6,9 +6,10 @@ from onnx import helper
 
 import sardonyx
 from models import assert_same, make_model, node_model, normal
+from on_gpu import CUDA
 from sardonyx import InvalidArgument, OrtValue
 
-CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+CPU = "CPUExecutionProvider"
 X, W, B = normal(0, 4, 8), normal(1, 8, 8) / 3, normal(2, 8)
 
 
@@ -175,8 +176,8 @@ def test_a_shape_is_read_from_the_device():
 
 @pytest.mark.parametrize("source", ["cpu", "cuda"])
 @pytest.mark.parametrize("targets", [("cpu", "cuda"), ("cuda", "cpu"), ("cuda", "cuda")])
-@pytest.mark.parametrize("is_given", [False, True])
-def test_outputs_that_are_inputs_constants_or_each_other(source, targets, is_given):
+@pytest.mark.parametrize("given", [(False, False), (False, True), (True, False), (True, True)])
+def test_outputs_that_are_inputs_constants_or_each_other(source, targets, given):
     nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
     nodes += [helper.make_node("Identity", [name], [f"{name}_again"]) for name in "xwy"]
     expected = {
@@ -186,7 +187,7 @@ def test_outputs_that_are_inputs_constants_or_each_other(source, targets, is_giv
     feeds = {"x": OrtValue.ortvalue_from_numpy(X.copy(), source)}
     outputs = {
         name: OrtValue.ortvalue_from_numpy(np.zeros_like(array), target) if is_given else target
-        for (name, array), target in zip(expected.items(), targets * 3, strict=True)
+        for (name, array), target, is_given in zip(expected.items(), targets * 3, given * 3, strict=True)
     }
     for _ in range(2):
         results = run_bound(session, feeds, outputs)
@@ -229,15 +230,17 @@ def test_mistakes_are_named_and_the_session_stays_usable(session):
     with pytest.raises(sardonyx.Error, match="1000"):
         session.run_with_iobinding(binding)
     binding.bind_ortvalue_input("x", x)
-    binding.bind_output("y", "cuda", 1000)
-    with pytest.raises(sardonyx.Error, match="1000"):
-        session.run_with_iobinding(binding)
+    y = on_device(X)
+    for memory in [(), (np.float32, X.shape, y.data_ptr())]:
+        binding.bind_output("y", "cuda", 1000, *memory)
+        with pytest.raises(sardonyx.Error, match="1000"):
+            session.run_with_iobinding(binding)
     assert_same(session.run(None, {"x": x}), [layer(X)])
 
 
 @pytest.fixture
-def torch(request):
-    if "emulator" in request.node.callspec.id:
+def torch(backend):
+    if backend == "emulator":
         pytest.skip("PyTorch cannot reach the emulator's memory")
     module = pytest.importorskip("torch")
     if not module.cuda.is_available():
