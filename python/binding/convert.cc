@@ -274,7 +274,7 @@ OrtValue ValueReader::hold(nb::handle object) {
   if (tensor.dtype() == DType::kString) return {std::move(tensor)};
   const nb::object& array = reader.arrays_.back();
   tensor.rebind(tensor.bytes(), keep_alive(array));
-  return {.value = std::move(tensor), .is_writable = PyArray_ISWRITEABLE(as_array(array))};
+  return {.value = std::move(tensor), .is_writable = PyArray_ISWRITEABLE(as_array(array)) != 0};
 }
 
 Value ValueReader::read_value(nb::handle object, const ValueType& type) {
