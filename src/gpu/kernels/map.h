@@ -100,7 +100,7 @@ SARDONYX_DEVICE void interpret(const MapJob& job, int64_t pack) {
   const Span within = span_of(0, pack - row * packs_of_row, job.axes.lengths[last], false);
   const auto locate = [&](const MapJob::Operand& operand) -> Span {
     const int64_t stride = operand.strides.along[last];
-    return {offset_at(row, job.axes, last, operand.strides) + within.offset * stride, stride, within.count, operand.is_packed};
+    return {offset_at(row, job.axes, last, operand.strides) + within.offset * stride, stride, within.count, operand.is_packed && within.count == kPack};
   };
 
   // An array that is indexed at run time lies in local memory, so a plain chain stays clear of it.
