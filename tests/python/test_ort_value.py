@@ -144,7 +144,7 @@ def test_mistakes_are_named():
 
 
 def test_a_missing_device_is_an_error():
-    with pytest.raises(sardonyx.Error, match="CUDA"):
+    with pytest.raises(sardonyx.EPFail, match="GPU 1000 cannot be used"):
         OrtValue.ortvalue_from_numpy(normal(0, 2), "cuda", 1000)
 
 
