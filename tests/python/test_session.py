@@ -209,9 +209,11 @@ def test_providers_are_names_or_pairs(arguments):
 
 
 @pytest.mark.parametrize(
-    ("provider", "reason"), [("CUDAExecutionProvider", "no GPU support"), ("Abacus", "no such provider")]
+    ("provider", "reason"),
+    [("CUDAExecutionProvider", "there is no absent.so"), ("Abacus", "no such provider")],
 )
-def test_an_unusable_provider_warns_once_or_raises(provider, reason):
+def test_an_unusable_provider_warns_once_or_raises(provider, reason, monkeypatch):
+    monkeypatch.setenv("SARDONYX_CUDA_LIBRARY", "absent.so")
     with pytest.warns(UserWarning, match=f"'{provider}'.*{reason}") as caught:
         session = sardonyx.InferenceSession(MUL, providers=[(provider, {"device_id": 0}), provider])
     assert [warning.filename for warning in caught] == [__file__]

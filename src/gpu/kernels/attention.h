@@ -4,8 +4,8 @@
 
 namespace sardonyx::gpu {
 
-/// A warp's 16 rows of sums, in the layout of the tensor cores: lane l holds rows l / 4 and l / 4 + 8, and of each
-/// tile of 8 columns, columns 2 (l % 4) and the next.
+/// A warp's 16 rows of sums, in the layout of the tensor cores: lane l holds rows l / 4 and l / 4 + 8, and of
+/// each tile of 8 columns, columns 2 (l % 4) and the next.
 template <int kTiles>
 struct Fragments {
   float sums[kTiles][4];
@@ -14,7 +14,8 @@ struct Fragments {
   template <class Body>
   SARDONYX_DEVICE void for_each(const Body& body) {
     SARDONYX_UNROLLED for (int tile = 0; tile < kTiles; ++tile) {
-      SARDONYX_UNROLLED for (int i = 0; i < 4; ++i) body(i / 2, 8 * tile + 2 * (thread_index() % 4) + i % 2, sums[tile][i]);
+      SARDONYX_UNROLLED for (int i = 0; i < 4; ++i)
+          body(i / 2, 8 * tile + 2 * (thread_index() % 4) + i % 2, sums[tile][i]);
     }
   }
 
@@ -28,7 +29,8 @@ struct Fragments {
         return *reinterpret_cast<const uint32_t*>(rows + (row + group) * pitch + column + pair);
       };
       for (int k = 0; k < depth; k += 16) {
-        const uint32_t a[4] = {word(left, 0, k), word(left, 8, k), word(left, 0, k + 8), word(left, 8, k + 8)};
+        const uint32_t a[4] = {word(left, 0, k), word(left, 8, k), word(left, 0, k + 8),
+                               word(left, 8, k + 8)};
         SARDONYX_UNROLLED for (int tile = 0; tile < kTiles; ++tile) {
           const uint32_t b[2] = {word(right, 8 * tile, k), word(right, 8 * tile, k + 8)};
           multiply_fragments(T{}, sums[tile], a, b);
@@ -36,14 +38,16 @@ struct Fragments {
       }
     } else {
       for (int k = 0; k < depth; ++k) {
-        for_each([&](int half, int column, float& sum) { sum += left[(group + 8 * half) * pitch + k] * right[column * pitch + k]; });
+        for_each([&](int half, int column, float& sum) {
+          sum += left[(group + 8 * half) * pitch + k] * right[column * pitch + k];
+        });
       }
     }
   }
 };
 
-/// Attention with a running softmax, for at most kFeatures features of the values. Each warp owns 16 queries, and
-/// the block takes the keys a tile at a time.
+/// Attention with a running softmax, for at most kFeatures features of the values. Each warp owns 16 queries,
+/// and the block takes the keys a tile at a time.
 template <class T, int kFeatures>
 class AttentionBlock {
  public:
@@ -84,7 +88,9 @@ class AttentionBlock {
       scores.add_products(queries + warp_row * pitch, keys, pitch, depth);
       float decay[2];
       exponentiate(first, scores, decay);
-      scores.for_each([&](int half, int column, float weight) { weights[row(half) * kKeyPitch + column] = cast_to<T>(weight); });
+      scores.for_each([&](int half, int column, float weight) {
+        weights[row(half) * kKeyPitch + column] = cast_to<T>(weight);
+      });
       mixed.for_each([&](int half, int, float& sum) { sum *= decay[half]; });
       sync_warp();
       mixed.add_products(weights + warp_row * kKeyPitch, values, kKeyPitch, kKeys);
@@ -104,16 +110,19 @@ class AttentionBlock {
     return clamped<int64_t>(query_start_ + query + job_.keys_after + 1, 0, key_count_);
   }
   /// Among the block's queries.
-  SARDONYX_DEVICE static int row(int half) { return thread_index() / kWarp * 16 + thread_index() % kWarp / 4 + 8 * half; }
+  SARDONYX_DEVICE static int row(int half) {
+    return thread_index() / kWarp * 16 + thread_index() % kWarp / 4 + 8 * half;
+  }
 
   template <class Element = T>
   SARDONYX_DEVICE Element* matrix(const AttentionJob::View& view) const {
-    return static_cast<Element*>(view.data) + sample_ * view.sample_stride + head_ / view.group * view.head_stride;
+    return static_cast<Element*>(view.data) + sample_ * view.sample_stride +
+           head_ / view.group * view.head_stride;
   }
 
   /// Copies a tile into shared memory, with zeros from position `end` and from feature `features` on.
-  SARDONYX_DEVICE void stage(const AttentionJob::View& view, int64_t first, int64_t end, int features, int rows,
-                             int columns, T* out, int row_pitch, int column_pitch) const {
+  SARDONYX_DEVICE void stage(const AttentionJob::View& view, int64_t first, int64_t end, int features,
+                             int rows, int columns, T* out, int row_pitch, int column_pitch) const {
     const T* in = matrix(view) + first * view.row_stride;
     const int packs = columns / kPack;
     for (int index = thread_index(); index < rows * packs; index += AttentionJob::kThreads) {
@@ -122,7 +131,8 @@ class AttentionBlock {
       Pack<T> pack{};
       if (first + position < end && feature < features) {
         const T* source = in + position * view.row_stride + feature * view.column_stride;
-        if (view.column_stride == 1 && feature + kPack <= features && reinterpret_cast<uintptr_t>(source) % alignof(Pack<T>) == 0) {
+        if (view.column_stride == 1 && feature + kPack <= features &&
+            reinterpret_cast<uintptr_t>(source) % alignof(Pack<T>) == 0) {
           pack = *reinterpret_cast<const Pack<T>*>(source);
         } else {
           SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) {
@@ -130,11 +140,13 @@ class AttentionBlock {
           }
         }
       }
-      SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) out[position * row_pitch + (feature + i) * column_pitch] = pack.items[i];
+      SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i)
+          out[position * row_pitch + (feature + i) * column_pitch] = pack.items[i];
     }
   }
 
-  /// Turns dot products into exp(score - the greatest so far), and gives the factor for what was summed before.
+  /// Turns dot products into exp(score - the greatest so far), and gives the factor for what was summed
+  /// before.
   SARDONYX_DEVICE void exponentiate(int64_t first_key, Fragments<kKeys / 8>& scores, float (&decay)[2]) {
     const T* bias = job_.bias.data ? matrix(job_.bias) : nullptr;
     const bool* keep = job_.keep.data ? matrix<bool>(job_.keep) : nullptr;
@@ -154,7 +166,8 @@ class AttentionBlock {
     });
     float shift[2];
     SARDONYX_UNROLLED for (int half = 0; half < 2; ++half) {
-      for (int lanes = 1; lanes < 4; lanes *= 2) greatest[half] = greater_of(greatest[half], shuffle_xor(greatest[half], lanes));
+      for (int lanes = 1; lanes < 4; lanes *= 2)
+        greatest[half] = greater_of(greatest[half], shuffle_xor(greatest[half], lanes));
       // A row that is wholly masked so far must stay zero, for a later tile may have its keys.
       shift[half] = greatest[half] == -kInfinity ? 0 : greatest[half];
       decay[half] = expf(greatest_[half] - shift[half]);
@@ -169,14 +182,17 @@ class AttentionBlock {
     SARDONYX_UNROLLED for (int half = 0; half < 2; ++half) {
       for (int lanes = 1; lanes < 4; lanes *= 2) total_[half] += shuffle_xor(total_[half], lanes);
       const int64_t query = first_query_ + row(half);
-      is_zero[half] = begin_key(query) >= end_key(query) ||
-                      (greatest_[half] == -kInfinity ? job_.zeros_if_masked : job_.zeros_if_undefined && !(greatest_[half] < kInfinity));
+      is_zero[half] =
+          begin_key(query) >= end_key(query) ||
+          (greatest_[half] == -kInfinity ? job_.zeros_if_masked
+                                         : job_.zeros_if_undefined && !(greatest_[half] < kInfinity));
     }
     T* out = matrix(job_.output);
     mixed.for_each([&](int half, int feature, float sum) {
       const int64_t query = first_query_ + row(half);
       if (query >= job_.queries || feature >= job_.value_features) return;
-      out[query * job_.output.row_stride + feature * job_.output.column_stride] = cast_to<T>(is_zero[half] ? 0 : sum / total_[half]);
+      out[query * job_.output.row_stride + feature * job_.output.column_stride] =
+          cast_to<T>(is_zero[half] ? 0 : sum / total_[half]);
     });
   }
 

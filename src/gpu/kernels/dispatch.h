@@ -37,7 +37,8 @@ void choose_kernel(const MapJob& job, const Launch& launch) {
 template <class T, class Launch>
 void choose_attention(const AttentionJob& job, const Launch& launch) {
   constexpr int kMost = AttentionJob::kMostFeatures;
-  job.value_features <= kMost / 2 ? launch(AttentionKernel<T, kMost / 2>{}, job) : launch(AttentionKernel<T, kMost>{}, job);
+  job.value_features <= kMost / 2 ? launch(AttentionKernel<T, kMost / 2>{}, job)
+                                  : launch(AttentionKernel<T, kMost>{}, job);
 }
 
 template <class Launch>

@@ -22,7 +22,8 @@ SARDONYX_DEVICE To cast_to(From value) {
     To result;
     assign(result, static_cast<float>(value));
     return result;
-  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
+                       !std::is_same_v<To, bool>) {
     return static_cast<To>(static_cast<int64_t>(fabsf(value) < 0x1p63F ? value : -0x1p63F));
   } else {
     return static_cast<To>(value);

@@ -42,12 +42,50 @@ enum class Opcode : uint8_t {
   kWhere,
   kClip,
   // These take two. The first group also works on integers.
-  kAdd, kSub, kMul, kMax, kMin, kAnd, kOr, kXor, kEqual, kGreater, kGreaterOrEqual, kLess, kLessOrEqual,
-  kDiv, kPow, kPRelu,
+  kAdd,
+  kSub,
+  kMul,
+  kMax,
+  kMin,
+  kAnd,
+  kOr,
+  kXor,
+  kEqual,
+  kGreater,
+  kGreaterOrEqual,
+  kLess,
+  kLessOrEqual,
+  kDiv,
+  kPow,
+  kPRelu,
   // The rest take one, and use alpha and beta as UnaryOp does. The first group also works on integers.
-  kCopy, kAbs, kNeg, kNot, kRelu,
-  kCeil, kCos, kElu, kErf, kExp, kFloor, kGelu, kGeluTanh, kHardSigmoid, kHardSwish, kIsNaN, kLeakyRelu, kLog,
-  kMish, kReciprocal, kRound, kSigmoid, kSin, kSoftplus, kSqrt, kSwish, kTanh,
+  kCopy,
+  kAbs,
+  kNeg,
+  kNot,
+  kRelu,
+  kCeil,
+  kCos,
+  kElu,
+  kErf,
+  kExp,
+  kFloor,
+  kGelu,
+  kGeluTanh,
+  kHardSigmoid,
+  kHardSwish,
+  kIsNaN,
+  kLeakyRelu,
+  kLog,
+  kMish,
+  kReciprocal,
+  kRound,
+  kSigmoid,
+  kSin,
+  kSoftplus,
+  kSqrt,
+  kSwish,
+  kTanh,
 };
 
 /// A chain of elementwise operators, which a thread interprets on one pack of a row at a time.
@@ -225,7 +263,8 @@ struct AttentionJob {
   /// At most 2^61.
   int64_t keys_before, keys_after;
   float scale, softcap, fill;
-  /// Whether a row gives zeros, and not NaN, if all its scores are minus infinity; and if any is NaN or infinity.
+  /// Whether a row gives zeros, and not NaN, if all its scores are minus infinity; and if any is NaN or
+  /// infinity.
   bool zeros_if_masked, zeros_if_undefined;
 };
 

@@ -13,13 +13,17 @@ SARDONYX_DEVICE float softplus(float x) { return greater_of(x, 0.0F) + log1pf(ex
 
 template <class T, class Formula>
 SARDONYX_DEVICE void apply_each(Pack<T>& a, const Pack<T>& b, const Formula& formula) {
-  SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) a.items[i] = static_cast<T>(formula(a.items[i], b.items[i]));
+  SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) a.items[i] =
+      static_cast<T>(formula(a.items[i], b.items[i]));
 }
 
-SARDONYX_DEVICE void apply_real(const MapJob::Instruction& instruction, Pack<float>& a, const Pack<float>& b) {
+SARDONYX_DEVICE void apply_real(const MapJob::Instruction& instruction, Pack<float>& a,
+                                const Pack<float>& b) {
   const float alpha = instruction.alpha;
   const float beta = instruction.beta;
-  const auto each = [&](const auto& formula) { apply_each(a, b, [&](float x, float) { return formula(x); }); };
+  const auto each = [&](const auto& formula) {
+    apply_each(a, b, [&](float x, float) { return formula(x); });
+  };
   switch (instruction.opcode) {
     case Opcode::kDiv: return apply_each(a, b, [](float x, float y) { return x / y; });
     case Opcode::kPow: return apply_each(a, b, [](float x, float y) { return y == 2 ? x * x : powf(x, y); });
@@ -31,7 +35,8 @@ SARDONYX_DEVICE void apply_real(const MapJob::Instruction& instruction, Pack<flo
     case Opcode::kExp: return each([](float x) { return expf(x); });
     case Opcode::kFloor: return each([](float x) { return floorf(x); });
     case Opcode::kGelu: return each([](float x) { return x / 2 * (1 + erff(x * 0.70710678F)); });
-    case Opcode::kGeluTanh: return each([](float x) { return x * sigmoid(1.59576912F * (x + 0.044715F * x * x * x)); });
+    case Opcode::kGeluTanh:
+      return each([](float x) { return x * sigmoid(1.59576912F * (x + 0.044715F * x * x * x)); });
     case Opcode::kHardSigmoid: return each([=](float x) { return clamped(alpha * x + beta, 0.0F, 1.0F); });
     case Opcode::kHardSwish: return each([](float x) { return x * clamped(x / 6 + 0.5F, 0.0F, 1.0F); });
     case Opcode::kIsNaN: return each([](float x) { return is_nan(x); });
@@ -52,12 +57,14 @@ SARDONYX_DEVICE void apply_real(const MapJob::Instruction& instruction, Pack<flo
 
 /// a = opcode(a, b, c)
 template <class T>
-SARDONYX_DEVICE void apply(const MapJob::Instruction& instruction, Pack<T>& a, const Pack<T>& b, const Pack<T>& c) {
+SARDONYX_DEVICE void apply(const MapJob::Instruction& instruction, Pack<T>& a, const Pack<T>& b,
+                           const Pack<T>& c) {
   // Unsigned integers wrap, and have the same bits as signed ones.
   using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
   switch (instruction.opcode) {
     case Opcode::kWhere:
-      SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) a.items[i] = a.items[i] != 0 ? b.items[i] : c.items[i];
+      SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) a.items[i] =
+          a.items[i] != 0 ? b.items[i] : c.items[i];
       return;
     case Opcode::kClip: {
       const bool has_lowest = instruction.sources[1].kind != MapJob::Source::Kind::kNone;
@@ -82,7 +89,9 @@ SARDONYX_DEVICE void apply(const MapJob::Instruction& instruction, Pack<T>& a, c
     case Opcode::kLess: return apply_each(a, b, [](T x, T y) { return x < y; });
     case Opcode::kLessOrEqual: return apply_each(a, b, [](T x, T y) { return x <= y; });
     case Opcode::kCopy: return;
-    case Opcode::kAbs: return apply_each(a, b, [](T x, T) { return x <= 0 ? 0 - static_cast<Wrapping>(x) : static_cast<Wrapping>(x); });
+    case Opcode::kAbs:
+      return apply_each(
+          a, b, [](T x, T) { return x <= 0 ? 0 - static_cast<Wrapping>(x) : static_cast<Wrapping>(x); });
     case Opcode::kNeg: return apply_each(a, b, [](Wrapping x, T) { return -x; });
     case Opcode::kNot: return apply_each(a, b, [](T x, T) { return x == 0; });
     case Opcode::kRelu: return apply_each(a, b, [](T x, T) { return x < 0 ? 0 : x; });
@@ -100,7 +109,8 @@ SARDONYX_DEVICE void interpret(const MapJob& job, int64_t pack) {
   const Span within = span_of(0, pack - row * packs_of_row, job.axes.lengths[last], false);
   const auto locate = [&](const MapJob::Operand& operand) -> Span {
     const int64_t stride = operand.strides.along[last];
-    return {offset_at(row, job.axes, last, operand.strides) + within.offset * stride, stride, within.count, operand.is_packed && within.count == kPack};
+    return {offset_at(row, job.axes, last, operand.strides) + within.offset * stride, stride, within.count,
+            operand.is_packed && within.count == kPack};
   };
 
   // An array that is indexed at run time lies in local memory, so a plain chain stays clear of it.
@@ -109,7 +119,8 @@ SARDONYX_DEVICE void interpret(const MapJob& job, int64_t pack) {
   for (int index = 0; index < job.instruction_count; ++index) {
     const MapJob::Instruction& instruction = job.instructions[index];
     const auto read = [&](const MapJob::Source& source) -> Pack<T> {
-      if (source.kind == Kind::kOperand) return load_pack<T>(job.operands[source.index].memory, locate(job.operands[source.index]));
+      if (source.kind == Kind::kOperand)
+        return load_pack<T>(job.operands[source.index].memory, locate(job.operands[source.index]));
       if (source.kind == Kind::kResult && source.index != index - 1) return kept[source.index];
       return previous;
     };

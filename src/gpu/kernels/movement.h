@@ -25,7 +25,8 @@ SARDONYX_DEVICE void copy_unit(int unit, const void* from, int64_t from_offset, 
 SARDONYX_DEVICE void run(const CopyJob& job) {
   const int64_t index = global_index();
   if (index >= job.count) return;
-  copy_unit(job.unit, job.from, offset_at(index, job.axes, job.from_strides), job.to, offset_at(index, job.axes, job.to_strides));
+  copy_unit(job.unit, job.from, offset_at(index, job.axes, job.from_strides), job.to,
+            offset_at(index, job.axes, job.to_strides));
 }
 
 SARDONYX_DEVICE void run(const GatherJob& job) {

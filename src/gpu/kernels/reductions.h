@@ -54,7 +54,8 @@ SARDONYX_DEVICE void run(const RowNormJob& job) {
     const Span column{span.offset - first, 1, span.count, span.is_packed};
     const Pack<float> scale = load_pack(job.scale, column);
     const Pack<float> bias = job.bias.data ? load_pack(job.bias, column) : Pack<float>{};
-    SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) x.items[i] = (x.items[i] - pivot - mean) * factor * scale.items[i] + bias.items[i];
+    SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) x.items[i] =
+        (x.items[i] - pivot - mean) * factor * scale.items[i] + bias.items[i];
     store_pack(job.out, span, x);
   });
 }
@@ -65,7 +66,8 @@ SARDONYX_DEVICE void run(const GroupNormJob& job) {
   const float pivot = load(job.in, first);
   const auto average = [&](const auto& term) {
     float sum = 0;
-    for (int64_t i = thread_index(); i < count; i += block_size()) sum += term(load(job.in, first + i) - pivot);
+    for (int64_t i = thread_index(); i < count; i += block_size())
+      sum += term(load(job.in, first + i) - pivot);
     return sum_over_block(sum) / static_cast<float>(count);
   };
   const float mean = average([](float x) { return x; });
@@ -81,7 +83,9 @@ SARDONYX_DEVICE void run(const GroupNormJob& job) {
 SARDONYX_DEVICE void run(const ReduceJob& job) {
   using Function = ReduceJob::Function;
   const auto combine = [&](float a, float b) {
-    return job.function == Function::kMax ? greater_of(a, b) : job.function == Function::kMin ? lesser_of(a, b) : a + b;
+    return job.function == Function::kMax   ? greater_of(a, b)
+           : job.function == Function::kMin ? lesser_of(a, b)
+                                            : a + b;
   };
   const int thread = thread_index();
   const int64_t output = block_index() * job.width + thread % job.width;
@@ -90,7 +94,9 @@ SARDONYX_DEVICE void run(const ReduceJob& job) {
     const int64_t first = offset_at(output, job.kept, job.kept_strides);
     for (int64_t term = thread / job.width; term < job.terms; term += block_size() / job.width) {
       const float x = load(job.in, first + offset_at(term, job.reduced, job.reduced_strides));
-      result = combine(result, job.function == Function::kSumOfSquares ? x * x : job.function == Function::kSumOfMagnitudes ? fabsf(x) : x);
+      result = combine(result, job.function == Function::kSumOfSquares      ? x * x
+                               : job.function == Function::kSumOfMagnitudes ? fabsf(x)
+                                                                            : x);
     }
   }
   auto* partial = static_cast<float*>(shared_memory());

@@ -1,7 +1,7 @@
 #pragma once
 
-// The few things that a kernel asks of the GPU. Elsewhere than in nvcc they are only declared, so that a test can
-// supply them and run the very same kernels on the host.
+// The few things that a kernel asks of the GPU. Elsewhere than in nvcc they are only declared, so that a test
+// can supply them and run the very same kernels on the host.
 
 #include <cmath>
 #include <cstdint>
@@ -43,18 +43,22 @@ SARDONYX_DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sy
 SARDONYX_DEVICE float to_float(Half value) { return __half2float(__ushort_as_half(value.bits)); }
 SARDONYX_DEVICE float to_float(Brain value) { return __bfloat162float(__ushort_as_bfloat16(value.bits)); }
 SARDONYX_DEVICE void assign(Half& to, float value) { to.bits = __half_as_ushort(__float2half_rn(value)); }
-SARDONYX_DEVICE void assign(Brain& to, float value) { to.bits = __bfloat16_as_ushort(__float2bfloat16_rn(value)); }
+SARDONYX_DEVICE void assign(Brain& to, float value) {
+  to.bits = __bfloat16_as_ushort(__float2bfloat16_rn(value));
+}
 
-#define SARDONYX_MMA(type)                                                                              \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                   \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                   \
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                             \
+#define SARDONYX_MMA(type)                                                            \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
-SARDONYX_DEVICE void multiply_fragments(Half /*type*/, float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+SARDONYX_DEVICE void multiply_fragments(Half /*type*/, float (&sums)[4], const uint32_t (&a)[4],
+                                        const uint32_t (&b)[2]) {
   SARDONYX_MMA("f16");
 }
-SARDONYX_DEVICE void multiply_fragments(Brain /*type*/, float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+SARDONYX_DEVICE void multiply_fragments(Brain /*type*/, float (&sums)[4], const uint32_t (&a)[4],
+                                        const uint32_t (&b)[2]) {
   SARDONYX_MMA("bf16");
 }
 
@@ -76,7 +80,8 @@ float to_float(Brain value);
 void assign(Half& to, float value);
 void assign(Brain& to, float value);
 
-/// A warp's product of [16, 16] by [16, 8] on the tensor cores: PTX's mma.m16n8k16, with its layout of fragments.
+/// A warp's product of [16, 16] by [16, 8] on the tensor cores: PTX's mma.m16n8k16, with its layout of
+/// fragments.
 void multiply_fragments(Half type, float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);
 void multiply_fragments(Brain type, float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);
 
@@ -84,7 +89,8 @@ void multiply_fragments(Brain type, float (&sums)[4], const uint32_t (&a)[4], co
 
 SARDONYX_DEVICE int64_t global_index() { return block_index() * block_size() + thread_index(); }
 
-/// Combines a value of each thread, and gives every thread the result. It needs kWarp floats of shared memory.
+/// Combines a value of each thread, and gives every thread the result. It needs kWarp floats of shared
+/// memory.
 template <class Combine>
 SARDONYX_DEVICE float over_block(float value, const Combine& combine) {
   for (int lanes = kWarp / 2; lanes > 0; lanes /= 2) value = combine(value, shuffle_xor(value, lanes));

@@ -5,8 +5,8 @@
 // Pooling, and the plain sums of products that stand in where a library has no routine.
 namespace sardonyx::gpu {
 
-/// Calls body(tap, input pixel) for the taps of an output pixel that lie in the input. Pixels are numbered through
-/// the batch. Returns how many taps lie in the input or its padding.
+/// Calls body(tap, input pixel) for the taps of an output pixel that lie in the input. Pixels are numbered
+/// through the batch. Returns how many taps lie in the input or its padding.
 template <class Body>
 SARDONYX_DEVICE int64_t for_taps(const Window3& window, int64_t pixel, const Body& body) {
   int64_t starts[3];
@@ -16,13 +16,15 @@ SARDONYX_DEVICE int64_t for_taps(const Window3& window, int64_t pixel, const Bod
     starts[axis] = pixel % window.output[axis] * window.strides[axis] - window.pads_begin[axis];
     pixel /= window.output[axis];
     const int64_t reach = window.input[axis] + window.pads_end[axis] - starts[axis];
-    ends[axis] = clamped<int64_t>((reach + window.dilations[axis] - 1) / window.dilations[axis], 0, window.kernel[axis]);
+    ends[axis] = clamped<int64_t>((reach + window.dilations[axis] - 1) / window.dilations[axis], 0,
+                                  window.kernel[axis]);
     padded_taps *= ends[axis];
   }
   const auto along = [&](int axis, int64_t tap, int64_t source, const auto& inner) {
     for (int64_t i = 0; i < ends[axis]; ++i) {
       const int64_t position = starts[axis] + i * window.dilations[axis];
-      if (position >= 0 && position < window.input[axis]) inner(tap * window.kernel[axis] + i, source * window.input[axis] + position);
+      if (position >= 0 && position < window.input[axis])
+        inner(tap * window.kernel[axis] + i, source * window.input[axis] + position);
     }
   };
   along(0, 0, pixel, [&](int64_t plane_tap, int64_t plane) {
@@ -43,8 +45,8 @@ SARDONYX_DEVICE void run(const PoolJob& job) {
   int64_t taps = 0;
   const int64_t padded_taps = for_taps(job.window, pixel, [&](int64_t, int64_t source) {
     const Pack<float> x = load_pack(job.in, span_at(source));
-    SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i)
-        result.items[i] = job.is_max ? greater_of(result.items[i], x.items[i]) : result.items[i] + x.items[i];
+    SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) result.items[i] =
+        job.is_max ? greater_of(result.items[i], x.items[i]) : result.items[i] + x.items[i];
     ++taps;
   });
   if (!job.is_max) {
@@ -63,7 +65,8 @@ SARDONYX_DEVICE void run(const ConvJob& job) {
   float sum = 0;
   for_taps(job.window, global_index() / job.filters, [&](int64_t tap, int64_t source) {
     for (int64_t i = 0; i < depth; ++i)
-      sum += load(job.x, source * job.channels + first_channel + i) * load(job.weights, (filter * taps + tap) * depth + i);
+      sum += load(job.x, source * job.channels + first_channel + i) *
+             load(job.weights, (filter * taps + tap) * depth + i);
   });
   store(job.y, global_index(), sum);
 }
@@ -73,9 +76,11 @@ SARDONYX_DEVICE void run(const ProductJob& job) {
   const int64_t row = global_index() / job.columns;
   const int64_t matrix = row / job.rows;
   const int64_t left = (offset_at(matrix, job.batch, job.x_strides) * job.rows + row % job.rows) * job.depth;
-  const int64_t right = offset_at(matrix, job.batch, job.weights_strides) * job.depth * job.columns + global_index() % job.columns;
+  const int64_t right = offset_at(matrix, job.batch, job.weights_strides) * job.depth * job.columns +
+                        global_index() % job.columns;
   float sum = 0;
-  for (int64_t i = 0; i < job.depth; ++i) sum += load(job.x, left + i) * load(job.weights, right + i * job.columns);
+  for (int64_t i = 0; i < job.depth; ++i)
+    sum += load(job.x, left + i) * load(job.weights, right + i * job.columns);
   store(job.y, global_index(), sum);
 }
 
