@@ -135,7 +135,8 @@ def test_reductions(text, length, dtype):
     [
         "MaxPool<kernel_shape = [3, 2], strides = [2, 1], pads = [1, 0, 1, 1], dilations = [1, 2]>",
         "AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 0, 0], ceil_mode = 1>",
-        "AveragePool<kernel_shape = [3, 3], strides = [3, 2], pads = [1, 1, 0, 1], ceil_mode = 1, count_include_pad = 1>",
+        "AveragePool<kernel_shape = [3, 3], strides = [3, 2], pads = [1, 1, 0, 1], ceil_mode = 1,"
+        " count_include_pad = 1>",
         "GlobalAveragePool",
     ],
 )
@@ -145,7 +146,8 @@ def test_pooling(operator, channels, dtype):
 
 LAYERS = {
     "residual": "c = Conv<pads = [1, 1, 1, 1]>(x, w, b)  s = Add(c, x)  y = Relu(s)",
-    "swish": "c = Conv<pads = [0, 2, 1, 0], strides = [2, 1], dilations = [1, 2]>(x, w, b)  g = Sigmoid(c)  y = Mul(c, g)",
+    "swish": "c = Conv<pads = [0, 2, 1, 0], strides = [2, 1], dilations = [1, 2]>(x, w, b)"
+    "  g = Sigmoid(c)  y = Mul(c, g)",
     "fed weights": "c = Conv<group = 2>(x, fed)  y = Relu(c)",
     "one axis": "r = Reshape(x, flat)  y = Conv<pads = [2, 1]>(r, w1, b)",
     "three axes": "r = Unsqueeze(x, second)  y = Conv<pads = [1, 0, 1, 0, 0, 0]>(r, w3, b)",

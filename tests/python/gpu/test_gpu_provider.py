@@ -65,7 +65,8 @@ def test_independent_branches_share_regions():
 
 
 ARITHMETIC = """t = Tanh(x)  shape = Shape(t)  rows = Gather(shape, zero)  steps = Range(zero, rows, one)
-                picked = Gather(many, steps)  s = Add(t, picked)  target = Mul(shape, one)  y = Reshape(s, target)"""
+                picked = Gather(many, steps)  s = Add(t, picked)
+                target = Mul(shape, one)  y = Reshape(s, target)"""
 
 
 @pytest.mark.parametrize("level", [LEVELS[0], LEVELS[-1]])
@@ -110,7 +111,8 @@ def test_shapes_that_depend_on_data():
 
 
 def test_a_loop_body_has_its_own_region(emulator):
-    text = """y = Loop(count, "", x) <body = body (int64 i, bool going, float[rows, 16] h) => (bool on, float[rows, 16] next) {
+    text = """y = Loop(count, "", x)
+              <body = body (int64 i, bool going, float[rows, 16] h) => (bool on, float[rows, 16] next) {
                 on = Identity(going)  p = MatMul(h, m)  next = Tanh(p) }>  unused = Identity(m)"""
     feeds = ROWS | {"count": np.array(4)}
     session = checked(text, feeds)
