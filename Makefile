@@ -5,6 +5,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 VENV ?= .venv
 BUILD ?= build
+GPU_PYTHON_VERSION ?= 3.12
 
 BIN := $(abspath $(VENV))/bin
 SANITIZED := $(BUILD)-sanitize
@@ -60,11 +61,15 @@ test-neon: build-tools
 	cmake --build $(BUILD)-neon -j $(JOBS) --target sardonyx_kernel_tests
 	ctest --test-dir $(BUILD)-neon --output-on-failure
 
-# A machine with a GPU may have no network, so the headers that the engine needs travel with the sources.
-gpu-deps: build-tools
+# A machine with a GPU may have no network, so the headers that the engine needs travel with the sources. So do
+# two Python packages, because the answers that the tests expect change with their versions.
+gpu-deps: $(BIN)/sardonyx build-tools
 	rm -rf $(GPU_DEPS)
 	mkdir $(GPU_DEPS)
 	cp -rL $(addprefix /usr/include/,fmt hwy protozero) $(GPU_DEPS)
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-compile --only-binary=:all: \
+	  --python-version $(GPU_PYTHON_VERSION) --target $(GPU_DEPS)/python \
+	  $$(grep -hE '^(ml_dtypes|onnx)==' requirements/*.txt)
 
 # These two install nothing: $(PYTHON) must have PyTorch and the rest already. See benchmarks/README.md.
 gpu-check gpu-rehearsal: STARTED := $(shell date +%s)
@@ -75,7 +80,8 @@ gpu-check gpu-rehearsal:
 	  -DSARDONYX_TESTS=$(REHEARSAL) -DCMAKE_INCLUDE_PATH=$(abspath $(GPU_DEPS)) \
 	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')" $(CMAKE_FLAGS)
 	cmake --build $(GPU_BUILD) -j $(JOBS) --target _core $(if $(REHEARSAL),sardonyx_emulator)
-	SARDONYX_BUILD_DIR=$(GPU_BUILD) $(PYTHON) benchmarks/gpu_check.py --jobs $(JOBS) --started $(STARTED) \
+	PYTHONPATH="$(abspath $(GPU_DEPS))/python$${PYTHONPATH:+:$$PYTHONPATH}" SARDONYX_BUILD_DIR=$(GPU_BUILD) \
+	  $(PYTHON) benchmarks/gpu_check.py --jobs $(JOBS) --started $(STARTED) \
 	  $(if $(REHEARSAL),--rehearse $(GPU_BUILD)/libsardonyx_emulator.so)
 
 # clang-tidy cannot read GCC's precompiled headers, and without them it also finds missing includes. It can
