@@ -13,7 +13,7 @@ GPU_BUILD := $(BUILD)-gpu
 GPU_DEPS := $(BUILD)-gpu-deps
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
                   ninja-build python3-dev python3-venv
-LINT_PACKAGES := clang-format-19 clang-tidy-19 git
+LINT_PACKAGES := clang-22 clang-format-19 clang-tidy-22 git
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DSARDONYX_PYTHON=ON -DSARDONYX_TESTS=ON \
              -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
 LIST_FILES := git ls-files -z --cached --others --exclude-standard
@@ -41,7 +41,7 @@ test: $(VENV)/test.installed configure
 
 test-all: test test-slow test-sanitized test-neon lint
 
-test-slow: $(VENV)/slow.installed build
+test-slow: $(VENV)/slow.installed $(VENV)/tensorrt.installed build
 	$(BIN)/pytest -q -m slow
 
 # Python itself is not instrumented, so the sanitizer is preloaded, and the interpreter's leaks are ignored.
@@ -84,16 +84,17 @@ gpu-check gpu-rehearsal:
 	  $(PYTHON) benchmarks/gpu_check.py --jobs $(JOBS) --started $(STARTED) \
 	  $(if $(REHEARSAL),--rehearse $(GPU_BUILD)/libsardonyx_emulator.so)
 
-# clang-tidy cannot read GCC's precompiled headers, and without them it also finds missing includes. It can
-# read the CUDA library's files only where there is a toolkit.
+# clang-tidy needs a third of the time with precompiled headers, but only Clang's will do. It can read the CUDA
+# library's files only where there is a toolkit.
 lint: lint-tools
-	$(CONFIGURE) -B $(BUILD)-lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
+	NVCC_APPEND_FLAGS=-allow-unsupported-compiler $(CONFIGURE) -B $(BUILD)-lint -DCMAKE_CXX_COMPILER=clang++-22
+	ninja -C $(BUILD)-lint -t targets all | sed -n 's/\.pch:.*/.pch/p' | xargs ninja -C $(BUILD)-lint
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(LIST_FILES) '*.cc' '*.cu' '*.h' | xargs -0 clang-format-19 --dry-run --Werror
 	grep -q /src/cuda/ $(BUILD)-lint/compile_commands.json || unreadable=':!src/cuda :!tests/cuda'; \
-	  $(LIST_FILES) '*.cc' $$unreadable | xargs -0 -n 1 -P $(JOBS) clang-tidy-19 --quiet -p $(BUILD)-lint
+	  $(LIST_FILES) '*.cc' $$unreadable | xargs -0 -n 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)-lint
 
 format: lint-tools
 	$(BIN)/ruff check --quiet --select I --fix
@@ -116,6 +117,9 @@ $(BIN)/sardonyx: | build-tools
 	printf '#!/bin/sh\nexec "%s" -P -m sardonyx "$$@"\n' '$(BIN)/python' > $@
 	chmod +x $@
 
+# The bindings alone, whose names are compared with those of the mocks. TensorRT itself takes gigabytes.
+$(VENV)/tensorrt.installed: PIP_FLAGS := --no-deps
+
 $(VENV)/%.installed: $(wildcard requirements/*.txt) | $(BIN)/sardonyx
-	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/$*.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check $(PIP_FLAGS) -r requirements/$*.txt
 	touch $@

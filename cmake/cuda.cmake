@@ -1,10 +1,6 @@
 # libsardonyx_cuda.so, which the engine loads on demand. CMake's own support for CUDA is not used: before 3.25.2
 # it has no C++20, and it does not recognise the toolkit as pip installs it.
 
-# src/cuda is a library of its own, whether or not it is built.
-list(FILTER engine_sources EXCLUDE REGEX "/src/cuda/[^/]+$")
-set_property(TARGET sardonyx_engine PROPERTY SOURCES ${engine_sources})
-
 if(NOT SARDONYX_CUDA OR CMAKE_CROSSCOMPILING OR SARDONYX_SANITIZE)
   return()
 endif()

@@ -25,3 +25,7 @@ if(NOT SARDONYX_SANITIZE)
   target_include_directories(sardonyx_emulator PRIVATE include src tests)
   target_link_libraries(sardonyx_emulator PRIVATE sardonyx_dependencies)
 endif()
+
+# Its test builds it against the installed package. This only tells the linter how to read it.
+add_library(sardonyx_example OBJECT EXCLUDE_FROM_ALL examples/cpp/run_model.cc)
+target_link_libraries(sardonyx_example PRIVATE sardonyx)

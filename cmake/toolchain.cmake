@@ -34,9 +34,6 @@ endif()
 
 # Parsing the standard library would otherwise take half of the build. Further arguments are further headers.
 function(sardonyx_precompile_headers target)
-  if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
-    return()
-  endif()
   target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <functional> <list> <map> <memory> <numeric>
                             <optional> <span> <string> <unordered_map> <variant> <vector> ${ARGN})
   # ccache needs this to see that a precompiled header is in use.

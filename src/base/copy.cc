@@ -13,7 +13,7 @@ template <size_t kSize>
 using Bytes = std::array<std::byte, kSize>;
 
 template <class Element>
-void fill_run(Element* out, int64_t length, const Element value) {
+void fill_run(Element* out, int64_t length, const Element& value) {
   // Stores of a fixed size become vector stores, which a plain loop does not at -O2.
   constexpr int64_t kBlock = std::max<size_t>(32 / sizeof(Element), 1);
   std::array<Element, kBlock> block;

@@ -57,8 +57,8 @@ struct Planning {
 
   /// A step of one job. bind(job, call) gives a copy of the job its addresses.
   template <class Given, class Bind>
-  Step step(std::string description, const Given& job, const LaunchShape& shape, Bind bind) const {
-    return {.description = std::move(description),
+  Step step(const char* description, const Given& job, const LaunchShape& shape, const Bind& bind) const {
+    return {.description = description,
             .enqueue = [&backend = target.backend, job, shape, bind](const DeviceCall& call) {
               Job bound = job;
               bind(std::get<Given>(bound), call);

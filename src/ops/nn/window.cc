@@ -62,7 +62,7 @@ void WindowAttributes::check_rank(size_t rank) const {
 }
 
 Dims WindowAttributes::kernel_lengths(std::span<const Dim> weights_spatial) const {
-  const Dims kernel(weights_spatial.begin(), weights_spatial.end());
+  Dims kernel(weights_spatial.begin(), weights_spatial.end());
   require(std::ranges::count(kernel, Dim(0)) == 0, "the kernel {} is empty", kernel);
   if (kernel_shape.empty()) return kernel;
   require(may_equal(to_dims(kernel_shape), kernel),

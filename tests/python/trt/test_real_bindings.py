@@ -1,6 +1,6 @@
 """The provider's tests pass on mocks; these show that the mocks offer nothing that NVIDIA's packages lack.
 
-They need no GPU, only: pip install --no-deps tensorrt-cu13-bindings cuda-bindings cuda-pathfinder
+They need no GPU, only: pip install --no-deps -r requirements/tensorrt.txt
 """
 
 import importlib.util
@@ -19,6 +19,8 @@ from sardonyx._tensorrt.device import Device
 from sardonyx._tensorrt.engine import DTYPES, _allocator_class
 from sardonyx._tensorrt.errors import Unusable
 from sardonyx._tensorrt.library import listen, logger
+
+pytestmark = pytest.mark.slow
 
 
 def public(kind):
