@@ -144,7 +144,8 @@ Exponentials exponentiate(const Scores& given, const float* in, int64_t length, 
   const Scores scores = given;
   const float greatest = reduce_row<Reduction::kMax>(length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
     Vec x = access.load(in + i) * splat(scores.scale);
-    if (scores.keep != nullptr) x = hn::IfThenElse(load_flags(scores.keep + i, access), x, splat(scores.fill));
+    if (scores.keep != nullptr)
+      x = hn::IfThenElse(load_flags(scores.keep + i, access), x, splat(scores.fill));
     if (scores.bias) x += access.load(scores.bias + i);
     access.store(x, out + i);
     return x;

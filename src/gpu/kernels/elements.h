@@ -126,7 +126,7 @@ SARDONYX_DEVICE int64_t offset_at(int64_t index, const Axes& axes, const Strides
 
 template <class T>
 SARDONYX_DEVICE bool is_nan(T value) {
-  return value != value;
+  return value != value;  // NOLINT(misc-redundant-expression)
 }
 
 /// NaN if either is.

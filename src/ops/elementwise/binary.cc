@@ -31,7 +31,9 @@ ElementLoop ordering_loop(Function function) {
     case Function::kGreaterOrEqual: return loop_of<T>([](T a, T b) { return a >= b; });
     case Function::kLess: return loop_of<T>([](T a, T b) { return a < b; });
     case Function::kLessOrEqual: return loop_of<T>([](T a, T b) { return a <= b; });
+    // NOLINTNEXTLINE(misc-redundant-expression)
     case Function::kMax: return loop_of<T>([](T a, T b) { return a > b || a != a ? a : b; });
+    // NOLINTNEXTLINE(misc-redundant-expression)
     case Function::kMin: return loop_of<T>([](T a, T b) { return a < b || a != a ? a : b; });
     default: return nullptr;
   }

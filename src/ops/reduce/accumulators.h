@@ -58,6 +58,7 @@ struct BestPosition {
   void add(T x) {
     const bool loses = kGreatest ? x < best : x > best;
     if (!loses || count == 0) [[unlikely]] {
+      // NOLINTNEXTLINE(misc-redundant-expression)
       const bool is_tie = x == best || (x != x && best != best);
       if (count == 0 || (is_tie ? prefers_last : best == best)) {
         best = x;

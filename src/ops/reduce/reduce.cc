@@ -29,6 +29,7 @@ struct Extreme {
   bool has_nan = false;
   void add(T x) {
     best = (kGreatest ? x > best : x < best) ? x : best;
+    // NOLINTNEXTLINE(misc-redundant-expression)
     has_nan |= x != x;
   }
   T result() const { return has_nan ? std::numeric_limits<T>::quiet_NaN() : best; }
