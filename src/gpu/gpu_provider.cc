@@ -64,15 +64,20 @@ class GpuAccelerator final : public Accelerator {
     return family && std::ranges::count(family->arguments, input) != 0;
   }
 
+  // What the CPU makes or reads decides too which values can be narrow, so a region alone would not do.
+  void prepare(Graph& graph) const override {
+    if (target_.options.precision == DType::kFloat32) return;
+    const NodeSet arithmetic = find_shape_arithmetic(graph);
+    lower_precision(graph, target_.options.precision,
+                    [&](const Node& node) { return !arithmetic.contains(&node) && obstacle(node).empty(); });
+  }
+
   void rewrite(Graph& graph, OptimizationLevel level) const override {
-    // Shape arithmetic may have to be computed on the host, so it keeps its type and its own nodes.
-    NodeSet arithmetic = find_shape_arithmetic(graph);
-    const auto is_work = [&](const Node& node) { return !arithmetic.contains(&node); };
-    if (target_.options.precision != DType::kFloat32)
-      lower_precision(graph, target_.options.precision, is_work);
     use_channels_last_for_windows(graph, level >= OptimizationLevel::kLayout);
     if (level < OptimizationLevel::kExtended) return;
-    arithmetic = find_shape_arithmetic(graph);
+    // Shape arithmetic may have to be computed on the host, so it keeps its own nodes.
+    const NodeSet arithmetic = find_shape_arithmetic(graph);
+    const auto is_work = [&](const Node& node) { return !arithmetic.contains(&node); };
     fuse_elementwise(graph, {[&](const Node& node) { return is_work(node) && may_join_chain(node); }, is_work,
                              Chain::kMostTerms});
   }

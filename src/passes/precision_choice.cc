@@ -28,6 +28,7 @@ struct WireNotes {
   /// It becomes a position, a count or the like before it reaches any layer.
   bool must_be_exact = false;
   bool feeds_softmax = false;
+  bool is_added_to_scores = false;
   /// It is multiplied into a mask's large negative number, so it holds only zeros and ones.
   bool is_mask = false;
   Extent extent = Extent::kNarrow;
@@ -39,6 +40,14 @@ struct WireNotes {
 bool is_scalar_below(const Wire* wire, double bound) {
   const Tensor* constant = wire->constant();
   return constant && constant->size() == 1 && to_double(*constant) < bound;
+}
+
+bool comes_from_product(const Wire* wire, int depth = 6) {
+  const Node* node = wire ? wire->producer() : nullptr;
+  if (!node || node->is("MatMul") || node->is("Gemm") || node->is("Einsum")) return node != nullptr;
+  return depth > 0 && precision_role(*node) != kLayer &&
+         std::ranges::any_of(node->inputs(),
+                             [&](const Wire* input) { return comes_from_product(input, depth - 1); });
 }
 
 bool is_folded(const Node& node) {
@@ -69,6 +78,11 @@ class Chooser {
 
   std::unordered_set<const Node*> choose(const Graph& graph) && {
     for (const Node& node : std::views::reverse(graph.nodes())) note_purposes(node);
+    // An additive mask that is fed may hold numbers that a Cast would make infinite.
+    for (const Wire* input : graph.inputs()) {
+      if (WireNotes& notes = notes_[input]; notes.is_added_to_scores && !notes.is_mask)
+        notes.extent = Extent::kWide;
+    }
     for (const Node& node : graph.nodes()) decide_arithmetic(node);
     for (const GraphOutput& output : graph.outputs()) notes_[output.wire].has_float32_reader = true;
     for (const Node& node : std::views::reverse(graph.nodes())) note_readers(node);
@@ -101,6 +115,10 @@ class Chooser {
       WireNotes& notes = notes_[node.input(i)];
       notes.must_be_exact |= needs_exact_input(node, i) || (is_exact && is_lowered_input(node, i));
       notes.feeds_softmax |= feeds_softmax || (is_attention && i == kAttentionMask);
+      notes.is_added_to_scores |=
+          (is_attention && i == kAttentionMask) ||
+          (feeds_softmax && node.is("Add") && comes_from_product(node.input(1 - i))) ||
+          (passes_on && any_output(node, &WireNotes::is_added_to_scores));
       notes.is_mask |= is_mask;
     }
   }

@@ -12,6 +12,8 @@ namespace sardonyx {
 /// that it accepts, and of shape arithmetic. Its steps have `enqueue` in place of `run`.
 class Accelerator : public Provider {
  public:
+  /// Sees the whole graph, before it is cut.
+  virtual void prepare(Graph& graph) const = 0;
   /// Why it cannot run a node, or nothing. It must accept every node that rewrite() makes of accepted ones.
   virtual std::string obstacle(const Node& node) const = 0;
   /// Whether an accepted node needs this input's elements when it is planned, and not when it runs.

@@ -196,6 +196,7 @@ class Offloader final : public Provider {
   explicit Offloader(std::shared_ptr<const Accelerator> accelerator) : accelerator_(std::move(accelerator)) {}
 
   void rewrite(Graph& graph, OptimizationLevel level) const override {
+    accelerator_->prepare(graph);
     std::vector<Placement> found = Partitioner(graph, accelerator_).run(level);
     const std::lock_guard lock(mutex_);
     std::ranges::move(found, std::back_inserter(placements_));

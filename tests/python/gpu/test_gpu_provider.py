@@ -190,6 +190,25 @@ def test_precision(options, least, most):
     assert least <= np.linalg.norm(y - expected) / np.linalg.norm(expected) < most
 
 
+@pytest.mark.parametrize(
+    ("text", "feeds"),
+    [
+        ("e = Exp(x)  s = CumSum(e, axis)  y = Div(e, s)", {"x": np.float32([[12, 13, 14, 15]])}),
+        ("n = Add(x, x)  y = Range(start, n, step)", {"x": np.array(1500.5, np.float32)}),
+        ("n = Add(x, x)  y = Cast<to = 12>(n)", {"x": np.float32([50000])}),
+        (
+            "p = MatMul(x, m)  s = Add(p, mask)  y = Softmax(s)",
+            ROWS | {"mask": np.full(16, -1e9, np.float32)},
+        ),
+    ],
+    ids=["overflow", "count", "large integer", "fed mask"],
+)
+def test_float16_spares_values_that_would_not_survive_it(text, feeds):
+    model = formula_model(text, feeds, CONSTANTS | {"start": 0.0, "step": 1.0})
+    actual = load_on_gpu(model, precision="fp16").run(None, feeds)
+    assert_same(actual, load(model).run(None, feeds), rtol=1e-3, atol=1e-3)
+
+
 def test_options_reach_the_libraries(emulator):
     (exact,) = load_on_gpu(network()).run(None, IMAGE)
     assert not np.array_equal(load_on_gpu(network(), use_tf32=1).run(None, IMAGE)[0], exact)
