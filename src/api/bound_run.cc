@@ -74,7 +74,7 @@ std::vector<Value> run_bound(const Program& program, std::span<const Value> inpu
   for (const OutputBinding& output : context.outputs) check_device(output.memory);
   std::vector<Value> reachable(inputs.begin(), inputs.end());
   for (size_t i = 0; i < reachable.size(); ++i) {
-    if (is_on_device(inputs[i]) && !program.takes_from_device(i))
+    if (is_on_device(inputs[i]) && !program.takes_from_device(i, inputs[i].tensor().device()))
       reachable[i] = to_device(inputs[i].tensor(), kHost);
   }
   const std::vector<OutputBinding> safe = safe_bindings(context.outputs, inputs);

@@ -25,6 +25,8 @@ void copy_tensor(const Tensor& from, Tensor& to) {
     std::memmove(to.bytes(), from.bytes(), from.byte_size());
     return;
   }
+  // The stream follows the default stream of its own device alone.
+  if (from.device() != kHost && to.device() != from.device()) synchronize_device(to.device());
   const std::unique_ptr<Stream> stream =
       cuda_backend(from.device() == kHost ? to.device() : from.device()).make_stream();
   stream->follow_default_stream();

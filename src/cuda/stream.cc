@@ -1,5 +1,7 @@
 #include "cuda/stream.h"
 
+#include <mutex>
+
 #include <utility>
 
 #include "cuda/status.h"
@@ -38,6 +40,10 @@ CudaStream::CudaStream(int device, std::shared_mutex& recordings) : device_(devi
 
 CudaStream::~CudaStream() {
   clean_up_on(device_, [&] { cudaStreamSynchronize(handle()); });
+  if (!cudnn_) return;
+  // This waits for the whole device, which would spoil another stream's recording.
+  const std::lock_guard lock(recordings_);
+  cudnn_.reset();
 }
 
 void CudaStream::copy(void* to, const void* from, size_t bytes) {

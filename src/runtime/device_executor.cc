@@ -7,6 +7,8 @@ namespace sardonyx {
 namespace {
 
 constexpr size_t kMostPrecedents = 64;
+// Another thread that waits for the whole device spoils a recording.
+constexpr int kMostAttempts = 3;
 constexpr size_t kKernelAlignment = 16;
 
 std::byte* at(const std::shared_ptr<void>& block, size_t offset) {
@@ -52,7 +54,7 @@ DeviceExecutor::End DeviceExecutor::end_of(const Tensor& tensor, const DevicePla
   if (tensor.device() == kHost) return {at(staging_, port.staging_offset), false};
   auto* address = const_cast<std::byte*>(tensor.bytes());
   const bool is_aligned = reinterpret_cast<uintptr_t>(address) % kKernelAlignment == 0;
-  return {address, may_be_direct && is_aligned && tensor.device() == device_.id()};
+  return {address, may_be_direct && is_aligned};
 }
 
 void DeviceExecutor::run(const std::shared_ptr<const DevicePlan>& plan, std::span<const Value> inputs,
@@ -60,19 +62,23 @@ void DeviceExecutor::run(const std::shared_ptr<const DevicePlan>& plan, std::spa
   make_room(*plan);
   std::vector<End> ends;
   bool touches_others = false;
+  // A recorded copy is tied to an allocation, which the caller may free and make again at the same address.
+  bool may_record = true;
+  const auto add_end = [&](const Tensor& tensor, const DevicePlan::Port& port, bool may_be_direct) {
+    const End& end = ends.emplace_back(end_of(tensor, port, may_be_direct));
+    touches_others |= tensor.device() != kHost;
+    may_record &= tensor.device() == kHost || end.is_direct || !end.address;
+  };
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& tensor = inputs[i].tensor();
-    ends.push_back(end_of(tensor, plan->inputs[i], true));
-    touches_others |= tensor.device() != kHost;
+    add_end(tensor, plan->inputs[i], true);
     if (tensor.device() == kHost)
       copy_on_host(ends.back().address, tensor.bytes(), plan->inputs[i].bytes, pool);
   }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    ends.push_back(end_of(outputs[i], plan->outputs[i], plan->outputs[i].is_movable));
-    touches_others |= outputs[i].device() != kHost;
-  }
+  for (size_t i = 0; i < outputs.size(); ++i)
+    add_end(outputs[i], plan->outputs[i], plan->outputs[i].is_movable);
   if (touches_others) stream_->follow_default_stream();
-  replay_or_enqueue(plan, ends);
+  may_record ? replay_or_enqueue(plan, ends) : enqueue(*plan, ends);
   stream_->synchronize();
   check_faults(*plan);
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -92,8 +98,10 @@ void DeviceExecutor::replay_or_enqueue(const std::shared_ptr<const DevicePlan>& 
     return enqueue(*plan, ends);
   }
   precedents_.splice(precedents_.begin(), precedents_, found);
-  if (loaded_.accelerator->replays() && !std::exchange(found->was_recorded, true))
+  if (loaded_.accelerator->replays() && !found->recording && found->attempts < kMostAttempts) {
+    ++found->attempts;
     found->recording = stream_->record([&] { enqueue(*plan, ends); });
+  }
   found->recording ? found->recording->replay() : enqueue(*plan, ends);
 }
 

@@ -15,7 +15,7 @@ class DeviceExecutor {
  public:
   explicit DeviceExecutor(const DeviceSchedule& loaded);
 
-  /// Fills `outputs` and waits for that. Each tensor may be anywhere, and those on this device are used in
+  /// Fills `outputs` and waits for that. Each tensor is on the host or on this device, where it is used in
   /// place.
   void run(const std::shared_ptr<const DevicePlan>& plan, std::span<const Value> inputs,
            std::span<Tensor> outputs, ThreadPool& pool);
@@ -33,7 +33,7 @@ class DeviceExecutor {
   struct Precedent {
     std::shared_ptr<const DevicePlan> plan;
     std::vector<End> ends;
-    bool was_recorded = false;
+    int attempts = 0;
     std::unique_ptr<Recording> recording;
   };
 

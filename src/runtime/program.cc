@@ -55,10 +55,11 @@ Program::~Program() = default;
 
 const Graph& Program::graph() const { return state_->graph; }
 
-bool Program::takes_from_device(size_t input) const {
+bool Program::takes_from_device(size_t input, int device) const {
   const Wire& wire = *state_->graph.inputs()[input];
-  return !wire.is_graph_output() &&
-         std::ranges::all_of(wire.uses(), [](const Use& use) { return use.node->as<Region>() != nullptr; });
+  return !wire.is_graph_output() && std::ranges::all_of(wire.uses(), [&](const Use& use) {
+    return use.node->as<Region>() && use.node->as<Region>()->device() == device;
+  });
 }
 
 std::vector<Value> Program::run(std::span<const Value> inputs, const RunContext& context) const {

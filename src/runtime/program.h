@@ -65,8 +65,8 @@ class Program {
   /// The graph as it runs. Constants that a kernel has packed have lost their elements.
   const Graph& graph() const;
 
-  /// Whether an input may be given on a device.
-  bool takes_from_device(size_t input) const;
+  /// Whether an input may be given on that device.
+  bool takes_from_device(size_t input, int device) const;
 
   /// Takes a value for each of the graph's inputs, which the caller has checked against their facts, and only
   /// reads them. Returns every output. A numeric output that the run allocates on the host shares memory with

@@ -19,6 +19,8 @@ Region::Region(Graph graph, std::shared_ptr<const Accelerator> accelerator, std:
 
 Region::~Region() = default;
 
+int Region::device() const { return state_->loaded.accelerator->memory().device().id(); }
+
 std::vector<Value> Region::run(std::span<const Value* const> inputs,
                                std::span<const OutputBinding* const> bindings, ThreadPool& pool) const {
   State& state = *state_;
@@ -33,7 +35,8 @@ std::vector<Value> Region::run(std::span<const Value* const> inputs,
     const SizedSlot& value = plan->outputs[i].value;
     const OutputBinding* binding = bindings[i];
     const bool has_memory = binding && value.describes(binding->memory);
-    if (has_memory && (binding->memory.device() == kHost || !state.is_read_on_host[i])) {
+    if (has_memory && (binding->memory.device() == kHost ||
+                       (binding->memory.device() == device() && !state.is_read_on_host[i]))) {
       outputs.push_back(binding->memory);
     } else if (state.is_read_on_host[i] || (binding && binding->device == kHost)) {
       outputs.push_back(state.host_buffers.take(value.dtype, value.shape));

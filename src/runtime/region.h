@@ -17,6 +17,8 @@ class Region final : public Op {
   Region(Graph graph, std::shared_ptr<const Accelerator> accelerator, std::vector<bool> is_read_on_host);
   ~Region() override;
 
+  /// The one on which its inputs may be.
+  int device() const;
   /// `bindings` has an entry for each output: the caller's wish for an output of the whole graph, or else
   /// null. An output that no one wants on the host stays on the device.
   std::vector<Value> run(std::span<const Value* const> inputs, std::span<const OutputBinding* const> bindings,
