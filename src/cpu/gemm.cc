@@ -193,8 +193,11 @@ Grid::Grid(const PanelLayout& layout, int64_t rows, int threads, int64_t copies)
     const bool can_cut_rows = row_blocks_ < tiles;
     const bool can_cut_columns = column_blocks_ < layout.panels();
     if (!can_cut_rows && !can_cut_columns) break;
-    // Cutting the rows reads the right operand again, from further away than the left.
-    const bool prefers_rows = rows / row_blocks_ > 2 * columns_ / column_blocks_;
+    // Cutting the rows reads the right operand again, from further away than the left. But it leaves each row
+    // with the core that the steps before and after give it to, which is worth more while that operand fits
+    // the cache.
+    const bool prefers_rows = rows / row_blocks_ > 2 * columns_ / column_blocks_ ||
+                              (layout.size() <= cache && rows / row_blocks_ > kFewRows / 2);
     ++(can_cut_rows && (prefers_rows || !can_cut_columns) ? row_blocks_ : column_blocks_);
   }
 }

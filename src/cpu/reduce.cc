@@ -14,6 +14,7 @@ namespace {
 
 // The columns that one task takes, where the reduced axis is not the last.
 constexpr int64_t kColumnsOfTask = 256;
+constexpr int64_t kRowsOfBand = 32;
 constexpr int64_t kLongestShortRow = 16;
 
 /// Calls body(outer index, first column, columns) for each part of an [outer, length, inner] tensor.
@@ -51,12 +52,42 @@ std::optional<AxisSplit> split_around(const Shape& shape, const Ints& axes) {
                    element_count(shape, axes.back() + 1, shape.size())};
 }
 
+/// Reduces long columns in bands of rows and then the bands' results, so that a thread reads the rows that it
+/// wrote.
+Step plan_in_bands(const Kernels& kernels, const AxisSplit& split, Reduce::Function function) {
+  const int64_t bands = ceil_div(split.length, kRowsOfBand);
+  const auto run = [&kernels, split, function, bands](KernelContext& context) {
+    const Reduction kind = reduction_of(function).value();
+    float* partial = scratch_floats(context);
+    context.pool().for_ranges(
+        split.outer * bands, kRowsOfBand * split.inner / 4, [&](int64_t begin, int64_t end) {
+          for (int64_t task = begin; task < end; ++task) {
+            const int64_t first = task % bands * kRowsOfBand;
+            kernels.reduce_columns(
+                kind, floats(context, 0) + (task / bands * split.length + first) * split.inner, split.inner,
+                std::min(kRowsOfBand, split.length - first), split.inner, 1, partial + task * split.inner);
+          }
+        });
+    const float scale = function == Reduce::Function::kMean ? 1 / static_cast<float>(split.length) : 1;
+    for_column_parts(context.pool(), {split.outer, bands, split.inner},
+                     [&](int64_t outer, int64_t first, int64_t columns) {
+                       kernels.reduce_columns(kind, partial + outer * bands * split.inner + first,
+                                              split.inner, bands, columns, scale,
+                                              context.output().data<float>() + outer * split.inner + first);
+                     });
+  };
+  return {"reduce", run, split.outer * bands * split.inner * sizeof(float)};
+}
+
 std::unique_ptr<Kernel> lower_reduce(const Lowering& lowering) {
   const auto* reduce = lowering.as<Reduce>();
   if (!reduce || !reduction_of(reduce->function)) return nullptr;
   return make_kernel([&kernels = lowering.kernels, reduce](const StepShapes& shapes) -> Step {
     const std::optional<AxisSplit> found = split_around(shapes.input(0), reduce->axes(shapes.context()));
     if (!found) return {};
+    const bool is_sum = reduction_of(reduce->function) == Reduction::kSum;
+    if (is_sum && found->inner > 1 && found->length > kRowsOfBand)
+      return plan_in_bands(kernels, *found, reduce->function);
     return {"reduce", [&kernels, split = *found, function = reduce->function](KernelContext& context) {
               const Reduction kind = reduction_of(function).value();
               const float scale =
