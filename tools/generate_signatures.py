@@ -89,6 +89,10 @@ def type_set(types: set[str]) -> str:
     return f"{{{mask('tensor({})'):#010x}, {mask('seq(tensor({}))'):#010x}, {has('optional')}, {has('map')}}}"
 
 
+def adoption(op_type: str) -> int:
+    return min(s.since_version for s in onnx.defs.get_all_schemas_with_history() if s.name == op_type)
+
+
 def render() -> str:
     table = signatures()
     type_sets = list(dict.fromkeys(type_set(types) for signature in table for types in signature.types))
@@ -112,6 +116,10 @@ def render() -> str:
             f"{HEADLINE}\n",
             f"constexpr int kNewestIrVersion = {onnx.IR_VERSION};\n",
             array("Domain kDomains", [f'{{"{domain}", {version}}}' for domain, version in newest.items()]),
+            array(
+                "Adoption kAdoptions",
+                [f'{{"{name}", {adoption(name)}}}' for name in sorted(USED_FROM_THE_FIRST_OPSET)],
+            ),
             array("TypeSet kTypeSets", type_sets),
             array("Signature kSignatures", [row(signature) for signature in table]),
         ]

@@ -33,6 +33,8 @@ struct SessionOptions {
   bool enable_fallback = true;
   /// Fixes the inputs' dimensions of these names.
   std::map<std::string, int64_t> dimension_overrides;
+  /// Values in place of the initializers of these names, with the same types and shapes. They are copied.
+  std::map<std::string, Tensor> initializers;
 };
 
 struct RunOptions {

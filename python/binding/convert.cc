@@ -321,4 +321,13 @@ Tensor ValueReader::read_tensor(nb::handle object, DType expected) {
   return {dtype, shape_of(as_array(array)), PyArray_DATA(as_array(array))};
 }
 
+std::map<std::string, Tensor> to_tensors(nb::handle arrays) {
+  std::map<std::string, Tensor> tensors;
+  for (const nb::handle name : arrays) {
+    const nb::object array = arrays[name];
+    tensors.emplace(view_text(name, "The name of an initializer"), ValueReader::hold(array).tensor());
+  }
+  return tensors;
+}
+
 }  // namespace sardonyx::python

@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -50,5 +51,8 @@ class ValueReader {
 
   std::vector<nb::object> arrays_;
 };
+
+/// From a mapping of names to arrays, whose memory the tensors share and keep alive.
+std::map<std::string, Tensor> to_tensors(nb::handle arrays);
 
 }  // namespace sardonyx::python

@@ -99,6 +99,37 @@ nb::object describe(const ModelSummary& summary) {
   return dict;
 }
 
+nb::object describe(const ModelCheck& check) {
+  nb::dict dict;
+  dict["faults"] = describe_each(check.faults);
+  dict["unchecked"] = describe_each(check.unchecked);
+  dict["warnings"] = describe_each(check.warnings);
+  return dict;
+}
+
+nb::object describe(const PassInfo& pass) {
+  nb::dict dict;
+  dict["name"] = pass.name.c_str();
+  dict["is_fuse_or_elimination"] = pass.is_fuse_or_elimination;
+  dict["is_simplification"] = pass.is_simplification;
+  return dict;
+}
+
+nb::object describe(const OptimizerReport& report) {
+  nb::dict dict;
+  dict["steps"] = describe_each(report.steps);
+  dict["problems"] = describe_each(report.problems);
+  dict["unknown_initializers"] = describe_each(report.unknown_initializers);
+  dict["unknown_dimensions"] = describe_each(report.unknown_dimensions);
+  dict["overridable_count"] = report.overridable_count;
+  dict["operators_before"] = to_dict(report.operators_before);
+  dict["operators_after"] = to_dict(report.operators_after);
+  dict["bytes_before"] = report.bytes_before;
+  dict["bytes_after"] = report.bytes_after;
+  dict["fits_one_file"] = report.fits_one_file;
+  return dict;
+}
+
 nb::object describe(const CpuSummary& summary) {
   nb::dict dict;
   dict["isa"] = to_text(summary.isa);

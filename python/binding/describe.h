@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "api/optimize_model.h"
 #include "api/tools.h"
 #include "binding/convert.h"
 
@@ -15,6 +16,9 @@ nb::object describe(const ModelMetadata& metadata);
 nb::object describe(const StepTiming& step);
 nb::object describe(const NodePlace& place);
 nb::object describe(const ModelSummary& summary);
+nb::object describe(const ModelCheck& check);
+nb::object describe(const PassInfo& pass);
+nb::object describe(const OptimizerReport& report);
 nb::object describe(const CpuSummary& summary);
 /// The options of each, by its name.
 nb::object describe(const std::vector<ProviderChoice>& providers);

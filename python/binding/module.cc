@@ -12,6 +12,7 @@
 #include "binding/describe.h"
 #include "binding/gil.h"
 #include "binding/models.h"
+#include "binding/optimizer.h"
 #include "binding/run.h"
 #include "binding/values.h"
 #include "sardonyx/sardonyx.h"
@@ -38,12 +39,14 @@ std::vector<ProviderChoice> to_choices(const Providers& providers) {
 }
 
 Session load_session(nb::handle model, int threads, int optimization, const Providers& providers,
-                     bool enable_fallback, const std::map<std::string, int64_t>& dimension_overrides) {
+                     bool enable_fallback, const std::map<std::string, int64_t>& dimension_overrides,
+                     nb::handle initializers) {
   const SessionOptions options{.threads = threads,
                                .optimization = static_cast<OptimizationLevel>(optimization),
                                .providers = to_choices(providers),
                                .enable_fallback = enable_fallback,
-                               .dimension_overrides = dimension_overrides};
+                               .dimension_overrides = dimension_overrides,
+                               .initializers = to_tensors(initializers)};
   if (nb::bytes bytes; nb::try_cast(model, bytes)) {
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
     return without_gil([&] { return Session::from_bytes(content, options); });
@@ -80,6 +83,7 @@ void bind_session(nb::module_& module) {
       .def("run_bound", run_bound, nb::arg().none(), nb::arg(), nb::arg().none())
       .def("profile_steps", profile)
       .def("node_places", [](const Session& session) { return describe_each(node_places(session)); })
+      .def("graph_text", [](const Session& session) { return describe_each(running_graph_text(session)); })
       .def("inputs", [](const Session& session) { return describe_each(session.inputs()); })
       .def("outputs", [](const Session& session) { return describe_each(session.outputs()); })
       .def("overridable_initializers",
@@ -129,4 +133,5 @@ NB_MODULE(_core, module) {
   sardonyx::set_image_decoder(python::decode_image);
   python::bind_functions(module);
   python::bind_models(module);
+  python::bind_optimizer(module);
 }

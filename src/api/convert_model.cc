@@ -12,18 +12,9 @@
 namespace sardonyx {
 namespace {
 
-/// A function may import domains that its model does not, and the file has one version for each.
-void share_opsets(Graph& graph, Opsets& opsets) {
-  for (Node& node : graph.nodes()) {
-    node.opset = opsets.try_emplace(node.domain, node.opset).first->second;
-    for (Graph* subgraph : node.subgraphs()) share_opsets(*subgraph, opsets);
-  }
-}
-
 std::string convert(Model model, DType precision) {
   if (precision == DType::kFloat32) return write_model(model);
-  inline_functions(model);
-  share_opsets(model.graph, model.opsets);
+  inline_functions_for_file(model);
   bind_graph(model.graph);
   for (Wire* wire : model.graph.inputs()) wire->fact = fact_of(type_of(wire->declared));
   infer_graph(model.graph);

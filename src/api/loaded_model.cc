@@ -4,14 +4,15 @@
 #include <mutex>
 
 #include "api/bound_run.h"
+#include "api/names.h"
 #include "api/providers.h"
-#include "api/value_types.h"
 #include "base/core_count.h"
 #include "base/error.h"
 #include "base/memory.h"
 #include "onnx/functions.h"
 #include "ops/core/analysis.h"
 #include "ops/core/versions.h"
+#include "passes/initializers.h"
 
 namespace sardonyx {
 namespace {
@@ -23,12 +24,6 @@ int thread_count(int requested) {
          kMostThreads, requested);
   }
   return requested == 0 ? usable_cores() : requested;
-}
-
-void freeze_defaults(Graph& graph) {
-  for (Wire* wire : Wires(graph.inputs())) {
-    if (wire->default_value) graph.freeze_input(wire, *wire->default_value);
-  }
 }
 
 }  // namespace
@@ -57,6 +52,8 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
     if (!program_options_.providers.back()->has_device()) break;
   }
 
+  if (const auto unknown = replace_initializers(model.graph, options.initializers); !unknown.empty())
+    warnings_.push_back(format_text("The model has no initializer named {}.", quoted_list(unknown)));
   inline_functions(model);
   model.functions.clear();
   bind_graph(model.graph);
@@ -74,8 +71,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
 LoadedModel::~LoadedModel() = default;
 
 void LoadedModel::infer(Graph& graph) const {
-  for (Wire* wire : graph.inputs())
-    wire->fact = fact_of(interface_.feed(interface_.feed_index(wire->name)).type);
+  interface_.describe_inputs(graph);
   infer_graph(graph);
 }
 

@@ -26,6 +26,8 @@ class LoadedModel {
   const ModelMetadata& metadata() const { return metadata_; }
   const std::vector<ProviderChoice>& providers() const { return providers_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
+  /// What runs when no initializer is overridden.
+  const Program& program() const { return *program_; }
   /// Empty if only the CPU is in use.
   const std::vector<Placement>& placements() const { return placements_; }
 

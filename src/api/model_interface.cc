@@ -57,6 +57,10 @@ ModelInterface::ModelInterface(const Model& model,
   }
 }
 
+void ModelInterface::describe_inputs(Graph& graph) const {
+  for (Wire* wire : graph.inputs()) wire->fact = fact_of(feed(feed_index(wire->name)).type);
+}
+
 void ModelInterface::refine_outputs(const Graph& graph) {
   for (size_t i = 0; i < outputs_.size(); ++i)
     outputs_[i].type = merge_types(type_of(graph.outputs().at(i).wire->fact), outputs_[i].type);

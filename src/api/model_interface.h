@@ -18,6 +18,8 @@ class ModelInterface {
   /// Takes the types that the file states, with the inputs' dimensions of these names fixed.
   explicit ModelInterface(const Model& model, const std::map<std::string, int64_t>& dimension_overrides = {});
 
+  /// Gives the graph's inputs the facts that hold for every feed that check() lets through.
+  void describe_inputs(Graph& graph) const;
   /// Adds what inference found about the outputs.
   void refine_outputs(const Graph& graph);
 

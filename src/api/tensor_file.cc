@@ -1,13 +1,11 @@
 #include "sardonyx/tensor_file.h"
 
-#include <cerrno>
 #include <filesystem>
-#include <fstream>
-#include <system_error>
 
 #include "base/error.h"
 #include "onnx/storage.h"
 #include "onnx/tensor_file.h"
+#include "onnx/tensor_writer.h"
 
 namespace sardonyx {
 
@@ -24,11 +22,13 @@ Tensor load_tensor(const std::string& path, std::string* name) {
 }
 
 void save_tensor(const std::string& path, const Tensor& tensor, std::string_view name) {
-  const std::string encoded = encode_tensor(tensor, name);
-  std::ofstream file(path, std::ios::binary);
-  file.write(encoded.data(), std::ssize(encoded));
-  file.close();
-  if (!file) fail(ErrorCode::kFail, "Cannot write '{}': {}", path, std::generic_category().message(errno));
+  ExternalData none;
+  const MessageWriter message = encode_tensor(tensor, name, none);
+  if (!message.fits_one_file()) {
+    fail(ErrorCode::kInvalidArgument, "{}{} is too large for a protobuf message, which holds under 2 GiB",
+         tensor.dtype(), tensor.shape());
+  }
+  message.save(path);
 }
 
 }  // namespace sardonyx

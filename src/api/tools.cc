@@ -1,14 +1,20 @@
 #include "api/tools.h"
 
+#include <algorithm>
 #include <chrono>
-#include <set>
 
+#include "api/census.h"
 #include "api/loaded_model.h"
+#include "api/value_types.h"
 #include "base/core_count.h"
-#include "base/dtype.h"
 #include "cpu/cpu_provider.h"
+#include "graph/printer.h"
+#include "onnx/functions.h"
 #include "onnx/model_reader.h"
 #include "ops/core/registry.h"
+#include "ops/core/versions.h"
+#include "optimizer/analysis.h"
+#include "optimizer/checker.h"
 
 namespace sardonyx {
 namespace {
@@ -48,48 +54,6 @@ class StepTimer final : public StepObserver {
   std::vector<StepTiming> timings_;
 };
 
-/// Counts what a model's graph and functions hold.
-class Census {
- public:
-  Census(const Model& model, ModelSummary& summary) : summary_(summary) {
-    for (const Function& function : model.functions) functions_.emplace(function.domain, function.name);
-    count(model.graph);
-    for (const Function& function : model.functions) count(function.body);
-    summary.unsupported_operators.assign(unsupported_.begin(), unsupported_.end());
-  }
-
- private:
-  void count(const Graph& graph) {
-    for (const Wire& wire : graph.wires()) {
-      if (const Tensor* tensor = wire.default_value ? &*wire.default_value : wire.constant()) count(*tensor);
-    }
-    for (const Node& node : graph.nodes()) count(node);
-  }
-
-  void count(const Node& node) {
-    const std::string name = node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
-    ++summary_.operators[name];
-    const bool is_registered = node.domain != kInternalDomain && find_op(node.domain, node.op_type);
-    if (!is_registered && !functions_.contains({node.domain, node.op_type})) unsupported_.insert(name);
-    for (const Graph* subgraph : node.subgraphs()) count(*subgraph);
-    if (!node.is("Constant")) return;
-    for (const Attribute& attribute : node.attributes) {
-      if (const auto* tensor = std::get_if<Tensor>(&attribute.content)) count(*tensor);
-    }
-  }
-
-  void count(const Tensor& tensor) {
-    summary_.parameter_count += tensor.size();
-    summary_.parameter_bytes += ceil_div(tensor.size() * bit_width(tensor.dtype()), 8);
-    if (tensor.dtype() != DType::kString) return;
-    for (const std::string& text : tensor.values<std::string>()) summary_.parameter_bytes += std::ssize(text);
-  }
-
-  ModelSummary& summary_;
-  std::set<std::pair<std::string, std::string>> functions_;
-  std::set<std::string> unsupported_;
-};
-
 }  // namespace
 
 std::vector<StepTiming> profile_steps(const Session& session, std::span<const Value> feeds) {
@@ -111,14 +75,47 @@ std::vector<NodePlace> node_places(const Session& session) {
 ModelSummary summarize_model(const std::string& path) {
   const Model model = read_model_file(path);
   const ModelInterface interface(model);
-  ModelSummary summary{.ir_version = model.ir_version,
-                       .metadata = metadata_of(model),
-                       .inputs = interface.inputs(),
-                       .outputs = interface.outputs()};
+  ModelSummary summary = take_census(model);
+  summary.ir_version = model.ir_version;
+  summary.metadata = metadata_of(model);
+  summary.inputs = interface.inputs();
+  summary.outputs = interface.outputs();
   for (const auto& [domain, version] : model.opsets)
     summary.opsets[domain.empty() ? "ai.onnx" : domain] = version;
-  const Census census(model, summary);
   return summary;
+}
+
+ModelCheck check_model(const std::string& path) {
+  Findings findings;
+  Model model = read_model_file(path, &findings.faults);
+  try {
+    // Copying a graph relies on its structure.
+    if (findings.faults.empty()) inline_functions(model);
+  } catch (const Error& error) {
+    findings.faults.emplace_back(error.what());
+  }
+  for (Wire* wire : model.graph.inputs()) wire->fact = fact_of(type_of(wire->declared));
+  check_graph(model.graph, findings);
+  return {std::move(findings.faults), std::move(findings.unchecked), check_versions(model)};
+}
+
+std::vector<std::string> stored_graph_text(const std::string& path) {
+  Model model = read_model_file(path);
+  ModelInterface(model).describe_inputs(model.graph);
+  analyse_leniently(model.graph);
+  std::vector<std::string> lines = print_graph(model.graph);
+  for (Function& function : model.functions) {
+    function.body.name = format_text("of the function {}.{}", function.domain, function.name);
+    std::ranges::move(print_graph(function.body), std::back_inserter(lines));
+  }
+  return lines;
+}
+
+std::vector<std::string> running_graph_text(const Session& session) {
+  const Program& program = LoadedModel::of(session).program();
+  MovedGraphs moved;
+  program.find_subgraphs(moved);
+  return print_graph(program.graph(), moved);
 }
 
 std::vector<std::pair<std::string, std::string>> registered_operators() {

@@ -60,6 +60,20 @@ struct ModelSummary {
 /// Needs only a readable file, not one that can run.
 SARDONYX_API ModelSummary summarize_model(const std::string& path);
 
+struct ModelCheck {
+  std::vector<std::string> faults;
+  /// The operators of other vendors, of which nothing is known.
+  std::vector<std::string> unchecked;
+  std::vector<std::string> warnings;
+};
+
+/// Throws only if the file cannot be read as a model at all.
+SARDONYX_API ModelCheck check_model(const std::string& path);
+
+/// A graph as lines of text, with inferred types and shapes.
+SARDONYX_API std::vector<std::string> stored_graph_text(const std::string& path);
+SARDONYX_API std::vector<std::string> running_graph_text(const Session& session);
+
 /// The domain and name of each operator that a model may use.
 SARDONYX_API std::vector<std::pair<std::string, std::string>> registered_operators();
 

@@ -51,10 +51,9 @@ Fact Fact::without_values() const {
 }
 
 Fact either(const Fact& a, const Fact& b) {
-  const auto is_blank = [](const Fact& fact) { return fact.is_tensor() && fact.dtype == DType::kUndefined; };
-  if (is_blank(a) || is_blank(b)) {
+  if (a.is_blank() || b.is_blank()) {
     // Both have one type in a valid model, so the known side tells the type, though not the shape.
-    Fact fact = (is_blank(a) ? b : a).without_values();
+    Fact fact = (a.is_blank() ? b : a).without_values();
     fact.shape.reset();
     if (fact.content) fact.content = std::make_shared<const Fact>(either(*fact.content, {}));
     return fact;

@@ -34,6 +34,7 @@ struct Fact {
   static Fact of(const Value& value);
 
   bool is_tensor() const { return kind == Kind::kTensor; }
+  bool is_blank() const { return is_tensor() && dtype == DType::kUndefined; }
   /// Whether this is a tensor that could be allocated now.
   bool is_sized() const { return is_tensor() && dtype != DType::kUndefined && shape && all_known(*shape); }
   /// The elements, from `elements` or from a small integer or bool constant.

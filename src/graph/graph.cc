@@ -85,15 +85,25 @@ void Graph::add_input(Wire* wire) {
 }
 
 void Graph::freeze_input(Wire* wire, Tensor value) {
+  remove_input(wire);
+  wire->fact = Fact::of(std::move(value));
+}
+
+void Graph::remove_input(Wire* wire) {
   std::erase(inputs_, wire);
   wire->is_graph_input_ = false;
-  wire->fact = Fact::of(std::move(value));
+  wire->fact.constant.reset();
   wire->default_value.reset();
 }
 
 void Graph::add_output(GraphOutput output) {
   ++output.wire->output_count_;
   outputs_.push_back(std::move(output));
+}
+
+std::vector<GraphOutput> Graph::take_outputs() {
+  for (const GraphOutput& output : outputs_) output.wire->output_count_ = 0;
+  return std::exchange(outputs_, {});
 }
 
 Node* Graph::add_node(NodeInfo info, const Wires& inputs, const Wires& outputs, Node* before) {
@@ -130,6 +140,12 @@ void Graph::set_input(Node& node, size_t index, Wire* wire) {
   wire->uses_.push_back({&node, index});
 }
 
+void Graph::erase_input(Node& node, size_t index) {
+  for (size_t i = index; i < node.inputs_.size(); ++i) set_input(node, i, node.input(i + 1));
+  node.inputs_.pop_back();
+  node.use_positions_.pop_back();
+}
+
 void Graph::replace_uses(Wire* from, Wire* to) {
   if (from == to) return;
   while (!from->uses_.empty()) set_input(*from->uses_.back().node, from->uses_.back().input, to);
@@ -148,15 +164,29 @@ void Graph::erase(Node& node) {
   nodes_.erase(node.position_);
 }
 
-void Graph::remove_unused() {
+void Graph::discard(Node& node) {
+  // With a value and no producer, an output would pass for an initializer.
+  for (Wire* wire : node.outputs_) {
+    if (wire) wire->fact.constant.reset();
+  }
+  erase(node);
+}
+
+bool Graph::remove_unused_nodes() {
+  const size_t count = nodes_.size();
   for (auto after = nodes_.end(); after != nodes_.begin();) {
     Node& node = *std::prev(after);
     if (std::ranges::all_of(node.outputs_, [](const Wire* wire) { return !wire || wire->is_unused(); })) {
-      erase(node);
+      discard(node);
     } else {
       --after;
     }
   }
+  return nodes_.size() != count;
+}
+
+void Graph::remove_unused() {
+  remove_unused_nodes();
   wires_.remove_if(
       [](const Wire& wire) { return wire.is_unused() && !wire.producer_ && !wire.is_graph_input_; });
 }

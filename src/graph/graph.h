@@ -38,6 +38,8 @@ class Wire {
   /// Encoded fields of the file's ValueInfoProto and TensorProto that are kept but not interpreted.
   std::string extra_info_fields;
   std::string extra_tensor_fields;
+  /// On an input of a subgraph: whether the outer value that it stands for has readers outside the subgraph.
+  bool is_read_elsewhere = false;
 
   Node* producer() const { return producer_; }
   /// In no particular order.
@@ -77,6 +79,8 @@ struct NodeInfo {
   /// How many trailing inputs are outer values that the node's subgraphs read. Every subgraph of the node
   /// has as many trailing inputs, in the same order, so a subgraph never points into another graph.
   size_t capture_count = 0;
+  /// Whether rules must not take the node for what its operator's name says, because it is not understood.
+  bool is_sealed = false;
 };
 
 class Node : public NodeInfo {
@@ -91,7 +95,7 @@ class Node : public NodeInfo {
 
   /// Whether this is the standard or internal operator of that name.
   bool is(std::string_view type) const {
-    return op_type == type && (domain.empty() || domain == kInternalDomain);
+    return op_type == type && (domain.empty() || domain == kInternalDomain) && !is_sealed;
   }
   /// The parsed operator, if it is a T.
   template <class T>
@@ -152,16 +156,26 @@ class Graph {
   void add_input(Wire* wire);
   /// Turns an input into the constant `value`.
   void freeze_input(Wire* wire, Tensor value);
+  /// The wire stays, and must be unused or get another source.
+  void remove_input(Wire* wire);
   void add_output(GraphOutput output);
+  /// Leaves the graph without outputs.
+  std::vector<GraphOutput> take_outputs();
   /// Adds a node at the end, or before another. Its outputs must have no producer yet.
   Node* add_node(NodeInfo info, const Wires& inputs, const Wires& outputs, Node* before = nullptr);
 
   /// Connects an input, lengthening the list if need be.
   void set_input(Node& node, size_t index, Wire* wire);
+  /// Disconnects an input, and moves those after it forward.
+  void erase_input(Node& node, size_t index);
   /// Redirects every node and graph output that reads `from`.
   void replace_uses(Wire* from, Wire* to);
   /// Removes a node. Its output wires remain, without a producer.
   void erase(Node& node);
+  /// Removes a node that nothing reads, and what was known of its outputs.
+  void discard(Node& node);
+  /// Removes the nodes that no output depends on, and returns whether there were any. They must be sorted.
+  bool remove_unused_nodes();
   /// Removes the nodes and wires that no output depends on. The nodes must be sorted.
   void remove_unused();
   /// Puts producers first, otherwise keeping the order. Throws on a cycle.

@@ -1,8 +1,6 @@
 #include "onnx/attribute_encoder.h"
 
 #include "onnx/fields.h"
-#include "onnx/message_writer.h"
-#include "onnx/tensor_file.h"
 #include "onnx/type_writer.h"
 
 namespace sardonyx {
@@ -42,15 +40,15 @@ struct ContentEncoder {
     return Kind::kString;
   }
   Kind operator()(const Tensor& tensor) const {
-    message.bytes(field::kTensor, encode_tensor(tensor, ""));
+    message.message(field::kTensor, encode_tensor(tensor, "", external));
     return Kind::kTensor;
   }
   Kind operator()(const std::shared_ptr<Graph>& graph) const {
-    message.bytes(field::kGraph, write_subgraph(*graph));
+    message.message(field::kGraph, write_subgraph(*graph));
     return Kind::kGraph;
   }
   Kind operator()(const Fact& type) const {
-    message.bytes(field::kTypeProto, encode_type(type));
+    message.message(field::kTypeProto, encode_type(type));
     return Kind::kType;
   }
   Kind operator()(const std::vector<float>& values) const {
@@ -66,24 +64,27 @@ struct ContentEncoder {
     return Kind::kStrings;
   }
   Kind operator()(const std::vector<Tensor>& tensors) const {
-    for (const Tensor& tensor : tensors) message.bytes(field::kTensors, encode_tensor(tensor, ""));
+    for (const Tensor& tensor : tensors)
+      message.message(field::kTensors, encode_tensor(tensor, "", external));
     return Kind::kTensors;
   }
 
   MessageWriter& message;
   SubgraphWriter write_subgraph;
+  ExternalData& external;
 };
 
 }  // namespace
 
-std::string encode_attribute(const Attribute& attribute, SubgraphWriter write_subgraph) {
+MessageWriter encode_attribute(const Attribute& attribute, SubgraphWriter write_subgraph,
+                               ExternalData& external) {
   MessageWriter message;
   message.bytes(field::kName, attribute.name);
   message.bytes_if_any(field::kReference, attribute.reference);
   message.append(attribute.extra_fields);
-  const Kind kind = std::visit(ContentEncoder{message, write_subgraph}, attribute.content);
+  const Kind kind = std::visit(ContentEncoder{message, write_subgraph, external}, attribute.content);
   if (kind != Kind::kUnstated) message.integer(field::kKind, static_cast<int64_t>(kind));
-  return message.take();
+  return message;
 }
 
 }  // namespace sardonyx

@@ -1,16 +1,16 @@
 #pragma once
 
-#include <string>
-
 #include "base/function_ref.h"
 #include "graph/attribute.h"
+#include "onnx/tensor_writer.h"
 
 namespace sardonyx {
 
 /// Gives a GraphProto.
-using SubgraphWriter = FunctionRef<std::string(const Graph&)>;
+using SubgraphWriter = FunctionRef<MessageWriter(const Graph&)>;
 
 /// An AttributeProto.
-std::string encode_attribute(const Attribute& attribute, SubgraphWriter write_subgraph);
+MessageWriter encode_attribute(const Attribute& attribute, SubgraphWriter write_subgraph,
+                               ExternalData& external);
 
 }  // namespace sardonyx

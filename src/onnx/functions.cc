@@ -224,6 +224,13 @@ class Inliner {
   int depth_ = 0;
 };
 
+void share_opsets(Graph& graph, Opsets& opsets) {
+  for (Node& node : graph.nodes()) {
+    node.opset = opsets.try_emplace(node.domain, node.opset).first->second;
+    for (Graph* subgraph : node.subgraphs()) share_opsets(*subgraph, opsets);
+  }
+}
+
 }  // namespace
 
 void inline_functions(Model& model) {
@@ -235,6 +242,11 @@ void inline_functions(Model& model) {
   for (const Function& function : model.functions)
     model.opsets.insert(function.opsets.begin(), function.opsets.end());
   model.functions.clear();
+}
+
+void inline_functions_for_file(Model& model) {
+  inline_functions(model);
+  share_opsets(model.graph, model.opsets);
 }
 
 }  // namespace sardonyx

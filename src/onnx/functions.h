@@ -8,4 +8,8 @@ namespace sardonyx {
 /// calls itself.
 void inline_functions(Model& model);
 
+/// As inline_functions, for a model that will be written: a file has one version of each domain, so it also
+/// takes over the domains that only its functions imported.
+void inline_functions_for_file(Model& model);
+
 }  // namespace sardonyx

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/function_ref.h"
 #include "onnx/attribute_decoder.h"
 #include "onnx/fields.h"
 #include "onnx/message.h"
@@ -94,7 +95,8 @@ class GraphReader {
     wires_.reserve(parts.nodes.size() + parts.initializers.size() + parts.inputs.size());
     for (StoredTensor& initializer : parts.initializers) {
       Wire* wire = define(initializer.name);
-      wire->fact = Fact::of(std::move(initializer.tensor));
+      if (initializer.tensor.dtype() != DType::kUndefined)
+        wire->fact = Fact::of(std::move(initializer.tensor));
       wire->extra_tensor_fields = std::move(initializer.extra_fields);
     }
     for (ValueInfo& input : parts.inputs) add_input(std::move(input), main_model != nullptr);
@@ -117,29 +119,57 @@ class GraphReader {
     }
     graph_.add_input(wire);
     if (!is_main) return;
-    check_main_input(*wire);
-    wire->fact = *wire->declared;
+    attempt([&] {
+      check_main_input(*wire);
+      wire->fact = *wire->declared;
+    });
   }
 
   void add_nodes(const Views& nodes) {
     // All names come first, since a node may read what a later one writes.
     for (const std::string_view node : nodes) {
       for (Message message(node); message.next();) {
-        if (message.field() == fields::node::kOutput && !message.bytes().empty()) define(message.bytes());
+        if (message.field() != fields::node::kOutput || message.bytes().empty()) continue;
+        // A list of faults gets this one later, with the node's name.
+        if (!context_.faults || !wires_.contains(message.bytes())) define(message.bytes());
       }
     }
     for (const std::string_view node : nodes) add_node(NodeParts(node));
-    if (!is_sorted_) graph_.sort();
+    if (!is_sorted_) attempt([&] { graph_.sort(); });
   }
 
   void add_output(ValueInfo info) {
     Wire* wire = find(info.name);
-    require_valid(wire != nullptr, "nothing produces the output '{}'", info.name);
+    attempt([&] { require_valid(wire != nullptr, "nothing produces the output '{}'", info.name); });
+    if (!wire) wire = graph_.add_wire();
     if (!wire->declared) wire->declared = info.type;
     graph_.add_output({std::string(info.name), wire, std::move(info.type), std::move(info.extra_fields)});
   }
 
  private:
+  /// Lists the error of a step as a fault, if there is a list.
+  void attempt(FunctionRef<void()> step, const NodeParts* node = nullptr) const {
+    try {
+      step();
+    } catch (const Error& error) {
+      std::string fault = node ? format_text("in {}: {}", node->describe(), error.what()) : error.what();
+      if (!context_.faults) throw Error(error.code(), fault);
+      context_.faults->push_back(std::move(fault));
+    }
+  }
+
+  /// One that cannot be read keeps its name, so that its readers are not blamed.
+  StoredTensor read_initializer(const Message& field) const {
+    const bool is_sparse = field.field() == fields::graph::kSparseInitializer;
+    StoredTensor stored;
+    attempt(
+        [&] { stored = (is_sparse ? read_sparse_tensor : read_tensor)(field.bytes(), context_.storage); });
+    for (Message message(field.bytes()); stored.name.empty() && !is_sparse && message.next();) {
+      if (message.field() == fields::tensor::kName) stored.name = message.bytes();
+    }
+    return stored;
+  }
+
   GraphParts split(std::string_view encoded, Model* main_model) {
     namespace field = fields::graph;
     GraphParts parts;
@@ -151,11 +181,7 @@ class GraphReader {
         case field::kOutput: parts.outputs.push_back(read_value_info(message.bytes())); break;
         case field::kValueInfo: parts.value_infos.push_back(message.bytes()); break;
         case field::kInitializer:
-          parts.initializers.push_back(read_tensor(message.bytes(), context_.storage));
-          break;
-        case field::kSparseInitializer:
-          parts.initializers.push_back(read_sparse_tensor(message.bytes(), context_.storage));
-          break;
+        case field::kSparseInitializer: parts.initializers.push_back(read_initializer(message)); break;
         default:
           if (main_model && message.field() == field::kDocString) {
             main_model->graph_doc_string = message.bytes();
@@ -168,9 +194,11 @@ class GraphReader {
   }
 
   Wire* define(std::string_view name) {
-    require_valid(!name.empty(), "an input or initializer has no name");
     Wire*& wire = wires_[name];
-    require_valid(wire == nullptr, "the name '{}' is defined more than once", name);
+    attempt([&] {
+      require_valid(!name.empty(), "an input or initializer has no name");
+      require_valid(wire == nullptr, "the name '{}' is defined more than once", name);
+    });
     return wire = graph_.add_wire(std::string(name));
   }
 
@@ -193,43 +221,75 @@ class GraphReader {
   int opset_of(const std::string& domain) const {
     if (const auto found = context_.opsets.find(domain); found != context_.opsets.end()) return found->second;
     // Tools often forget to import a vendor's domain, which has only the one version.
-    require_valid(!domain.empty() && domain != "ai.onnx.ml", "the model imports no opset of {}",
-                  domain.empty() ? "ai.onnx" : domain);
+    require_valid(!domain.empty() && domain != "ai.onnx.ml" && !context_.faults,
+                  "the model imports no opset of {}", domain.empty() ? "ai.onnx" : domain);
     return 1;
   }
 
   void add_node(NodeParts parts) {
     SubgraphScopes subgraphs(scope_);
+    // The scopes point at these, also where the attribute is then found faulty.
+    std::vector<std::shared_ptr<Graph>> graphs;
     const auto read_subgraph = [&](std::string_view encoded) {
-      auto subgraph = std::make_shared<Graph>();
+      auto subgraph = graphs.emplace_back(std::make_shared<Graph>());
       GraphReader(context_, subgraphs.open(*subgraph), this).read(encoded, nullptr);
       return subgraph;
     };
+    attempt(
+        [&] {
+          require_valid(!parts.info.op_type.empty(), "it names no operator");
+          parts.info.opset = opset_of(parts.info.domain);
+        },
+        &parts);
     Wires inputs;
-    try {
-      require_valid(!parts.info.op_type.empty(), "it names no operator");
-      parts.info.opset = opset_of(parts.info.domain);
-      for (const std::string_view name : parts.inputs) {
-        inputs.push_back(name.empty() ? nullptr : find(name));
-        require_valid(name.empty() || inputs.back(),
-                      "it reads '{}', which is not an input, an initializer or the output of a node", name);
-      }
-      parts.info.attributes.reserve(parts.attributes.size());
-      for (const std::string_view encoded : parts.attributes) {
+    for (const std::string_view name : parts.inputs) inputs.push_back(find_input(name, parts));
+    parts.info.attributes.reserve(parts.attributes.size());
+    for (const std::string_view encoded : parts.attributes) {
+      bool is_read = false;
+      const auto read_attribute = [&] {
         Attribute attribute = decode_attribute(encoded, context_.storage, read_subgraph);
         require_valid(!find_attribute(parts.info.attributes, attribute.name),
                       "it has two attributes named '{}'", attribute.name);
         parts.info.attributes.push_back(std::move(attribute));
-      }
-    } catch (const Error& error) {
-      fail(error.code(), "in {}: {}", parts.describe(), error.what());
+        is_read = true;
+      };
+      attempt(read_attribute, &parts);
+      parts.info.is_sealed |= !is_read;
     }
     Wires outputs;
-    for (const std::string_view name : parts.outputs)
-      outputs.push_back(name.empty() ? nullptr : wires_.at(name));
-    subgraphs.add_node(std::move(parts.info), std::move(inputs), outputs);
-    is_sorted_ &=
-        std::ranges::all_of(outputs, [](const Wire* wire) { return !wire || wire->uses().empty(); });
+    for (const std::string_view name : parts.outputs) outputs.push_back(find_output(name, outputs, parts));
+    const Node& node = *subgraphs.add_node(std::move(parts.info), std::move(inputs), outputs);
+    for (const Wire* wire : outputs) {
+      if (!wire || wire->uses().empty()) continue;
+      is_sorted_ = false;
+      if (context_.faults) {
+        context_.faults->push_back(format_text("in {}: it reads '{}', but comes before {}, which writes that",
+                                               *wire->uses().front().node, wire->name, node));
+      }
+    }
+  }
+
+  Wire* find_input(std::string_view name, const NodeParts& node) {
+    if (name.empty()) return nullptr;
+    if (Wire* wire = find(name)) return wire;
+    attempt(
+        [&] {
+          fail(ErrorCode::kInvalidGraph,
+               "it reads '{}', which is not an input, an initializer or the output of a node", name);
+        },
+        &node);
+    return graph_.add_wire();
+  }
+
+  Wire* find_output(std::string_view name, const Wires& earlier, const NodeParts& node) {
+    if (name.empty()) return nullptr;
+    Wire* wire = wires_.at(name);
+    if (!context_.faults || !(wire->producer() || wire->is_graph_input() || wire->constant() ||
+                              std::ranges::count(earlier, wire) > 0))
+      return wire;
+    context_.faults->push_back(
+        format_text("in {}: it writes '{}', which already has a source", node.describe(), name));
+    return graph_.add_wire(std::string(name));
   }
 
   const GraphContext& context_;

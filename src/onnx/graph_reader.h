@@ -14,6 +14,8 @@ struct GraphContext {
   Storage& storage;
   int64_t ir_version;
   const Opsets& opsets;
+  /// If given, faults in the structure are listed here and reading goes on. So are those that do no harm.
+  std::vector<std::string>* faults = nullptr;
 };
 
 /// "ai.onnx" is another name for the domain "".

@@ -2,7 +2,6 @@
 
 #include "onnx/attribute_encoder.h"
 #include "onnx/fields.h"
-#include "onnx/tensor_file.h"
 #include "onnx/type_writer.h"
 #include "onnx/wire_names.h"
 
@@ -17,41 +16,43 @@ const Tensor* initializer_of(const Wire& wire) {
 
 class GraphWriter {
  public:
-  GraphWriter(const Graph& graph, int64_t ir_version, const WireNames* outer = nullptr,
+  GraphWriter(const Graph& graph, WriteContext& context, const WireNames* outer = nullptr,
               std::span<Wire* const> captures = {})
       : graph_(graph),
-        ir_version_(ir_version),
+        context_(context),
         is_subgraph_(outer != nullptr),
         names_(graph, outer, captures),
         inputs_(std::span(graph.inputs()).first(graph.inputs().size() - captures.size())) {}
 
-  std::string encode() const {
+  MessageWriter encode() const {
     namespace field = fields::graph;
     MessageWriter message;
     write_nodes(message, field::kNode);
     message.bytes(field::kName, graph_.name);
-    for (const Wire* wire : inputs_) message.bytes(field::kInput, encode_info(*wire));
+    for (const Wire* wire : inputs_) message.message(field::kInput, encode_info(*wire));
     for (const Wire& wire : graph_.wires()) {
       const Tensor* initializer = initializer_of(wire);
-      if (initializer)
-        message.bytes(field::kInitializer,
-                      encode_tensor(*initializer, names_.of(&wire)) + wire.extra_tensor_fields);
+      if (initializer) {
+        MessageWriter tensor = encode_tensor(*initializer, names_.of(&wire), context_.external);
+        tensor.append(wire.extra_tensor_fields);
+        message.message(field::kInitializer, tensor);
+      }
       if (wire.is_graph_input()) continue;
-      if (initializer && ir_version_ < 4) {
+      if (initializer && context_.ir_version < 4) {
         // Before IR 4 every initializer has to be listed as an input.
-        message.bytes(field::kInput, encode_info(wire));
+        message.message(field::kInput, encode_info(wire));
       } else if (wire.declared && !wire.is_graph_output() && (initializer || wire.producer())) {
-        message.bytes(field::kValueInfo, encode_info(wire));
+        message.message(field::kValueInfo, encode_info(wire));
       }
     }
     for (size_t i = 0; i < graph_.outputs().size(); ++i) {
       const GraphOutput& output = graph_.outputs()[i];
-      message.bytes(field::kOutput,
-                    encode_value_info(names_.of_output(i), type_to_state(output.declared, *output.wire),
-                                      output.extra_fields));
+      message.message(field::kOutput,
+                      encode_value_info(names_.of_output(i), type_to_state(output.declared, *output.wire),
+                                        output.extra_fields));
     }
     message.append(graph_.extra_fields);
-    return message.take();
+    return message;
   }
 
   void write_function_body(MessageWriter& function) const {
@@ -61,8 +62,8 @@ class GraphWriter {
     // A function has no initializers.
     for (const Wire& wire : graph_.wires()) {
       if (const Tensor* value = initializer_of(wire))
-        function.bytes(field::kNode,
-                       encode_helper("Constant", nullptr, names_.of(&wire), {{"value", *value}}));
+        function.message(field::kNode,
+                         encode_helper("Constant", nullptr, names_.of(&wire), {{"value", *value}}));
     }
     write_nodes(function, field::kNode);
   }
@@ -73,20 +74,21 @@ class GraphWriter {
     return declared.value_or(is_subgraph_ && !initializer_of(wire) ? Fact{} : wire.fact);
   }
 
-  std::string encode_info(const Wire& wire) const {
+  MessageWriter encode_info(const Wire& wire) const {
     return encode_value_info(names_.of(&wire), type_to_state(wire.declared, wire), wire.extra_info_fields);
   }
 
   void write_nodes(MessageWriter& message, uint32_t field) const {
-    for (const Node& node : graph_.nodes()) message.bytes(field, encode_node(node));
+    for (const Node& node : graph_.nodes()) message.message(field, encode_node(node));
     for (size_t i = 0; i < graph_.outputs().size(); ++i) {
       const Wire* wire = graph_.outputs()[i].wire;
-      if (names_.of(wire) != names_.of_output(i))
-        message.bytes(field, encode_helper("Identity", wire, names_.of_output(i), {}));
+      if (names_.of(wire) == names_.of_output(i)) continue;
+      message.message(field, encode_helper("Identity", wire, names_.of_output(i), {}));
+      ++context_.added_identities;
     }
   }
 
-  std::string encode_node(const Node& node) const {
+  MessageWriter encode_node(const Node& node) const {
     namespace field = fields::node;
     if (node.domain == kInternalDomain)
       fail(ErrorCode::kNotImplemented, "{} is an internal operator, which no file can hold", node);
@@ -106,30 +108,30 @@ class GraphWriter {
     message.bytes_if_any(field::kDomain, node.domain);
     message.bytes_if_any(field::kOverload, node.overload);
     message.append(node.extra_fields);
-    return message.take();
+    return message;
   }
 
   /// A node that the file needs and the graph does not.
-  std::string encode_helper(std::string_view op_type, const Wire* input, std::string_view output,
-                            const Attributes& attributes) const {
+  MessageWriter encode_helper(std::string_view op_type, const Wire* input, std::string_view output,
+                              const Attributes& attributes) const {
     MessageWriter message;
     message.bytes_if_any(fields::node::kInput, names_.of(input));
     message.bytes(fields::node::kOutput, output);
     message.bytes(fields::node::kOpType, op_type);
     for (const Attribute& attribute : attributes) write_attribute(message, attribute, {});
-    return message.take();
+    return message;
   }
 
   void write_attribute(MessageWriter& node, const Attribute& attribute,
                        std::span<Wire* const> captures) const {
     const auto write_subgraph = [&](const Graph& subgraph) {
-      return GraphWriter(subgraph, ir_version_, &names_, captures).encode();
+      return GraphWriter(subgraph, context_, &names_, captures).encode();
     };
-    node.bytes(fields::node::kAttribute, encode_attribute(attribute, write_subgraph));
+    node.message(fields::node::kAttribute, encode_attribute(attribute, write_subgraph, context_.external));
   }
 
   const Graph& graph_;
-  int64_t ir_version_;
+  WriteContext& context_;
   bool is_subgraph_;
   WireNames names_;
   /// Without those that stand for captures.
@@ -138,12 +140,12 @@ class GraphWriter {
 
 }  // namespace
 
-std::string encode_graph(const Graph& graph, int64_t ir_version) {
-  return GraphWriter(graph, ir_version).encode();
+MessageWriter encode_graph(const Graph& graph, WriteContext& context) {
+  return GraphWriter(graph, context).encode();
 }
 
-void write_function_body(const Graph& body, int64_t ir_version, MessageWriter& function) {
-  GraphWriter(body, ir_version).write_function_body(function);
+void write_function_body(const Graph& body, WriteContext& context, MessageWriter& function) {
+  GraphWriter(body, context).write_function_body(function);
 }
 
 }  // namespace sardonyx

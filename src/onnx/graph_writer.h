@@ -1,16 +1,22 @@
 #pragma once
 
-#include <string>
-
 #include "graph/graph.h"
-#include "onnx/message_writer.h"
+#include "onnx/tensor_writer.h"
 
 namespace sardonyx {
 
+/// What the graphs of one file share.
+struct WriteContext {
+  int64_t ir_version = 0;
+  ExternalData external;
+  /// Identity nodes that the file has and the graphs do not, where one value goes by two names.
+  int64_t added_identities = 0;
+};
+
 /// A GraphProto, for a graph that captures nothing.
-std::string encode_graph(const Graph& graph, int64_t ir_version);
+MessageWriter encode_graph(const Graph& graph, WriteContext& context);
 
 /// Adds the inputs, nodes and outputs to a FunctionProto.
-void write_function_body(const Graph& body, int64_t ir_version, MessageWriter& function);
+void write_function_body(const Graph& body, WriteContext& context, MessageWriter& function);
 
 }  // namespace sardonyx

@@ -49,7 +49,7 @@ Function read_function(std::string_view encoded, const GraphContext& model_conte
   }
   Opsets opsets = function.opsets;
   opsets.insert(model_context.opsets.begin(), model_context.opsets.end());
-  const GraphContext context{model_context.storage, model_context.ir_version, opsets};
+  const GraphContext context{model_context.storage, model_context.ir_version, opsets, model_context.faults};
   const auto read_subgraph = [&](std::string_view graph) {
     return std::make_shared<Graph>(read_closed_subgraph(graph, context));
   };
@@ -96,7 +96,7 @@ ModelParts read_header(std::string_view encoded, Model& model) {
   return parts;
 }
 
-Model read_model(Storage& storage) {
+Model read_model(Storage& storage, std::vector<std::string>* faults = nullptr) {
   if (storage.content().empty()) fail(ErrorCode::kInvalidProtobuf, "it is empty");
   Model model;
   ModelParts parts;
@@ -109,7 +109,7 @@ Model read_model(Storage& storage) {
          model.ir_version > 0 ? "cut short or damaged, or is not an ONNX model" : "not an ONNX model",
          storage.content().size(), error.what());
   }
-  const GraphContext context{storage, model.ir_version, model.opsets};
+  const GraphContext context{storage, model.ir_version, model.opsets, faults};
   read_main_graph(parts.graphs.front(), context, model);
   for (const std::string_view function : parts.functions)
     model.functions.push_back(read_function(function, context));
@@ -118,13 +118,13 @@ Model read_model(Storage& storage) {
 
 }  // namespace
 
-Model read_model_file(const std::string& path) {
+Model read_model_file(const std::string& path, std::vector<std::string>* faults) {
   std::string subject = "the model";
   try {
     // The errors of opening name the path themselves.
     Storage storage = Storage::in_file(path);
     subject = format_text("'{}'", path);
-    return read_model(storage);
+    return read_model(storage, faults);
   } catch (const Error& error) {
     fail(error.code(), "Cannot load {}: {}", subject, error.what());
   }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "graph/model.h"
 
@@ -10,7 +11,8 @@
 // graph's inputs start with their declared types as their facts.
 namespace sardonyx {
 
-Model read_model_file(const std::string& path);
+/// With `faults`, what is wrong with a graph's structure is listed there rather than thrown.
+Model read_model_file(const std::string& path, std::vector<std::string>* faults = nullptr);
 /// Without a folder, a model with external data is refused.
 Model read_model_bytes(std::span<const std::byte> bytes, const std::string& external_data_folder = {});
 

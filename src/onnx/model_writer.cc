@@ -1,9 +1,8 @@
 #include "onnx/model_writer.h"
 
+#include "base/error.h"
 #include "onnx/attribute_encoder.h"
 #include "onnx/fields.h"
-#include "onnx/graph_writer.h"
-#include "onnx/message_writer.h"
 
 namespace sardonyx {
 namespace {
@@ -13,11 +12,11 @@ void write_opsets(const Opsets& opsets, uint32_t field, MessageWriter& message) 
     MessageWriter opset;
     opset.bytes(fields::opset::kDomain, domain);
     opset.integer(fields::opset::kVersion, version);
-    message.bytes(field, opset.take());
+    message.message(field, opset);
   }
 }
 
-std::string encode_function(const Function& function, int64_t ir_version) {
+MessageWriter encode_function(const Function& function, WriteContext& context) {
   namespace field = fields::function;
   MessageWriter message;
   message.bytes(field::kName, function.name);
@@ -25,24 +24,19 @@ std::string encode_function(const Function& function, int64_t ir_version) {
   message.bytes_if_any(field::kOverload, function.overload);
   write_opsets(function.opsets, field::kOpsetImport, message);
   for (const std::string& name : function.attribute_names) message.bytes(field::kAttributeName, name);
-  const auto write_subgraph = [&](const Graph& graph) { return encode_graph(graph, ir_version); };
+  const auto write_subgraph = [&](const Graph& graph) { return encode_graph(graph, context); };
   for (const Attribute& attribute : function.attribute_defaults)
-    message.bytes(field::kAttributeDefault, encode_attribute(attribute, write_subgraph));
-  write_function_body(function.body, ir_version, message);
+    message.message(field::kAttributeDefault, encode_attribute(attribute, write_subgraph, context.external));
+  write_function_body(function.body, context, message);
   message.append(function.extra_fields);
-  return message.take();
-}
-
-std::string encode_main_graph(const Model& model) {
-  MessageWriter doc_string;
-  doc_string.bytes_if_any(fields::graph::kDocString, model.graph_doc_string);
-  return encode_graph(model.graph, model.ir_version) + doc_string.take();
+  return message;
 }
 
 }  // namespace
 
-std::string write_model(const Model& model) try {
+MessageWriter encode_model(const Model& model, WriteContext& context) try {
   namespace field = fields::model;
+  context.ir_version = model.ir_version;
   MessageWriter message;
   message.integer(field::kIrVersion, model.ir_version);
   message.bytes_if_any(field::kProducerName, model.producer_name);
@@ -53,20 +47,25 @@ std::string write_model(const Model& model) try {
   // Opsets came with IR 3.
   if (model.ir_version >= 3 || model.opsets != Opsets{{"", 1}})
     write_opsets(model.opsets, field::kOpsetImport, message);
-  for (const auto& [key, value] : model.metadata) {
-    MessageWriter entry;
-    entry.bytes(fields::entry::kKey, key);
-    entry.bytes(fields::entry::kValue, value);
-    message.bytes(field::kMetadata, entry.take());
-  }
+  for (const auto& [key, value] : model.metadata) message.message(field::kMetadata, encode_entry(key, value));
   for (const Function& function : model.functions)
-    message.bytes(field::kFunction, encode_function(function, model.ir_version));
+    message.message(field::kFunction, encode_function(function, context));
   message.append(model.extra_fields);
-  // Last, since a buffer that grew after the weights were in it would copy them.
-  message.bytes(field::kGraph, encode_main_graph(model));
-  return message.take();
+  MessageWriter graph = encode_graph(model.graph, context);
+  graph.bytes_if_any(fields::graph::kDocString, model.graph_doc_string);
+  message.message(field::kGraph, graph);
+  return message;
 } catch (const Error& error) {
   fail(ErrorCode::kNotImplemented, "Cannot write the model: {}", error.what());
+}
+
+std::string write_model(const Model& model) {
+  WriteContext context;
+  const MessageWriter message = encode_model(model, context);
+  if (!message.fits_one_file())
+    fail(ErrorCode::kNotImplemented,
+         "Cannot write the model: it takes over 2 GiB, which one ONNX file cannot hold");
+  return message.joined();
 }
 
 }  // namespace sardonyx

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <span>
 #include <string>
-#include <string_view>
 
 #include "sardonyx/tensor.h"
 
@@ -16,6 +15,5 @@ struct NamedTensor {
 };
 
 NamedTensor decode_tensor(std::span<const std::byte> bytes, const std::string& external_data_folder = {});
-std::string encode_tensor(const Tensor& tensor, std::string_view name);
 
 }  // namespace sardonyx

@@ -77,15 +77,15 @@ ValueInfo read_value_info(std::string_view encoded) {
   ValueInfo info;
   std::string_view type;
   for (Message message(encoded); message.next();) {
-    switch (message.field()) {
-      case fields::value_info::kName: info.name = message.bytes(); break;
-      case fields::value_info::kType: type = message.bytes(); break;
-      default: info.extra_fields += message.encoded();
+    if (message.field() == fields::value_info::kType) type = message.bytes();
+    if (message.field() == fields::value_info::kName) {
+      info.name = message.bytes();
+    } else {
+      info.extra_fields += message.encoded();
     }
   }
   try {
-    if (Fact fact = read_type(type); !fact.is_tensor() || fact.dtype != DType::kUndefined)
-      info.type = std::move(fact);
+    if (Fact fact = read_type(type); !fact.is_blank()) info.type = std::move(fact);
   } catch (const Error& error) {
     fail(error.code(), "in the type of '{}': {}", info.name, error.what());
   }

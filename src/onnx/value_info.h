@@ -13,6 +13,7 @@ struct ValueInfo {
   std::string_view name;
   /// Absent if none is stated, or a Fact cannot express it.
   std::optional<Fact> type;
+  /// The type is among them, since it can hold more than a Fact does.
   std::string extra_fields;
 };
 

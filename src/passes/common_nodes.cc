@@ -1,6 +1,8 @@
 #include "passes/common_nodes.h"
 
 #include <algorithm>
+#include <cstring>
+#include <map>
 #include <string>
 #include <unordered_map>
 
@@ -77,26 +79,58 @@ class Key {
   std::string bytes_;
 };
 
+/// An order, rather than a hash, since large weights nearly always differ in their first bytes.
+struct ByContent {
+  bool operator()(const Tensor* a, const Tensor* b) const {
+    if (a->dtype() != b->dtype()) return a->dtype() < b->dtype();
+    if (a->shape() != b->shape()) return a->shape() < b->shape();
+    if (a->dtype() == DType::kString)
+      return std::ranges::lexicographical_compare(a->values<std::string>(), b->values<std::string>());
+    return a->size() > 0 && std::memcmp(a->bytes(), b->bytes(), a->byte_size()) < 0;
+  }
+};
+
 }  // namespace
 
-void merge_common_nodes(Graph& graph) {
-  std::unordered_map<std::string, Wire*> constants(graph.wires().size());
+bool merge_equal_constants(Graph& graph, size_t largest_bytes) {
+  std::map<const Tensor*, Wire*, ByContent> constants;
+  bool changed = false;
   for (Wire& wire : graph.wires()) {
-    Key key;
-    if (!wire.constant() || wire.producer() || !key.add(*wire.constant())) continue;
-    graph.replace_uses(&wire, constants.try_emplace(key.take(), &wire).first->second);
+    const Tensor* tensor = wire.constant();
+    if (!tensor || wire.producer() || wire.is_graph_input() || wire.is_graph_output() || wire.is_unused() ||
+        tensor->byte_size() > largest_bytes)
+      continue;
+    const auto [first, is_new] = constants.try_emplace(tensor, &wire);
+    if (is_new) continue;
+    graph.replace_uses(&wire, first->second);
+    wire.fact.constant.reset();
+    changed = true;
   }
+  return changed;
+}
+
+bool merge_equal_nodes(Graph& graph) {
+  bool changed = merge_equal_constants(graph, kMostComparedBytes);
   std::unordered_map<std::string, const Node*> nodes;
-  for (const Node& node : graph.nodes()) {
+  for (auto position = graph.nodes().begin(); position != graph.nodes().end();) {
+    Node& node = *position++;
     // A twin would read the same wires.
     const auto is_unshared = [](const Wire* wire) { return wire && wire->uses().size() == 1; };
     Key key;
     if (std::ranges::any_of(node.inputs(), is_unshared) || !key.add(node)) continue;
-    const Node& first = *nodes.try_emplace(key.take(), &node).first->second;
+    const auto [first, is_new] = nodes.try_emplace(key.take(), &node);
+    if (is_new) continue;
     for (size_t i = 0; i < node.outputs().size(); ++i) {
-      if (node.output(i)) graph.replace_uses(node.output(i), first.output(i));
+      if (node.output(i)) graph.replace_uses(node.output(i), first->second->output(i));
     }
+    graph.discard(node);
+    changed = true;
   }
+  return changed;
+}
+
+void merge_common_nodes(Graph& graph) {
+  merge_equal_nodes(graph);
   graph.remove_unused();
 }
 

@@ -4,60 +4,58 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/core/analysis.h"
-#include "ops/nn/conv.h"
-#include "ops/shape/pad.h"
+#include "base/convert.h"
+#include "passes/arguments.h"
+#include "passes/fold_into_weights.h"
 #include "passes/pattern.h"
 #include "passes/rule.h"
 
 namespace sardonyx {
 namespace {
 
-/// The elements of a float32 constant, as a vector, if it varies only along `axis` of `result` and does not
-/// enlarge it. A huge factor is refused, since it could overflow the weights.
-Wire* along_axis(const Wire* constant, const Wire* result, int64_t axis, bool is_factor, Builder& builder) {
+/// The elements of a constant, as a vector, if it varies only along `axis` of `result` and does not
+/// enlarge it.
+Wire* along_axis(const Wire* constant, const Wire* result, int64_t axis, Builder& builder) {
   const Tensor& tensor = *constant->constant();
   const Dims& shape = shape_of(result);
-  if (tensor.dtype() != DType::kFloat32 || tensor.rank() > shape.size() || shape.empty()) return nullptr;
+  if (!is_foldable(tensor.dtype()) || tensor.rank() > shape.size() || shape.empty()) return nullptr;
   const size_t position = normalize_axis(axis, shape.size());
   const size_t missing = shape.size() - tensor.rank();
   const int64_t length = position >= missing ? tensor.shape()[position - missing] : 1;
   if (length != tensor.size() || (length != 1 && shape[position] != length)) return nullptr;
-  constexpr float kLargestFactor = 1e12F;
-  const auto is_tame = [](float factor) { return std::abs(factor) < kLargestFactor; };
-  if (is_factor && !std::ranges::all_of(tensor.values<float>(), is_tame)) return nullptr;
-  return builder.add("Expand",
-                     {builder.constant(tensor.reshaped({length})), builder.ints({shape[position].value()})});
+  return builder.compute(
+      "Expand", {builder.constant(tensor.reshaped({length})), builder.ints({shape[position].value()})});
 }
 
-bool has_constant_bias(const Node& conv) {
-  return conv.as<Conv>() && (!conv.input(2) || conv.input(2)->constant());
+/// A huge factor could overflow the weights.
+bool may_scale(const Wire* weights, const Wire* factors, const Builder& builder) {
+  constexpr double kLargestFactor = 1e12;
+  const auto is_tame = [](double factor) { return std::abs(factor) < kLargestFactor; };
+  return builder.may_rewrite(weights) && std::ranges::all_of(to_doubles(*factors->constant()), is_tame);
+}
+
+/// Conv has a filter in each row of its weights. ConvTranspose has a group's filters along axis 1.
+Wire* scaled_filters(const Node& conv, Wire* factors, Builder& builder) {
+  const Tensor& weights = *conv.input(1)->constant();
+  const int64_t groups = conv.is("Conv") ? weights.dim(0) : attribute_or<int64_t>(conv, "group", 1);
+  const int64_t columns = conv.is("Conv") ? 1 : weights.dim(1);
+  require(weights.size() > 0, "there are no weights");
+  const int64_t rows = weights.dim(0) / groups;
+  const Tensor grouped = weights.reshaped({groups, rows, columns, weights.size() / weights.dim(0) / columns});
+  const Tensor spread = factors->constant()->reshaped({groups, 1, columns, 1});
+  const Wire* scaled = builder.compute("Mul", {builder.constant(grouped), builder.constant(spread)});
+  return builder.constant(scaled->constant()->reshaped(weights.shape()));
 }
 
 Wires fold_into_conv(const Node& node, Builder& builder) {
-  static const Pattern x;
-  static const Pattern weights = any_constant();
-  static const Pattern conv = op("Conv", {x, weights});
+  static const Pattern conv = one_of({op("Conv", {}), op("ConvTranspose", {})});
   static const Pattern operand = any_constant();
   static const Pattern formula = one_of({conv * operand, conv + operand});
   const std::optional<Match> found = match(formula, node);
-  if (!found || !has_constant_bias(found->node(conv))) return {};
-  const bool scales = node.is("Mul");
-  Wire* values = along_axis((*found)[operand], (*found)[conv], 1, scales, builder);
+  Wire* values = found ? along_axis((*found)[operand], (*found)[conv], 1, builder) : nullptr;
   if (!values) return {};
-  Wire* filters = (*found)[weights];
-  Wire* bias = found->node(conv).input(2);
-  if (scales) {
-    Ints per_filter(rank_of(filters), 1);
-    per_filter[0] = -1;
-    filters = builder.add("Mul", {filters, builder.reshape(values, per_filter)});
-  }
-  if (bias) {
-    bias = builder.add(node.op_type, {bias, values});
-  } else if (!scales) {
-    bias = values;
-  }
-  return builder.add_copy(found->node(conv), {(*found)[x], filters, bias});
+  return node.is("Mul") ? scaled_and_shifted(found->node(conv), values, nullptr, builder)
+                        : scaled_and_shifted(found->node(conv), nullptr, values, builder);
 }
 
 Wires fold_into_product(const Node& node, Builder& builder) {
@@ -71,38 +69,30 @@ Wires fold_into_product(const Node& node, Builder& builder) {
   const std::optional<Match> found = match(formula, node);
   if (!found || rank_of((*found)[weights]) != 2) return {};
   const bool scales = node.is("Mul");
-  Wire* values = along_axis((*found)[operand], (*found)[product], -1, scales, builder);
-  Wire* offsets =
-      (*found)[bias] ? along_axis((*found)[bias], (*found)[product], -1, false, builder) : nullptr;
+  Wire* values = along_axis((*found)[operand], (*found)[product], -1, builder);
+  Wire* offsets = (*found)[bias] ? along_axis((*found)[bias], (*found)[product], -1, builder) : nullptr;
   if (!values || ((*found)[bias] && !offsets)) return {};
+  if (scales && !may_scale((*found)[weights], values, builder)) return {};
   Wire* result = (*found)[product];
   if (scales)
-    result =
-        builder.add_copy(found->node(product), {(*found)[x], builder.add("Mul", {(*found)[weights], values})})
-            .front();
-  return {offsets ? builder.add("Add", {result, builder.add(node.op_type, {offsets, values})}) : result};
+    result = builder
+                 .add_copy(found->node(product),
+                           {(*found)[x], builder.compute("Mul", {(*found)[weights], values})})
+                 .front();
+  return {offsets ? builder.add("Add", {result, builder.compute(node.op_type, {offsets, values})}) : result};
 }
 
 Wires fold_pad_into_conv(const Node& node, Builder& builder) {
-  const auto* conv = node.as<Conv>();
-  const Node* source = produced_by(node.input(0), "Pad");
-  const Pad* pad = source ? source->as<Pad>() : nullptr;
-  if (!conv || !pad || pad->mode != Pad::Mode::kConstant || conv->window.pads_same()) return {};
-  if (source->input(2) && scalar_value(source->input(2)) != 0.0) return {};
-  const Ints pads = pad->pads({input_facts(*source), {}});
-  const size_t rank = pads.size() / 2;
-  Ints merged;
-  for (size_t i = 0; i < pads.size(); ++i) {
-    const size_t axis = i % rank;
-    if (axis < 2 ? pads[i] != 0 : pads[i] < 0) return {};
-    if (axis >= 2)
-      merged.push_back(pads[i] +
-                       (i < rank ? conv->window.pad_begin(axis - 2) : conv->window.pad_end(axis - 2)));
-  }
+  const Node* pad = produced_by(node.input(0), "Pad");
+  if (!pad || rank_of(node.input(1)) < 2) return {};
+  const Padding padding = padding_of(*pad);
+  if (padding.value != 0.0) return {};
   Attributes attributes = node.attributes;
-  set_attribute(attributes, "auto_pad", std::string("NOTSET"));
-  set_attribute(attributes, "pads", merged);
-  return {builder.add("Conv", {source->input(0), node.input(1), node.input(2)}, std::move(attributes))};
+  std::erase_if(attributes, [](const Attribute& attribute) { return attribute.name == "auto_pad"; });
+  set_attribute(attributes, "pads", merged_pads(node, padding, rank_of(node.input(1)) - 2));
+  Wires inputs = node.inputs();
+  inputs[0] = pad->input(0);
+  return {builder.add("Conv", inputs, std::move(attributes))};
 }
 
 /// Exporters flatten the leading axes for Gemm and restore them after it, which would part it from its
@@ -134,4 +124,18 @@ const RuleRegistration kRegistration{
     }};
 
 }  // namespace
+
+Wires scaled_and_shifted(const Node& conv, Wire* factors, Wire* shifts, Builder& builder) {
+  Wire* weights = conv.input(1);
+  Wire* bias = conv.input(2);
+  if (bias && !bias->constant()) return {};
+  if (factors) {
+    if (!weights->constant() || !may_scale(weights, factors, builder)) return {};
+    weights = scaled_filters(conv, factors, builder);
+    if (bias) bias = builder.compute("Mul", {bias, factors});
+  }
+  if (shifts) bias = bias ? builder.compute("Add", {bias, shifts}) : shifts;
+  return builder.add_copy(conv, bias ? Wires{conv.input(0), weights, bias} : Wires{conv.input(0), weights});
+}
+
 }  // namespace sardonyx

@@ -29,7 +29,8 @@ bool tells_the_same(const Fact& a, const Fact& b) {
 
 class Driver {
  public:
-  Driver(Graph& graph, std::vector<const Rule*> rules) : graph_(graph), rules_(std::move(rules)) {}
+  Driver(Graph& graph, std::vector<const Rule*> rules, std::optional<int> file_opset = std::nullopt)
+      : graph_(graph), rules_(std::move(rules)), file_opset_(file_opset) {}
 
   /// Returns whether any rule fired.
   bool sweep() {
@@ -40,6 +41,7 @@ class Driver {
       Node& node = *position++;
       if (stale_.erase(&node)) infer_again(node);
       for (const Rule* rule : rules_for(node.op_type)) {
+        if (!rule->op_types.empty() && !node.is(node.op_type)) continue;
         if (firings_left == 0 || !try_rule(*rule, node)) continue;
         --firings_left;
         std::advance(position, -std::ssize(added_));
@@ -81,7 +83,7 @@ class Driver {
   }
 
   bool try_rule(const Rule& rule, Node& node) {
-    Builder builder(graph_, &node);
+    Builder builder(graph_, &node, file_opset_);
     Wires results;
     try {
       results = rule.apply(node, builder);
@@ -90,22 +92,41 @@ class Driver {
     }
     added_ = builder.added();
     if (results.empty()) {
-      for (size_t i = added_.size(); i-- > 0;) graph_.erase(*added_[i]);
-      return false;
+      for (size_t i = added_.size(); i-- > 0;) graph_.discard(*added_[i]);
+    } else {
+      replace(node, results);
     }
+    for (Wire* constant : builder.constants()) {
+      if (constant->is_unused()) constant->fact.constant.reset();
+    }
+    return !results.empty();
+  }
+
+  void replace(Node& node, const Wires& results) {
+    if (file_opset_) pass_on_name(node, results.front());
     for (size_t i = 0; i < node.outputs().size(); ++i) {
       Wire* old = node.output(i);
       if (!old || old->is_unused()) continue;
       Wire* result = results.at(i);
       if (!tells_the_same(old->fact, result->fact)) mark_readers_stale(*old);
-      if (result->name.empty()) result->name = old->name;
+      if (result->name.empty()) {
+        result->name = old->name;
+        if (file_opset_) result->extra_info_fields = old->extra_info_fields;
+        if (file_opset_) result->declared = old->declared;
+      }
       graph_.replace_uses(old, result);
     }
     const std::vector<std::string> origins = erase_unread(node);
     for (Node* added : added_) {
       if (added->origins.empty()) added->origins = origins;
     }
-    return true;
+  }
+
+  void pass_on_name(const Node& old, const Wire* result) const {
+    Node* heir = result ? result->producer() : nullptr;
+    if (std::ranges::count(added_, heir) == 0 || !heir->origins.empty()) return;
+    heir->name = old.name;
+    heir->extra_fields = old.extra_fields;
   }
 
   /// Erases a node, and then whatever only it or unread new nodes depended on. Returns their origins.
@@ -142,6 +163,7 @@ class Driver {
 
   Graph& graph_;
   std::vector<const Rule*> rules_;
+  std::optional<int> file_opset_;
   std::unordered_map<std::string, std::vector<const Rule*>> rules_by_type_;
   /// Nodes whose inputs' facts have changed since they were inferred.
   std::unordered_set<const Node*> stale_;
@@ -166,6 +188,23 @@ void apply_rules(Graph& graph, Stage stage, const std::vector<Rule>& extra) {
   for (const Rule& rule : extra) rules.push_back(&rule);
   Driver driver(graph, std::move(rules));
   for (int sweep = 0; sweep < kMostSweeps && driver.sweep(); ++sweep) graph.remove_unused();
+}
+
+const Rule& registered_rule(std::string_view name) {
+  for (const auto& [stage, rules] : registered_rules()) {
+    if (const auto found = std::ranges::find(rules, name, &Rule::name); found != rules.end()) return *found;
+  }
+  fail("there is no rule named '{}'", name);
+}
+
+bool apply_file_rules(Graph& graph, int opset, const std::vector<Rule>& rules) {
+  std::vector<const Rule*> pointers;
+  pointers.reserve(rules.size());
+  for (const Rule& rule : rules) pointers.push_back(&rule);
+  Driver driver(graph, std::move(pointers), opset);
+  int sweeps = 0;
+  while (sweeps < kMostSweeps && driver.sweep()) ++sweeps;
+  return sweeps > 0;
 }
 
 std::vector<std::string> origins_of(const Node& node) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <string_view>
 #include <vector>
@@ -16,7 +17,7 @@ struct Rule {
   std::string_view name;
   /// The operators at which it is tried; empty for all.
   std::vector<std::string_view> op_types;
-  Wires (*apply)(const Node& node, Builder& builder);
+  std::function<Wires(const Node& node, Builder& builder)> apply;
 };
 
 /// The stages run in this order. From kSimplify on, each also applies the rules of kLower and kSimplify.
@@ -33,6 +34,8 @@ enum class Stage {
   kFold,
   /// Transposes moved towards the outputs until they cancel.
   kLayout,
+  /// Never applied on loading. The optimizer picks these, and some of the others, by name.
+  kOnRequest,
 };
 
 /// A constant of this type registers a file's rules. At a node, a stage's rules are tried in order of name.
@@ -42,6 +45,13 @@ struct RuleRegistration {
 
 /// Applies a stage's rules, and `extra` after them, until none fires. The graph must be sorted, and stays so.
 void apply_rules(Graph& graph, Stage stage, const std::vector<Rule>& extra = {});
+
+/// Throws if no rule has that name.
+const Rule& registered_rule(std::string_view name);
+
+/// Applies rules to a graph that will be written as a file of that opset. Only what they leave unread is
+/// removed, and a new node or wire takes over the name and notes of the old. Returns whether any fired.
+bool apply_file_rules(Graph& graph, int opset, const std::vector<Rule>& rules);
 
 /// The labels of the file's nodes that a node stands for.
 std::vector<std::string> origins_of(const Node& node);

@@ -7,8 +7,8 @@
 #include "ops/core/analysis.h"
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"
-#include "ops/shape/pad.h"
 #include "ops/shape/transpose.h"
+#include "passes/arguments.h"
 #include "passes/pattern.h"
 #include "passes/rule.h"
 
@@ -57,7 +57,12 @@ bool keeps_shape(const Node& node) {
 
 Wires drop_if(bool does_nothing, const Node& node) { return does_nothing ? Wires{node.input(0)} : Wires{}; }
 
-Wires drop_identity(const Node& node, Builder& /*builder*/) { return drop_if(true, node); }
+Wires drop_identity(const Node& node, Builder& builder) {
+  // A file has no other way to give one value two names.
+  const bool renames = node.output()->is_graph_output() &&
+                       (node.input(0)->is_graph_input() || node.input(0)->is_graph_output());
+  return drop_if(!(renames && builder.is_for_file()), node);
+}
 
 Wires drop_same_shape(const Node& node, Builder& /*builder*/) {
   return drop_if(node.outputs().size() == 1 && keeps_shape(node), node);
@@ -70,7 +75,8 @@ Wires drop_lone_concat(const Node& node, Builder& /*builder*/) {
 Wires drop_same_type(const Node& node, Builder& /*builder*/) {
   // Casting an 8-bit float to its own type may saturate its infinities.
   const DType dtype = node.input(0)->fact.dtype;
-  return drop_if(dtype == node.output()->fact.dtype && dtype != DType::kFloat8E5M2, node);
+  return drop_if(
+      dtype == node.output()->fact.dtype && dtype != DType::kUndefined && dtype != DType::kFloat8E5M2, node);
 }
 
 Wires drop_whole_slice(const Node& node, Builder& /*builder*/) {
@@ -82,10 +88,8 @@ Wires drop_whole_slice(const Node& node, Builder& /*builder*/) {
 }
 
 Wires drop_empty_pad(const Node& node, Builder& /*builder*/) {
-  const auto* pad = node.as<Pad>();
-  if (!pad) return {};
-  const std::vector<const Fact*> facts = input_facts(node);
-  return drop_if(std::ranges::all_of(pad->pads({facts, {}}), [](int64_t width) { return width == 0; }), node);
+  return drop_if(std::ranges::all_of(padding_of(node).widths, [](int64_t width) { return width == 0; }),
+                 node);
 }
 
 Wires drop_unit_factor(const Node& node, Builder& /*builder*/) {
@@ -97,12 +101,21 @@ Wires drop_unit_factor(const Node& node, Builder& /*builder*/) {
   return {};
 }
 
+Ints perm_of(const Node& transpose) {
+  const size_t stated = attribute_or(transpose, "perm", Ints{}).size();
+  return transpose.as<Transpose>()->perm(stated > 0 ? stated : rank_of(transpose.input(0)));
+}
+
+Wires drop_idle_transpose(const Node& node, Builder& /*builder*/) {
+  return drop_if(std::ranges::is_sorted(perm_of(node)), node);
+}
+
 Wires merge_transposes(const Node& node, Builder& builder) {
-  const Ints perm = node.as<Transpose>()->perm(rank_of(node.input(0)));
-  if (std::ranges::is_sorted(perm)) return {node.input(0)};
   const Node* earlier = produced_by(node.input(0), "Transpose");
   if (!earlier) return {};
-  return {builder.transpose(earlier->input(0), permuted(earlier->as<Transpose>()->perm(perm.size()), perm))};
+  const Ints perm = perm_of(node);
+  const Ints merged = permuted(earlier->as<Transpose>()->perm(perm.size()), perm);
+  return {std::ranges::is_sorted(merged) ? earlier->input(0) : builder.transpose(earlier->input(0), merged)};
 }
 
 Wires inline_taken_branch(const Node& node, Builder& builder) {
@@ -122,6 +135,7 @@ const RuleRegistration kSimplifying{
     {
         {"drop_empty_pad", {"Pad"}, drop_empty_pad},
         {"drop_identity", {"Identity"}, drop_identity},
+        {"drop_idle_transpose", {"Transpose"}, drop_idle_transpose},
         {"drop_lone_concat", {"Concat"}, drop_lone_concat},
         {"drop_same_shape",
          {"Reshape", "Flatten", "Squeeze", "Regroup", "Expand", "Tile", "Split"},

@@ -55,6 +55,15 @@ Program::~Program() = default;
 
 const Graph& Program::graph() const { return state_->graph; }
 
+void Program::find_subgraphs(MovedGraphs& moved) const {
+  for (const ScheduledNode& scheduled : state_->schedule.nodes) {
+    for (size_t i = 0; i < scheduled.subprograms.size(); ++i) {
+      moved[scheduled.node->subgraphs()[i]] = &scheduled.subprograms[i]->graph();
+      scheduled.subprograms[i]->find_subgraphs(moved);
+    }
+  }
+}
+
 bool Program::takes_from_device(size_t input, int device) const {
   const Wire& wire = *state_->graph.inputs()[input];
   return !wire.is_graph_output() && std::ranges::all_of(wire.uses(), [&](const Use& use) {

@@ -8,6 +8,7 @@
 
 #include "base/thread_pool.h"
 #include "graph/graph.h"
+#include "graph/printer.h"
 #include "sardonyx/device.h"
 #include "sardonyx/optimization_level.h"
 
@@ -64,6 +65,8 @@ class Program {
 
   /// The graph as it runs. Constants that a kernel has packed have lost their elements.
   const Graph& graph() const;
+  /// Its subgraphs are empty, since each has become a program. This adds where their contents are.
+  void find_subgraphs(MovedGraphs& moved) const;
 
   /// Whether an input may be given on that device.
   bool takes_from_device(size_t input, int device) const;

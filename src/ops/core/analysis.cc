@@ -44,8 +44,6 @@ void bind_all(Graph& graph) {
               describe_failure(to_string(node), inputs, error.what()));
 }
 
-bool is_blank(const Fact& fact) { return fact.is_tensor() && fact.dtype == DType::kUndefined; }
-
 /// The type that the file states, without its shape.
 Fact declared_type(const std::optional<Fact>& declared) { return declared ? either(*declared, {}) : Fact{}; }
 
@@ -59,12 +57,12 @@ class NodeSubgraphs final : public SubgraphInference {
             graph.name, graph.inputs().size(), inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       Wire& wire = *graph.inputs()[i];
-      wire.fact = is_blank(inputs[i]) ? declared_type(wire.declared) : std::move(inputs[i]);
+      wire.fact = inputs[i].is_blank() ? declared_type(wire.declared) : std::move(inputs[i]);
     }
     for (Node& node : graph.nodes()) infer_leniently(node);
     std::vector<Fact> outputs;
     for (const GraphOutput& output : graph.outputs()) {
-      outputs.push_back(is_blank(output.wire->fact) ? declared_type(output.declared) : output.wire->fact);
+      outputs.push_back(output.wire->fact.is_blank() ? declared_type(output.declared) : output.wire->fact);
     }
     return outputs;
   }
@@ -75,10 +73,8 @@ class NodeSubgraphs final : public SubgraphInference {
     try {
       infer_node(node);
     } catch (const Error&) {
-      check_signature(node);
-      for (Wire* wire : node.outputs()) {
-        if (wire) wire->fact = declared_type(wire->declared);
-      }
+      check_types(node);
+      assume_declared_types(node);
     }
   }
 
@@ -110,6 +106,15 @@ void bind_node(Node& node) {
   }
 }
 
+void bind_file_node(Node& node) {
+  const int first = first_opset(node.domain, node.op_type).value_or(0);
+  if (node.domain == kInternalDomain || !find_op(node.domain, node.op_type))
+    fail(ErrorCode::kNotImplemented, "In {}: the operator is not known", node);
+  if (node.opset < first)
+    fail(ErrorCode::kInvalidGraph, "In {}: the operator begins at opset {}, not {}", node, first, node.opset);
+  bind_node(node);
+}
+
 void bind_graph(Graph& graph) {
   std::map<std::string, Gap> gaps;
   find_gaps(graph, gaps);
@@ -126,6 +131,14 @@ void bind_graph(Graph& graph) {
        "The model uses operators that are not supported:{}", list);
 }
 
+void check_types(const Node& node) {
+  try {
+    check_signature(node);
+  } catch (const Error& error) {
+    fail_in(node, input_facts(node), error);
+  }
+}
+
 void infer_node(Node& node) {
   const std::vector<const Fact*> inputs = input_facts(node);
   try {
@@ -135,7 +148,7 @@ void infer_node(Node& node) {
     compute_small_constants(node, outputs);
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (Wire* wire = node.output(i))
-        wire->fact = is_blank(outputs[i]) ? declared_type(wire->declared) : std::move(outputs[i]);
+        wire->fact = outputs[i].is_blank() ? declared_type(wire->declared) : std::move(outputs[i]);
     }
   } catch (const Error& error) {
     fail_in(node, inputs, error);
@@ -144,6 +157,12 @@ void infer_node(Node& node) {
 
 void infer_graph(Graph& graph) {
   for (Node& node : graph.nodes()) infer_node(node);
+}
+
+void assume_declared_types(const Node& node) {
+  for (Wire* wire : node.outputs()) {
+    if (wire) wire->fact = declared_type(wire->declared);
+  }
 }
 
 bool is_pure(const Node& node) { return node.op->is_deterministic() && node.subgraphs().empty(); }

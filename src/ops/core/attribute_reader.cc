@@ -6,7 +6,9 @@
 
 namespace sardonyx {
 
-AttributeReader::AttributeReader(const Node& node) : node_(node), read_(node.attributes.size()) {}
+AttributeReader::AttributeReader(const Node& node) : node_(node), read_(node.attributes.size()) {
+  ignore(kCapturesAttribute);
+}
 
 const Attribute* AttributeReader::take(std::string_view name) {
   const Attribute* attribute = find_attribute(node_.attributes, name);

@@ -12,6 +12,9 @@
 
 namespace sardonyx {
 
+/// A note of the outer values that a node's subgraphs read, which an optimizer may leave.
+inline constexpr std::string_view kCapturesAttribute = "__control_inputs";
+
 /// What an operator's constructor reads its node through. An attribute that the constructor leaves unread
 /// fails the load, so nothing is ever ignored by accident.
 ///

@@ -7,6 +7,8 @@
 
 namespace sardonyx {
 
+int Builder::opset() const { return file_opset_.value_or(newest_opset("").value_or(1)); }
+
 Wire* Builder::add(std::string_view op_type, const Wires& inputs, Attributes attributes) {
   return add_many(op_type, inputs, std::move(attributes), 1).front();
 }
@@ -16,7 +18,8 @@ Wires Builder::add_many(std::string_view op_type, const Wires& inputs, Attribute
   NodeInfo info;
   info.op_type = op_type;
   info.domain = find_op("", op_type) ? "" : kInternalDomain;
-  info.opset = newest_opset(info.domain).value_or(1);
+  info.opset = file_opset_.value_or(newest_opset(info.domain).value_or(1));
+  require(!file_opset_ || standard_has(op_type, info.opset), "opset {} has no {}", info.opset, op_type);
   info.attributes = std::move(attributes);
   return insert(std::move(info), inputs, output_count);
 }
@@ -34,6 +37,15 @@ Wires Builder::add_copy(const Node& node, const Wires& inputs) {
   NodeInfo info = clone_info(node);
   if (info.origins.empty()) info.origins = {node.label()};
   return insert(std::move(info), inputs, node.outputs().size());
+}
+
+Wire* Builder::compute(std::string_view op_type, const Wires& inputs, Attributes attributes) {
+  Graph scratch;
+  Wires copies;
+  for (const Wire* wire : inputs) copies.push_back(scratch.add_constant(wire->fact.constant.value()));
+  const Wire* result = Builder(scratch).add(op_type, copies, std::move(attributes));
+  return constant(result->constant() ? *result->constant()
+                                     : evaluate_node(*result->producer()).front().tensor());
 }
 
 Wire* Builder::ints(const Ints& values) { return constant(ints_tensor(values)); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -12,8 +13,17 @@ namespace sardonyx {
 /// newest opset, and a name that the standard lacks is looked up in the internal domain.
 class Builder {
  public:
-  /// New nodes go before `anchor`, or at the end.
-  explicit Builder(Graph& graph, Node* anchor = nullptr) : graph_(graph), anchor_(anchor) {}
+  /// New nodes go before `anchor`, or at the end. With a `file_opset`, they are for a file that imports that
+  /// version of the standard: they are named as in it, and asking for an operator that it lacks throws.
+  explicit Builder(Graph& graph, Node* anchor = nullptr, std::optional<int> file_opset = std::nullopt)
+      : graph_(graph), anchor_(anchor), file_opset_(file_opset) {}
+
+  bool is_for_file() const { return file_opset_.has_value(); }
+  int opset() const;
+  /// Whether a changed copy of a weight may be made. In a file, only if that replaces the weight.
+  bool may_rewrite(const Wire* weight) const {
+    return !file_opset_ || (weight->has_one_use() && !weight->is_read_elsewhere);
+  }
 
   Wire* add(std::string_view op_type, const Wires& inputs, Attributes attributes = {});
   Wires add_many(std::string_view op_type, const Wires& inputs, Attributes attributes, size_t output_count);
@@ -23,7 +33,9 @@ class Builder {
   /// A node like `node`, on other inputs.
   Wires add_copy(const Node& node, const Wires& inputs);
 
-  Wire* constant(Tensor tensor) { return graph_.add_constant(std::move(tensor)); }
+  Wire* constant(Tensor tensor) { return constants_.emplace_back(graph_.add_constant(std::move(tensor))); }
+  /// The result of an operator of the newest opset on constants, as a constant.
+  Wire* compute(std::string_view op_type, const Wires& inputs, Attributes attributes = {});
   Wire* ints(const Ints& values);
   /// A constant of rank 0.
   Wire* scalar(DType dtype, double value);
@@ -35,13 +47,16 @@ class Builder {
   Wire* cast(Wire* input, DType dtype);
 
   const std::vector<Node*>& added() const { return added_; }
+  const Wires& constants() const { return constants_; }
 
  private:
   Wires insert(NodeInfo info, const Wires& inputs, size_t output_count);
 
   Graph& graph_;
   Node* anchor_;
+  std::optional<int> file_opset_;
   std::vector<Node*> added_;
+  Wires constants_;
 };
 
 }  // namespace sardonyx

@@ -71,7 +71,10 @@ Wires inline_graph(Builder& builder, const Graph& graph, const Wires& arguments)
   for (size_t i = 0; i < arguments.size(); ++i) twins[graph.inputs()[i]] = arguments[i];
   const auto twin_of = [&](const Wire* wire) {
     const auto [entry, is_new] = twins.try_emplace(wire);
-    if (is_new) entry->second = builder.constant(wire->fact.constant.value());
+    if (is_new) {
+      entry->second = builder.constant(wire->fact.constant.value());
+      entry->second->name = wire->name;
+    }
     return entry->second;
   };
   for (const Node& node : graph.nodes()) {

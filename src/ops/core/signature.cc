@@ -15,6 +15,12 @@ struct Domain {
   int newest_opset;
 };
 
+/// An operator that files used before the standard had it.
+struct Adoption {
+  std::string_view op_type;
+  int opset;
+};
+
 struct TypeSet {
   /// One bit for each element type.
   uint32_t tensors;
@@ -150,6 +156,13 @@ int newest_ir_version() { return kNewestIrVersion; }
 std::optional<int> first_opset(std::string_view domain, std::string_view op_type) {
   const Signature* signature = find_signature(domain, op_type, 0);
   return signature ? std::optional(signature->since) : std::nullopt;
+}
+
+bool standard_has(std::string_view op_type, int opset) {
+  const auto* adoption = std::ranges::find(kAdoptions, op_type, &Adoption::op_type);
+  if (adoption != std::end(kAdoptions)) return adoption->opset <= opset;
+  const std::optional<int> first = first_opset("", op_type);
+  return first && *first <= opset;
 }
 
 void check_signature(const Node& node) {

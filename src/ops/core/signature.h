@@ -15,6 +15,9 @@ int newest_ir_version();
 /// The first opset that has the operator, or nothing if the standard has no such operator.
 std::optional<int> first_opset(std::string_view domain, std::string_view op_type);
 
+/// Whether a new file may use the operator. Stricter than first_opset(), which allows what old files did.
+bool standard_has(std::string_view op_type, int opset);
+
 /// Checks the number of inputs and outputs, that required inputs are given, and the inputs' types as far as
 /// their facts tell. Captures do not count. Nodes that the standard does not define always pass.
 void check_signature(const Node& node);

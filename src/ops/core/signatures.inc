@@ -10,6 +10,11 @@ constexpr Domain kDomains[] = {
     {"ai.onnx.training", 1},
 };
 
+constexpr Adoption kAdoptions[] = {
+    {"LayerNormalization", 17},
+    {"ThresholdedRelu", 10},
+};
+
 constexpr TypeSet kTypeSets[] = {
     {0x00013cfe, 0x00000000, false, false},
     {0x00010c02, 0x00000000, false, false},

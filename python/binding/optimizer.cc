@@ -1,0 +1,71 @@
+#include "binding/optimizer.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/optimize_model.h"
+#include "binding/describe.h"
+#include "binding/gil.h"
+
+namespace sardonyx::python {
+namespace {
+
+/// `options` has the fields of sardonyx.optimizer.Options.
+OptimizedModel optimize_model(nb::handle model, nb::handle options, const std::vector<std::string>& passes,
+                              std::optional<size_t> most_steps) {
+  const auto flag = [&](const char* name) { return static_cast<bool>(nb::bool_(options.attr(name))); };
+  const OptimizerOptions settings{
+      .initializers = to_tensors(options.attr("initializers")),
+      .inline_functions = flag("inline_functions"),
+      .freeze_initializers = flag("freeze_initializers"),
+      .dimensions = nb::cast<std::map<std::string, int64_t>>(options.attr("dimensions")),
+      .input_shapes = nb::cast<std::map<std::string, Shape>>(options.attr("input_shapes")),
+      .passes = passes,
+      .fixed_point = flag("fixed_point"),
+      .max_growth = nb::cast<std::optional<int64_t>>(options.attr("max_growth")),
+      .to_float16 = flag("fp16"),
+      .infer_shapes = flag("infer_shapes"),
+      .most_steps = most_steps};
+  nb::bytes bytes;
+  const ModelSource source =
+      nb::try_cast(model, bytes)
+          ? ModelSource(std::span(static_cast<const std::byte*>(bytes.data()), bytes.size()))
+          : ModelSource(to_path(model));
+  return without_gil([&] { return OptimizedModel(source, settings); });
+}
+
+nb::object to_bytes(const OptimizedModel& model) {
+  nb::object bytes =
+      checked(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(model.report().bytes_after)));
+  model.copy_to(PyBytes_AsString(bytes.ptr()));
+  return bytes;
+}
+
+void save(const OptimizedModel& model, nb::handle path, nb::handle data_name) {
+  const std::string file = to_path(path);
+  const std::string data_file = to_path(data_name);
+  without_gil([&] { model.save(file, data_file); });
+}
+
+}  // namespace
+
+void bind_optimizer(nb::module_& module) {
+  nb::class_<OptimizedModel>(module, "OptimizedModel")
+      .def("report", [](const OptimizedModel& model) { return describe(model.report()); })
+      .def("to_bytes", to_bytes)
+      .def("save", save);
+  module.def("optimize_model", optimize_model, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("optimizer_passes", [] { return describe_each(optimizer_passes()); });
+  module.def("check_model", [](nb::handle path) {
+    const std::string file = to_path(path);
+    return describe(without_gil([&] { return check_model(file); }));
+  });
+  module.def("stored_graph_text", [](nb::handle path) {
+    const std::string file = to_path(path);
+    return describe_each(without_gil([&] { return stored_graph_text(file); }));
+  });
+}
+
+}  // namespace sardonyx::python

@@ -1,0 +1,123 @@
+#include "api/optimize_model.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "api/census.h"
+#include "api/model_interface.h"
+#include "base/error.h"
+#include "onnx/functions.h"
+#include "onnx/model_reader.h"
+#include "onnx/model_writer.h"
+#include "optimizer/analysis.h"
+#include "optimizer/interface.h"
+#include "optimizer/runner.h"
+#include "passes/initializers.h"
+#include "passes/lower_precision.h"
+#include "passes/precision_roles.h"
+
+namespace sardonyx {
+namespace {
+
+std::vector<const Pass*> find_passes(const std::vector<std::string>& names) {
+  std::vector<const Pass*> passes;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(all_passes(), name, &Pass::name);
+    if (found == all_passes().end()) fail(ErrorCode::kInvalidArgument, "There is no pass named '{}'.", name);
+    passes.push_back(&*found);
+  }
+  return passes;
+}
+
+Model read(const ModelSource& source) {
+  if (const auto* path = std::get_if<std::string>(&source)) return read_model_file(*path);
+  return read_model_bytes(std::get<std::span<const std::byte>>(source));
+}
+
+uint64_t encoded_size(const Model& model) {
+  WriteContext context;
+  return encode_model(model, context).size();
+}
+
+bool convert_to_float16(Graph& graph, PassContext& /*context*/) {
+  lower_precision(graph, DType::kFloat16,
+                  [](const Node& node) { return !node.is_sealed && standard_allows(node, DType::kFloat16); });
+  return true;
+}
+
+}  // namespace
+
+struct OptimizedModel::State {
+  Model model;
+  MessageWriter encoded;
+};
+
+std::vector<PassInfo> optimizer_passes() {
+  std::vector<PassInfo> passes;
+  for (const Pass& pass : all_passes()) {
+    passes.push_back({std::string(pass.name), (pass.flags & Pass::kFuseOrEliminate) != 0,
+                      (pass.flags & Pass::kSimplify) != 0});
+  }
+  return passes;
+}
+
+OptimizedModel::OptimizedModel(const ModelSource& source, const OptimizerOptions& options) {
+  const std::vector<const Pass*> passes = find_passes(options.passes);
+  state_ = std::make_shared<State>(State{read(source)});
+  Model& model = state_->model;
+  report_.operators_before = take_census(model).operators;
+  report_.bytes_before = encoded_size(model);
+  // Before IR 4 every initializer is an input too, so each new constant would show as one.
+  if (model.ir_version == 3) model.ir_version = 4;
+
+  report_.unknown_initializers = replace_initializers(model.graph, options.initializers);
+  if (options.inline_functions) inline_functions_for_file(model);
+  if (options.freeze_initializers) freeze_defaults(model.graph);
+  report_.unknown_dimensions = fix_dimensions(model.graph, options.dimensions);
+  fix_input_shapes(model.graph, options.input_shapes);
+  ModelInterface(model).describe_inputs(model.graph);
+  report_.problems = analyse_leniently(model.graph);
+
+  constexpr int64_t kMegabyte = 1'000'000;
+  const PassContext context{.opset = model.opsets.contains("") ? model.opsets.at("") : 0,
+                            .growth_budget = options.max_growth.value_or(
+                                std::max(kMegabyte, static_cast<int64_t>(report_.bytes_before / 100)))};
+  PassRunner runner(model.graph, context, options.most_steps.value_or(SIZE_MAX));
+  runner.run_all(passes, options.fixed_point);
+  if (options.to_float16) runner.run({"convert_to_float16", Pass::kMainGraph, convert_to_float16});
+  for (const Pass* pass : passes) {
+    if (pass->flags & Pass::kLast) runner.run(*pass);
+  }
+  if (options.infer_shapes)
+    state_inferred_types(model.graph, !options.dimensions.empty() || !options.input_shapes.empty());
+
+  WriteContext written;
+  state_->encoded = encode_model(model, written);
+  report_.steps = runner.steps();
+  report_.overridable_count = std::ranges::count_if(
+      model.graph.inputs(), [](const Wire* wire) { return wire->default_value.has_value(); });
+  report_.operators_after = take_census(model).operators;
+  if (written.added_identities > 0) report_.operators_after["Identity"] += written.added_identities;
+  report_.bytes_after = state_->encoded.size();
+  report_.fits_one_file = state_->encoded.fits_one_file();
+}
+
+void OptimizedModel::copy_to(char* destination) const {
+  state_->encoded.for_each_piece(
+      [&](std::string_view piece) { destination = std::ranges::copy(piece, destination).out; });
+}
+
+void OptimizedModel::save(const std::string& path, const std::string& data_name) const {
+  WriteContext context{.external = {.location = data_name}};
+  const MessageWriter encoded = encode_model(state_->model, context);
+  if (!encoded.fits_one_file()) {
+    fail(ErrorCode::kNotImplemented,
+         "Cannot write the model: it takes over 2 GiB{}, which one file cannot hold",
+         data_name.empty() ? "" : " even without its large numeric tensors");
+  }
+  if (!data_name.empty())
+    context.external.content.save(std::filesystem::path(path).replace_filename(data_name));
+  encoded.save(path);
+}
+
+}  // namespace sardonyx

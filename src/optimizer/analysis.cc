@@ -1,0 +1,67 @@
+#include "optimizer/analysis.h"
+
+#include "ops/control/subgraph.h"
+#include "ops/core/analysis.h"
+#include "ops/core/registry.h"
+
+namespace sardonyx {
+namespace {
+
+class Unknown final : public Op {
+ public:
+  void infer(ShapeContext& context) const override { forget_outputs(context); }
+  void compute(KernelContext& /*context*/) const override { fail("the operator is not known"); }
+  bool is_deterministic() const override { return false; }
+};
+
+void attempt(void (*step)(Node&), Node& node, std::vector<std::string>& problems) {
+  try {
+    step(node);
+  } catch (const Error& error) {
+    if (node.domain.empty()) problems.emplace_back(error.what());
+    seal(node);
+  }
+}
+
+/// What holds whatever the subgraph is given, since not every operator infers its own.
+void infer_alone(Graph& subgraph) {
+  for (Node& node : subgraph.nodes()) {
+    try {
+      infer_node(node);
+    } catch (const Error&) {
+      assume_declared_types(node);
+    }
+  }
+}
+
+void bind(Graph& graph, std::vector<std::string>& problems) {
+  for (Node& node : graph.nodes()) {
+    for (Graph* subgraph : node.subgraphs()) {
+      bind(*subgraph, problems);
+      infer_alone(*subgraph);
+    }
+    attempt(bind_file_node, node, problems);
+    // Before opset 7, this lines the operands up in a way that no rule expects.
+    if (find_attribute(node.attributes, "axis") && find_attribute(node.attributes, "broadcast"))
+      node.is_sealed = true;
+  }
+}
+
+}  // namespace
+
+void seal(Node& node) {
+  node.op = share(new Unknown);
+  node.is_sealed = true;
+  assume_declared_types(node);
+}
+
+std::vector<std::string> analyse_leniently(Graph& graph) {
+  std::vector<std::string> problems;
+  bind(graph, problems);
+  for (Node& node : graph.nodes()) {
+    if (!node.as<Unknown>()) attempt(infer_node, node, problems);
+  }
+  return problems;
+}
+
+}  // namespace sardonyx
