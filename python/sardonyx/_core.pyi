@@ -65,6 +65,33 @@ class NodePlace(TypedDict):
     # Empty on a GPU.
     reason: str
 
+class ModelCheck(TypedDict):
+    faults: list[str]
+    unchecked: list[str]
+    warnings: list[str]
+
+class PassInfo(TypedDict):
+    name: str
+    is_fuse_or_elimination: bool
+    is_simplification: bool
+
+class OptimizerReport(TypedDict):
+    steps: list[str]
+    problems: list[str]
+    unknown_initializers: list[str]
+    unknown_dimensions: list[str]
+    overridable_count: int
+    operators_before: dict[str, int]
+    operators_after: dict[str, int]
+    bytes_before: int
+    bytes_after: int
+    fits_one_file: bool
+
+class OptimizedModel:
+    def report(self) -> OptimizerReport: ...
+    def to_bytes(self) -> bytes: ...
+    def save(self, path: _Path, data_name: str, /) -> None: ...
+
 class OrtValue:
     """A value on a device: the number of a CUDA device, or -1 for the host. A new one is empty."""
 
@@ -122,6 +149,7 @@ class Session:
         providers: _Providers,
         enable_fallback: bool,
         dimension_overrides: dict[str, int],
+        initializers: Mapping[str, ArrayLike],
         /,
     ) -> Session: ...
     def run(
@@ -134,6 +162,7 @@ class Session:
         control: RunControl | None,
         /,
     ) -> list[OrtValue]: ...
+    def graph_text(self) -> list[str]: ...
     def node_places(self) -> list[NodePlace]: ...
     def profile_steps(self, feeds: Mapping[str, Any], /) -> list[Step]: ...
     def inputs(self) -> list[Port]: ...
@@ -159,6 +188,12 @@ def check_run(
     control: RunControl | None,
     /,
 ) -> tuple[dict[str, NDArray[Any]], list[int]]: ...
+def optimize_model(
+    model: _Path | bytes, options: object, passes: list[str], most_steps: int | None, /
+) -> OptimizedModel: ...
+def optimizer_passes() -> list[PassInfo]: ...
+def check_model(path: _Path, /) -> ModelCheck: ...
+def stored_graph_text(path: _Path, /) -> list[str]: ...
 def summarize_model(path: _Path, /) -> ModelSummary: ...
 def summarize_cpu() -> CpuSummary: ...
 def registered_operators() -> list[tuple[str, str]]: ...

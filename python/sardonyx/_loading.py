@@ -1,11 +1,16 @@
 """Loading a model onto the first provider that can take it. TensorRT is reached from here, not from C++."""
 
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from pathlib import Path
+from typing import Any, TypeAlias
 
-from sardonyx import _core, _tensorrt
+from numpy.typing import NDArray
+
+from sardonyx import _core, _errors, _tensorrt
 from sardonyx._errors import EPFail
 from sardonyx._options import GraphOptimizationLevel
+from sardonyx._rewriting import Options, rewrite
+from sardonyx._staged_model import StagedModel
 
 Choices: TypeAlias = list[tuple[str, dict[str, str]]]
 Session: TypeAlias = _core.Session | _tensorrt.TensorrtSession
@@ -21,11 +26,41 @@ class Source:
     threads: int
     optimization: int
     dimensions: dict[str, int]
+    initializers: dict[str, NDArray[Any]]
 
     def load(self, choices: Choices, enable_fallback: bool) -> _core.Session:
         return _core.Session.load(
-            self.model, self.threads, self.optimization, choices, enable_fallback, self.dimensions
+            self.model,
+            self.threads,
+            self.optimization,
+            choices,
+            enable_fallback,
+            self.dimensions,
+            self.initializers,
         )
+
+    def with_initializers_inside(self) -> str | bytes:
+        """The model, for an engine that reads only a file."""
+        return (
+            self._rewritten(Options(passes=[], infer_shapes=False)).to_bytes()
+            if self.initializers
+            else self.model
+        )
+
+    def save_optimized(self, path: str) -> None:
+        if Path(path).suffix == ".ort":
+            raise _errors.NotImplemented(
+                f"Sardonyx saves only ONNX files, and '{path}' asks for the ORT format."
+            )
+        options = Options(dimensions=self.dimensions)
+        if self.optimization == GraphOptimizationLevel.ORT_DISABLE_ALL:
+            options = replace(options, passes=[], infer_shapes=False)
+        with StagedModel(path) as staged:
+            staged.write(self._rewritten(options))
+            staged.commit()
+
+    def _rewritten(self, options: Options) -> _core.OptimizedModel:
+        return rewrite(self.model, replace(options, initializers=self.initializers))
 
 
 @dataclass(frozen=True)
@@ -55,7 +90,9 @@ def load(source: Source, choices: Choices, enable_fallback: bool) -> Loaded:
 
     plain = replace(source, threads=1, optimization=GraphOptimizationLevel.ORT_DISABLE_ALL.value)
     try:
-        session = _tensorrt.TensorrtSession(source.model, options, lambda: plain.load([], False))
+        session = _tensorrt.TensorrtSession(
+            source.with_initializers_inside(), options, lambda: plain.load([], False)
+        )
     except _tensorrt.Unusable as reason:
         return yield_to_others(source, others, enable_fallback, reason)
     report = options.report()

@@ -4,9 +4,13 @@ import enum
 import operator
 import warnings
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from sardonyx import _core, _errors
+from sardonyx._ort_value import OrtValue
 
 
 class _Choice(enum.IntEnum):
@@ -52,6 +56,9 @@ class SessionOptions:
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
 
+    #: Where to save the model as standard ONNX, simplified unless the level is ORT_DISABLE_ALL.
+    optimized_model_filepath: str = ""
+
     # These tune parts that Sardonyx does not have, and have no effect.
     inter_op_num_threads: int = 0
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
@@ -68,10 +75,10 @@ class SessionOptions:
     # These are not supported, and a session that is given one warns.
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
-    optimized_model_filepath: str = ""
 
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _dimensions: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _initializers: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False)
     _denotations: dict[str, int] = field(default_factory=dict, init=False, repr=False)
 
     def add_free_dimension_override_by_name(self, name: str, length: int, /) -> None:
@@ -87,18 +94,21 @@ class SessionOptions:
     def get_session_config_entry(self, key: str, /) -> str:
         return _look_up(self._entries, key)
 
-    def add_initializer(self, name: str, value: object, /) -> None:
-        _refuse("replacing initializers")
+    def add_initializer(self, name: str, value: OrtValue | ArrayLike, /) -> None:
+        """Replaces the initializer of this name. The value is copied when a session is made."""
+        if name in self._initializers:
+            raise _errors.InvalidArgument(f"A value for the initializer {name!r} has already been added.")
+        self._initializers[name] = np.asarray(value.numpy() if isinstance(value, OrtValue) else value)
 
     def add_external_initializers(self, names: object, values: object, /) -> None:
-        _refuse("replacing initializers")
+        _refuse("giving a model's external data from memory")
 
     def register_custom_ops_library(self, path: str, /) -> None:
         _refuse("libraries of custom operators")
 
     def _unsupported(self) -> list[str]:
         """What is set but will not be honoured."""
-        names = [name for name in ("enable_profiling", "optimized_model_filepath") if getattr(self, name)]
+        names = ["enable_profiling"] if self.enable_profiling else []
         names += [f"the configuration entry {key!r}" for key in self._entries]
         return names + [f"the dimension override by denotation {key!r}" for key in self._denotations]
 

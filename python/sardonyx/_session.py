@@ -126,9 +126,12 @@ class InferenceSession:
             max(operator.index(options.intra_op_num_threads), 0),
             GraphOptimizationLevel(options.graph_optimization_level).value,
             dict(options._dimensions),
+            dict(options._initializers),
         )
         choices = _pair_providers(providers, provider_options, self._enable_fallback)
         self._adopt(_loading.load(source, choices, self._enable_fallback))
+        if options.optimized_model_filepath:
+            source.save_optimized(os.fsdecode(options.optimized_model_filepath))
         # The working directory may have changed by the time the model is loaded again.
         self._source = (
             replace(source, model=str(Path(model).absolute())) if isinstance(model, str) else source

@@ -247,12 +247,11 @@ def test_provider_options_of_the_wrong_length():
 def test_what_is_not_supported_warns_or_is_refused():
     options = sardonyx.SessionOptions()
     options.enable_profiling = True
-    options.optimized_model_filepath = "optimized.onnx"
     options.add_session_config_entry("a.key", "1")
     options.add_free_dimension_override_by_denotation("DATA_BATCH", 1)
     with pytest.warns(UserWarning, match="no effect") as caught:
         sardonyx.InferenceSession(MUL, options, disabled_optimizers=["ConstantFolding"])
-    names = ["enable_profiling", "optimized_model_filepath", "a.key", "DATA_BATCH", "disabled_optimizers"]
+    names = ["enable_profiling", "a.key", "DATA_BATCH", "disabled_optimizers"]
     assert all(name in str(warning.message) for name, warning in zip(names, caught, strict=True))
     assert options.get_session_config_entry("a.key") == "1"
 

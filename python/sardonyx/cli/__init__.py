@@ -12,13 +12,21 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import sardonyx
-from sardonyx.cli import bench, classify, inspect, run, verify
+from sardonyx.cli import bench, check, classify, inspect, optimize, run, verify
 from sardonyx.cli._command import CommandError, describe_error
 from sardonyx.cli._display import print_json, printable
 
 __all__ = ["main"]
 
-_COMMANDS = {"classify": classify, "verify": verify, "run": run, "inspect": inspect, "bench": bench}
+_COMMANDS = {
+    "classify": classify,
+    "verify": verify,
+    "run": run,
+    "inspect": inspect,
+    "bench": bench,
+    "optimize": optimize,
+    "check": check,
+}
 _FINE, _MISMATCH, _ERROR, _INTERRUPTED = 0, 1, 2, 130
 
 

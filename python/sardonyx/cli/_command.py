@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import math
+import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -69,6 +70,18 @@ def number_type(kind: Callable[[str], float], least: float, most: float = math.i
         )
 
     return parse
+
+
+def dimension_type(text: str) -> tuple[str, int]:
+    if match := re.fullmatch(r"(.+)=(\d+)", text):
+        return match[1], int(match[2])
+    raise argparse.ArgumentTypeError(f"expected a form like batch=8, not '{text}'")
+
+
+def shape_type(text: str) -> tuple[str, list[int]]:
+    if match := re.fullmatch(r"(.+)=(\d+([x,]\d+)*)", text):
+        return match[1], [int(length) for length in re.split("[x,]", match[2])]
+    raise argparse.ArgumentTypeError(f"expected a form like image=1x3x224x224, not '{text}'")
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""Inputs from, and outputs to, .pb, .npy and .npz files."""
+"""Inputs, outputs and checkpoints, as .pb, .npy, .npz and .safetensors files."""
 
 import argparse
 import re
@@ -7,10 +7,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 
 import sardonyx
 from sardonyx import _core
 from sardonyx.cli._command import Array, CommandError, concerning
+
+_CHECKPOINT_SUFFIXES = (".pb", ".npz", ".safetensors")
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,15 +59,47 @@ def _read_source(source: str, known: list[str]) -> list[tuple[str | None, Array]
                 with path.open("rb") as stream:
                     return [(given_name, np.lib.format.read_array(stream, allow_pickle=False))]
             case ".npz" if given_name is None:
-                with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-                    # np.savez calls the arrays that were given no name arr_0, arr_1 and so on.
-                    return [
-                        (None if re.fullmatch(r"arr_\d+", name) and name not in known else name, array)
-                        for name, array in archive.items()
-                    ]
+                # np.savez calls the arrays that were given no name arr_0, arr_1 and so on.
+                return [
+                    (None if re.fullmatch(r"arr_\d+", name) and name not in known else name, array)
+                    for name, array in _read_archive(path).items()
+                ]
             case ".npz":
                 raise CommandError("an .npz file names its own arrays, so leave out NAME=")
         raise CommandError("expected a .pb, .npy or .npz file")
+
+
+def read_checkpoint(sources: Sequence[Path]) -> dict[str, Array]:
+    """Tensors by name. A .pb file that states no name is known by its own."""
+    tensors: dict[str, Array] = {}
+    for source in sources:
+        is_folder = source.is_dir()
+        paths = [path for path in sorted(source.glob("[!.]*")) if path.suffix.lower() in _CHECKPOINT_SUFFIXES]
+        if is_folder and not paths:
+            raise CommandError(f"{source} has no .pb, .npz or .safetensors file")
+        for path in paths if is_folder else [source]:
+            with concerning(path):
+                for name, array in _read_named_tensors(path).items():
+                    if tensors.setdefault(name, array) is not array:
+                        raise CommandError(f"the tensor '{name}' is given twice")
+    return tensors
+
+
+def _read_named_tensors(path: Path) -> dict[str, Array]:
+    match path.suffix.lower():
+        case ".pb":
+            name, array = _core.load_named_tensor(path)
+            return {name or path.stem: array}
+        case ".npz":
+            return _read_archive(path)
+        case ".safetensors":
+            return safetensors.numpy.load_file(path)
+    raise CommandError("expected a .pb, .npz or .safetensors file, or a folder")
+
+
+def _read_archive(path: Path) -> dict[str, Array]:
+    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+        return dict(archive)
 
 
 def write_outputs(outputs: dict[str, object], destination: Path) -> list[str]:

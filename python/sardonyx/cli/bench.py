@@ -1,7 +1,6 @@
 """Time a model on each available provider."""
 
 import argparse
-import re
 import warnings
 
 import numpy as np
@@ -14,9 +13,11 @@ from sardonyx.cli._command import (
     Report,
     add_model_argument,
     add_session_arguments,
+    dimension_type,
     input_dtype,
     number_type,
     open_session,
+    shape_type,
     timed,
 )
 from sardonyx.cli._display import print_line, print_table, shape_text
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--dim",
-        type=_dimension,
+        type=dimension_type,
         action="append",
         default=[],
         metavar="NAME=N",
@@ -49,25 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--shape",
-        type=_shape,
+        type=shape_type,
         action="append",
         default=[],
         metavar="INPUT=1x3x224x224",
         help="the whole shape of an input",
     )
     add_session_arguments(parser, default_provider="each available one")
-
-
-def _dimension(text: str) -> tuple[str, int]:
-    if match := re.fullmatch(r"(.+)=(\d+)", text):
-        return match[1], int(match[2])
-    raise argparse.ArgumentTypeError(f"expected a form like batch=8, not '{text}'")
-
-
-def _shape(text: str) -> tuple[str, list[int]]:
-    if match := re.fullmatch(r"(.+)=(\d+([x,]\d+)*)", text):
-        return match[1], [int(length) for length in re.split("[x,]", match[2])]
-    raise argparse.ArgumentTypeError(f"expected a form like image=1x3x224x224, not '{text}'")
 
 
 def execute(arguments: argparse.Namespace) -> Report:

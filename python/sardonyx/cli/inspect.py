@@ -14,7 +14,7 @@ from sardonyx.cli._command import (
     add_provider_arguments,
     open_session,
 )
-from sardonyx.cli._display import print_line, print_table, shape_text
+from sardonyx.cli._display import print_line, print_table, printable, shape_text
 from sardonyx.cli._sources import find_model
 
 _LONGEST_TEXT = 200
@@ -29,6 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help=f"list each node's place even if there are over {_MOST_NODES_LISTED}",
     )
+    parser.add_argument(
+        "--graph", action="store_true", help="print the graph, with inferred types and shapes"
+    )
+    parser.add_argument(
+        "--as-run", action="store_true", help="print that graph as it runs, after all rewriting"
+    )
     parser.set_defaults(threads=1)
 
 
@@ -36,6 +42,8 @@ def execute(arguments: argparse.Namespace) -> Report:
     if (arguments.nodes or arguments.provider_option) and not arguments.provider:
         raise CommandError("--nodes and --provider-option need --provider")
     model = find_model(arguments.model)
+    if arguments.graph or arguments.as_run:
+        return {"model": str(model), "graph": _graph_text(model, arguments)}
     summary = _core.summarize_model(model)
 
     def values(key: Literal["inputs", "outputs"]) -> list[Report]:
@@ -61,6 +69,17 @@ def execute(arguments: argparse.Namespace) -> Report:
     }
 
 
+def _graph_text(model: Path, arguments: argparse.Namespace) -> list[str]:
+    if not arguments.as_run:
+        if arguments.provider:
+            raise CommandError("--graph takes a --provider only with --as-run")
+        return _core.stored_graph_text(model)
+    session = open_session(model, arguments)._session
+    if not isinstance(session, _core.Session):
+        raise CommandError("TensorRT rewrites the graph itself, and does not show the result")
+    return session.graph_text()
+
+
 def _place_nodes(model: Path, arguments: argparse.Namespace) -> Report:
     session = open_session(model, arguments)
     provider = session.get_providers()[0]
@@ -83,6 +102,9 @@ def _place_nodes(model: Path, arguments: argparse.Namespace) -> Report:
 
 
 def show(report: Report) -> None:
+    if "graph" in report:
+        print("\n".join(map(printable, report["graph"])))
+        return
     facts = [
         ("Model", report["model"]),
         ("Producer", report["producer"]),

@@ -1,4 +1,4 @@
-"""Makes `import onnxruntime` give Sardonyx, so that code written for ONNX Runtime runs unchanged."""
+"""Makes `import onnxruntime` and `import onnxoptimizer` give Sardonyx, so that their users run unchanged."""
 
 import importlib
 import os
@@ -11,15 +11,17 @@ from importlib.metadata import Distribution, DistributionFinder
 from pathlib import Path
 from types import ModuleType
 
-import sardonyx
-
 __all__ = ["install"]
 
 _PEER = "onnxruntime"
 #: The release whose interface is followed. Packages compare onnxruntime.__version__ with the one they need.
 _PEER_VERSION = "1.26.0"
 _STUB_FOLDER = Path(__file__).parent / "_stub"
-_SUBMODULES = {
+_OPTIMIZER = "onnxoptimizer"
+_VERSIONS = {_PEER: _PEER_VERSION, _OPTIMIZER: "0.4.2"}
+_MODULES = {
+    _PEER: "sardonyx",
+    _OPTIMIZER: "sardonyx.optimizer",
     "onnxruntime.backend": "sardonyx.backend",
     "onnxruntime.capi": "sardonyx.capi",
     "onnxruntime.capi._pybind_state": "sardonyx.capi.onnxruntime_pybind11_state",
@@ -32,8 +34,11 @@ _SUBMODULES = {
 class _PeerDistribution(Distribution):
     """Some packages ask importlib.metadata for ONNX Runtime, and install it if it is not there."""
 
+    def __init__(self, name: str) -> None:
+        self._name = name
+
     def read_text(self, filename: str) -> str | None:
-        return f"Name: {_PEER}\nVersion: {_PEER_VERSION}\n" if filename == "METADATA" else None
+        return f"Name: {self._name}\nVersion: {_VERSIONS[self._name]}\n" if filename == "METADATA" else None
 
     def locate_file(self, path: str | os.PathLike[str]) -> Path:
         return _STUB_FOLDER / path
@@ -43,23 +48,26 @@ class _Importer(MetaPathFinder, Loader):
     """Makes modules that hold the same objects as Sardonyx's own."""
 
     def find_distributions(self, context: DistributionFinder.Context) -> Iterator[Distribution]:
-        if context.name is None or context.name.lower() == _PEER:
-            yield _PeerDistribution()
+        for name in _VERSIONS:
+            if context.name is None or context.name.lower() == name:
+                yield _PeerDistribution(name)
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if fullname != _PEER and fullname not in _SUBMODULES:
+        if fullname not in _MODULES:
             return None
         # With an empty search path, no other submodule can come from an installed ONNX Runtime.
         return ModuleSpec(fullname, self, is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        source = importlib.import_module(_SUBMODULES.get(module.__name__, sardonyx.__name__))
+        source = importlib.import_module(_MODULES[module.__name__])
         names = {name: value for name, value in vars(source).items() if not name.startswith("_")}
         vars(module).update(names, __all__=source.__all__, __doc__=source.__doc__, __file__=source.__file__)
+        if module.__name__ in _VERSIONS:
+            vars(module).update(__version__=_VERSIONS[module.__name__])
         if module.__name__ == _PEER:
-            vars(module).update(__version__=_PEER_VERSION, get_version_string=lambda: _PEER_VERSION)
+            vars(module).update(get_version_string=lambda: _PEER_VERSION)
 
 
 _IMPORTER = _Importer()
@@ -69,11 +77,9 @@ def install() -> None:
     """Call this before anything imports onnxruntime. It holds for the process and its workers."""
     if _IMPORTER in sys.meta_path:
         return
-    if sys.modules.get(_PEER) is not None:
-        warnings.warn(
-            "onnxruntime is already imported, and the code that imported it keeps it.", stacklevel=2
-        )
-    for name in [name for name in sys.modules if name.partition(".")[0] == _PEER]:
+    for name in filter(sys.modules.get, _VERSIONS):
+        warnings.warn(f"{name} is already imported, and the code that imported it keeps it.", stacklevel=2)
+    for name in [name for name in sys.modules if name.partition(".")[0] in _VERSIONS]:
         del sys.modules[name]
     sys.meta_path.insert(0, _IMPORTER)
     # A spawned worker inherits sys.path, but not the importer. The first entry stays the script's folder.

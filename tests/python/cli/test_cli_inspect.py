@@ -5,6 +5,7 @@ import onnx
 from onnx import helper
 
 from cli_models import save_arithmetic, save_model
+from text_models import parse
 
 
 def test_a_model_that_cannot_run_is_described(cli):
@@ -53,3 +54,33 @@ def test_the_cpu_runs_every_node(cli):
     assert placement == {"provider": "CPUExecutionProvider", "options": {}, "groups": [], "nodes": []}
     assert "placement" not in cli.json("inspect", "m.onnx")
     assert "need --provider" in cli.error("inspect", "m.onnx", "--nodes")
+
+
+def test_graph_as_stored_and_as_run(cli):
+    model = parse("""(float[N,4] x, bool on) => (float[N,2] y) <w: 4x3, int64[1] two = {2}> {
+        [product] t = MatMul(x, w) [active] u = Relu(t) [measure] s = Shape(u)
+        y = If<then_branch = a () => (float[N,2] p) { p = custom.Op<k=[1,2]>(u) },
+               else_branch = b () => (float[N,2] q) { q, i = TopK(u, two) }>(on) }""")
+    onnx.save(model, "m.onnx")
+    lines = cli("inspect", "m.onnx", "--graph").out.splitlines()
+    assert lines == cli.json("inspect", "m.onnx", "--graph")["graph"]
+    for line in [
+        "  input %x: float32[N, 4]",
+        "  constant %two: int64[1] {2}",
+        "  %t: float32[N, 3] = MatMul(%x, %w)  # product",
+        "  %s: int64[2] {N, 3} = Shape(%u)  # measure",
+        "    else_branch {",
+        "      %p: float32[...] = custom.Op(%u, k=[1, 2])",
+        "      %q: float32[N, 2], %i: int64[N, 2] = TopK(%u, %two)",
+    ]:
+        assert line in lines
+
+    model.graph.node[-1].attribute[0].g.CopyFrom(model.graph.node[-1].attribute[1].g)
+    model.graph.node[0].name = "pro\nduct\x1b[2J"
+    onnx.save(model, "m.onnx")
+    running = cli("inspect", "m.onnx", "--graph", "--as-run").out
+    [fused] = [line for line in running.splitlines() if "active" in line]
+    assert "Fused" in fused
+    assert "pro\\nduct\\x1b[2J" in fused
+    assert "measure" not in running
+    assert running.count("TopK(") == 2

@@ -481,13 +481,13 @@ def first_input(g):
     return g.input(g.normal(*shape))
 
 
-def generate(seed):
+def generate(seed, steps=STEPS):
     g = RandomGraph(seed)
-    frequencies = np.array(list(STEPS.values()))
+    frequencies = np.array(list(steps.values()))
     ends = [first_input(g)]
     wanted = g.integer(2, 10)
     while len(ends) <= wanted:
-        grow = list(STEPS)[g.rng.choice(len(STEPS), p=frequencies / frequencies.sum())]
+        grow = list(steps)[g.rng.choice(len(steps), p=frequencies / frequencies.sum())]
         earlier = [ends[0], *(value for value in g.values if value.dtype == np.float32)]
         with contextlib.suppress(Rejected):
             ends.append(grow(g, ends[-1] if g.chance(0.8) else g.pick(*earlier)))

@@ -187,6 +187,7 @@ def main():
         model = fetch()
         shutil.copyfile(model.path, folder / f"{name}.onnx")
         np.savez(folder / f"{name}.npz", **model.feeds[0])
+        np.savez(folder / f"{name}.other.npz", **model.feeds[-1])
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Published models give ONNX Runtime's answers."""
 
 import numpy as np
+import onnx
 import pytest
 from real_models import MODELS, speech_chunks
 
 from models import Level, assert_same, load
 from peer import load_peer
+from sardonyx import optimizer
 
 pytestmark = pytest.mark.slow
 
@@ -26,6 +28,17 @@ def pairs_of_results(name):
 def test_outputs_agree(name):
     for actual, expected in pairs_of_results(name):
         assert_same(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"minilm_quantized", "random_forest"}))
+def test_optimized_models_agree_on_onnxruntime(name, tmp_path):
+    model, path = MODELS[name](), tmp_path / "model.onnx"
+    result = optimizer.optimize_file(model.path, path, compare=optimizer.Comparison(inputs=model.feeds[0]))
+    assert sum(result.operators_after.values()) < sum(result.operators_before.values())
+    onnx.checker.check_model(path, full_check=True)
+    original, optimized = load_peer(model.path), load_peer(path)
+    for feeds in model.feeds:
+        assert_same(optimized.run(None, feeds), original.run(None, feeds), rtol=1e-4, atol=1e-4)
 
 
 def test_quantized_embeddings_agree():

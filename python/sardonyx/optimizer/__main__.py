@@ -1,0 +1,3 @@
+from sardonyx.optimizer import main
+
+main()

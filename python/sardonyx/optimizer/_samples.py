@@ -1,0 +1,52 @@
+"""Seeded inputs for a model about which nothing is known but its inputs' types."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the other narrow types)
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from sardonyx._core import Port
+
+# The length of a first axis, and the lengths that the other axes take in turn. Image models need multiples of
+# 32, and some models need lengths of different names to be equal.
+_SIZES = [(2, [32, 64]), (1, [32]), (1, [224]), (1, [1])]
+
+
+def seeded_samples(
+    ports: "Sequence[Port]", dimensions: Mapping[str, int], shapes: Mapping[str, Sequence[int]], seed: int
+) -> Iterator[dict[str, NDArray[Any]]]:
+    """A few guesses, since a model may refuse some. Raises ValueError if an input allows none."""
+    random = np.random.default_rng(seed)
+    for index, (first, others) in enumerate(_SIZES):
+        lengths = dict(dimensions)
+        sample = {}
+        for port in ports:
+            if port["dtype"] is None:
+                raise ValueError(f"the input '{port['name']}' is a {port['type']}, not a tensor")
+            stated = shapes.get(port["name"], port["shape"])
+            if stated is None:
+                raise ValueError(f"the input '{port['name']}' has no stated rank")
+            shape = []
+            for axis, dim in enumerate(stated):
+                guess = first if axis == 0 else others[(len(lengths) if dim else axis) % len(others)]
+                shape.append(
+                    lengths.setdefault(dim, guess) if isinstance(dim, str) else guess if dim is None else dim
+                )
+            sample[port["name"]] = _values(random, port["dtype"], shape, is_mild=index > 0)
+        yield sample
+
+
+def _values(random: np.random.Generator, dtype: str, shape: list[int], *, is_mild: bool) -> NDArray[Any]:
+    """0 and 1 are valid as nearly any index or mask. Mild values also suit lengths and roots."""
+    if dtype == "string":
+        return np.asarray(random.choice(["a", "b", "1"], shape)).astype(object)
+    if "float" in dtype or "complex" in dtype:
+        return np.asarray(random.uniform(0.1, 1, shape) if is_mild else random.standard_normal(shape)).astype(
+            dtype
+        )
+    if dtype == "uint8" and not is_mild:
+        return np.asarray(random.integers(0, 256, shape)).astype(dtype)
+    return np.asarray(random.integers(int(is_mild), 2, shape)).astype(dtype)

@@ -1,0 +1,240 @@
+"""sardonyx.optimizer on ModelProtos: onnxoptimizer's interface, the options beyond it, and what survives."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+from pass_cases import graph
+
+import sardonyx
+from interpreter import succeeds
+from models import Level, assert_same, normal, run
+from peer import run_peer
+from sardonyx import optimizer
+from text_models import assert_equivalent, feeds_for, operators, parse
+
+LINEAR = graph("c = Neg(w) t = MatMul(x, c) u = Identity(t) y = Add(u, b)", "w: 4x4, b: 4")
+
+
+def simplify(model, **options):
+    return optimizer.optimize(model, optimizer.get_simplification_passes(), True, **options)
+
+
+def test_the_default_passes_are_onnxoptimizers():
+    model = parse(LINEAR)
+    before = model.SerializeToString()
+    assert operators(optimizer.optimize(model)) == "Neg MatMul Add"
+    assert operators(optimizer.optimize(model, fixed_point=True)) == "Neg Gemm"
+    assert operators(simplify(model)) == "Gemm"
+    assert model.SerializeToString() == before
+
+
+def test_bad_arguments():
+    with pytest.raises(
+        ValueError, match=r"no pass named 'fuse_bn_to_conv'\. The nearest are: fuse_bn_into_conv, "
+    ):
+        optimizer.optimize(parse(LINEAR), ["nop", "fuse_bn_to_conv"])
+    with pytest.raises(TypeError, match="list of names"):
+        optimizer.optimize(parse(LINEAR), "nop")
+    for kind in (TypeError, ValueError):
+        with pytest.raises(kind, match="ModelProto, not str"):
+            optimizer.optimize("model.onnx")
+
+
+def test_compat_answers_for_onnxoptimizer():
+    succeeds(
+        "import sardonyx.compat, sardonyx.optimizer; sardonyx.compat.install()\n"
+        "import importlib.metadata, onnxoptimizer\n"
+        "assert onnxoptimizer.optimize is sardonyx.optimizer.optimize and callable(onnxoptimizer.main)\n"
+        "assert onnxoptimizer.__version__ == importlib.metadata.version('onnxoptimizer') == '0.4.2'"
+    )
+
+
+def test_initializers_of_ir_3_are_constants():
+    model = parse(graph("c = Neg(w) y = Add(x, c)", "w: 4", "float[N,4] x, float[4] w"), 8)
+    model.ir_version = 3
+    optimized = simplify(model)
+    onnx.checker.check_model(optimized, full_check=True)
+    assert (optimized.ir_version, operators(optimized), len(optimized.graph.input)) == (4, "Add", 1)
+
+
+def test_initializers_that_are_inputs_fold_only_when_frozen():
+    model = parse(graph("c = Neg(w) y = Add(x, c)", "w: 4", "float[N,4] x, float[4] w"))
+    assert operators(simplify(model)) == "Neg Add"
+    frozen = simplify(model, freeze_initializers=True)
+    assert (operators(frozen), len(frozen.graph.input)) == ("Add", 1)
+
+
+def test_folding_has_a_budget():
+    """Each filling takes 0.4 MB."""
+    fills = " ".join(
+        f"c{i} = ConstantOfShape<value=float[1]{{{i}}}>(s) y{i} = Max(x, c{i})" for i in range(4)
+    )
+    outputs = ", ".join(f"float[100000] y{i}" for i in range(4))
+    model = parse(graph(fills, "int64[1] s = {100000}", "float x", outputs))
+    for options, left in [({}, 2), ({"max_growth": 0}, 4), ({"max_growth": 1_600_000}, 0)]:
+        assert operators(simplify(model, **options)).count("ConstantOfShape") == left
+    assert simplify(model).ByteSize() - model.ByteSize() < 1e6
+
+
+def test_a_large_shared_weight_is_not_stored_twice():
+    text = "e = Gather(w, i) t = Transpose(w) y = MatMul(e, t)"
+    model = parse(graph(text, "w: 5000x64", "int64[N] i", "float[N,5000] y"))
+    assert operators(simplify(model)) == "Gather Transpose MatMul"
+
+
+def test_fixing_shapes():
+    text = "s = Shape(x) c = ConstantOfShape(s) y = Max(x, c)"
+    model = parse(graph(text, x="float[N,M] x", y="float[N,M] y"))
+    for options in [{"dimensions": {"N": 3, "M": np.int64(4)}}, {"input_shapes": {"x": (3, 4)}}]:
+        fixed = simplify(model, infer_shapes=True, **options)
+        assert operators(fixed) == "Max"
+        for value in (fixed.graph.input[0], fixed.graph.output[0]):
+            assert [dim.dim_value for dim in value.type.tensor_type.shape.dim] == [3, 4]
+    for options, message in [
+        ({"dimensions": {"K": 3}}, "No input has a dimension named 'K'"),
+        ({"dimensions": {"N": -1}}, "'N' cannot be set to -1"),
+        ({"input_shapes": {"z": [1]}}, "no input 'z'"),
+        ({"input_shapes": {"x": [1]}}, r"'x' is float32\[N, M\], so its shape cannot be \[1\]"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            simplify(model, **options)
+
+
+def test_inferred_shapes_replace_stale_ones():
+    model = parse(graph("t = Abs(x) u = Exp(t) y = Neg(u)"))
+    model.graph.value_info.append(helper.make_tensor_value_info("t", 1, [1, 4]))
+    stated = simplify(model, infer_shapes=True).graph.value_info
+    assert list(stated) == [helper.make_tensor_value_info(name, 1, ["N", 4]) for name in "tu"]
+
+
+def test_fp16():
+    model = parse(LINEAR)
+    converted = simplify(model, fp16=True, infer_shapes=True)
+    assert {tensor.data_type for tensor in converted.graph.initializer} == {onnx.TensorProto.FLOAT16}
+    assert_equivalent(converted, model, tolerance=2e-2)
+
+
+def test_replacing_initializers():
+    model, weights = parse(LINEAR), normal(9, 4, 4)
+    feeds = feeds_for(model)
+    expected = [feeds["x"] @ -weights + numpy_helper.to_array(model.graph.initializer[1])]
+    assert_same(run_peer(simplify(model, initializers={"w": np.asfortranarray(weights)}), feeds), expected)
+    with pytest.raises(
+        ValueError, match=r"'w' is float32\[4, 4\], so it cannot be replaced by float64\[4, 4\]"
+    ):
+        simplify(model, initializers={"w": weights.astype(float)})
+    with pytest.raises(ValueError, match="no initializer named 'v'"):
+        simplify(model, initializers={"v": weights})
+    with pytest.warns(UserWarning, match="no initializer named 'v'"):
+        simplify(model, initializers={"v": weights}, allow_unknown_initializers=True)
+
+    options = sardonyx.SessionOptions()
+    options.add_initializer("w", sardonyx.OrtValue.ortvalue_from_numpy(weights))
+    with pytest.raises(ValueError, match="already been added"):
+        options.add_initializer("w", weights)
+    session = sardonyx.InferenceSession(model, options)
+    weights[:] = 0
+    assert_same(session.run(None, feeds), expected)
+    options.add_initializer("v", weights)
+    with pytest.warns(UserWarning, match="no initializer named 'v'"):
+        sardonyx.InferenceSession(model, options)
+
+
+@pytest.mark.parametrize(("level", "saved"), [(Level.ORT_ENABLE_ALL, "Gemm"), (Level.ORT_DISABLE_ALL, None)])
+def test_optimized_model_filepath(tmp_path, level, saved):
+    model, options = parse(LINEAR), sardonyx.SessionOptions()
+    options.graph_optimization_level = level
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    options.add_initializer("b", np.ones(4, np.float32))
+    options.add_free_dimension_override_by_name("N", 3)
+    options.add_free_dimension_override_by_name("absent", 1)
+    expected = sardonyx.InferenceSession(model, options).run(None, feeds_for(model))
+    written = onnx.load(options.optimized_model_filepath)
+    assert operators(written) == (saved or operators(model))
+    assert written.graph.input[0].type.tensor_type.shape.dim[0].dim_value == 3
+    assert_same(run_peer(written, feeds_for(model)), expected)
+    options.optimized_model_filepath = str(tmp_path / "saved.ort")
+    with pytest.raises(sardonyx.Error, match="ORT format"):
+        sardonyx.InferenceSession(model, options)
+
+
+def test_unknown_operators_are_left_alone_and_optimised_around():
+    text = (
+        "a = Identity(x) b = custom.Relu(a) c = Relu(b) d = custom.Relu(a) "
+        "e = Neg(w) f = custom.Relu(e) y = Sum(c, d, f)"
+    )
+    assert operators(simplify(parse(graph(text, "w: 4")))) == "Relu Relu Relu Relu Sum"
+
+
+def test_an_invalid_node_is_left_alone_with_a_warning():
+    model = parse(graph("a = Identity(x) [bad] b = Transpose<perm=[0,0]>(a) y = Transpose(b)"))
+    with pytest.warns(UserWarning, match="A node is left as it is. In Transpose node 'bad'"):
+        assert operators(simplify(model)) == "Transpose Transpose"
+
+
+def with_function():
+    model = parse(graph("a = Identity(x) b = custom.Twice(a) y = Neg(b)"))
+    text = '<domain: "custom", opset_import: ["": 17]> Twice (p) => (q) { r = Identity(p) q = Add(r, r) }'
+    model.functions.append(onnx.parser.parse_function(text))
+    return model
+
+
+def test_functions_stay_unless_inlined():
+    model = with_function()
+    kept, inlined = simplify(model), simplify(model, inline_functions=True)
+    assert operators(kept) == "Twice Neg"
+    assert onnx.printer.to_text(kept.functions[0]) == onnx.printer.to_text(model.functions[0])
+    assert (operators(inlined), list(inlined.functions)) == ("Add Neg", [])
+    for optimized in (kept, inlined):
+        assert_equivalent(optimized, model)
+
+
+def test_notes_and_unknown_fields_survive():
+    model = parse(
+        graph("a = Identity(x) [mul] t = MatMul(a, w) [add] u = Add(t, b) [neg] y = Neg(u)", "w: 4x4, b: 4")
+    )
+    model.producer_name, model.model_version = "maker", 7
+    helper.set_model_props(model, {"labels": "a,b"})
+    tensor_type = model.graph.input[0].type
+    tensor_type.denotation, tensor_type.tensor_type.shape.dim[0].denotation = "TENSOR", "DATA_BATCH"
+
+    def annotated(m):
+        g = m.graph
+        return [m, g, g.input[0], g.output[0], g.initializer[0], g.node[-1], g.node[-2]]
+
+    unknown_field = b"\xc2\x3e\x05later"
+    for index, message in enumerate(annotated(model)):
+        message.doc_string = f"note {index}"
+        message.MergeFromString(unknown_field)
+    tensor_type.MergeFromString(unknown_field)
+
+    optimized = simplify(model, infer_shapes=True)
+    assert [node.name for node in optimized.graph.node] == ["add", "neg"]
+    for index, message in enumerate(annotated(optimized)):
+        assert message.doc_string == f"note {index}"
+    assert optimized.SerializeToString().count(unknown_field) == len(annotated(model)) + 1
+    assert (optimized.producer_name, optimized.model_version) == ("maker", 7)
+    assert list(optimized.metadata_props) == list(model.metadata_props)
+    assert_equivalent(optimized, model)
+    fixed = simplify(model, dimensions={"N": 2}).graph.input[0].type.tensor_type.shape.dim[0]
+    assert (fixed.dim_value, fixed.denotation) == (2, "DATA_BATCH")
+
+
+def test_names_from_two_inlined_branches_do_not_clash():
+    branch = "() => (float[N,4] p) {{ [same] t = Abs({0}) [other] p = Sin(t) }}"
+    choice = "If<then_branch = a {0}, else_branch = b {0}>(on)"
+    text = f"h = {choice.format(branch.format('x'))} y = {choice.format(branch.format('h'))}"
+    model = parse(graph(text, "bool on = {1}"))
+    optimized = simplify(model)
+    assert operators(optimized) == "Abs Sin Abs Sin"
+    assert_equivalent(optimized, model)
+
+
+def test_merged_reshapes_still_take_an_empty_batch():
+    text = "a = Squeeze(x, first) n = Shape<end=1>(a) s = Concat<axis=0>(n, rest) y = Reshape(a, s)"
+    model = parse(
+        graph(text, "int64[1] first = {0}, int64[2] rest = {2,2}", "float[1,N,4] x", "float[N,2,2] y")
+    )
+    feeds = {"x": np.zeros((1, 0, 4), np.float32)}
+    assert_same(run_peer(simplify(model), feeds), run(model, feeds))
