@@ -34,6 +34,7 @@ demo: $(VENV)/demo.installed build
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/test.installed configure
+	@tools/install_packages.sh libpfm4
 	cmake --build $(BUILD) -j $(JOBS)
 	$(BUILD)/sardonyx_tests --gtest_brief=1
 	[ ! -e $(BUILD)/sardonyx_cuda_tests ] || $(BUILD)/sardonyx_cuda_tests --gtest_brief=1
@@ -42,6 +43,7 @@ test: $(VENV)/test.installed configure
 test-all: test test-slow test-sanitized test-neon lint
 
 test-slow: $(VENV)/slow.installed $(VENV)/tensorrt.installed build
+	@tools/install_packages.sh chromium
 	$(BIN)/pytest -q -m slow
 
 # Python itself is not instrumented, so the sanitizer is preloaded, and the interpreter's leaks are ignored.

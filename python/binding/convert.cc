@@ -321,6 +321,12 @@ Tensor ValueReader::read_tensor(nb::handle object, DType expected) {
   return {dtype, shape_of(as_array(array)), PyArray_DATA(as_array(array))};
 }
 
+ModelSource to_model_source(nb::handle model) {
+  nb::bytes bytes;
+  if (!nb::try_cast(model, bytes)) return to_path(model);
+  return std::span(static_cast<const std::byte*>(bytes.data()), bytes.size());
+}
+
 std::map<std::string, Tensor> to_tensors(nb::handle arrays) {
   std::map<std::string, Tensor> tensors;
   for (const nb::handle name : arrays) {

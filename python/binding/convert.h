@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "api/model_source.h"
 #include "binding/ort_value.h"
 #include "sardonyx/model_info.h"
 #include "sardonyx/value.h"
@@ -30,6 +31,9 @@ nb::str to_text(std::string_view text);
 std::string_view view_text(nb::handle text, const char* role);
 /// Paths need not be UTF-8, so they cross in the file system's encoding.
 std::string to_path(nb::handle path);
+
+/// From bytes, whose memory it borrows, or from a path.
+ModelSource to_model_source(nb::handle model);
 
 /// From ONNX's number for a type, or from anything that numpy.dtype takes.
 DType to_dtype(nb::handle element_type);

@@ -63,16 +63,39 @@ nb::object describe(const ModelMetadata& metadata) {
   return dict;
 }
 
-nb::object describe(const StepTiming& step) {
+nb::object describe(const std::optional<ProfiledTensor>& tensor) {
+  if (!tensor) return nb::none();
+  return nb::make_tuple(to_text(tensor->type), tensor->shape);
+}
+
+nb::object describe(const Profile& profile) {
   nb::dict dict;
+  dict["steps"] = describe_each(profile.steps);
+  dict["events"] = to_python(profile.events);
+  dict["dropped_events"] = profile.dropped_events;
+  dict["arena_bytes"] = profile.arena_bytes;
+  dict["counter_problems"] = describe_each(profile.counter_problems);
+  return dict;
+}
+
+nb::object describe(const ProfiledStep& step) {
+  nb::dict dict;
+  dict["name"] = to_text(step.name);
   dict["label"] = to_text(step.label);
   dict["op_type"] = to_text(step.op_type);
   dict["domain"] = to_text(step.domain);
   dict["origins"] = describe_each(step.origins);
   dict["kernel"] = to_text(step.kernel);
-  dict["input_shapes"] = step.input_shapes;
-  dict["output_shapes"] = step.output_shapes;
-  dict["nanoseconds"] = step.nanoseconds;
+  dict["inputs"] = describe_each(step.inputs);
+  dict["outputs"] = describe_each(step.outputs);
+  dict["index"] = step.index;
+  dict["depth"] = step.depth;
+  dict["activation_bytes"] = step.activation_bytes;
+  dict["parameter_bytes"] = step.parameter_bytes;
+  dict["output_bytes"] = step.output_bytes;
+  dict["scratch_bytes"] = step.scratch_bytes;
+  dict["moved_bytes"] = step.moved_bytes;
+  dict["multiply_adds"] = step.multiply_adds;
   return dict;
 }
 

@@ -6,6 +6,7 @@
 #include "api/optimize_model.h"
 #include "api/tools.h"
 #include "binding/convert.h"
+#include "observers/profile.h"
 
 // What the library reports, as plain dicts and lists. _core.pyi gives their keys.
 namespace sardonyx::python {
@@ -13,7 +14,9 @@ namespace sardonyx::python {
 nb::object describe(const std::string& text);
 nb::object describe(const Port& port);
 nb::object describe(const ModelMetadata& metadata);
-nb::object describe(const StepTiming& step);
+nb::object describe(const std::optional<ProfiledTensor>& tensor);
+nb::object describe(const ProfiledStep& step);
+nb::object describe(const Profile& profile);
 nb::object describe(const NodePlace& place);
 nb::object describe(const ModelSummary& summary);
 nb::object describe(const ModelCheck& check);

@@ -1,17 +1,21 @@
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <exception>
 
+#include "api/observe.h"
 #include "api/providers.h"
 #include "api/tools.h"
 #include "binding/convert.h"
 #include "binding/describe.h"
 #include "binding/gil.h"
 #include "binding/models.h"
+#include "binding/observe.h"
 #include "binding/optimizer.h"
 #include "binding/run.h"
 #include "binding/values.h"
@@ -40,19 +44,15 @@ std::vector<ProviderChoice> to_choices(const Providers& providers) {
 
 Session load_session(nb::handle model, int threads, int optimization, const Providers& providers,
                      bool enable_fallback, const std::map<std::string, int64_t>& dimension_overrides,
-                     nb::handle initializers) {
+                     nb::handle initializers, const std::optional<std::vector<std::string>>& exposed) {
   const SessionOptions options{.threads = threads,
                                .optimization = static_cast<OptimizationLevel>(optimization),
                                .providers = to_choices(providers),
                                .enable_fallback = enable_fallback,
                                .dimension_overrides = dimension_overrides,
                                .initializers = to_tensors(initializers)};
-  if (nb::bytes bytes; nb::try_cast(model, bytes)) {
-    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
-    return without_gil([&] { return Session::from_bytes(content, options); });
-  }
-  const std::string path = to_path(model);
-  return without_gil([&] { return Session::from_file(path, options); });
+  const ModelSource source = to_model_source(model);
+  return without_gil([&] { return load_exposing(source, options, exposed); });
 }
 
 Tensor decode_image(std::span<const uint8_t> file, int channels) {
@@ -78,10 +78,13 @@ void bind_session(nb::module_& module) {
           [](RunControl& control, bool terminate) { control.terminate = terminate; });
 
   nb::class_<Session>(module, "Session")
-      .def_static("load", load_session)
+      .def_static("load", load_session, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+                  nb::arg(), nb::arg().none())
       .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none())
       .def("run_bound", run_bound, nb::arg().none(), nb::arg(), nb::arg().none())
-      .def("profile_steps", profile)
+      .def("set_profiler", set_profiler, nb::arg().none())
+      .def("preparation_nanoseconds", preparation_nanoseconds)
+      .def("watch_values", watch)
       .def("node_places", [](const Session& session) { return describe_each(node_places(session)); })
       .def("graph_text", [](const Session& session) { return describe_each(running_graph_text(session)); })
       .def("inputs", [](const Session& session) { return describe_each(session.inputs()); })
@@ -129,6 +132,7 @@ NB_MODULE(_core, module) {
   module.attr("VERSION") = SARDONYX_VERSION;
   module.attr("COMPILER") = SARDONYX_COMPILER;
   python::bind_values(module);
+  python::bind_profiler(module);
   python::bind_session(module);
   sardonyx::set_image_decoder(python::decode_image);
   python::bind_functions(module);

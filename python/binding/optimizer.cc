@@ -28,11 +28,7 @@ OptimizedModel optimize_model(nb::handle model, nb::handle options, const std::v
       .to_float16 = flag("fp16"),
       .infer_shapes = flag("infer_shapes"),
       .most_steps = most_steps};
-  nb::bytes bytes;
-  const ModelSource source =
-      nb::try_cast(model, bytes)
-          ? ModelSource(std::span(static_cast<const std::byte*>(bytes.data()), bytes.size()))
-          : ModelSource(to_path(model));
+  const ModelSource source = to_model_source(model);
   return without_gil([&] { return OptimizedModel(source, settings); });
 }
 

@@ -2,9 +2,7 @@
 
 #include <vector>
 
-#include "api/tools.h"
 #include "binding/convert.h"
-#include "binding/describe.h"
 #include "binding/gil.h"
 
 namespace sardonyx::python {
@@ -90,12 +88,6 @@ nb::list run_bound(const Session& session, nb::handle feeds, const nb::dict& bin
     results.append(std::move(result));
   }
   return results;
-}
-
-nb::list profile(const Session& session, nb::handle feeds) {
-  ValueReader reader;
-  const std::vector<Value> inputs = read_feeds(session, feeds, reader);
-  return describe_each(without_gil([&] { return profile_steps(session, inputs); }));
 }
 
 }  // namespace sardonyx::python

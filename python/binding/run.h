@@ -27,7 +27,5 @@ nanobind::list run(const Session& session, nanobind::handle output_names, nanobi
 /// values in that order.
 nanobind::list run_bound(const Session& session, nanobind::handle feeds, const nanobind::dict& bindings,
                          nanobind::handle run_options);
-/// Returns a description of each step.
-nanobind::list profile(const Session& session, nanobind::handle feeds);
 
 }  // namespace sardonyx::python

@@ -1,7 +1,7 @@
 """The extension module. It is private, and the TypedDicts exist only for type checkers."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -49,13 +49,42 @@ class CpuSummary(TypedDict):
 
 class Step(TypedDict):
     label: str
+    name: str
     op_type: str
     domain: str
     origins: list[str]
     kernel: str
-    input_shapes: list[list[int] | None]
-    output_shapes: list[list[int] | None]
-    nanoseconds: int
+    index: int
+    depth: int
+    # ONNX's name for the type, and the shape.
+    inputs: list[tuple[str, list[int]] | None]
+    outputs: list[tuple[str, list[int]] | None]
+    activation_bytes: int
+    parameter_bytes: int
+    output_bytes: int
+    scratch_bytes: int
+    moved_bytes: int
+    multiply_adds: int
+
+class Profile(TypedDict):
+    steps: list[Step]
+    # Columns: the step or -1 for a whole run, the thread, the start, the duration, and each count or -1.
+    events: NDArray[Any]
+    dropped_events: int
+    arena_bytes: int
+    counter_problems: list[str]
+
+class Profiler:
+    def __init__(self, counters: list[str], most_events: int, /) -> None: ...
+    def take(self) -> Profile: ...
+
+class SeenValue(TypedDict):
+    name: str
+    label: str
+    op_type: str
+    origins: list[str]
+    input_names: list[str]
+    is_replaceable: bool
 
 class NodePlace(TypedDict):
     label: str
@@ -150,6 +179,7 @@ class Session:
         enable_fallback: bool,
         dimension_overrides: dict[str, int],
         initializers: Mapping[str, ArrayLike],
+        exposed: list[str] | None,
         /,
     ) -> Session: ...
     def run(
@@ -164,7 +194,14 @@ class Session:
     ) -> list[OrtValue]: ...
     def graph_text(self) -> list[str]: ...
     def node_places(self) -> list[NodePlace]: ...
-    def profile_steps(self, feeds: Mapping[str, Any], /) -> list[Step]: ...
+    def set_profiler(self, profiler: Profiler | None, /) -> None: ...
+    def preparation_nanoseconds(self) -> int: ...
+    def watch_values(
+        self,
+        feeds: Mapping[str, Any],
+        visitor: Callable[[SeenValue, Callable[[], NDArray[Any]]], NDArray[Any] | None],
+        /,
+    ) -> list[Any]: ...
     def inputs(self) -> list[Port]: ...
     def outputs(self) -> list[Port]: ...
     def overridable_initializers(self) -> list[Port]: ...
@@ -195,5 +232,6 @@ def optimizer_passes() -> list[PassInfo]: ...
 def check_model(path: _Path, /) -> ModelCheck: ...
 def stored_graph_text(path: _Path, /) -> list[str]: ...
 def summarize_model(path: _Path, /) -> ModelSummary: ...
+def measure_cpu_limits(threads: int, /) -> tuple[float, float]: ...
 def summarize_cpu() -> CpuSummary: ...
 def registered_operators() -> list[tuple[str, str]]: ...

@@ -1,6 +1,6 @@
 """Loading a model onto the first provider that can take it. TensorRT is reached from here, not from C++."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -27,6 +27,8 @@ class Source:
     optimization: int
     dimensions: dict[str, int]
     initializers: dict[str, NDArray[Any]]
+    #: Values to make outputs of too; None for all that the main graph computes.
+    exposed: list[str] | None = field(default_factory=list)
 
     def load(self, choices: Choices, enable_fallback: bool) -> _core.Session:
         return _core.Session.load(
@@ -37,6 +39,7 @@ class Source:
             enable_fallback,
             self.dimensions,
             self.initializers,
+            self.exposed,
         )
 
     def with_initializers_inside(self) -> str | bytes:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sardonyx import _core, _errors
+from sardonyx import _core, _counters, _errors
 from sardonyx._ort_value import OrtValue
 
 
@@ -59,6 +59,10 @@ class SessionOptions:
     #: Where to save the model as standard ONNX, simplified unless the level is ORT_DISABLE_ALL.
     optimized_model_filepath: str = ""
 
+    #: Records each run's steps, in a file whose name starts with the prefix. See end_profiling().
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+
     # These tune parts that Sardonyx does not have, and have no effect.
     inter_op_num_threads: int = 0
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
@@ -71,10 +75,6 @@ class SessionOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
-
-    # These are not supported, and a session that is given one warns.
-    enable_profiling: bool = False
-    profile_file_prefix: str = "onnxruntime_profile_"
 
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _dimensions: dict[str, int] = field(default_factory=dict, init=False, repr=False)
@@ -108,8 +108,7 @@ class SessionOptions:
 
     def _unsupported(self) -> list[str]:
         """What is set but will not be honoured."""
-        names = ["enable_profiling"] if self.enable_profiling else []
-        names += [f"the configuration entry {key!r}" for key in self._entries]
+        names = [f"the configuration entry {key!r}" for key in self._entries if key != _counters.CONFIG_KEY]
         return names + [f"the dimension override by denotation {key!r}" for key in self._denotations]
 
 

@@ -4,19 +4,21 @@ import operator
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias
 
-from sardonyx import _core, _io_binding, _loading
+from sardonyx import _core, _counters, _errors, _io_binding, _loading, _values
 from sardonyx._io_binding import IOBinding
 from sardonyx._options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
 from sardonyx._ort_value import OrtValue
 from sardonyx._tensorrt import Unusable
+from sardonyx._trace import Trace
 
 if TYPE_CHECKING:
-    from sardonyx._core import Port, Step
+    from sardonyx._core import Port
 
 ProviderOptions: TypeAlias = Mapping[str, Any]
 Providers: TypeAlias = Sequence[str | tuple[str, ProviderOptions | None]]
@@ -129,7 +131,14 @@ class InferenceSession:
             dict(options._initializers),
         )
         choices = _pair_providers(providers, provider_options, self._enable_fallback)
+        self._trace: Trace | None = None
+        trace = self._new_trace() if options.enable_profiling else None
         self._adopt(_loading.load(source, choices, self._enable_fallback))
+        if trace:
+            if isinstance(self._session, _core.Session):
+                preparation = self._session.preparation_nanoseconds()
+                trace.note_loading(is_file=isinstance(model, str), preparation_ns=preparation)
+            self._start(trace, options.profile_file_prefix)
         if options.optimized_model_filepath:
             source.save_optimized(os.fsdecode(options.optimized_model_filepath))
         # The working directory may have changed by the time the model is loaded again.
@@ -157,6 +166,22 @@ class InferenceSession:
             return self._run_elsewhere(
                 session, reason, lambda other: other.run(output_names, input_feed, run_options)
             )
+
+    def fetch(self, names: Sequence[str], input_feed: Mapping[str, Any]) -> list[Any]:
+        """As run(), for any values that the model names.
+
+        They come from the run as it is, fusions and all. For one that a fused step never stores, the model is
+        loaded and run a second time.
+        """
+        if isinstance(names, str):
+            raise TypeError("The names must be a list.")
+        values = self._collect(input_feed, set(names))
+        for name in names:
+            if name not in values:
+                raise _errors.InvalidArgument(
+                    f"The model has no value named {name!r} that this run computes."
+                )
+        return [values[name].value for name in names]
 
     def run_with_ort_values(
         self,
@@ -214,13 +239,55 @@ class InferenceSession:
         """From now on, a provider that cannot be used raises EPFail."""
         self._enable_fallback = False
 
+    def start_profiling(self, profile_file_prefix: str | None = None) -> None:
+        """Profiles the runs from now until end_profiling(). The default prefix is that of the options."""
+        with self._switching:
+            if self._trace:
+                raise RuntimeError("The session is being profiled already.")
+            prefix = (
+                self._sess_options.profile_file_prefix if profile_file_prefix is None else profile_file_prefix
+            )
+            self._start(self._new_trace(), prefix)
+
     def end_profiling(self) -> str:
-        """Returns "", as ONNX Runtime does when it has written no profile."""
-        return ""
+        """Writes the profile and returns its file's name, or "" if the session is not being profiled."""
+        with self._switching:
+            if not self._trace:
+                return ""
+            self._trace = None
+            self._attach_profiler()
+            return self._write_trace() or ""
 
     def get_profiling_start_time_ns(self) -> int:
-        """Returns 0, as ONNX Runtime does when it is not profiling."""
-        return 0
+        """Since 1970, or 0 if the session is not being profiled."""
+        return self._trace.start_time_ns if self._trace else 0
+
+    def _new_trace(self) -> Trace:
+        path = self._sess_options._entries.get(_counters.CONFIG_KEY)
+        return Trace(_counters.read_counters(path) if path else {})
+
+    def _start(self, trace: Trace, prefix: str) -> None:
+        trace.create_file(os.fsdecode(prefix))
+        self._trace = trace
+        # This also writes it when the session is destroyed or the interpreter exits.
+        self._write_trace = weakref.finalize(self, trace.write)
+        self._attach_profiler()
+
+    def _attach_profiler(self) -> None:
+        if isinstance(self._session, _core.Session):
+            self._session.set_profiler(self._trace.profiler.core if self._trace else None)
+        elif self._trace:
+            warnings.warn(
+                "A model on TensorRT is one engine, so the profile shows none of its runs.", stacklevel=4
+            )
+
+    def _native_session(self) -> _core.Session:
+        if not isinstance(self._session, _core.Session):
+            raise _errors.NotImplemented("A model on TensorRT is one engine, with no steps to look at.")
+        return self._session
+
+    def _collect(self, feeds: Mapping[str, Any], names: set[str] | None = None) -> dict[str, _values.Seen]:
+        return _values.collect(self._native_session(), self._source, self._other_choices, feeds, names)
 
     def _adopt(self, loaded: _loading.Loaded, stacklevel: int = 3) -> None:
         # First, since a filter may turn a warning into an error.
@@ -230,6 +297,8 @@ class InferenceSession:
         self._providers = list(loaded.providers)
         self._provider_options = loaded.providers
         self._other_choices = loaded.others
+        if self._trace:
+            self._attach_profiler()
 
     def _run_elsewhere(
         self, failed: _loading.Session, reason: Unusable, run: Callable[[_loading.Session], list[Any]]
@@ -261,6 +330,19 @@ class InferenceSession:
                 session, reason, lambda other: other.run_bound(feeds, bindings, run_options)
             )
 
-    def _profile_steps(self, input_feed: Mapping[str, Any]) -> "list[Step]":
-        """Runs once, and returns what each step did and how long it took."""
-        return self._session.profile_steps(input_feed)
+    def _profile(
+        self, feeds: Mapping[str, Any], runs: int, profiler: _counters.CountingProfiler
+    ) -> "_core.Profile":
+        session = self._native_session()
+        session.set_profiler(profiler.core)
+        try:
+            for _ in range(runs):
+                session.run(None, feeds, None)
+        finally:
+            self._attach_profiler()
+        return profiler.take()
+
+    def _profile_steps(self, feeds: Mapping[str, Any]) -> "list[_core.Step]":
+        """Runs once, and describes the steps of the main graph in order."""
+        steps = self._profile(feeds, 1, _counters.CountingProfiler({}))["steps"]
+        return [step for step in steps if step["depth"] == 0]

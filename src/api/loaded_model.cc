@@ -9,6 +9,7 @@
 #include "base/core_count.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "observers/profiler.h"
 #include "onnx/functions.h"
 #include "ops/core/analysis.h"
 #include "ops/core/versions.h"
@@ -42,6 +43,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
       warnings_(check_versions(model)),
       program_options_{.optimization = options.optimization},
       pool_(thread_count(options.threads)) {
+  const auto start = std::chrono::steady_clock::now();
   PageRecycler recycler;
   ProviderSelection selection = select_providers(options.providers, options.enable_fallback);
   providers_ = std::move(selection.chosen);
@@ -66,6 +68,11 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
   interface_.refine_outputs(model.graph);
   program_ = std::make_unique<const Program>(std::move(model.graph), program_options_, pool_);
   placements_ = program_options_.providers.front()->placements();
+  preparation_time_ = std::chrono::steady_clock::now() - start;
+}
+
+Session LoadedModel::load(Model model, const SessionOptions& options) {
+  return Session(std::make_shared<const LoadedModel>(std::move(model), options));
 }
 
 LoadedModel::~LoadedModel() = default;
@@ -77,6 +84,28 @@ void LoadedModel::infer(Graph& graph) const {
 
 std::vector<Value> LoadedModel::run(std::span<const Value> feeds, const RunOptions& options,
                                     StepObserver* observer) const {
+  return is_profiled_ && !observer ? run_profiled(feeds, options) : run_observed(feeds, options, observer);
+}
+
+void LoadedModel::set_profiler(std::shared_ptr<Profiler> profiler) const {
+  const std::scoped_lock lock(profiler_mutex_);
+  is_profiled_ = profiler != nullptr;
+  profiler_ = std::move(profiler);
+}
+
+std::vector<Value> LoadedModel::run_profiled(std::span<const Value> feeds, const RunOptions& options) const {
+  std::unique_lock lock(profiler_mutex_);
+  const std::shared_ptr<Profiler> profiler = profiler_;
+  lock.unlock();
+  if (!profiler) return run_observed(feeds, options, nullptr);
+  Profiler::Run run(*profiler, pool_);
+  std::vector<Value> outputs = run_observed(feeds, options, &run);
+  run.finish();
+  return outputs;
+}
+
+std::vector<Value> LoadedModel::run_observed(std::span<const Value> feeds, const RunOptions& options,
+                                             StepObserver* observer) const {
   const std::optional<std::vector<Value>> with_scalars = interface_.with_scalars(feeds);
   if (with_scalars) feeds = *with_scalars;
   interface_.check(feeds);

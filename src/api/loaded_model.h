@@ -1,6 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,6 +15,8 @@
 
 namespace sardonyx {
 
+class Profiler;
+
 /// What a Session stands for: a model's interface and the programs that run it.
 class LoadedModel {
  public:
@@ -21,6 +26,7 @@ class LoadedModel {
   ~LoadedModel();
 
   static const LoadedModel& of(const Session& session) { return *session.model_; }
+  static Session load(Model model, const SessionOptions& options);
 
   const ModelInterface& interface() const { return interface_; }
   const ModelMetadata& metadata() const { return metadata_; }
@@ -31,13 +37,21 @@ class LoadedModel {
   /// Empty if only the CPU is in use.
   const std::vector<Placement>& placements() const { return placements_; }
 
-  /// As Session::run_by_index.
+  /// What the constructor took, which leaves out reading the file.
+  std::chrono::nanoseconds preparation_time() const { return preparation_time_; }
+  /// Runs that start from now on report to it. Null stops that.
+  void set_profiler(std::shared_ptr<Profiler> profiler) const;
+
+  /// As Session::run_by_index. A run with an observer of its own is not profiled.
   std::vector<Value> run(std::span<const Value> feeds, const RunOptions& options,
                          StepObserver* observer = nullptr) const;
 
  private:
   struct Overridable;
 
+  std::vector<Value> run_profiled(std::span<const Value> feeds, const RunOptions& options) const;
+  std::vector<Value> run_observed(std::span<const Value> feeds, const RunOptions& options,
+                                  StepObserver* observer) const;
   /// Infers a bound graph from the types that every feed is checked against.
   void infer(Graph& graph) const;
   std::vector<Value> run_with_overrides(std::span<const Value> feeds, const RunContext& context) const;
@@ -53,6 +67,11 @@ class LoadedModel {
   std::unique_ptr<const Program> program_;
   /// Null unless the model has overridable initializers.
   std::unique_ptr<Overridable> overridable_;
+  std::chrono::nanoseconds preparation_time_{};
+  /// Spares a run the lock while there is no profiler.
+  mutable std::atomic<bool> is_profiled_ = false;
+  mutable std::mutex profiler_mutex_;
+  mutable std::shared_ptr<Profiler> profiler_;
 };
 
 }  // namespace sardonyx

@@ -7,7 +7,6 @@
 #include "api/model_interface.h"
 #include "base/error.h"
 #include "onnx/functions.h"
-#include "onnx/model_reader.h"
 #include "onnx/model_writer.h"
 #include "optimizer/analysis.h"
 #include "optimizer/interface.h"
@@ -27,11 +26,6 @@ std::vector<const Pass*> find_passes(const std::vector<std::string>& names) {
     passes.push_back(&*found);
   }
   return passes;
-}
-
-Model read(const ModelSource& source) {
-  if (const auto* path = std::get_if<std::string>(&source)) return read_model_file(*path);
-  return read_model_bytes(std::get<std::span<const std::byte>>(source));
 }
 
 uint64_t encoded_size(const Model& model) {
@@ -63,7 +57,7 @@ std::vector<PassInfo> optimizer_passes() {
 
 OptimizedModel::OptimizedModel(const ModelSource& source, const OptimizerOptions& options) {
   const std::vector<const Pass*> passes = find_passes(options.passes);
-  state_ = std::make_shared<State>(State{read(source)});
+  state_ = std::make_shared<State>(State{read_model(source)});
   Model& model = state_->model;
   report_.operators_before = take_census(model).operators;
   report_.bytes_before = encoded_size(model);

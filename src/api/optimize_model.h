@@ -5,19 +5,15 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
-#include <variant>
 #include <vector>
 
+#include "api/model_source.h"
 #include "sardonyx/export.h"
 #include "sardonyx/tensor.h"
 
 // What the library exports for the optimizer. It is not installed, and it may change.
 namespace sardonyx {
-
-/// A path, or the bytes of a file.
-using ModelSource = std::variant<std::string, std::span<const std::byte>>;
 
 struct PassInfo {
   std::string name;

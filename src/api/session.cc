@@ -8,11 +8,11 @@ namespace sardonyx {
 Session::Session(std::shared_ptr<const LoadedModel> model) : model_(std::move(model)) {}
 
 Session Session::from_file(const std::string& path, const SessionOptions& options) {
-  return Session(std::make_shared<const LoadedModel>(read_model_file(path), options));
+  return LoadedModel::load(read_model_file(path), options);
 }
 
 Session Session::from_bytes(std::span<const std::byte> bytes, const SessionOptions& options) {
-  return Session(std::make_shared<const LoadedModel>(read_model_bytes(bytes), options));
+  return LoadedModel::load(read_model_bytes(bytes), options);
 }
 
 const std::vector<Port>& Session::inputs() const { return model_->interface().inputs(); }

@@ -1,7 +1,6 @@
 #include "api/tools.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "api/census.h"
 #include "api/loaded_model.h"
@@ -17,50 +16,6 @@
 #include "optimizer/checker.h"
 
 namespace sardonyx {
-namespace {
-
-std::vector<std::optional<Shape>> shapes_of(std::span<const Value* const> values) {
-  std::vector<std::optional<Shape>> shapes(values.size());
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (values[i] && values[i]->is_tensor()) shapes[i] = values[i]->tensor().shape();
-  }
-  return shapes;
-}
-
-class StepTimer final : public StepObserver {
- public:
-  void before_step() override { starts_.push_back(Clock::now()); }
-
-  void after_step(const StepRecord& step) override {
-    const std::chrono::nanoseconds elapsed = Clock::now() - starts_.back();
-    starts_.pop_back();
-    const Node& node = step.node;
-    timings_.push_back({.label = node.label(),
-                        .op_type = node.op_type,
-                        .domain = node.domain,
-                        .origins = node.origins.empty() ? std::vector{node.label()} : node.origins,
-                        .kernel = step.kernel,
-                        .input_shapes = shapes_of(step.inputs),
-                        .output_shapes = shapes_of(step.outputs),
-                        .nanoseconds = elapsed.count()});
-  }
-
-  std::vector<StepTiming> take() { return std::move(timings_); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  /// A stack, since the steps of a subgraph lie within a step.
-  std::vector<Clock::time_point> starts_;
-  std::vector<StepTiming> timings_;
-};
-
-}  // namespace
-
-std::vector<StepTiming> profile_steps(const Session& session, std::span<const Value> feeds) {
-  StepTimer timer;
-  LoadedModel::of(session).run(feeds, {}, &timer);
-  return timer.take();
-}
 
 std::vector<NodePlace> node_places(const Session& session) {
   std::vector<NodePlace> places;

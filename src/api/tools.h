@@ -13,22 +13,6 @@
 // What the library exports for the command line and the tests. It is not installed, and it may change.
 namespace sardonyx {
 
-struct StepTiming {
-  std::string label;
-  std::string op_type;
-  std::string domain;
-  /// The nodes of the file that the step stands for.
-  std::vector<std::string> origins;
-  std::string kernel;
-  /// Absent for what is not a tensor.
-  std::vector<std::optional<Shape>> input_shapes;
-  std::vector<std::optional<Shape>> output_shapes;
-  int64_t nanoseconds = 0;
-};
-
-/// Runs once, with the feeds of Session::run_by_index.
-SARDONYX_API std::vector<StepTiming> profile_steps(const Session& session, std::span<const Value> feeds);
-
 struct NodePlace {
   std::string label;
   std::string op_type;

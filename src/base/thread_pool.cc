@@ -1,11 +1,13 @@
 #include "base/thread_pool.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -34,6 +36,14 @@ int fork_depth() {
 }
 
 }  // namespace
+
+int system_thread_id() {
+#ifdef __linux__
+  return gettid();
+#else
+  return -1;
+#endif
+}
 
 class ThreadPool::Team {
  public:
@@ -74,11 +84,25 @@ class ThreadPool::Team {
     return true;
   }
 
+  std::vector<int> worker_ids() {
+    while (busy_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+    start_workers();
+    const size_t count = workers_.size();
+    busy_.store(false, std::memory_order_release);
+    std::vector<int> ids;
+    for (const Share& share : std::span(shares_).subspan(1, count)) {
+      while (share.thread_id == 0) std::this_thread::yield();
+      ids.push_back(share.thread_id);
+    }
+    return ids;
+  }
+
  private:
   /// A thread starts on its own run of tasks, so that consecutive steps find their data in the same cache.
   struct alignas(kCacheLine) Share {
     std::atomic<int64_t> next = 0;
     int64_t end = 0;
+    std::atomic<int> thread_id = 0;
   };
 
   void forget_workers_lost_in_fork() {
@@ -86,6 +110,7 @@ class ThreadPool::Team {
     workers_.clear();
     inside_ = 0;
     started_ = 0;
+    for (Share& share : shares_) share.thread_id = 0;
   }
 
   void start_workers() {
@@ -109,6 +134,7 @@ class ThreadPool::Team {
 
   void serve() {
     const int thread = ++started_;
+    shares_[thread].thread_id = system_thread_id();
     for (int seen = epoch_; !stopping_; seen = await_epoch_after(seen)) {
       ++inside_;
       if (open_) work(thread);
@@ -164,6 +190,8 @@ ThreadPool& ThreadPool::serial() {
   static ThreadPool pool(1);
   return pool;
 }
+
+std::vector<int> ThreadPool::worker_ids() { return team_ ? team_->worker_ids() : std::vector<int>(); }
 
 void ThreadPool::for_each(int64_t count, FunctionRef<void(int64_t, int)> body) {
   if (count > 1 && team_ && team_->try_run(count, body)) return;

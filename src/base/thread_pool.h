@@ -2,10 +2,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "base/function_ref.h"
 
 namespace sardonyx {
+
+/// The number by which Linux knows the calling thread, or -1 on other systems.
+int system_thread_id();
 
 /// Runs loops on the calling thread and on workers that start on first use, spin briefly between loops and
 /// then sleep. A loop that finds the workers busy, because it is nested or comes from a concurrent run, runs
@@ -22,6 +26,9 @@ class ThreadPool {
   static ThreadPool& serial();
 
   int threads() const { return threads_; }
+
+  /// Starts the workers, and returns the system_thread_id() of each.
+  std::vector<int> worker_ids();
 
   /// Calls body(task, thread) for each task in [0, count). No two calls at once share a `thread`, which is
   /// below threads(), so it can index scratch memory.

@@ -31,6 +31,10 @@ class Banded final : public Op {
     whole_.is_uniform = false;
   }
 
+  int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t output_size) const override {
+    return inputs[0]->size() * inputs[split + 1]->shape->front().value() +
+           depthwise->multiply_adds(inputs, output_size);
+  }
   void infer(ShapeContext& context) const override { whole_.infer(context); }
   void compute(KernelContext& context) const override { whole_.compute(context); }
 

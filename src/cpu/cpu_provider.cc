@@ -109,6 +109,12 @@ std::string default_isa() {
   return forced && *forced ? find_isa(forced, "SARDONYX_ISA").name : usable_isas().front().name;
 }
 
+cpu::Kernels default_kernels() {
+  const Isa isa = find_isa(default_isa(), "SARDONYX_ISA");
+  require(isa.make_kernels != nullptr, "this processor is too old for the tuned kernels");
+  return isa.make_kernels();
+}
+
 std::shared_ptr<const Provider> make_cpu_provider(const std::string& isa) {
   return std::make_shared<CpuProvider>(find_isa(isa, "The caller"));
 }

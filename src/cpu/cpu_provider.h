@@ -7,6 +7,9 @@
 namespace sardonyx {
 
 class Provider;
+namespace cpu {
+struct Kernels;
+}
 
 /// The instruction sets that this build has and this machine runs, fastest first: "avx512", "avx2", "neon",
 /// "baseline".
@@ -14,6 +17,9 @@ std::vector<std::string> available_isas();
 
 /// The one that SARDONYX_ISA names, or else the fastest. Throws if the one named is not available.
 std::string default_isa();
+
+/// Those of default_isa(). Throws on a processor that is too old for any.
+cpu::Kernels default_kernels();
 
 std::shared_ptr<const Provider> make_cpu_provider(const std::string& isa = default_isa());
 

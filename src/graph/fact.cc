@@ -37,6 +37,11 @@ Fact Fact::of(const Value& value) {
   return fact;
 }
 
+int64_t Fact::size() const {
+  if (!shape) throw NotKnownYet{};
+  return product(*shape).value();
+}
+
 std::optional<Dims> Fact::known_elements() const {
   const bool is_followed = dtype == DType::kInt64 || dtype == DType::kInt32 || dtype == DType::kBool;
   if (constant && is_followed && constant->size() <= kMaxElements) return to_dims(to_ints(*constant));

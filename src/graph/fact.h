@@ -37,6 +37,8 @@ struct Fact {
   bool is_blank() const { return is_tensor() && dtype == DType::kUndefined; }
   /// Whether this is a tensor that could be allocated now.
   bool is_sized() const { return is_tensor() && dtype != DType::kUndefined && shape && all_known(*shape); }
+  /// The number of elements. Throws NotKnownYet unless the shape is known.
+  int64_t size() const;
   /// The elements, from `elements` or from a small integer or bool constant.
   std::optional<Dims> known_elements() const;
   /// The same type and shape, with nothing about the elements.

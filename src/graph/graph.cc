@@ -8,6 +8,17 @@
 
 namespace sardonyx {
 
+void move_names(Wire& from, Wire& to, const Ints& perm) {
+  // A long chain of idle nodes would otherwise drag all its names along at each step.
+  constexpr size_t kMostAliases = 16;
+  if (!from.name.empty() && from.name != to.name) from.aliases.push_back({from.name});
+  for (Alias& alias : from.aliases) {
+    if (!perm.empty()) alias.perm = alias.perm.empty() ? perm : permuted(perm, alias.perm);
+    if (to.aliases.size() < kMostAliases) to.aliases.push_back(std::move(alias));
+  }
+  from.aliases.clear();
+}
+
 std::vector<Graph*> Node::subgraphs() const {
   std::vector<Graph*> graphs;
   for (const Attribute& attribute : attributes) {

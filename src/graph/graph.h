@@ -25,11 +25,19 @@ struct Use {
   size_t input;
 };
 
+/// Another of the file's names for a wire's elements, which rewriting has left without a wire of its own.
+struct Alias {
+  std::string name;
+  /// The transposition that gives the named value; empty for none.
+  Ints perm;
+};
+
 /// A value in a graph: an input, a constant (no producer, and fact.constant set), or a node's output.
 class Wire {
  public:
   /// Empty for a wire that a pass made.
   std::string name;
+  std::vector<Alias> aliases;
   Fact fact;
   /// The type that the file states. Inference does not trust its shape, since stale ones are common.
   std::optional<Fact> declared;
@@ -59,6 +67,9 @@ class Wire {
 };
 
 using Wires = std::vector<Wire*>;
+
+/// Gives `to` the names of `from`, which is `to` transposed by `perm` and is about to go.
+void move_names(Wire& from, Wire& to, const Ints& perm = {});
 
 /// A node apart from its connections.
 struct NodeInfo {

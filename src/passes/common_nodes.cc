@@ -121,7 +121,9 @@ bool merge_equal_nodes(Graph& graph) {
     const auto [first, is_new] = nodes.try_emplace(key.take(), &node);
     if (is_new) continue;
     for (size_t i = 0; i < node.outputs().size(); ++i) {
-      if (node.output(i)) graph.replace_uses(node.output(i), first->second->output(i));
+      if (!node.output(i)) continue;
+      move_names(*node.output(i), *first->second->output(i));
+      graph.replace_uses(node.output(i), first->second->output(i));
     }
     graph.discard(node);
     changed = true;

@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "ops/core/analysis.h"
-#include "ops/core/op.h"
+#include "ops/shape/transpose.h"
 
 namespace sardonyx {
 namespace {
@@ -104,6 +104,7 @@ class Driver {
 
   void replace(Node& node, const Wires& results) {
     if (file_opset_) pass_on_name(node, results.front());
+    if (node.origins.empty()) node.origins = {node.label()};
     for (size_t i = 0; i < node.outputs().size(); ++i) {
       Wire* old = node.output(i);
       if (!old || old->is_unused()) continue;
@@ -114,12 +115,23 @@ class Driver {
         if (file_opset_) result->extra_info_fields = old->extra_info_fields;
         if (file_opset_) result->declared = old->declared;
       }
+      move_names(*old, *result);
+      old->name.clear();
       graph_.replace_uses(old, result);
     }
     const std::vector<std::string> origins = erase_unread(node);
-    for (Node* added : added_) {
-      if (added->origins.empty()) added->origins = origins;
+    const auto is_copy = [](const Node* added) { return !added->origins.empty(); };
+    // Where a copy of one node does the work of all, as after folding into weights, it stands for all.
+    if (added_.size() == 1 && is_copy(added_.front())) {
+      for (const std::string& origin : origins) add_origin(added_.front()->origins, origin);
     }
+    for (Node* added : added_) {
+      if (!is_copy(added)) added->origins = origins;
+    }
+  }
+
+  static void add_origin(std::vector<std::string>& origins, const std::string& origin) {
+    if (origins.size() < kMostOrigins && std::ranges::count(origins, origin) == 0) origins.push_back(origin);
   }
 
   void pass_on_name(const Node& old, const Wire* result) const {
@@ -141,11 +153,11 @@ class Driver {
       const auto is_read = [](const Wire* wire) { return wire && !wire->is_unused(); };
       if (erased.contains(node) || std::ranges::any_of(node->outputs(), is_read)) continue;
       if (std::erase(added_, node) == 0) {
-        for (std::string& origin : origins_of(*node)) {
-          if (origins.size() < kMostOrigins && std::ranges::count(origins, origin) == 0)
-            origins.push_back(std::move(origin));
-        }
+        for (const std::string& origin : origins_of(*node)) add_origin(origins, origin);
       }
+      if (node->is("Transpose") && node->input(0)->fact.shape && node->output()->fact.shape)
+        move_names(*node->output(), *node->input(0),
+                   node->as<Transpose>()->perm(node->input(0)->fact.shape->size()));
       Wires wires = node->inputs();
       wires.insert(wires.end(), node->outputs().begin(), node->outputs().end());
       erased.insert(node);

@@ -17,7 +17,7 @@ void check_not_terminated(const RunContext& context) {
 class Subprograms final : public SubgraphRunner {
  public:
   Subprograms(const ScheduledNode& node, const RunContext& outer)
-      : node_(node), context_{outer.pool, outer.terminate, nullptr, true} {}
+      : node_(node), context_{outer.pool, outer.terminate, outer.observer, true} {}
 
   std::vector<Value> run(size_t subgraph, std::span<const Value> inputs) override {
     return node_.subprograms.at(subgraph)->run(inputs, context_);
@@ -106,7 +106,11 @@ std::vector<Value> Executor::run(std::span<const Value> inputs, const RunContext
   for (const PlannedStep& planned : plan_->steps) {
     check_not_terminated(context);
     try {
-      run_step(planned, context);
+      if (context.observer) [[unlikely]] {
+        run_observed(planned, context);
+      } else {
+        run_step(planned, context);
+      }
     } catch (const Error& error) {
       fail_in_node(*schedule_.nodes[planned.node].node, InputFacts(arguments_[planned.node].inputs).pointers,
                    error);
@@ -116,10 +120,24 @@ std::vector<Value> Executor::run(std::span<const Value> inputs, const RunContext
   return take_outputs(context);
 }
 
+void Executor::run_observed(const PlannedStep& planned, const RunContext& context) {
+  StepRecord record{.node = *schedule_.nodes[planned.node].node,
+                    .index = planned.node,
+                    .inputs = arguments_[planned.node].inputs,
+                    .outputs = arguments_[planned.node].outputs,
+                    .kernel = planned.step.description,
+                    .is_view = planned.mode == PlannedStep::Mode::kView,
+                    .owns_outputs = planned.mode == PlannedStep::Mode::kKernel,
+                    .scratch_bytes = planned.step.scratch_bytes,
+                    .arena_bytes = plan_->arena_bytes};
+  context.observer->before_step(record);
+  run_step(planned, context);
+  if (planned.mode == PlannedStep::Mode::kDeferred) record.kernel = deferred_kernel_;
+  context.observer->after_step(record);
+}
+
 void Executor::run_step(const PlannedStep& planned, const RunContext& context) {
   const Arguments& arguments = arguments_[planned.node];
-  if (context.observer) context.observer->before_step();
-  std::string deferred_kernel;
   switch (planned.mode) {
     case PlannedStep::Mode::kKernel: {
       for (const SizedSlot& output : planned.sized_outputs)
@@ -132,12 +150,8 @@ void Executor::run_step(const PlannedStep& planned, const RunContext& context) {
     case PlannedStep::Mode::kView:
       *arguments.outputs[0] = arguments.inputs[0]->tensor().reshaped(planned.sized_outputs[0].shape);
       break;
-    case PlannedStep::Mode::kDeferred: deferred_kernel = run_deferred(planned, context); break;
+    case PlannedStep::Mode::kDeferred: deferred_kernel_ = run_deferred(planned, context); break;
   }
-  if (!context.observer) return;
-  context.observer->after_step({*schedule_.nodes[planned.node].node,
-                                deferred_kernel.empty() ? planned.step.description : deferred_kernel,
-                                arguments.inputs, arguments.outputs});
 }
 
 std::string Executor::run_deferred(const PlannedStep& planned, const RunContext& context) {

@@ -26,6 +26,7 @@ class Executor {
     std::vector<Value*> outputs;
   };
 
+  void run_observed(const PlannedStep& planned, const RunContext& context);
   void run_step(const PlannedStep& planned, const RunContext& context);
   /// Returns the description of the kernel.
   std::string run_deferred(const PlannedStep& planned, const RunContext& context);
@@ -40,6 +41,8 @@ class Executor {
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<void> arena_;
   size_t arena_bytes_ = 0;
+  /// Of the last step that was planned in the run.
+  std::string deferred_kernel_;
   /// By slot.
   std::vector<Value> values_;
   /// By node: pointers into `values_`.

@@ -25,16 +25,24 @@ struct ProgramOptions {
 /// One step of a run, for observers.
 struct StepRecord {
   const Node& node;
-  /// The kernel that ran: "portable", "winograd F(4,3)".
-  const std::string& kernel;
+  /// The node's position in its graph.
+  size_t index;
   std::span<const Value* const> inputs;
   std::span<Value* const> outputs;
+  /// The kernel that ran: "portable", "winograd F(4,3)". Before the step it may not be known.
+  std::string_view kernel;
+  bool is_view;
+  /// Whether the outputs were allocated for the step, and so are safe for an observer to change.
+  bool owns_outputs;
+  size_t scratch_bytes;
+  size_t arena_bytes;
 };
 
-/// Sees each step of a run, on the thread that called it.
+/// Sees each step of a run, on the thread that called it. The steps of a subgraph lie within that of its
+/// node.
 class StepObserver {
  public:
-  virtual void before_step() = 0;
+  virtual void before_step(const StepRecord& step) = 0;
   virtual void after_step(const StepRecord& step) = 0;
 
  protected:

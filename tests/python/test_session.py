@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import sardonyx
 from interpreter import succeeds
-from models import LEVELS, assert_same, load, make_model, node_model, normal
+from models import LEVELS, assert_same, load, make_model, normal
 from sardonyx.capi import onnxruntime_pybind11_state as state
 from sardonyx.datasets import get_example
 
@@ -246,12 +246,11 @@ def test_provider_options_of_the_wrong_length():
 
 def test_what_is_not_supported_warns_or_is_refused():
     options = sardonyx.SessionOptions()
-    options.enable_profiling = True
     options.add_session_config_entry("a.key", "1")
     options.add_free_dimension_override_by_denotation("DATA_BATCH", 1)
     with pytest.warns(UserWarning, match="no effect") as caught:
         sardonyx.InferenceSession(MUL, options, disabled_optimizers=["ConstantFolding"])
-    names = ["enable_profiling", "a.key", "DATA_BATCH", "disabled_optimizers"]
+    names = ["a.key", "DATA_BATCH", "disabled_optimizers"]
     assert all(name in str(warning.message) for name, warning in zip(names, caught, strict=True))
     assert options.get_session_config_entry("a.key") == "1"
 
@@ -328,21 +327,6 @@ for _ in range(3):
     threading.Thread(target=serve, daemon=True).start()
 time.sleep(0.05)
 """)
-
-
-def test_steps_can_be_timed():
-    model, feeds = node_model("Concat", [normal(0, 2, 3), normal(1, 1, 3)], axis=0)
-    [step] = load(model, LEVELS[0])._profile_steps(feeds)
-    assert step.pop("nanoseconds") > 0
-    assert step == {
-        "label": "out0",
-        "op_type": "Concat",
-        "domain": "",
-        "origins": ["out0"],
-        "kernel": "portable",
-        "input_shapes": [[2, 3], [1, 3]],
-        "output_shapes": [[3, 3]],
-    }
 
 
 def test_a_model_that_cannot_run_can_be_summarized(tmp_path):

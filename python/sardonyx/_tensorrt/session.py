@@ -12,7 +12,7 @@ from sardonyx._tensorrt.library import import_tensorrt
 from sardonyx._tensorrt.options import Options
 
 if TYPE_CHECKING:
-    from sardonyx._core import NodePlace, Port, Step
+    from sardonyx._core import NodePlace, Port
 
 
 class TensorrtSession:
@@ -70,9 +70,6 @@ class TensorrtSession:
     def node_places(self) -> "list[NodePlace]":
         """Nothing is divided between providers."""
         return []
-
-    def profile_steps(self, feeds: Mapping[str, Any], /) -> "list[Step]":
-        raise _errors.NotImplemented("A model on TensorRT is one engine, and has no steps to time.")
 
 
 def _fixed_shapes(ports: "list[Port]") -> dict[str, tuple[int, ...]]:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import sardonyx
-from sardonyx.cli import bench, check, classify, inspect, optimize, run, verify
+from sardonyx.cli import bench, check, classify, diff, inspect, optimize, profile, run, verify
 from sardonyx.cli._command import CommandError, describe_error
 from sardonyx.cli._display import print_json, printable
 
@@ -24,6 +24,8 @@ _COMMANDS = {
     "run": run,
     "inspect": inspect,
     "bench": bench,
+    "profile": profile,
+    "diff": diff,
     "optimize": optimize,
     "check": check,
 }

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from sardonyx import debug
 from sardonyx.cli._command import Report, add_model_argument, add_session_arguments, open_session
-from sardonyx.cli._display import print_table, shape_text
+from sardonyx.cli._display import print_line, print_table, shape_text
 from sardonyx.cli._sources import find_model
 from sardonyx.cli._tensor_files import add_input_arguments, read_feeds, write_outputs
 
@@ -23,7 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="an .npz file, a folder for output_K.pb, or a .npy or .pb file for one output",
     )
-    parser.add_argument("--select", action="append", metavar="NAME", help="only this output; may be repeated")
+    parser.add_argument(
+        "--select", action="append", metavar="NAME", help="only this output or inner value; may be repeated"
+    )
+    parser.add_argument("--dump", type=Path, metavar="DIR", help="write every tensor there as a .tensorproto")
     add_session_arguments(parser)
 
 
@@ -32,12 +36,18 @@ def execute(arguments: argparse.Namespace) -> Report:
     session = open_session(model, arguments)
     types = {value.name: value.type for value in session.get_outputs()}
     names = arguments.select or list(types)
-    outputs = dict(zip(names, session.run(names, read_feeds(session, arguments.inputs)), strict=True))
-    reports = [{"name": name, **_summarize(value, types[name])} for name, value in outputs.items()]
+    feeds = read_feeds(session, arguments.inputs)
+    get = session.run if types.keys() >= set(names) else session.fetch
+    outputs = dict(zip(names, get(names, feeds), strict=True))
+    reports = [
+        {"name": name, **_summarize(value, types.get(name, type(value).__name__))}
+        for name, value in outputs.items()
+    ]
     if arguments.output:
         for report, place in zip(reports, write_outputs(outputs, arguments.output), strict=True):
             report["written_to"] = place
-    return {"model": str(model), "outputs": reports}
+    dumped = {"dumped": len(debug.dump(session, feeds, arguments.dump))} if arguments.dump else {}
+    return {"model": str(model), "outputs": reports, **dumped}
 
 
 def _summarize(value: object, declared_type: str) -> Report:
@@ -67,3 +77,5 @@ def show(report: Report) -> None:
         row = [output["name"], output["type"], shape_text(output["shape"]), " ".join(values + more)]
         rows.append([*row, output.get("written_to", "")])
     print_table(["Output", "Type", "Shape", "Values", "Written to" * any(row[-1] for row in rows)], rows)
+    if "dumped" in report:
+        print_line(f"Dumped {report['dumped']:,} tensors.")

@@ -12,8 +12,8 @@ import numpy as np
 from sardonyx._errors import Error
 from sardonyx._options import GraphOptimizationLevel, SessionOptions
 from sardonyx._rewriting import Options
+from sardonyx._samples import NoSample, samples_around
 from sardonyx._session import InferenceSession
-from sardonyx.optimizer._samples import seeded_samples
 
 Feeds: TypeAlias = Mapping[str, Any]
 
@@ -91,24 +91,12 @@ class Baseline:
 
     def _candidates(self, session: InferenceSession, comparison: Comparison) -> Iterable[Feeds]:
         given = comparison.inputs(session) if callable(comparison.inputs) else comparison.inputs
-        missing = [port for port in session._session.inputs() if port["name"] not in given]
         dimensions = {**comparison.dimensions, **self._options.dimensions}
         shapes = {**comparison.input_shapes, **self._options.input_shapes}
-        known = {*self._input_names, *(dim for value in session.get_inputs() for dim in value.shape)}
-        for name in itertools.chain(comparison.dimensions, comparison.input_shapes):
-            if name not in known:
-                raise ValueError(f"The model has no input or dimension named {name!r}.")
-        for value in session.get_inputs():
-            shape = np.shape(given[value.name]) if value.name in given else shapes.get(value.name, [])
-            dimensions |= {dim: n for dim, n in zip(value.shape, shape, strict=False) if isinstance(dim, str)}
-        if not missing:
-            yield given
-            return
         try:
-            for sample in seeded_samples(missing, dimensions, shapes, comparison.seed):
-                yield {**sample, **given}
-        except ValueError as error:
-            raise CannotCompare(f"{error}.") from None
+            yield from samples_around(session, given, dimensions, shapes, comparison.seed)
+        except NoSample as error:
+            raise CannotCompare(str(error)) from None
 
     def _judge(self, session: InferenceSession) -> Verdict:
         # Some passes rename the inputs or narrow their types.

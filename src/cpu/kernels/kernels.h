@@ -213,6 +213,9 @@ struct Kernels {
   void (*transpose)(const float* in, int64_t in_pitch, int64_t rows, int64_t columns, float* out,
                     int64_t out_pitch);
 
+  /// Does nothing but that many vector multiply-adds, to find the core's limit.
+  float (*spin_multiply_adds)(int64_t count, float factor);
+
   void (*depthwise_row)(const DepthwiseRow&);
   WinogradKernels winograd_2;
   WinogradKernels winograd_4;

@@ -300,9 +300,27 @@ void transpose(const float* in, int64_t in_pitch, int64_t rows, int64_t columns,
                     out_pitch);
 }
 
+float spin_multiply_adds(int64_t count, float factor) {
+  // More independent sums than the multipliers' latency needs.
+  constexpr int kSums = kRegisters * 3 / 4;
+  const Vec operand = splat(factor);
+  Vec sums[kSums];
+  SARDONYX_UNROLL
+  for (int i = 0; i < kSums; ++i) sums[i] = splat(static_cast<float>(i));
+  for (int64_t done = 0; done < count; done += kSums) {
+    SARDONYX_UNROLL
+    for (int i = 0; i < kSums; ++i) accumulate(sums[i], operand, operand);
+  }
+  Vec total = zero();
+  SARDONYX_UNROLL
+  for (int i = 0; i < kSums; ++i) total = total + sums[i];
+  return sum_of_lanes(total);
+}
+
 }  // namespace
 
 void add_product_kernels(Kernels& table) {
+  table.spin_multiply_adds = spin_multiply_adds;
   table.lanes = kLanes;
   table.most_panel_vectors = kMostVectors;
   for (int vectors = 1; vectors <= kMostVectors; ++vectors) table.tile_rows[vectors - 1] = tile_rows(vectors);

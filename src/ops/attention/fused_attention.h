@@ -138,6 +138,10 @@ class FusedAttention final : public FloatOp {
   Geometry geometry(std::span<const Fact* const> inputs) const;
   Geometry geometry(const KernelContext& context) const;
 
+  int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t /*output_size*/) const override {
+    const Geometry all = geometry(inputs);
+    return all.samples * all.heads * all.queries * all.keys * (all.key_features + all.value_features);
+  }
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
 

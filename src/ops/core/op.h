@@ -36,6 +36,11 @@ class Op {
   /// every output is allocated and empty.
   virtual void compute(KernelContext& context) const = 0;
 
+  /// Those of its matrix products and convolutions, if computed directly. All shapes must be known.
+  virtual int64_t multiply_adds(std::span<const Fact* const> /*inputs*/, int64_t /*output_size*/) const {
+    return 0;
+  }
+
   virtual Widening widening() const { return Widening::kNone; }
   /// Whether output 0, the only one, is input 0's bytes under another shape.
   virtual bool is_view() const { return false; }

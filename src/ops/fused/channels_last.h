@@ -31,6 +31,9 @@ class ChannelsLast final : public Op {
 
   explicit ChannelsLast(std::shared_ptr<const Op> wrapped) : inner(std::move(wrapped)) {}
 
+  int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t output_size) const override {
+    return inner->multiply_adds(inputs, output_size);
+  }
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
 

@@ -21,6 +21,9 @@ class Fused final : public Op {
   /// The formula of a single node.
   static Fused of(const Node& node);
 
+  int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t output_size) const override {
+    return terms.front().op->multiply_adds(inputs, output_size);
+  }
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
 

@@ -32,6 +32,9 @@ class MatMul final : public NumericOp {
   /// Throws if the two cannot be multiplied.
   static Dims result_shape(const Dims& left, const Dims& right);
 
+  int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t output_size) const override {
+    return output_size * inputs[0]->shape->back().value();
+  }
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
 };

@@ -16,6 +16,9 @@ class Conv : public FloatOp {
 
   /// Checks input 0 against the weights and the bias at these positions.
   Dims output_shape(const ShapeContext& context, size_t weights_input, size_t bias_input) const;
+  int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t output_size) const override {
+    return output_size * product(std::span(*inputs[1]->shape).subspan(1)).value();
+  }
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
   /// Fills `y`. All tensors are float32, float64, or int32 with sums that wrap.
@@ -34,6 +37,9 @@ class ConvTranspose : public FloatOp {
   /// Here tap k of input position i adds to the output at i * stride + k * dilation - pad_begin. So the pads
   /// are what is cropped from the full result, and pads_end is negative where the output extends beyond it.
   Window resolve(std::span<const int64_t> input_spatial, std::span<const int64_t> kernel) const;
+  int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t /*output_size*/) const override {
+    return inputs[0]->size() * product(std::span(*inputs[1]->shape).subspan(1)).value();
+  }
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
 

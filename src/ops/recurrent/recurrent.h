@@ -76,6 +76,10 @@ class Recurrent : public FloatOp {
     return direction == Direction::kReverse || direction_index == 1;
   }
   RecurrentLayout layout(const Shape& x, int64_t hidden_size) const;
+  int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t /*output_size*/) const override {
+    return product(std::span(*inputs[kX]->shape).first(2)).value() *
+           (inputs[kWeights]->size() + inputs[kRecurrence]->size());
+  }
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
 

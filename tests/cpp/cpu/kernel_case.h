@@ -28,8 +28,10 @@ inline constexpr int kThinning = 1;
 /// Collects what ran: "ConvChannelsLast direct".
 class KernelNames final : public StepObserver {
  public:
-  void before_step() override {}
-  void after_step(const StepRecord& step) override { names.insert(step.node.op_type + " " + step.kernel); }
+  void before_step(const StepRecord& /*step*/) override {}
+  void after_step(const StepRecord& step) override {
+    names.insert(step.node.op_type + " " + std::string(step.kernel));
+  }
 
   std::set<std::string> names;
 };

@@ -69,3 +69,12 @@ def test_options_reach_the_provider(on_cuda):
     assert_same(np.load("y.npy"), X @ X, atol=1e-2)
     assert np.abs(np.load("y.npy") - X @ X).max() > 1e-5
     assert "fp7" in on_cuda("bench", "--provider-option", "precision=fp7", status=2)
+
+
+def test_diff_sees_inside_the_device_and_profile_shows_it_as_a_step(on_cuda, capsys):
+    save_chain(3)
+    assert main(["diff", "m.onnx", "--providers", CPU, CUDA, "--precisions", "fp32", "fp16", "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)["tensors"]
+    assert {row["node"] for row in rows} == {"step0", "step1", "step2", "search"}
+    steps = json.loads(on_cuda("profile", "--runs", "1", "--json"))["steps"]
+    assert {step["kernel"] for step in steps} == {"device", "portable"}

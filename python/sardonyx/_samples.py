@@ -7,6 +7,8 @@ import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the othe
 import numpy as np
 from numpy.typing import NDArray
 
+from sardonyx._session import InferenceSession
+
 if TYPE_CHECKING:
     from sardonyx._core import Port
 
@@ -15,20 +17,47 @@ if TYPE_CHECKING:
 _SIZES = [(2, [32, 64]), (1, [32]), (1, [224]), (1, [1])]
 
 
-def seeded_samples(
+class NoSample(ValueError):
+    """An input for which no value can be made up."""
+
+
+def samples_around(
+    session: InferenceSession,
+    given: Mapping[str, Any],
+    dimensions: Mapping[str, int],
+    shapes: Mapping[str, Sequence[int]],
+    seed: int,
+) -> Iterator[Mapping[str, Any]]:
+    """`given`, with the other inputs seeded. There are a few guesses at those, since a model may refuse some."""
+    inputs = session.get_inputs()
+    known = {value.name for value in inputs} | {dim for value in inputs for dim in value.shape}
+    for name in [*dimensions, *shapes]:
+        if name not in known:
+            raise ValueError(f"The model has no input or dimension named {name!r}.")
+    lengths = dict(dimensions)
+    for value in inputs:
+        shape = (
+            np.shape(given[value.name]) if value.name in given and value.shape else shapes.get(value.name, [])
+        )
+        lengths |= {dim: n for dim, n in zip(value.shape, shape, strict=False) if isinstance(dim, str)}
+    missing = [port for port in session._session.inputs() if port["name"] not in given]
+    for sample in _seeded(missing, lengths, shapes, seed) if missing else [{}]:
+        yield {**sample, **given}
+
+
+def _seeded(
     ports: "Sequence[Port]", dimensions: Mapping[str, int], shapes: Mapping[str, Sequence[int]], seed: int
 ) -> Iterator[dict[str, NDArray[Any]]]:
-    """A few guesses, since a model may refuse some. Raises ValueError if an input allows none."""
     random = np.random.default_rng(seed)
     for index, (first, others) in enumerate(_SIZES):
         lengths = dict(dimensions)
         sample = {}
         for port in ports:
             if port["dtype"] is None:
-                raise ValueError(f"the input '{port['name']}' is a {port['type']}, not a tensor")
+                raise NoSample(f"the input '{port['name']}' is a {port['type']}, not a tensor.")
             stated = shapes.get(port["name"], port["shape"])
             if stated is None:
-                raise ValueError(f"the input '{port['name']}' has no stated rank")
+                raise NoSample(f"the input '{port['name']}' has no stated rank.")
             shape = []
             for axis, dim in enumerate(stated):
                 guess = first if axis == 0 else others[(len(lengths) if dim else axis) % len(others)]

@@ -1,0 +1,48 @@
+#include "binding/observe.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/observe.h"
+#include "binding/describe.h"
+#include "binding/gil.h"
+#include "binding/run.h"
+#include "cpu/limits.h"
+
+namespace sardonyx::python {
+
+void bind_profiler(nb::module_& module) {
+  nb::class_<Profiler>(module, "Profiler")
+      .def(nb::init<const std::vector<std::string>&, size_t>())
+      .def("take", [](Profiler& profiler) { return describe(profiler.take()); });
+  module.def("measure_cpu_limits", [](int threads) {
+    const CpuLimits limits = without_gil([&] { return measure_cpu_limits(threads); });
+    return std::pair(limits.flops, limits.bytes_per_second);
+  });
+}
+
+nb::list watch(const Session& session, nb::handle feeds, nb::handle visitor) {
+  ValueReader reader;
+  const std::vector<Value> inputs = read_feeds(session, feeds, reader);
+  const auto visit = [&](const SeenValue& value) -> std::optional<Tensor> {
+    const nb::gil_scoped_acquire gil;
+    nb::dict seen;
+    seen["name"] = to_text(value.name);
+    seen["label"] = to_text(value.label);
+    seen["op_type"] = to_text(value.op_type);
+    seen["origins"] = describe_each(value.origins);
+    seen["input_names"] = describe_each(value.input_names);
+    seen["is_replaceable"] = value.is_replaceable;
+    const nb::object replacement = visitor(seen, nb::cpp_function([&] { return to_python(value.read()); }));
+    if (replacement.is_none()) return std::nullopt;
+    return ValueReader::hold(replacement).tensor();
+  };
+  nb::list results;
+  for (const Value& output : without_gil([&] { return watch_values(session, inputs, visit); }))
+    results.append(to_python(output));
+  return results;
+}
+
+}  // namespace sardonyx::python

@@ -1,0 +1,217 @@
+"""Pairing the tensors of two sides, and finding the node at which they part."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sardonyx._errors import Error
+from sardonyx._samples import samples_around
+from sardonyx._session import InferenceSession
+from sardonyx._values import Feeds, Seen
+from sardonyx.debug._dumps import file_stem, is_dump, read_dump
+from sardonyx.debug._measure import Measure, measure
+from sardonyx.debug._sides import ModelSide, Side
+
+_TOLERANCE = 1e-4
+_NARROW_TOLERANCE = 5e-2
+
+
+@dataclass(frozen=True)
+class Difference:
+    tensor: str
+    #: The step that makes the tensor, and the nodes of the file that the step stands for.
+    node: str
+    origins: list[str]
+    #: The tensor's position in the order of execution.
+    order: int
+    diff: float
+    close: bool
+    #: The largest diff among the step's inputs, if they are known.
+    inherited: float | None
+    #: The diff, and whether it is close, when the step is given the other side's inputs, if that can be done.
+    own: float | None
+    own_close: bool | None
+    note: str
+
+
+@dataclass(frozen=True)
+class Report:
+    passed: bool
+    rtol: float
+    atol: float
+    #: Worst first.
+    tensors: list[Difference]
+    #: In the order of execution: the first that is not close, and the first with NaN or infinity on one side.
+    first_divergence: Difference | None
+    first_non_finite: Difference | None
+    only_in_a: list[str]
+    only_in_b: list[str]
+    #: The models' outputs among those. They alone count as a mismatch.
+    missing_outputs: list[str]
+
+
+def diff(
+    a: Side | str | os.PathLike[str],
+    b: Side | str | os.PathLike[str],
+    inputs: Feeds | Callable[[InferenceSession], Feeds] | None = None,
+    *,
+    dimensions: Mapping[str, int] | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Report:
+    """Compares two models, two dumps, or one of each. Inputs that are neither given nor in a dump are seeded."""
+    sides = [side if isinstance(side, Side) else Side(side) for side in (a, b)]
+    default = _TOLERANCE if {side.precision for side in sides} == {"fp32"} else _NARROW_TOLERANCE
+    tolerances = (default if rtol is None else rtol, default if atol is None else atol)
+    models = [None if is_dump(Path(side.path)) else ModelSide(side) for side in sides]
+    values = [{} if model else read_dump(Path(side.path)) for side, model in zip(sides, models, strict=True)]
+    feeds: list[Feeds] = [{}, {}]
+    if first := models[0] or models[1]:
+        dumped = values[0] | values[1]
+        given = inputs(first.session) if callable(inputs) else inputs or {}
+        chosen = _choose_feeds(first.session, given, dumped, dimensions or {}, input_shapes or {})
+        for index, model in enumerate(models):
+            if model:
+                feeds[index] = _renamed(chosen, first.session, model.session)
+                fed = {name: Seen(value) for name, value in feeds[index].items() if _find(dumped, name)}
+                values[index] = fed | model.values(feeds[index])
+    elif inputs:
+        raise ValueError("Two dumps take no inputs.")
+    outputs = [model.output_names if model else [] for model in models]
+    values = [dict(part for item in side.items() for part in _tensors(*item)) for side in values]
+    pairs = _pair(values[0], values[1], outputs)
+    if not pairs:
+        raise ValueError("The two sides have no tensor in common.")
+
+    # The order and the nodes are those of the side that tells more, or else B's.
+    insight = [
+        (bool(model), any(seen.node for seen in side.values()))
+        for model, side in zip(models, values, strict=True)
+    ]
+    lead = int(insight[1] >= insight[0])
+    partners = {pair[lead]: values[1 - lead][pair[1 - lead]].value for pair in pairs}
+    leader = models[lead]
+    isolated = leader.values_from(feeds[lead], partners.get) if leader else {}
+
+    def compare(own: Any, partner: Any) -> Measure:
+        return measure(*((partner, own) if lead else (own, partner)), *tolerances)
+
+    rows: dict[str, Difference] = {}
+    first_non_finite = None
+    for name, seen in values[lead].items():
+        if name not in partners:
+            continue
+        whole = compare(seen.value, partners[name])
+        own = compare(isolated[name], partners[name]) if name in isolated else None
+        inherited = max((rows[source].diff for source in seen.inputs if source in rows), default=0.0)
+        rows[name] = Difference(
+            tensor=name,
+            node=seen.node or name,
+            origins=seen.origins,
+            order=len(rows),
+            diff=whole.diff,
+            close=whole.close,
+            inherited=inherited if seen.node else None,
+            own=own.diff if own else None,
+            own_close=own.close if own else None,
+            note=whole.note,
+        )
+        first_non_finite = first_non_finite or (rows[name] if whole.has_lone_special else None)
+
+    paired = [{pair[index] for pair in pairs} for index in (0, 1)]
+    lone = [[name for name in side if name not in known] for side, known in zip(values, paired, strict=True)]
+    missing = [
+        name for names, side in zip(lone, outputs, strict=True) for name in names if _is_part(name, side)
+    ]
+    return Report(
+        passed=all(row.close for row in rows.values()) and not missing,
+        rtol=tolerances[0],
+        atol=tolerances[1],
+        tensors=sorted(rows.values(), key=lambda row: (row.close, -row.diff, row.order)),
+        first_divergence=next((row for row in rows.values() if not row.close), None),
+        first_non_finite=first_non_finite,
+        only_in_a=lone[0],
+        only_in_b=lone[1],
+        missing_outputs=missing,
+    )
+
+
+def _find(values: Mapping[str, Seen], name: str) -> Seen | None:
+    return values.get(name) or values.get(file_stem(name))
+
+
+def _choose_feeds(
+    session: InferenceSession,
+    given: Feeds,
+    dumped: Mapping[str, Seen],
+    dimensions: Mapping[str, int],
+    shapes: Mapping[str, Sequence[int]],
+) -> Feeds:
+    ports = session._session.inputs()
+    feeds = {port["name"]: seen.value for port in ports if (seen := _find(dumped, port["name"]))} | dict(
+        given
+    )
+    missing = [port for port in ports if port["name"] not in feeds]
+    if missing and dumped:
+        raise ValueError(
+            f"The dump lacks the input '{missing[0]['name']}', so give the value that it was made with."
+        )
+    errors = []
+    for sample in samples_around(session, feeds, dimensions, shapes, seed=0):
+        try:
+            session.run(None, sample)
+            return sample
+        except Error as error:
+            if not missing:
+                raise
+            errors.append(error.message)
+    raise ValueError(f"The model fails on made-up inputs, so give real ones or their lengths. {errors[0]}")
+
+
+def _renamed(feeds: Feeds, source: InferenceSession, target: InferenceSession) -> Feeds:
+    """Inputs whose names differ are paired in order."""
+    old, new = ([value.name for value in session.get_inputs()] for session in (source, target))
+    names = dict(zip([n for n in old if n not in new], [n for n in new if n not in old], strict=False))
+    return {names.get(name, name): value for name, value in feeds.items()}
+
+
+def _tensors(name: str, seen: Seen) -> Iterator[tuple[str, Seen]]:
+    """The items of a sequence are compared one by one, and a map by its keys and values."""
+    if isinstance(seen.value, list):
+        for index, item in enumerate(seen.value):
+            yield from _tensors(f"{name}[{index}]", replace(seen, value=item))
+    elif isinstance(seen.value, dict):
+        for part, items in [("keys", seen.value), ("values", seen.value.values())]:
+            array = np.array(list(items))
+            yield (
+                f"{name}[{part}]",
+                replace(seen, value=array.astype(object) if array.dtype.kind == "U" else array),
+            )
+    elif seen.value is not None:
+        yield name, seen
+
+
+def _is_part(name: str, outputs: list[str]) -> bool:
+    return any(name == output or name.startswith(f"{output}[") for output in outputs)
+
+
+def _pair(a: Mapping[str, Seen], b: Mapping[str, Seen], outputs: list[list[str]]) -> list[tuple[str, str]]:
+    """By name; then by the name of a dump's file; then the models' outputs in order."""
+    pairs = {name: name for name in a if name in b}
+    stems = {file_stem(name): name for name in b if name not in a}
+    for name in a:
+        if (
+            name not in pairs
+            and file_stem(name) in (name, stems.get(file_stem(name)))
+            and file_stem(name) in stems
+        ):
+            pairs[name] = stems.pop(file_stem(name))
+    taken = set(pairs.values())
+    left = [name for name in outputs[0] if name in a and name not in pairs]
+    pairs.update(zip(left, [name for name in outputs[1] if name in b and name not in taken], strict=False))
+    return list(pairs.items())

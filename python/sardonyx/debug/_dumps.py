@@ -1,0 +1,78 @@
+"""Folders with a .tensorproto file for each tensor, as ONNX Runtime's debug build writes them."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from sardonyx import _core
+from sardonyx._session import InferenceSession
+from sardonyx._values import Feeds, Seen
+
+SUFFIX = ".tensorproto"
+_INDEX = "index.json"
+_FORMAT = 1
+_LONGEST_STEM = 200
+
+
+def file_stem(name: str) -> str:
+    """ONNX Runtime's rule, which goes byte by byte."""
+    return re.sub(rb"[^A-Za-z0-9]", b"_", name.encode()).decode()
+
+
+def dump(session: InferenceSession, input_feed: Feeds, folder: str | os.PathLike[str]) -> dict[str, Path]:
+    """Runs, and writes the inputs and every tensor that is computed. Returns the file of each, by name."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    taken: set[str] = set()
+    index, paths = [], {}
+    for name, seen in session._collect(input_feed).items():
+        if not isinstance(seen.value, np.ndarray):
+            continue
+        stem, copy = file_stem(name)[:_LONGEST_STEM], 1
+        # No name gives a hyphen, and some file systems do not tell upper from lower case.
+        while (file := f"{stem}{f'-{copy}' if copy > 1 else ''}{SUFFIX}").lower() in taken:
+            copy += 1
+        taken.add(file.lower())
+        paths[name] = _cleared(folder / file)
+        _core.save_tensor(paths[name], seen.value, name)
+        index.append({"file": file, "node": seen.node, "origins": seen.origins, "inputs": seen.inputs})
+    _cleared(folder / _INDEX).write_text(json.dumps({"format": _FORMAT, "tensors": index}, indent=1))
+    return paths
+
+
+def _cleared(path: Path) -> Path:
+    """Writing through a link would leave the folder."""
+    path.unlink(missing_ok=True)
+    return path
+
+
+def is_dump(path: Path) -> bool:
+    return path.is_dir() and any(path.glob(f"*{SUFFIX}"))
+
+
+def read_dump(folder: Path) -> dict[str, Seen]:
+    """In the order of execution, which without an index only the files' times tell."""
+    if (folder / _INDEX).exists():
+        try:
+            index = json.loads((folder / _INDEX).read_bytes())
+            if index["format"] != _FORMAT:
+                raise ValueError(f"its format is {index['format']}, and this release reads {_FORMAT}")
+            files = {
+                folder / Path(entry["file"]).name: Seen(
+                    None, entry["node"], entry["origins"], entry["inputs"]
+                )
+                for entry in index["tensors"]
+            }
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"'{folder / _INDEX}' is not the index of a dump: {error!r}") from None
+    else:
+        paths = sorted(folder.glob(f"[!.]*{SUFFIX}"), key=lambda path: (path.stat().st_mtime_ns, path.name))
+        files = {path: Seen(None) for path in paths}
+    values: dict[str, Seen] = {}
+    for path, seen in files.items():
+        name, seen.value = _core.load_named_tensor(path)
+        values[name if name and name not in values else path.stem] = seen
+    return values

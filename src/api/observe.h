@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "api/model_source.h"
+#include "observers/profiler.h"
+#include "observers/value_watcher.h"
+#include "sardonyx/session.h"
+
+// What the library exports for looking inside a run. It is not installed, and it may change.
+namespace sardonyx {
+
+/// Null stops the profiling.
+SARDONYX_API void set_profiler(const Session& session, std::shared_ptr<Profiler> profiler);
+/// The part of loading that came after reading the file.
+SARDONYX_API int64_t preparation_nanoseconds(const Session& session);
+
+/// As Session::run_by_index, showing the visitor each value on the way.
+SARDONYX_API std::vector<Value> watch_values(const Session& session, std::span<const Value> feeds,
+                                             ValueVisitor visitor);
+
+/// A session with further outputs: the values of the main graph that are named, or else all that it computes.
+SARDONYX_API Session load_exposing(const ModelSource& source, const SessionOptions& options,
+                                   const std::optional<std::vector<std::string>>& names);
+
+}  // namespace sardonyx

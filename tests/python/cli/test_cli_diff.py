@@ -1,0 +1,158 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import sardonyx
+from models import normal
+from peer import run_peer
+from sardonyx import debug
+from text_models import feeds_for, parse
+
+LAYERS = """(float[N,8,6,6] x) => (float[N,8,6,6] y) <w1: 8x8x1x1, w2: 8x8x1x1, w3: 8x8x1x1, w4: 8x8x1x1> {
+    [conv1] c1 = Conv(x, w1) [relu1] r1 = Relu(c1) [conv2] c2 = Conv(r1, w2) [relu2] r2 = Relu(c2)
+    [conv3] c3 = Conv(r2, w3) [relu3] r3 = Relu(c3) [conv4] c4 = Conv(r3, w4) [skip] y = Add(c4, r1) }"""
+
+
+def save(path, text=LAYERS, **factors):
+    model = parse(text)
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(
+            numpy_helper.from_array(numpy_helper.to_array(tensor) * factors.get(tensor.name, 1), tensor.name)
+        )
+    onnx.save(model, path)
+    return model
+
+
+def by_tensor(report):
+    return {row["tensor"]: row for row in report["tensors"]}
+
+
+def test_a_changed_weight_is_traced_to_its_node(cli):
+    save("a.onnx")
+    save("b.onnx", w2=1.01)
+    report = cli.json("diff", "a.onnx", "b.onnx", status=1)
+    rows = by_tensor(report)
+    assert (report["first_divergence"]["node"], report["first_divergence"]["origins"]) == (
+        "conv2",
+        ["conv2", "relu2"],
+    )
+    assert {name: (row["close"], row["own_close"]) for name, row in rows.items()} == {
+        "r1": (True, True),
+        "r2": (False, False),
+        "r3": (False, True),
+        "y": (False, True),
+    }
+    assert (rows["r2"]["inherited"], rows["r3"]["inherited"], rows["r3"]["own"]) == (0, rows["r2"]["diff"], 0)
+    assert [row["diff"] for row in report["tensors"]] == sorted(
+        (row["diff"] for row in rows.values()), reverse=True
+    )
+    text = cli("diff", "a.onnx", "b.onnx").out
+    assert text.split()[:3] == ["Node", "Diff", "Close"]
+    assert (
+        "First to diverge: node 'conv2', a step that stands for conv2, relu2. It makes the error itself"
+        in text
+    )
+    assert debug.diff("a.onnx", "b.onnx").first_divergence.node == "conv2"
+
+
+def test_a_second_fault_shows_behind_the_first(cli):
+    save("a.onnx")
+    save("b.onnx", w1=1.01, w3=1.01)
+    rows = cli.json("diff", "a.onnx", "b.onnx", status=1)["tensors"]
+    assert {row["node"] for row in rows if not row["own_close"]} == {"conv1", "conv3"}
+
+
+def test_levels_agree_with_fusions_on(cli):
+    save("m.onnx")
+    report = cli.json("diff", "m.onnx", "--levels", "none", "all")
+    assert (set(by_tensor(report)), report["only_in_a"]) == (
+        {"r1", "r2", "r3", "y"},
+        ["c1", "c2", "c3", "c4"],
+    )
+    assert "Only in A (4): c1" in cli("diff", "m.onnx", "--levels", "none", "all").out
+
+
+def test_an_fp16_overflow_is_traced_to_its_node(cli):
+    save("m.onnx", w2=300, w3=300, w4=1e-3)
+    report = cli.json("diff", "m.onnx", "--precisions", "fp32", "fp16", status=1)
+    assert report["first_non_finite"]["node"] == "conv3"
+    assert "fp16 overflow in B" in report["first_non_finite"]["note"]
+    assert report["first_non_finite"]["diff"] == "inf"
+    assert (
+        "First NaN or infinity on one side: node 'conv3'"
+        in cli("diff", "m.onnx", "--precisions", "fp32", "fp16").out
+    )
+    save("m.onnx", w1=0.3, w2=0.3, w3=0.3, w4=0.3)
+    assert cli.json("diff", "m.onnx", "--precisions", "fp32", "fp16")["passed"]
+
+
+def test_nan_on_both_sides_is_close_and_reported(cli):
+    save("m.onnx", "(float[4] x) => (float[4] y) { y = Log(x) }")
+    np.save("x.npy", np.float32([1, -1, 0, 2]))
+    [row] = cli.json("diff", "m.onnx", "m.onnx", "--inputs", "x.npy")["tensors"]
+    assert row["note"] == "1 NaN in A; 1 infinite in A; 1 NaN in B; 1 infinite in B"
+
+
+def test_dumps(cli):
+    np.save("x.npy", normal(0, 1, 8, 6, 6))
+    for name, factors in [("a", {}), ("b", {"w2": 1.01})]:
+        save(f"{name}.onnx", **factors)
+        assert cli.json("run", f"{name}.onnx", "x.npy", "--dump", name)["dumped"] == 9
+    first = cli.json("diff", "a", "b", status=1)["first_divergence"]
+    assert (first["node"], first["inherited"], first["own"]) == ("conv2", 0, None)
+    assert cli.json("diff", "a", "a.onnx")["passed"]
+    for pair in [("a", "b.onnx"), ("b.onnx", "a")]:
+        rows = cli.json("diff", *pair, status=1)["tensors"]
+        assert [row["node"] for row in rows if row["own_close"] is False] == ["conv2"]
+    assert cli.json("run", "a.onnx", "x.npy", "--select", "c2")["outputs"][0]["shape"] == [1, 8, 6, 6]
+    Path("a/index.json").write_text("[]")
+    assert "not the index of a dump" in cli.error("diff", "a", "b")
+
+
+@pytest.mark.parametrize("states_names", [True, False])
+def test_onnxruntimes_values_in_its_layout_of_files(cli, states_names):
+    model = save("m.onnx", LAYERS.replace("c2", '"/layer/c2:0"'))
+    feeds = feeds_for(model)
+    np.savez("feeds.npz", **feeds)
+    names = [node.output[0] for node in model.graph.node]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names[:-1])
+    Path("peer").mkdir()
+    for value, array in zip(model.graph.output, run_peer(model, feeds), strict=True):
+        file = Path("peer", value.name.replace("/", "_").replace(":", "_") + ".tensorproto")
+        file.write_bytes(
+            numpy_helper.from_array(array, value.name if states_names else None).SerializeToString()
+        )
+    cli.json("run", "m.onnx", "feeds.npz", "--dump", "ours")
+    for pair in [("peer", "ours"), ("ours", "peer")]:
+        report = cli.json("diff", *pair)
+        assert (len(report["tensors"]), report["only_in_a"] + report["only_in_b"]) == (8, ["x"])
+    assert "The dump lacks the input 'x'" in cli.error("diff", "peer", "m.onnx")
+    assert cli.json("diff", "peer", "m.onnx", "--inputs", "feeds.npz")["passed"]
+
+
+def test_models_with_other_names_shapes_and_outputs(cli):
+    save("a.onnx", "(float[4] x) => (float[4] y) { y = Neg(x) }")
+    save("renamed.onnx", "(float[4] p) => (float[4] q) { q = Neg(p) }")
+    save("longer.onnx", "(float[4] x) => (float[8] y) { y = Concat<axis=0>(x, x) }")
+    save("more.onnx", "(float[4] x) => (float[4] y, float[4] z) { y = Neg(x) z = Abs(x) }")
+    assert cli.json("diff", "a.onnx", "renamed.onnx")["passed"]
+    assert (
+        "[4] in A and [8] in B" in cli.json("diff", "a.onnx", "longer.onnx", status=1)["tensors"][0]["note"]
+    )
+    assert cli.json("diff", "a.onnx", "more.onnx", status=1)["missing_outputs"] == ["z"]
+
+
+def test_outputs_that_are_maps(cli):
+    report = cli.json("diff", sardonyx.datasets.get_example("logreg_iris.onnx"), "--levels", "none", "all")
+    assert "probabilities[2][values]" in by_tensor(report)
+
+
+def test_errors(cli):
+    save("m.onnx", "(float[N,K] x) => (float[N,4] y) <w: 7x4> { y = MatMul(x, w) }")
+    assert "give a second model" in cli.error("diff", "m.onnx")
+    assert "fails on made-up inputs" in cli.error("diff", "m.onnx", "m.onnx")
+    assert cli.json("diff", "m.onnx", "m.onnx", "--dim", "K=7")["passed"]
+    assert "absent.onnx" in cli.error("diff", "m.onnx", "absent.onnx")

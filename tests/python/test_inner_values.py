@@ -1,0 +1,87 @@
+"""Fetching and dumping the values inside an unedited model."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import sardonyx
+from models import LEVELS, assert_same, load, normal
+from random_graphs import generate
+from random_graphs.graph import TOLERANCE, scale_of
+from sardonyx import _values, debug
+from test_random_graphs import SEEDS
+from text_models import feeds_for, parse
+
+NETWORK = parse("""(float[N,3,5,7] x) => (float[N,4,3,5] y) <a: 8x3x1x1, b: 4x8x3x3> {
+    conv = Conv(x, a) active = Relu(conv) idle = Identity(active) y = Conv(idle, b) }""")
+
+
+def test_any_value_can_be_fetched():
+    feeds, names = feeds_for(NETWORK), ["active", "y", "conv", "x", "idle", "a"]
+    expected = onnx.reference.ReferenceEvaluator(NETWORK).run(names, feeds)
+    for level in LEVELS:
+        assert_same(load(NETWORK, level).fetch(names, feeds), expected)
+    with pytest.raises(sardonyx.InvalidArgument, match="no value named 'convv'"):
+        load(NETWORK).fetch(["convv"], feeds)
+
+
+def test_a_fused_run_shows_what_lies_between_its_steps():
+    assert list(_values.watch(load(NETWORK)._session, feeds_for(NETWORK))) == ["active", "idle", "y"]
+
+
+def test_values_of_a_branch():
+    model = parse("""(float[4] x, bool on) => (float[4] y) { y = If<
+        then_branch = a () => (float[4] p) { inner = Abs(x) p = Neg(inner) },
+        else_branch = b () => (float[4] q) { q = Exp(x) }>(on) }""")
+    x = normal(0, 4)
+    assert_same(load(model).fetch(["inner"], {"x": x, "on": np.array(True)}), [np.abs(x)])
+    with pytest.raises(sardonyx.InvalidArgument, match="'inner' that this run computes"):
+        load(model).fetch(["inner"], {"x": x, "on": np.array(False)})
+
+
+def test_every_value_that_an_optimised_random_graph_shows_is_the_files():
+    count = 0
+    for seed in SEEDS:
+        graph = generate(seed)
+        for name, seen in _values.watch(load(graph.model())._session, graph.sample()[0]).items():
+            wanted = graph.array(name)
+            assert seen.value.shape == wanted.shape, (seed, name)
+            assert_same(seen.value, wanted, rtol=0, atol=TOLERANCE * scale_of(wanted))
+            count += name not in [value.name for value in graph.outputs]
+    assert count > len(SEEDS)
+
+
+def test_dumps_have_onnxruntimes_names_and_cannot_escape(tmp_path):
+    names = [
+        "/a/b:0",
+        ".a.b.0",
+        "../../escape",
+        "Name",
+        "name",
+        "\u00e9",
+        "long" * 100,
+        "long" * 100 + "er",
+        "index",
+    ]
+    nodes = [onnx.helper.make_node("Add", [a, "x"], [b]) for a, b in zip(["x", *names], names, strict=False)]
+    model = parse("(float[2] x) => (float[2] index) { index = Neg(x) }")
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
+    folder = tmp_path / "deep" / "dump"
+    folder.mkdir(parents=True)
+    (folder / "x.tensorproto").symlink_to(tmp_path / "outside")
+    paths = debug.dump(load(model), {"x": np.ones(2, np.float32)}, folder)
+    assert [path.stem for path in paths.values()][:7] == [
+        "x",
+        "_a_b_0",
+        "_a_b_0-2",
+        "______escape",
+        "Name",
+        "name-2",
+        "__",
+    ]
+    assert {path.parent for path in tmp_path.rglob("*") if path.is_file()} == {folder}
+    for count, name in enumerate(["x", *names], 1):
+        tensor = onnx.TensorProto.FromString(paths[name].read_bytes())
+        assert (tensor.name, numpy_helper.to_array(tensor).tolist()) == (name, [count, count])
