@@ -95,7 +95,12 @@ def adoption(op_type: str) -> int:
 
 def render() -> str:
     table = signatures()
-    type_sets = list(dict.fromkeys(type_set(types) for signature in table for types in signature.types))
+    schemas = sorted(
+        onnx.defs.get_all_schemas_with_history(), key=lambda s: (s.name, s.domain, s.since_version)
+    )
+    all_types = [types for signature in table for types in signature.types]
+    all_types += [set(p.types) for schema in schemas for p in schema.inputs]
+    type_sets = list(dict.fromkeys(map(type_set, all_types)))
     newest = {domain: last for domain, (_, last) in sorted(onnx.defs.C.schema_version_map().items())}
 
     def row(signature: Signature) -> str:
@@ -107,6 +112,11 @@ def render() -> str:
         most = "kUnbounded" if form.max_outputs == 2**31 - 1 else form.max_outputs
         outputs = f"{form.required_outputs}, {form.min_outputs}, {most}"
         return f'{{"{signature.op_type}", "{signature.domain}", {signature.since}, {{{inputs}}}, {outputs}}}'
+
+    def version(schema: OpSchema) -> str:
+        inputs = ", ".join(str(type_sets.index(type_set(set(p.types)))) for p in schema.inputs)
+        attributes = " ".join(sorted(schema.attributes))
+        return f'{{"{schema.name}", "{schema.domain}", {schema.since_version}, {{{inputs}}}, "{attributes}"}}'
 
     def array(declaration: str, rows: list[str]) -> str:
         return f"constexpr {declaration}[] = {{\n" + "".join(f"    {row},\n" for row in rows) + "};\n"
@@ -122,6 +132,7 @@ def render() -> str:
             ),
             array("TypeSet kTypeSets", type_sets),
             array("Signature kSignatures", [row(signature) for signature in table]),
+            array("Version kVersions", [version(schema) for schema in schemas]),
         ]
     )
 

@@ -149,6 +149,7 @@ nb::object describe(const OptimizerReport& report) {
   dict["operators_after"] = to_dict(report.operators_after);
   dict["bytes_before"] = report.bytes_before;
   dict["bytes_after"] = report.bytes_after;
+  dict["has_narrow_floats"] = report.has_narrow_floats;
   dict["fits_one_file"] = report.fits_one_file;
   return dict;
 }

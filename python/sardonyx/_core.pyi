@@ -115,6 +115,7 @@ class OptimizerReport(TypedDict):
     bytes_before: int
     bytes_after: int
     fits_one_file: bool
+    has_narrow_floats: bool
 
 class OptimizedModel:
     def report(self) -> OptimizerReport: ...

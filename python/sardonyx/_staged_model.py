@@ -46,11 +46,11 @@ class StagedModel:
 
     def commit(self) -> None:
         if self._destination.exists():
-            shutil.copymode(self._destination, self.path)
-            # Otherwise a power cut could leave neither model.
             for path in filter(None, [self.data_path, self.path]):
+                # Otherwise a power cut could leave neither model.
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
+                shutil.copymode(self._destination, path)
         self._is_committed = True
         self.path.replace(self._destination)
 

@@ -5,14 +5,19 @@
 
 #include "api/census.h"
 #include "api/model_interface.h"
+#include "base/dtype.h"
 #include "base/error.h"
+#include "onnx/fields.h"
 #include "onnx/functions.h"
+#include "onnx/message.h"
 #include "onnx/model_writer.h"
 #include "optimizer/analysis.h"
 #include "optimizer/interface.h"
 #include "optimizer/runner.h"
+#include "passes/arguments.h"
 #include "passes/initializers.h"
 #include "passes/lower_precision.h"
+#include "passes/pattern.h"
 #include "passes/precision_roles.h"
 
 namespace sardonyx {
@@ -33,10 +38,45 @@ uint64_t encoded_size(const Model& model) {
   return encode_model(model, context).size();
 }
 
+/// The reader does not look into these, so nothing would keep the outer values that they read.
+void refuse_lists_of_graphs(const Graph& graph) {
+  for (const Node& node : graph.nodes()) {
+    for (const Graph* subgraph : node.subgraphs()) refuse_lists_of_graphs(*subgraph);
+    for (const Attribute& attribute : node.attributes) {
+      for (Message message(attribute.extra_fields); message.next();) {
+        if (message.field() == fields::attribute::kGraphs)
+          fail(ErrorCode::kNotImplemented, "Cannot optimise {}: its '{}' is a list of graphs.", node,
+               attribute.name);
+      }
+    }
+  }
+}
+
+/// ONNX Runtime 1.32 crashes on loading a float16 product with weights whose other operand has its first axis
+/// moved.
+bool crashes_peer(const Node& node) {
+  const Node* transpose =
+      node.is("MatMul") && node.input(1)->constant() ? produced_by(node.input(0), "Transpose") : nullptr;
+  const Ints perm = transpose ? attribute_or(*transpose, "perm", Ints{}) : Ints{};
+  return perm.size() > 2 && perm.front() != 0;
+}
+
 bool convert_to_float16(Graph& graph, PassContext& /*context*/) {
-  lower_precision(graph, DType::kFloat16,
-                  [](const Node& node) { return !node.is_sealed && standard_allows(node, DType::kFloat16); });
+  lower_precision(graph, DType::kFloat16, [](const Node& node) {
+    return !node.is_sealed && standard_allows(node, DType::kFloat16) && !crashes_peer(node);
+  });
   return true;
+}
+
+bool has_narrow_floats(const Graph& graph) {
+  const auto is_narrow = [](const Wire& wire) {
+    return is_float(wire.fact.dtype) && bit_width(wire.fact.dtype) < 32;
+  };
+  const auto has_them_inside = [](const Node& node) {
+    return std::ranges::any_of(node.subgraphs(),
+                               [](const Graph* subgraph) { return has_narrow_floats(*subgraph); });
+  };
+  return std::ranges::any_of(graph.wires(), is_narrow) || std::ranges::any_of(graph.nodes(), has_them_inside);
 }
 
 }  // namespace
@@ -59,6 +99,7 @@ OptimizedModel::OptimizedModel(const ModelSource& source, const OptimizerOptions
   const std::vector<const Pass*> passes = find_passes(options.passes);
   state_ = std::make_shared<State>(State{read_model(source)});
   Model& model = state_->model;
+  refuse_lists_of_graphs(model.graph);
   report_.operators_before = take_census(model).operators;
   report_.bytes_before = encoded_size(model);
   // Before IR 4 every initializer is an input too, so each new constant would show as one.
@@ -87,6 +128,7 @@ OptimizedModel::OptimizedModel(const ModelSource& source, const OptimizerOptions
 
   WriteContext written;
   state_->encoded = encode_model(model, written);
+  report_.has_narrow_floats = has_narrow_floats(model.graph);
   report_.steps = runner.steps();
   report_.overridable_count = std::ranges::count_if(
       model.graph.inputs(), [](const Wire* wire) { return wire->default_value.has_value(); });

@@ -54,6 +54,8 @@ struct OptimizerReport {
   /// As one file, with any external data inside.
   uint64_t bytes_before = 0, bytes_after = 0;
   bool fits_one_file = true;
+  /// Whether any value has 16 bits or fewer, so that rewriting changes results by more.
+  bool has_narrow_floats = false;
 };
 
 class SARDONYX_API OptimizedModel {

@@ -99,6 +99,8 @@ Profiler::Profiler(const std::vector<std::string>& counters, size_t most_events)
   }
 }
 
+Profiler::~Profiler() = default;
+
 Profile Profiler::take() {
   const std::scoped_lock lock(mutex_);
   Profile profile = std::exchange(profile_, {});

@@ -21,6 +21,9 @@ class SARDONYX_API Profiler {
 
   /// `counters` are libpfm4's names of events. One that cannot be counted is no error.
   Profiler(const std::vector<std::string>& counters, size_t most_events);
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+  ~Profiler();
 
   /// What has been recorded since the last call.
   Profile take();

@@ -31,13 +31,24 @@ std::string_view part_of(std::string_view stated, uint32_t field) {
   return parts.empty() ? std::string_view() : parts.back();
 }
 
+/// Some exporters leave a length open in this way.
+bool states_negative_length(std::string_view dimension) {
+  for (Message message(dimension); message.next();) {
+    if (message.field() == fields::dimension::kValue) return message.integer() < 0;
+  }
+  return false;
+}
+
 MessageWriter encode_shape(const Dims& dims, std::string_view stated) {
   namespace field = fields::dimension;
   std::vector<std::string_view> stated_dims = parts_of(stated, fields::shape::kDimension);
   if (stated_dims.size() != dims.size()) stated_dims.assign(dims.size(), {});
   MessageWriter shape = without(stated, {fields::shape::kDimension});
   for (size_t axis = 0; axis < dims.size(); ++axis) {
-    MessageWriter dimension = without(stated_dims[axis], {field::kValue, field::kName});
+    const bool is_open = !dims[axis].is_known() && dims[axis].name().empty();
+    MessageWriter dimension = is_open && states_negative_length(stated_dims[axis])
+                                  ? without(stated_dims[axis], {})
+                                  : without(stated_dims[axis], {field::kValue, field::kName});
     if (dims[axis].is_known()) {
       dimension.integer(field::kValue, dims[axis].value());
     } else {

@@ -1,8 +1,12 @@
 #include "optimizer/analysis.h"
 
+#include <algorithm>
+
+#include "base/convert.h"
 #include "ops/control/subgraph.h"
 #include "ops/core/analysis.h"
 #include "ops/core/registry.h"
+#include "passes/pattern.h"
 
 namespace sardonyx {
 namespace {
@@ -47,6 +51,37 @@ void bind(Graph& graph, std::vector<std::string>& problems) {
   }
 }
 
+bool has_elements(const Wire* wire, bool (*is_such)(int64_t)) {
+  return wire && wire->constant() && is_integer(wire->fact.dtype) &&
+         std::ranges::any_of(to_ints(*wire->constant()), is_such);
+}
+
+/// ONNX Runtime departs from the standard on these, so no result or shape of theirs may be built into a file.
+bool is_disputed(const Node& node) {
+  if (node.is("Squeeze")) return node.input(1) && node.input(1)->fact.shape == Dims{0};
+  if (node.is("Slice")) {
+    return has_elements(node.input(4), [](int64_t step) { return step < 0; }) &&
+           has_elements(node.input(2), [](int64_t end) { return end >= INT32_MAX; });
+  }
+  if (!node.is("Loop") || (own_input_count(node) > 1 && node.input(1))) return false;
+  // Without a condition of its own, the standard's loop ignores that of its body.
+  const Graph& body = *node.subgraphs().front();
+  const Wire* condition = body.outputs().front().wire;
+  while (produced_by(condition, "Identity")) condition = condition->producer()->input(0);
+  return condition != body.inputs()[1] && scalar_value(condition) != 1.0;
+}
+
+bool seal_disputed(Graph& graph) {
+  bool has_any = false;
+  for (Node& node : graph.nodes()) {
+    for (Graph* subgraph : node.subgraphs()) has_any |= seal_disputed(*subgraph);
+    if (!is_disputed(node)) continue;
+    seal(node);
+    has_any = true;
+  }
+  return has_any;
+}
+
 }  // namespace
 
 void seal(Node& node) {
@@ -58,9 +93,11 @@ void seal(Node& node) {
 std::vector<std::string> analyse_leniently(Graph& graph) {
   std::vector<std::string> problems;
   bind(graph, problems);
-  for (Node& node : graph.nodes()) {
-    if (!node.as<Unknown>()) attempt(infer_node, node, problems);
-  }
+  do {
+    for (Node& node : graph.nodes()) {
+      if (!node.as<Unknown>()) attempt(infer_node, node, problems);
+    }
+  } while (seal_disputed(graph));
   return problems;
 }
 

@@ -91,9 +91,25 @@ class Checker {
     if (!node.is_sealed) infer_subgraphs(node);
     // A fault inside a subgraph comes back as one of its node.
     if (!problem.empty() && findings_.faults.size() == earlier_faults) report("{}", problem);
-    if (is_sound) return;
+    if (is_sound) return check_letter(node);
     for (Wire* wire : node.outputs()) {
       if (wire) wire->fact = wire->declared.value_or(Fact{});
+    }
+  }
+
+  /// What Sardonyx would run, though the standard forbids it.
+  void check_letter(const Node& node) {
+    try {
+      check_version(node);
+    } catch (const Error& error) {
+      report("{}", describe_failure(to_string(node), input_facts(node), error.what()));
+    }
+    for (const Graph* subgraph : node.subgraphs()) {
+      for (const Wire* outer : std::span(subgraph->inputs()).last(node.capture_count)) {
+        if (outer->is_graph_output())
+          report("In {}: a subgraph gives the outer value '{}' as its output, with no node between", node,
+                 outer->name);
+      }
     }
   }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "ops/core/analysis.h"
 #include "ops/core/builder.h"
+#include "ops/nn/pool.h"
 
 namespace sardonyx {
 namespace {
@@ -50,6 +51,36 @@ Fact refined(const std::optional<Fact>& declared, const Fact& inferred, bool tru
     if (!length.is_known() && (stated.is_known() ? trusts_numbers : !stated.name().empty())) length = stated;
   }
   return type;
+}
+
+/// Before opset 22, the onnx package infers one window too many where the last would start in the padding.
+bool misleads_checker(const Node& node) {
+  const auto* pool = node.as<Pool>();
+  if (!pool || !pool->window.ceil_mode || node.opset >= 22) return false;
+  const WindowAttributes& window = pool->window;
+  for (size_t axis = 0; axis < window.kernel_shape.size(); ++axis) {
+    if (window.pad_end(axis) + window.stride(axis) > window.kernel_shape[axis]) return true;
+  }
+  return false;
+}
+
+void drop_stale_shape(std::optional<Fact>& declared, const Fact& inferred) {
+  if (declared && declared->shape && inferred.shape && !may_equal(*declared->shape, *inferred.shape))
+    declared->shape.reset();
+}
+
+/// Exporters leave in subgraphs the lengths that they traced, which fixed inputs may contradict.
+void drop_stale_shapes(const Graph& graph) {
+  for (const Node& node : graph.nodes()) {
+    for (Graph* subgraph : node.subgraphs()) {
+      for (Wire& wire : subgraph->wires()) drop_stale_shape(wire.declared, wire.fact);
+      for (GraphOutput& output : subgraph->take_outputs()) {
+        drop_stale_shape(output.declared, output.wire->fact);
+        subgraph->add_output(std::move(output));
+      }
+      drop_stale_shapes(*subgraph);
+    }
+  }
 }
 
 }  // namespace
@@ -153,11 +184,19 @@ bool keep_variable_part(Graph& graph) {
 }
 
 void state_inferred_types(Graph& graph, bool refines_outputs) {
-  for (Wire& wire : graph.wires()) {
-    if (wire.producer() && !wire.fact.is_blank()) wire.declared = refined(wire.declared, wire.fact, false);
+  NodeSet unstated;
+  for (const Node& node : graph.nodes()) {
+    const auto is_unstated = [&](const Wire* wire) { return wire && unstated.contains(wire->producer()); };
+    if (misleads_checker(node) || std::ranges::any_of(node.inputs(), is_unstated)) unstated.insert(&node);
+    for (Wire* wire : node.outputs()) {
+      if (wire && !wire->fact.is_blank() && !unstated.contains(&node))
+        wire->declared = refined(wire->declared, wire->fact, false);
+    }
   }
+  if (refines_outputs) drop_stale_shapes(graph);
   for (GraphOutput& output : graph.take_outputs()) {
-    if (refines_outputs || !output.declared || !output.declared->shape)
+    if ((refines_outputs && !unstated.contains(output.wire->producer())) || !output.declared ||
+        !output.declared->shape)
       output.declared = refined(output.declared, output.wire->fact, true);
     graph.add_output(std::move(output));
   }

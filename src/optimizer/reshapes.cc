@@ -109,11 +109,10 @@ bool may_read_instead(const Node& node, const Wire* other) {
   if (node.as<Reshape>()->allow_zero) return true;
   const std::optional<Dims> target = target_of(node);
   if (!target) return false;
-  // A computed length of 0 copies the input's. Beside a -1 that has no sensible result in either form.
-  const bool is_open = std::ranges::count(*target, Dim(-1)) > 0;
+  // A length of 0, even a computed one, copies the input's.
   for (size_t axis = 0; axis < target->size(); ++axis) {
     const Dim& length = (*target)[axis];
-    if (length.is_known() ? length != 0 : is_open) continue;
+    if (length.is_known() && length != 0) continue;
     const Dims& shape = shape_of(node.input(0));
     if (axis >= std::min(rank_of(other), shape.size()) || shape_of(other)[axis] != shape[axis]) return false;
   }

@@ -119,7 +119,12 @@ bool merge_equal_nodes(Graph& graph) {
     Key key;
     if (std::ranges::any_of(node.inputs(), is_unshared) || !key.add(node)) continue;
     const auto [first, is_new] = nodes.try_emplace(key.take(), &node);
-    if (is_new) continue;
+    // One value under two outputs' names needs a node too, and in a file the opset may have none for it.
+    const auto gives_output = [](const Node& twin) {
+      return std::ranges::any_of(twin.outputs(),
+                                 [](const Wire* wire) { return wire && wire->is_graph_output(); });
+    };
+    if (is_new || (gives_output(node) && gives_output(*first->second))) continue;
     for (size_t i = 0; i < node.outputs().size(); ++i) {
       if (!node.output(i)) continue;
       move_names(*node.output(i), *first->second->output(i));

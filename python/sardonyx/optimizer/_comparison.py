@@ -18,6 +18,7 @@ from sardonyx._session import InferenceSession
 Feeds: TypeAlias = Mapping[str, Any]
 
 _MOST_SAMPLES = 2
+_LEAST_MASK = 1e4
 _TOLERANCE = 1e-4
 _HALF_TOLERANCE = 5e-2
 
@@ -49,8 +50,12 @@ class Verdict:
 class Baseline:
     """The results of the original model. No session is kept, so only one model is in memory at a time."""
 
-    def __init__(self, path: str, options: Options, comparison: Comparison) -> None:
-        self._path, self._options, self._tolerance = path, options, comparison.tolerance
+    def __init__(
+        self, path: str, options: Options, comparison: Comparison, *, has_narrow_floats: bool
+    ) -> None:
+        self._path, self._options = path, options
+        usual = _HALF_TOLERANCE if has_narrow_floats else _TOLERANCE
+        self._tolerance = usual if comparison.tolerance is None else comparison.tolerance
         try:
             session = self._load_original()
         except Error as error:
@@ -91,6 +96,11 @@ class Baseline:
 
     def _candidates(self, session: InferenceSession, comparison: Comparison) -> Iterable[Feeds]:
         given = comparison.inputs(session) if callable(comparison.inputs) else comparison.inputs
+        frozen = session.get_overridable_initializers() if self._options.freeze_initializers else []
+        if fed := [value.name for value in frozen if value.name in given]:
+            raise ValueError(
+                f"The initializer {fed[0]!r} is to be frozen, so it cannot be given as an input."
+            )
         dimensions = {**comparison.dimensions, **self._options.dimensions}
         shapes = {**comparison.input_shapes, **self._options.input_shapes}
         try:
@@ -128,18 +138,14 @@ class Baseline:
             return Verdict(0) if got is wanted is None else Verdict(math.inf, "has another structure.")
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
             return Verdict(math.inf, f"is {_type_of(got)}, and was {_type_of(wanted)}.")
-        is_narrow = self._options.fp16 or wanted.dtype.itemsize < 4
-        tolerance = (
-            (_HALF_TOLERANCE if is_narrow else _TOLERANCE) if self._tolerance is None else self._tolerance
-        )
         differences = _relative_differences(got, wanted)
         largest = float(differences.max(initial=0))
-        if largest <= tolerance:
+        if largest <= self._tolerance:
             return Verdict(largest)
         worst = np.unravel_index(differences.argmax(), differences.shape)
         return Verdict(
             largest,
-            f"differs in {np.count_nonzero(differences > tolerance)} of {got.size} values. "
+            f"differs in {np.count_nonzero(differences > self._tolerance)} of {got.size} values. "
             f"At {list(map(int, worst))} it is {got[worst]}, and was {wanted[worst]}.",
         )
 
@@ -164,9 +170,10 @@ def _relative_differences(got: np.ndarray[Any, Any], wanted: np.ndarray[Any, Any
     got, wanted = got.astype(wide), wanted.astype(wide)
     with np.errstate(all="ignore"):
         magnitudes = np.abs(wanted)
-        finite = np.asarray(magnitudes)[np.isfinite(magnitudes)]
-        ratios = np.abs(got - wanted) / (magnitudes + (finite.mean() if finite.size else 0))
         is_same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+        # The huge values with which models mask their outputs would hide any error in the others.
+        typical = np.asarray(magnitudes)[np.isfinite(magnitudes) & ~(is_same & (magnitudes >= _LEAST_MASK))]
+        ratios = np.abs(got - wanted) / (magnitudes + (typical.mean() if typical.size else 0))
         return np.where(is_same, 0, np.nan_to_num(ratios, nan=math.inf, posinf=math.inf))
 
 

@@ -69,7 +69,8 @@ def optimize_file(
             compare = False
         baseline = verdict = None
         if compare:
-            baseline = Baseline(path, options, Comparison() if compare is True else compare)
+            comparison = Comparison() if compare is True else compare
+            baseline = Baseline(path, options, comparison, has_narrow_floats=report["has_narrow_floats"])
             verdict = baseline.judge(str(staged.path))
             if verdict.problem:
                 raise _blame(path, options, report["steps"], baseline, staged, verdict)

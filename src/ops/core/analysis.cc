@@ -31,10 +31,12 @@ void find_gaps(const Graph& graph, std::map<std::string, Gap>& gaps) {
   }
 }
 
-void bind_all(Graph& graph) {
+void bind_all(Graph& graph, bool is_subgraph = false) {
   for (Node& node : graph.nodes()) {
-    for (Graph* subgraph : node.subgraphs()) bind_all(*subgraph);
+    for (Graph* subgraph : node.subgraphs()) bind_all(*subgraph, true);
     if (!node.op) bind_node(node);
+    // Inference forgives faults in a subgraph, but rules rely on a node's number of inputs.
+    if (is_subgraph) check_types(node);
   }
 }
 
@@ -113,6 +115,7 @@ void bind_file_node(Node& node) {
   if (node.opset < first)
     fail(ErrorCode::kInvalidGraph, "In {}: the operator begins at opset {}, not {}", node, first, node.opset);
   bind_node(node);
+  check_types(node);
 }
 
 void bind_graph(Graph& graph) {

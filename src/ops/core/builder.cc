@@ -6,6 +6,15 @@
 #include "ops/core/signature.h"
 
 namespace sardonyx {
+namespace {
+
+NodeInfo copy_of(const Node& node) {
+  NodeInfo info = clone_info(node);
+  if (info.origins.empty()) info.origins = {node.label()};
+  return info;
+}
+
+}  // namespace
 
 int Builder::opset() const { return file_opset_.value_or(newest_opset("").value_or(1)); }
 
@@ -34,9 +43,11 @@ Wires Builder::add_op(std::string_view op_type, std::shared_ptr<const Op> op, co
 }
 
 Wires Builder::add_copy(const Node& node, const Wires& inputs) {
-  NodeInfo info = clone_info(node);
-  if (info.origins.empty()) info.origins = {node.label()};
-  return insert(std::move(info), inputs, node.outputs().size());
+  return insert(copy_of(node), inputs, node.outputs().size());
+}
+
+Wires Builder::add_twin(const Node& node, const Wires& inputs) {
+  return insert(copy_of(node), inputs, node.outputs().size(), &node);
 }
 
 Wire* Builder::compute(std::string_view op_type, const Wires& inputs, Attributes attributes) {
@@ -56,9 +67,13 @@ Wire* Builder::cast(Wire* input, DType dtype) {
   return input->fact.dtype == dtype ? input : add("Cast", {input}, {{"to", static_cast<int64_t>(dtype)}});
 }
 
-Wires Builder::insert(NodeInfo info, const Wires& inputs, size_t output_count) {
+Wires Builder::insert(NodeInfo info, const Wires& inputs, size_t output_count, const Node* twin) {
   Wires outputs(output_count);
-  for (Wire*& wire : outputs) wire = graph_.add_wire();
+  for (size_t i = 0; i < output_count; ++i) {
+    const Wire* model = twin ? twin->output(i) : nullptr;
+    // What leaves a graph takes the name that it has outside.
+    if (model || !twin) outputs[i] = graph_.add_wire(model && !model->is_graph_output() ? model->name : "");
+  }
   Node& node = *added_.emplace_back(graph_.add_node(std::move(info), inputs, outputs, anchor_));
   if (!node.op) bind_node(node);
   infer_node(node);

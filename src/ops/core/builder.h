@@ -32,6 +32,8 @@ class Builder {
                size_t output_count = 1);
   /// A node like `node`, on other inputs.
   Wires add_copy(const Node& node, const Wires& inputs);
+  /// The same, with the names of its outputs, and omitting those that it omits.
+  Wires add_twin(const Node& node, const Wires& inputs);
 
   Wire* constant(Tensor tensor) { return constants_.emplace_back(graph_.add_constant(std::move(tensor))); }
   /// The result of an operator of the newest opset on constants, as a constant.
@@ -50,7 +52,7 @@ class Builder {
   const Wires& constants() const { return constants_; }
 
  private:
-  Wires insert(NodeInfo info, const Wires& inputs, size_t output_count);
+  Wires insert(NodeInfo info, const Wires& inputs, size_t output_count, const Node* twin = nullptr);
 
   Graph& graph_;
   Node* anchor_;

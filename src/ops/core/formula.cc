@@ -80,7 +80,7 @@ Wires inline_graph(Builder& builder, const Graph& graph, const Wires& arguments)
   for (const Node& node : graph.nodes()) {
     Wires inputs;
     for (const Wire* wire : node.inputs()) inputs.push_back(twin_of(wire));
-    const Wires outputs = builder.add_copy(node, inputs);
+    const Wires outputs = builder.add_twin(node, inputs);
     for (size_t i = 0; i < outputs.size(); ++i) twins.try_emplace(node.output(i), outputs[i]);
   }
   Wires results;

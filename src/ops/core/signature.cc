@@ -57,7 +57,17 @@ struct Signature {
   const Parameter& input(size_t index) const { return inputs.begin()[std::min(index, inputs.size() - 1)]; }
 };
 
-// kSignatures is sorted by name, then domain, then version.
+/// One version of an operator, to the letter. Loading is more lenient.
+struct Version {
+  std::string_view op_type;
+  std::string_view domain;
+  int since;
+  std::initializer_list<uint8_t> type_sets;
+  /// With spaces between.
+  std::string_view attributes;
+};
+
+// kSignatures and kVersions are sorted by name, then domain, then version.
 #include "ops/core/signatures.inc"
 
 /// The signature in force at `opset`, or the first one if the operator begins later.
@@ -172,6 +182,29 @@ void check_signature(const Node& node) {
   check_input_count(node, *signature, count);
   check_input_types(node, *signature, count);
   check_outputs(node, *signature);
+}
+
+void check_version(const Node& node) {
+  const Version* version = nullptr;
+  for (const Version& next : std::ranges::equal_range(kVersions, node.op_type, {}, &Version::op_type)) {
+    if (next.domain == node.domain && next.since <= node.opset) version = &next;
+  }
+  if (!version) return;
+  const std::string known = format_text(" {} ", version->attributes);
+  for (const Attribute& attribute : node.attributes) {
+    require(attribute.name.starts_with("__") ||
+                known.find(format_text(" {} ", attribute.name)) != std::string::npos,
+            "the attribute '{}' is not one that {} has at opset {}", attribute.name, node.op_type,
+            node.opset);
+  }
+  for (size_t i = 0; i + node.capture_count < node.inputs().size() && version->type_sets.size() > 0; ++i) {
+    const TypeSet& types = kTypeSets[version->type_sets.begin()[std::min(i, version->type_sets.size() - 1)]];
+    require(!node.input(i) || node.input(i)->fact.is_blank() || allows(types, node.input(i)->fact),
+            "input {} has a type that {} does not take at opset {}", i, node.op_type, node.opset);
+  }
+  require(
+      !node.is("Split") || node.opset < 18 || node.input(1) || find_attribute(node.attributes, "num_outputs"),
+      "from opset 18 it needs either the sizes or 'num_outputs'");
 }
 
 }  // namespace sardonyx

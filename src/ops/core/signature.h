@@ -22,4 +22,7 @@ bool standard_has(std::string_view op_type, int opset);
 /// their facts tell. Captures do not count. Nodes that the standard does not define always pass.
 void check_signature(const Node& node);
 
+/// Checks the attributes and types against exactly the node's opset, as other runtimes do.
+void check_version(const Node& node);
+
 }  // namespace sardonyx

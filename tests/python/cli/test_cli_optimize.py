@@ -184,7 +184,7 @@ def test_in_place_with_external_data(cli):
     old_data = Path("in.onnx.data").read_bytes()
     assert cli.json("optimize", "in.onnx", "in.onnx", "--external-data")["external_data"] == "in.onnx.1.data"
     assert Path("in.onnx.data").read_bytes() == old_data
-    assert Path("in.onnx").stat().st_mode & 0o777 == 0o640
+    assert {Path(name).stat().st_mode & 0o777 for name in ("in.onnx", "in.onnx.1.data")} == {0o640}
     assert Path("in.onnx").stat().st_size < 1000
     onnx.checker.check_model("in.onnx")
     assert_same(run_peer("in.onnx", feeds_for(model)), run_peer(model, feeds_for(model)), 1e-4, 1e-4)
@@ -229,3 +229,23 @@ def test_past_two_gigabytes(cli):
     large = optimizer.optimize(model, ["fold_constants"], max_growth=3_000_000_000)
     large = optimizer.optimize(large)
     assert [len(tensor.raw_data) for tensor in large.graph.initializer] == [440_000_000] * 5
+
+
+def test_a_mask_in_an_output_hides_no_error(cli):
+    save("""(float[1,32] x) => (float[1,33] y) <w: 32x32, float[1,1] mask = {-32768}>
+        { t = MatMul(x, w) y = Concat<axis=1>(t, mask) }""")
+    cli.json("optimize", "in.onnx", "out.onnx", "--fp16", "--tolerance", "5e-5", status=1)
+
+
+def test_a_model_that_is_fp16_inside_gets_the_wider_tolerance(cli):
+    save(LINEAR)
+    cli.json("optimize", "in.onnx", "half.onnx", "--fp16", "--skip", "fuse_matmul_add_bias_into_gemm")
+    assert "Gemm" in cli.json("optimize", "half.onnx", "out.onnx")["operators_after"]
+
+
+def test_a_frozen_initializer_is_no_input(cli):
+    save("(float[4] x, float[4] w) => (float[4] y) <w: 4> { y = Add(x, w) }")
+    np.save("w.npy", normal(0, 4))
+    assert "'w' is to be frozen" in cli.error(
+        "optimize", "in.onnx", "o", "--freeze-initializers", "--inputs", "w=w.npy"
+    )

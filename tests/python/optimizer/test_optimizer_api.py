@@ -238,3 +238,100 @@ def test_merged_reshapes_still_take_an_empty_batch():
     )
     feeds = {"x": np.zeros((1, 0, 4), np.float32)}
     assert_same(run_peer(simplify(model), feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Slice(x, minus, most, zero, minus)",
+        "t = Squeeze(x, none)",
+        """t = Loop<body = b (int64 i, bool c) => (bool d, float[3,1] r) { d = Less(i, one) r = Neg(x) }>(three, "")""",
+    ],
+)
+def test_shapes_on_which_runtimes_disagree_are_not_folded(body):
+    constants = "int64[1] minus = {-1}, int64[1] most = {9223372036854775807}, int64[1] zero = {0}, int64[0] none = {}"
+    constants += ", int64 one = {1}, int64 three = {3}"
+    model = parse(graph(f"{body} y = Shape(t)", constants, "float[3,1] x", "int64[K] y"))
+    feeds = feeds_for(model)
+    for runtime in (run, run_peer):
+        assert_same(runtime(simplify(model), feeds), runtime(model, feeds))
+
+
+def test_a_computed_zero_in_a_target_still_copies_the_same_length():
+    text = "t = Reshape(x, pairs) s = Shape(z) k = Concat<axis=0>(s, rest) y = Reshape(t, k)"
+    model = parse(
+        graph(
+            text, "int64[1] rest = {-1}, int64[2] pairs = {-1,2}", "float[N,6] x, float[M] z", "float[A,B] y"
+        )
+    )
+    feeds = {"x": normal(0, 2, 6), "z": normal(0, 0)}
+    assert_same(run_peer(simplify(model), feeds), run_peer(model, feeds))
+
+
+def branching(body, depth=1):
+    for level in range(depth):
+        branch = f"() => (float[N,4] y{level}) {{ {body} }}"
+        body = f"y{level + 1} = If<then_branch = a {branch}, else_branch = b {branch}>(on)"
+    return body
+
+
+def test_an_inlined_branch_keeps_its_names_and_omitted_outputs():
+    body = 'inner = Abs(x) y0, "", "", "", "" = BatchNormalization(inner, v, v, v, v)'
+    model = parse(graph(branching(body), "bool on = {1}, v: +4", y="float[N,4] y1"), 12)
+    assert [list(node.output) for node in simplify(model).graph.node] == [["inner"], ["y1", "", "", "", ""]]
+
+
+def test_an_invalid_node_deep_inside_crashes_nothing():
+    model = parse(graph(branching("y0 = Add(x)", 3), x="float[N,4] x, bool on", y="float[N,4] y3"))
+    with pytest.warns(UserWarning, match="Add node"):
+        assert operators(simplify(model)) == operators(model)
+    with pytest.raises(sardonyx.InvalidGraph, match="Add node"):
+        sardonyx.InferenceSession(model)
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "options"),
+    [
+        (
+            graph("y = SplitToSequence(x) z = SplitToSequence(x)", y="seq(float[1,4]) y, seq(float[1,4]) z"),
+            13,
+            {},
+        ),
+        (
+            "(float[N,1,5,5] x) => (float[N,1,H,W] y) "
+            "{ t = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x) y = Neg(t) }",
+            17,
+            {},
+        ),
+        (
+            graph(
+                branching("y0 = Neg(x)").replace("[N", "[1", 1), x="float[N,4] x, bool on", y="float[N,4] y1"
+            ),
+            17,
+            {"dimensions": {"N": 3}},
+        ),
+    ],
+)
+def test_the_result_passes_the_full_check(text, opset, options):
+    optimized = simplify(parse(text, opset), infer_shapes=True, **options)
+    onnx.checker.check_model(optimized, full_check=True)
+    assert run_peer(optimized, feeds_for(optimized))
+
+
+def test_fp16_avoids_what_crashes_onnxruntime():
+    text = "a = MatMul(x, v) t = Transpose<perm=[1,0,2]>(a) u = MatMul(t, w) y = Add(u, b)"
+    model = parse(graph(text, "v: 8x8, w: 8x4, b: 4", "float[T,N,8] x", "float[N,T,4] y"))
+    assert_equivalent(simplify(model, fp16=True), model, tolerance=5e-2)
+
+
+def test_a_negative_length_stays():
+    model = parse(LINEAR)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = -1
+    assert simplify(model).graph.input[0] == model.graph.input[0]
+
+
+def test_a_list_of_graphs_is_refused():
+    model = parse(graph("y = custom.Switch(x)"))
+    model.graph.node[0].attribute.append(helper.make_attribute("cases", [parse(LINEAR).graph]))
+    with pytest.raises(sardonyx.Error, match="'cases' is a list of graphs"):
+        simplify(model)
