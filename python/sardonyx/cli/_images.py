@@ -52,6 +52,13 @@ def add_preprocessing_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--layout", choices=["nchw", "nhwc"], help="default: from the model's input shape")
 
 
+def asks_for_preprocessing(options: argparse.Namespace) -> bool:
+    parser = argparse.ArgumentParser()
+    add_preprocessing_arguments(parser)
+    defaults = vars(parser.parse_args([]))
+    return any(np.any(getattr(options, name) != default) for name, default in defaults.items())
+
+
 def _per_channel(text: str) -> Array:
     try:
         return np.broadcast_to(np.array(text.split(","), np.float32), 3)
@@ -102,9 +109,14 @@ def describe_input(session: sardonyx.InferenceSession, options: argparse.Namespa
 
 
 def preprocess(path: Path, target: ImageInput, options: argparse.Namespace) -> Array:
-    """A model that takes uint8 gets the pixels as they are. A fixed batch is filled with copies."""
+    """A whole input from one file. A fixed batch is filled with copies."""
     with concerning(path):
-        photo = _open_upright_rgb(path)
+        photo = open_upright_rgb(path)
+    return np.stack([to_sample(photo, target, options)] * target.batch)
+
+
+def to_sample(photo: Image.Image, target: ImageInput, options: argparse.Namespace) -> Array:
+    """One row of a batch. A model that takes uint8 gets the pixels as they are."""
     if target.channels == 1:
         photo = photo.convert("L")
     box = None if options.stretch else _centre_box(photo, target, options.crop)
@@ -121,10 +133,10 @@ def preprocess(path: Path, target: ImageInput, options: argparse.Namespace) -> A
         pixels = pixels[..., ::-1]
     if not target.channels_last:
         pixels = pixels.transpose(2, 0, 1)
-    return np.ascontiguousarray(np.broadcast_to(pixels, (target.batch, *pixels.shape)), target.dtype)
+    return np.ascontiguousarray(pixels, target.dtype)
 
 
-def _open_upright_rgb(path: Path) -> Image.Image:
+def open_upright_rgb(path: Path) -> Image.Image:
     Image.MAX_IMAGE_PIXELS = _MANY_PIXELS
     with Image.open(path) as opened:
         # Pillow also reads a 16-bit PNG or PGM as "I".

@@ -1,18 +1,33 @@
 """The names of a classifier's classes."""
 
+import argparse
 import json
 from pathlib import Path
 
 from sardonyx.cli._command import CommandError, concerning
+from sardonyx.cli._sources import fetch
 
 _BACKGROUND_NAMES = ("background", "dummy")
 
 
-def read_labels(path: Path) -> list[str]:
+def add_labels_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--labels",
+        metavar="FILE",
+        help="a JSON list, a config.json or a text file (default: the model's config.json)",
+    )
+
+
+def find_labels(model: Path, arguments: argparse.Namespace) -> Path | None:
+    return fetch(arguments.labels) if arguments.labels else find_config(model)
+
+
+def read_labels(path: Path, with_ids: bool = False) -> list[str]:
+    """`with_ids` puts the id of an [id, name] pair before the name, as ImageNet's text files have it."""
     with concerning(path):
         try:
             if path.suffix.lower() == ".json":
-                return _from_json(json.loads(path.read_bytes()))
+                return _from_json(json.loads(path.read_bytes()), with_ids)
             text = path.read_text(encoding="utf-8-sig")
         except json.JSONDecodeError as error:
             raise CommandError(f"not valid JSON: {error}") from error
@@ -41,7 +56,7 @@ def fit_labels(labels: list[str], classes: int) -> list[str]:
     raise CommandError(f"there are {len(labels)} labels, and the model has {classes} classes")
 
 
-def _from_json(content: object) -> list[str]:
+def _from_json(content: object, with_ids: bool) -> list[str]:
     if isinstance(content, dict):
         content = content.get("id2label", content)
     if isinstance(content, dict) and any(key.isdecimal() for key in content):
@@ -53,12 +68,14 @@ def _from_json(content: object) -> list[str]:
         content = [content[str(index)] for index in range(len(content))]
     if not isinstance(content, list):
         raise CommandError('expected a list of labels, an object from class numbers to labels, or "id2label"')
-    return [_label(index, entry) for index, entry in enumerate(content)]
+    return [_label(index, entry, with_ids) for index, entry in enumerate(content)]
 
 
-def _label(index: int, entry: object) -> str:
+def _label(index: int, entry: object, with_id: bool) -> str:
     match entry:
         # Keras pairs each name with its WordNet id.
+        case [str(identifier), str(name)] if with_id:
+            return f"{identifier} {name}"
         case str(name) | [str(), str(name)]:
             return name
         case int():

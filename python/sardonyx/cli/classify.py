@@ -1,7 +1,6 @@
 """Name what is in each photo, with an image classifier."""
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,20 +16,17 @@ from sardonyx.cli._command import (
     open_session,
     timed,
 )
-from sardonyx.cli._display import array_text, print_line, print_table
+from sardonyx.cli._display import print_line, print_table
 from sardonyx.cli._images import add_preprocessing_arguments, describe_input, preprocess
-from sardonyx.cli._labels import find_config, fit_labels, read_labels
-from sardonyx.cli._sources import fetch, find_model
+from sardonyx.cli._labels import add_labels_argument, find_labels, fit_labels, read_labels
+from sardonyx.cli._scores import best_classes, find_scores, not_a_classifier
+from sardonyx.cli._sources import find_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
     parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE")
-    parser.add_argument(
-        "--labels",
-        metavar="FILE",
-        help="a JSON list, a config.json or a text file (default: the model's config.json)",
-    )
+    add_labels_argument(parser)
     parser.add_argument(
         "--top", type=number_type(int, 1), default=5, metavar="N", help="default: %(default)s"
     )
@@ -40,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Report:
     model = find_model(arguments.model)
-    label_file = fetch(arguments.labels) if arguments.labels else find_config(model)
+    label_file = find_labels(model, arguments)
     labels = read_labels(label_file) if label_file else []
     session = open_session(model, arguments)
     target = describe_input(session, arguments)
@@ -51,7 +47,10 @@ def execute(arguments: argparse.Namespace) -> Report:
         if not results:
             session.run(None, feeds)  # The first run also plans, which is no part of the latency.
         outputs, latency = timed(session.run, None, feeds)
-        probabilities = _probabilities(_scores(outputs, target.batch))
+        scores = find_scores(outputs, target.batch)
+        if scores is None:
+            raise not_a_classifier(outputs)
+        probabilities = _probabilities(scores[0])
         with concerning(label_file):
             names = fit_labels(labels, len(probabilities)) if label_file else None
         top = [
@@ -60,23 +59,10 @@ def execute(arguments: argparse.Namespace) -> Report:
                 "label": names[index] if names else None,
                 "probability": float(probabilities[index]),
             }
-            for index in np.argsort(-probabilities, kind="stable")[: arguments.top].tolist()
+            for index in best_classes(probabilities, arguments.top).tolist()
         ]
         results.append({"image": str(image), "latency_ms": latency, "top": top})
     return {"model": str(model), "images": results}
-
-
-def _scores(outputs: Sequence[object], batch: int) -> Array:
-    """The first photo's row of the first output that has a float for each class."""
-    arrays = [output for output in outputs if isinstance(output, np.ndarray)]
-    for array in arrays:
-        row = array[0] if batch > 1 and array.shape[:1] == (batch,) else array
-        if "float" in array.dtype.name and row.size > 1 and row.squeeze().ndim == 1:
-            return row.ravel().astype(np.float64)
-    listed = ", ".join(map(array_text, arrays)) or "no tensor"
-    raise CommandError(
-        f"expected a classifier, which gives a float score for each class, and this model gives {listed}"
-    )
 
 
 def _probabilities(scores: Array) -> Array:
