@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import sardonyx
-from sardonyx.cli import bench, check, classify, diff, inspect, optimize, profile, run, verify
+from sardonyx.cli import bench, check, classify, diff, evaluate, inspect, optimize, profile, run, verify
 from sardonyx.cli._command import CommandError, describe_error
 from sardonyx.cli._display import print_json, printable
 
@@ -20,6 +20,7 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "classify": classify,
+    "evaluate": evaluate,
     "verify": verify,
     "run": run,
     "inspect": inspect,
