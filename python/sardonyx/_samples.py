@@ -28,7 +28,7 @@ def samples_around(
     shapes: Mapping[str, Sequence[int]],
     seed: int,
 ) -> Iterator[Mapping[str, Any]]:
-    """`given`, with the other inputs seeded. There are a few guesses at those, since a model may refuse some."""
+    """`given`, with the other inputs seeded. It makes a few guesses, since a model may refuse some."""
     inputs = session.get_inputs()
     known = {value.name for value in inputs} | {dim for value in inputs for dim in value.shape}
     for name in [*dimensions, *shapes]:

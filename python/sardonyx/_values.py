@@ -26,7 +26,7 @@ class Seen:
 
 
 def watch(session: _core.Session, feeds: Feeds, names: Collection[str] | None = None) -> dict[str, Seen]:
-    """The named values, or all, that this run stores, in the order in which it does. A loop leaves its last."""
+    """The named values, or all, that this run stores, in that order. A loop leaves its last."""
     values: dict[str, Seen] = {}
 
     def visit(seen: "SeenValue", read: Callable[[], NDArray[Any]]) -> None:
@@ -43,7 +43,7 @@ def watch(session: _core.Session, feeds: Feeds, names: Collection[str] | None = 
 def collect(
     session: _core.Session, source: Source, choices: Choices, feeds: Feeds, names: set[str] | None
 ) -> dict[str, Seen]:
-    """The named values, or else the feeds and all that is computed, including what fused steps never store."""
+    """The named values, or else the feeds and all that is computed, even inside fused steps."""
     given = {name: Seen(value) for name, value in feeds.items() if names is None or name in names}
     stored = watch(session, feeds, names)
     missing = None if names is None else names - given.keys() - stored.keys()

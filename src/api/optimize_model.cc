@@ -17,7 +17,6 @@
 #include "passes/arguments.h"
 #include "passes/initializers.h"
 #include "passes/lower_precision.h"
-#include "passes/pattern.h"
 #include "passes/precision_roles.h"
 
 namespace sardonyx {
@@ -52,13 +51,11 @@ void refuse_lists_of_graphs(const Graph& graph) {
   }
 }
 
-/// ONNX Runtime 1.32 crashes on loading a float16 product with weights whose other operand has its first axis
-/// moved.
+/// ONNX Runtime 1.32 crashes on loading a product that reads a float16 Transpose of the first axis.
 bool crashes_peer(const Node& node) {
-  const Node* transpose =
-      node.is("MatMul") && node.input(1)->constant() ? produced_by(node.input(0), "Transpose") : nullptr;
-  const Ints perm = transpose ? attribute_or(*transpose, "perm", Ints{}) : Ints{};
-  return perm.size() > 2 && perm.front() != 0;
+  const Ints perm = node.is("Transpose") ? attribute_or(node, "perm", Ints{}) : Ints{};
+  return perm.size() > 2 && perm.front() != 0 &&
+         std::ranges::any_of(node.output()->uses(), [](const Use& use) { return use.node->is("MatMul"); });
 }
 
 bool convert_to_float16(Graph& graph, PassContext& /*context*/) {

@@ -13,9 +13,10 @@ namespace sardonyx {
 namespace {
 
 double best_seconds(ThreadPool& pool, int64_t tasks, FunctionRef<void(int64_t, int)> task) {
-  constexpr int kRounds = 5;
+  // Long enough for the system to move new threads onto cores of their own.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
   std::chrono::duration<double> best = std::chrono::hours(1);
-  for (int round = 0; round < kRounds; ++round) {
+  while (std::chrono::steady_clock::now() < deadline) {
     const auto start = std::chrono::steady_clock::now();
     pool.for_each(tasks, task);
     best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - start);

@@ -11,7 +11,7 @@ struct CpuLimits {
   double bytes_per_second = 0;
 };
 
-/// The best of several rounds on that many threads. It takes a fraction of a second, and 512 MiB.
+/// The best of several rounds on that many threads. It takes about half a second, and 512 MiB.
 SARDONYX_API CpuLimits measure_cpu_limits(int threads);
 
 }  // namespace sardonyx

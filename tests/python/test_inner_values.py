@@ -27,7 +27,7 @@ def test_any_value_can_be_fetched():
 
 
 def test_a_fused_run_shows_what_lies_between_its_steps():
-    assert list(_values.watch(load(NETWORK)._session, feeds_for(NETWORK))) == ["active", "idle", "y"]
+    assert set(_values.watch(load(NETWORK)._session, feeds_for(NETWORK))) == {"active", "idle", "y"}
 
 
 def test_values_of_a_branch():

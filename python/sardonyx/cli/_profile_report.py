@@ -21,7 +21,7 @@ def summarize(profile: "Profile", labels: list[str], limits: Report) -> Report:
     runs = [run[:-1] for run in np.split(events[: ends[-1] + 1], ends[:-1] + 1)]
     calls, nanoseconds, *counts = np.median([_own_totals(run, steps) for run in runs], axis=0).T
     total = nanoseconds.sum()
-    rows = [
+    rows: list[Report] = [
         _describe(step, int(calls[index]), nanoseconds[index], limits)
         | {
             "step": index,

@@ -91,7 +91,7 @@ def show(report: Report) -> None:
     listed = [
         row
         for index, row in enumerate(tensors)
-        if most is None or index < most or row["note"] and row["close"]
+        if most is None or index < most or (row["note"] and row["close"])
     ]
     print_table(
         ["Node", "Diff", "Close", "Own", "Inherited", "Tensor", "Note" * any(row["note"] for row in listed)],
@@ -116,6 +116,7 @@ def show(report: Report) -> None:
         ("Only in A", "only_in_a"),
         ("Only in B", "only_in_b"),
         ("Outputs on one side only", "missing_outputs"),
+        ("On one side only, with NaN or infinity", "non_finite_alone"),
     ]:
         if names := report[key]:
             shown = names if most is None else names[:_MOST_NAMES]
@@ -142,12 +143,10 @@ def _place(row: Report) -> str:
 
 
 def _cause(row: Report) -> str:
+    if row["inherited"] is None:
+        return ""
     if row["own"] is None:
-        return (
-            ""
-            if row["inherited"] is None
-            else f"Its inputs differ by {row['inherited']:.2g}, and its result by {row['diff']:.2g}."
-        )
+        return f"Its inputs differ by {row['inherited']:.2g}, and its result by {row['diff']:.2g}."
     if row["own_close"]:
         return f"It inherits the error: from equal inputs it differs by only {row['own']:.2g}."
     return f"It makes the error itself: from equal inputs it differs by {row['own']:.2g}."

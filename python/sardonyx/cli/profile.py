@@ -80,7 +80,7 @@ def show(report: Report) -> None:
     print_line(f"Inputs: {inputs or 'none'}; threads: {report['threads']}; medians of {report['runs']} runs")
     print_line(f"A run takes {report['run_ms']:.3f} ms. Its arena has {report['arena_bytes'] / 1e6:.1f} MB.")
     print_line(
-        f"This machine's limits: {limits['gflops']:.0f} GFLOP/s ({report['isa']}) and {limits['gbps']:.1f} GB/s"
+        f"Measured limits: {limits['gflops']:.0f} GFLOP/s ({report['isa']}) and {limits['gbps']:.1f} GB/s"
     )
     print_line()
     figures = ["ms", "Share", "GFLOP/s", "GB/s", "Weights, MB", "Output, MB", *report["counters"]]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from sardonyx._samples import samples_around
 from sardonyx._session import InferenceSession
 from sardonyx._values import Feeds, Seen
 from sardonyx.debug._dumps import file_stem, is_dump, read_dump
-from sardonyx.debug._measure import Measure, measure
+from sardonyx.debug._measure import Measure, has_specials, measure
 from sardonyx.debug._sides import ModelSide, Side
 
 _TOLERANCE = 1e-4
@@ -52,6 +52,8 @@ class Report:
     only_in_b: list[str]
     #: The models' outputs among those. They alone count as a mismatch.
     missing_outputs: list[str]
+    #: Those among them that hold a NaN or an infinity.
+    non_finite_alone: list[str]
 
 
 def diff(
@@ -64,81 +66,115 @@ def diff(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Report:
-    """Compares two models, two dumps, or one of each. Inputs that are neither given nor in a dump are seeded."""
+    """Compares two models, two dumps, or one of each. Inputs not given or in a dump are seeded."""
     sides = [side if isinstance(side, Side) else Side(side) for side in (a, b)]
     default = _TOLERANCE if {side.precision for side in sides} == {"fp32"} else _NARROW_TOLERANCE
     tolerances = (default if rtol is None else rtol, default if atol is None else atol)
-    models = [None if is_dump(Path(side.path)) else ModelSide(side) for side in sides]
-    values = [{} if model else read_dump(Path(side.path)) for side, model in zip(sides, models, strict=True)]
-    feeds: list[Feeds] = [{}, {}]
-    if first := models[0] or models[1]:
-        dumped = values[0] | values[1]
-        given = inputs(first.session) if callable(inputs) else inputs or {}
-        chosen = _choose_feeds(first.session, given, dumped, dimensions or {}, input_shapes or {})
-        for index, model in enumerate(models):
-            if model:
-                feeds[index] = _renamed(chosen, first.session, model.session)
-                fed = {name: Seen(value) for name, value in feeds[index].items() if _find(dumped, name)}
-                values[index] = fed | model.values(feeds[index])
-    elif inputs:
-        raise ValueError("Two dumps take no inputs.")
-    outputs = [model.output_names if model else [] for model in models]
-    values = [dict(part for item in side.items() for part in _tensors(*item)) for side in values]
-    pairs = _pair(values[0], values[1], outputs)
+    runs = _run_sides(sides, inputs, dimensions or {}, input_shapes or {})
+    pairs = _pair(runs[0].values, runs[1].values, [run.outputs for run in runs])
     if not pairs:
         raise ValueError("The two sides have no tensor in common.")
+    rows, first_non_finite = _differences(runs, pairs, *tolerances)
 
-    # The order and the nodes are those of the side that tells more, or else B's.
-    insight = [
-        (bool(model), any(seen.node for seen in side.values()))
-        for model, side in zip(models, values, strict=True)
+    paired = [{pair[index] for pair in pairs} for index in (0, 1)]
+    lone = [
+        [name for name in run.values if name not in known] for run, known in zip(runs, paired, strict=True)
     ]
-    lead = int(insight[1] >= insight[0])
-    partners = {pair[lead]: values[1 - lead][pair[1 - lead]].value for pair in pairs}
-    leader = models[lead]
-    isolated = leader.values_from(feeds[lead], partners.get) if leader else {}
+    alone = [(name, run) for names, run in zip(lone, runs, strict=True) for name in names]
+    missing = [name for name, run in alone if _is_part(name, run.outputs)]
+    return Report(
+        passed=all(row.close for row in rows) and not missing,
+        rtol=tolerances[0],
+        atol=tolerances[1],
+        tensors=sorted(rows, key=lambda row: (row.close, -row.diff, row.order)),
+        first_divergence=next((row for row in rows if not row.close), None),
+        first_non_finite=first_non_finite,
+        only_in_a=lone[0],
+        only_in_b=lone[1],
+        missing_outputs=missing,
+        non_finite_alone=[name for name, run in alone if has_specials(run.values[name].value)],
+    )
 
-    def compare(own: Any, partner: Any) -> Measure:
-        return measure(*((partner, own) if lead else (own, partner)), *tolerances)
+
+@dataclass
+class _Run:
+    #: None for a dump.
+    model: ModelSide | None
+    values: dict[str, Seen]
+    feeds: Feeds = field(default_factory=dict)
+    outputs: list[str] = field(default_factory=list)
+
+    def insight(self) -> tuple[bool, bool]:
+        return bool(self.model), any(seen.node for seen in self.values.values())
+
+
+def _run_sides(
+    sides: list[Side],
+    inputs: Feeds | Callable[[InferenceSession], Feeds] | None,
+    dimensions: Mapping[str, int],
+    shapes: Mapping[str, Sequence[int]],
+) -> list[_Run]:
+    runs = [
+        _Run(None, read_dump(Path(side.path))) if is_dump(Path(side.path)) else _Run(ModelSide(side), {})
+        for side in sides
+    ]
+    first = runs[0].model or runs[1].model
+    if not first:
+        if inputs:
+            raise ValueError("Two dumps take no inputs.")
+        return runs
+    dumped = runs[0].values | runs[1].values
+    given = inputs(first.session) if callable(inputs) else inputs or {}
+    feeds = _choose_feeds(first.session, given, dumped, dimensions, shapes)
+    for run in runs:
+        if run.model:
+            run.feeds, run.outputs = _renamed(feeds, first.session, run.model.session), run.model.output_names
+            fed = {name: Seen(value) for name, value in run.feeds.items() if _find(dumped, name)}
+            run.values = dict(
+                part for item in (fed | run.model.values(run.feeds)).items() for part in _tensors(*item)
+            )
+    return runs
+
+
+def _differences(
+    runs: list[_Run], pairs: list[tuple[str, str]], rtol: float, atol: float
+) -> tuple[list[Difference], Difference | None]:
+    """In the order of execution; and the first with a NaN or an infinity on one side."""
+    # The order and the names are those of the side that tells more, or else B's.
+    lead = int(runs[1].insight() >= runs[0].insight())
+    leader = runs[lead]
+    partners = {pair[lead]: runs[1 - lead].values[pair[1 - lead]] for pair in pairs}
+    references = {name: seen.value for name, seen in partners.items()}
+    isolated = leader.model.values_from(leader.feeds, references.get) if leader.model else {}
+
+    def compare(own: Any, name: str) -> Measure:
+        a, b = (references[name], own) if lead else (own, references[name])
+        return measure(a, b, rtol, atol)
 
     rows: dict[str, Difference] = {}
     first_non_finite = None
-    for name, seen in values[lead].items():
+    for name, seen in leader.values.items():
         if name not in partners:
             continue
-        whole = compare(seen.value, partners[name])
-        own = compare(isolated[name], partners[name]) if name in isolated else None
-        inherited = max((rows[source].diff for source in seen.inputs if source in rows), default=0.0)
+        whole = compare(seen.value, name)
+        own = compare(isolated[name], name) if name in isolated else None
+        # If either side has fused several nodes, the error may come from any of them.
+        step = max(seen, partners[name], key=lambda side: len(side.origins))
+        inherited = max((rows[source].diff for source in step.inputs if source in rows), default=0.0)
         rows[name] = Difference(
             tensor=name,
-            node=seen.node or name,
-            origins=seen.origins,
+            node=step.node or name,
+            origins=step.origins,
             order=len(rows),
             diff=whole.diff,
             close=whole.close,
-            inherited=inherited if seen.node else None,
+            inherited=inherited if step.node else None,
             own=own.diff if own else None,
             own_close=own.close if own else None,
             note=whole.note,
         )
         first_non_finite = first_non_finite or (rows[name] if whole.has_lone_special else None)
-
-    paired = [{pair[index] for pair in pairs} for index in (0, 1)]
-    lone = [[name for name in side if name not in known] for side, known in zip(values, paired, strict=True)]
-    missing = [
-        name for names, side in zip(lone, outputs, strict=True) for name in names if _is_part(name, side)
-    ]
-    return Report(
-        passed=all(row.close for row in rows.values()) and not missing,
-        rtol=tolerances[0],
-        atol=tolerances[1],
-        tensors=sorted(rows.values(), key=lambda row: (row.close, -row.diff, row.order)),
-        first_divergence=next((row for row in rows.values() if not row.close), None),
-        first_non_finite=first_non_finite,
-        only_in_a=lone[0],
-        only_in_b=lone[1],
-        missing_outputs=missing,
-    )
+    return list(rows.values()), first_non_finite
 
 
 def _find(values: Mapping[str, Seen], name: str) -> Seen | None:

@@ -42,6 +42,10 @@ def measure(a: NDArray[Any], b: NDArray[Any], rtol: float, atol: float) -> Measu
     return Measure(diff, close, note)
 
 
+def has_specials(array: NDArray[Any]) -> bool:
+    return array.dtype != object and not np.isfinite(array).all()
+
+
 def _specials(side: str, array: NDArray[Any], own: NDArray[Any], other: NDArray[Any]) -> list[str]:
     # An output is widened again before it is seen. Rounding may push a value that just fits over the edge.
     may_be_float16 = array.dtype == np.float16 or (

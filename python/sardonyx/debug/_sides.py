@@ -75,7 +75,7 @@ class ModelSide:
         }
 
     def values_from(self, feeds: Feeds, reference: Callable[[str], Any]) -> dict[str, NDArray[Any]]:
-        """What each step gives when all before it have given the reference's values, so that it inherits no error."""
+        """What each step gives from the reference's values, and so without any inherited error."""
         values: dict[str, NDArray[Any]] = {}
 
         def visit(seen: "SeenValue", read: Callable[[], NDArray[Any]]) -> NDArray[Any] | None:

@@ -97,7 +97,8 @@ def test_a_file_that_is_no_model_is_an_error(cli):
 def test_what_only_a_later_opset_allows(cli):
     text = """(float[2,4] x, int64[4] i, bool on) => (float[2,4] y) {
         [integers] a = Relu(i) [start] b = Shape<start=1>(x)
-        [outer] y = If<then_branch = p () => (float[2,4] x) {}, else_branch = q () => (float[2,4] n) { n = Neg(x) }>(on) }"""
+        [outer] y = If<then_branch = p () => (float[2,4] x) {},
+            else_branch = q () => (float[2,4] n) { n = Neg(x) }>(on) }"""
     assert_each_named(faults_of(cli, parse(text, 13)), [["'integers'"], ["'start'"], ["'outer'"]])
     split = "(float[4] x) => (float[2] y, float[2] z) { y, z = Split(x) }"
     assert [len(faults_of(cli, parse(split, opset))) for opset in (17, 18)] == [0, 1]

@@ -81,6 +81,7 @@ def test_an_fp16_overflow_is_traced_to_its_node(cli):
     assert report["first_non_finite"]["node"] == "conv3"
     assert "fp16 overflow in B" in report["first_non_finite"]["note"]
     assert report["first_non_finite"]["diff"] == "inf"
+    assert "c3" in report["non_finite_alone"]
     assert (
         "First NaN or infinity on one side: node 'conv3'"
         in cli("diff", "m.onnx", "--precisions", "fp32", "fp16").out

@@ -46,7 +46,8 @@ def test_a_planted_slow_node_is_on_top(cli):
         ("(float[1,4,6,6] x) => (float[1,4,4,4] y) <w: 4x1x3x3> { y = Conv<group=4>(x, w) }", 64 * 9),
         ("(float[1,4,6] x) => (float[1,2,8] y) <w: 4x2x3> { y = ConvTranspose(x, w) }", 24 * 6),
         (
-            "(float[5,2,3] x) => (float[5,1,2,4] y) <w: 1x12x3, r: 1x12x4> { y = GRU<hidden_size=4>(x, w, r) }",
+            "(float[5,2,3] x) => (float[5,1,2,4] y) <w: 1x12x3, r: 1x12x4> "
+            "{ y = GRU<hidden_size=4>(x, w, r) }",
             10 * 84,
         ),
         ("(float[1,2,5,8] x) => (float[1,2,5,8] y) { y = Attention(x, x, x) }", 2 * 5 * 5 * 16),
@@ -61,8 +62,9 @@ def test_operations_are_counted(cli, text, multiply_adds):
 
 
 def test_a_loop_is_not_charged_for_its_body(cli):
-    model = parse("""(float[256,256] x) => (float[256,256] y) <int64 n = {5}, bool on = {1}> { [loop] y = Loop<body = b
-        (int64 i, bool go, float[256,256] p) => (bool go, float[256,256] q) { [inner] q = MatMul(p, p) }>(n, on, x) }""")
+    model = parse("""(float[256,256] x) => (float[256,256] y) <int64 n = {5}, bool on = {1}> {
+        [loop] y = Loop<body = b (int64 i, bool go, float[256,256] p) => (bool go, float[256,256] q)
+        { [inner] q = MatMul(p, p) }>(n, on, x) }""")
     onnx.save(model, "m.onnx")
     report = cli.json("profile", "m.onnx", "--runs", "1")
     steps = {step["node"]: step for step in report["steps"]}
@@ -100,13 +102,16 @@ def test_the_page_is_self_contained(cli):
 @pytest.mark.slow
 def test_the_page_in_chromium(cli, tmp_path):
     probe = """<script>
-        const column = i => [...document.querySelectorAll("#rows tr")].map(row => row.children[i].textContent);
-        const heads = [...document.querySelectorAll("th button")], seen = {nodes: column(heads.length - 1), times: column(0)};
+        const column = i => [...document.querySelectorAll("#rows tr")]
+            .map(row => row.children[i].textContent);
+        const heads = [...document.querySelectorAll("th button")];
+        const seen = {nodes: column(heads.length - 1), times: column(0)};
         heads[0].click(); seen.rising = column(0);
         heads.at(-2).click(); seen.kernels = column(heads.length - 2);
         document.querySelector("#roofline circle").dispatchEvent(new Event("click"));
         seen.chosen = document.querySelector("tr.chosen").lastChild.textContent;
-        for (const query of ["#timeline rect", "#roofline circle", "img"]) seen[query] = document.querySelectorAll(query).length;
+        for (const query of ["#timeline rect", "#roofline circle", "img"])
+            seen[query] = document.querySelectorAll(query).length;
         seen.isDrawn = [...document.querySelectorAll("svg")].every(svg => !svg.innerHTML.includes("NaN"));
         document.body.textContent = JSON.stringify(seen);
     </script>"""

@@ -245,12 +245,13 @@ def test_merged_reshapes_still_take_an_empty_batch():
     [
         "t = Slice(x, minus, most, zero, minus)",
         "t = Squeeze(x, none)",
-        """t = Loop<body = b (int64 i, bool c) => (bool d, float[3,1] r) { d = Less(i, one) r = Neg(x) }>(three, "")""",
+        """t = Loop<body = b (int64 i, bool c) => (bool d, float[3,1] r)
+        { d = Less(i, one) r = Neg(x) }>(three, "")""",
     ],
 )
 def test_shapes_on_which_runtimes_disagree_are_not_folded(body):
-    constants = "int64[1] minus = {-1}, int64[1] most = {9223372036854775807}, int64[1] zero = {0}, int64[0] none = {}"
-    constants += ", int64 one = {1}, int64 three = {3}"
+    constants = "int64[1] minus = {-1}, int64[1] most = {9223372036854775807}"
+    constants += ", int64[1] zero = {0}, int64[0] none = {}, int64 one = {1}, int64 three = {3}"
     model = parse(graph(f"{body} y = Shape(t)", constants, "float[3,1] x", "int64[K] y"))
     feeds = feeds_for(model)
     for runtime in (run, run_peer):

@@ -228,9 +228,7 @@ def test_repeated_heads_are_shared(axis, measured, value_batch, is_copied, symbo
     constants = {"pairs": [2, 2], "four": [4], "inner": [2], "outer": [1]}
     steps = checked_steps(text, feeds, constants, symbols=symbols and symbols | {1: "batch"})
     copies = [
-        step
-        for step in steps
-        if step["op_type"] == "Expand" and step["input_shapes"][0] != step["output_shapes"][0]
+        step for step in steps if step["op_type"] == "Expand" and step["inputs"][0] != step["outputs"][0]
     ]
     assert steps[-1]["op_type"] == "FusedAttention"
     assert bool(copies) == is_copied
@@ -295,7 +293,7 @@ def mask_shapes(mask, constants=SPREAD, symbols=SYMBOLS, **feeds):
         f"{TARGET} {mask} a = MatMul(q, k) s = Add(a, m) {SOFTMAX}", feeds, constants, symbols=symbols
     )
     assert steps[-1]["op_type"] == "FusedAttention"
-    return [shape for shape in steps[-1]["input_shapes"][3:] if shape is not None]
+    return [tensor[1] for tensor in steps[-1]["inputs"][3:] if tensor]
 
 
 @either_shapes
