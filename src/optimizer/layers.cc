@@ -40,7 +40,8 @@ Wires fold_batch_norm(const Node& node, Builder& builder) {
   return scaled_and_shifted(*conv, vector(factors), vector(shifts), builder);
 }
 
-/// One factor for the whole input leaves padding at zero, so it can move into the weights.
+/// One factor for the whole input leaves padding at zero, so it can move into the weights. Before a MatMul it
+/// is left, since there it is usually the end of a GELU, which runtimes would then no longer recognise.
 Wires fold_input_scale(const Node& node, Builder& builder) {
   constexpr double kLargestFactor = 1e6;
   double factor = 1;
@@ -91,7 +92,7 @@ const RuleRegistration kRegistration{
     Stage::kOnRequest,
     {
         {"fold_batch_norm", {"BatchNormalization"}, fold_batch_norm},
-        {"fold_input_scale", {"Conv", "ConvTranspose", "MatMul"}, fold_input_scale},
+        {"fold_input_scale", {"Conv", "ConvTranspose"}, fold_input_scale},
         {"fold_pad_into_pool", {"AveragePool", "MaxPool"}, fold_pad_into_pool},
         {"fuse_log_softmax", {"Log"}, fuse_log_softmax},
     }};

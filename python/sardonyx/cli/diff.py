@@ -129,7 +129,8 @@ def show(report: Report) -> None:
     if special:
         print_line(f"First NaN or infinity on one side: {_place(special)}: {special['note']}", "red")
     close = sum(row["close"] for row in tensors)
-    summary = f"{close:,} of {len(tensors):,} tensors are close, at rtol {report['rtol']:g} and atol {report['atol']:g}"
+    tolerances = f"rtol {report['rtol']:g} and atol {report['atol']:g}"
+    summary = f"{close:,} of {len(tensors):,} tensors are close, at {tolerances}"
     print_line(summary, "green" if report["passed"] else "red")
 
 
