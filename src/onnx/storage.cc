@@ -116,6 +116,10 @@ std::string_view File::map() {
   return {static_cast<const char*>(mapping_), size_};
 }
 
+void File::release_mapped_pages() const {
+  if (mapping_) madvise(mapping_, size_, MADV_DONTNEED);
+}
+
 Storage Storage::in_memory(std::string_view content, std::string external_data_folder) {
   Storage storage;
   storage.content_ = content;
@@ -136,6 +140,9 @@ void Storage::copy(std::string_view part, std::byte* to) const {
   constexpr size_t kWorthASystemCall = 16384;
   if (model_file_ && part.size() >= kWorthASystemCall) {
     model_file_->read(part.data() - content_.data(), {to, part.size()});
+    // Touching a tensor's header can map 2 MiB of the file around it.
+    constexpr size_t kWorthReleasing = size_t{1} << 20;
+    if (part.size() >= kWorthReleasing) model_file_->release_mapped_pages();
   } else if (!part.empty()) {
     std::memcpy(to, part.data(), part.size());
   }

@@ -26,6 +26,8 @@ class File {
   void read(uint64_t offset, std::span<std::byte> to) const;
   /// The whole content, valid while the file is open.
   std::string_view map();
+  /// Stops holding the pages of the mapping that have been touched. They come back when touched again.
+  void release_mapped_pages() const;
 
  private:
   void inspect();
