@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sardonyx import _core
 from sardonyx._loading import Choices, Source
-from sardonyx._options import GraphOptimizationLevel
+from sardonyx._options import GraphOptimizationLevel as _Level
 
 if TYPE_CHECKING:
     from sardonyx._core import SeenValue
@@ -25,12 +25,14 @@ class Seen:
     inputs: list[str] = field(default_factory=list)
 
 
-def watch(session: _core.Session, feeds: Feeds, names: Collection[str] | None = None) -> dict[str, Seen]:
-    """The named values, or all, that this run stores, in that order. A loop leaves its last."""
+def watch(
+    session: _core.Session, feeds: Feeds, names: Collection[str] | None = None, *, keeps_first: bool = False
+) -> dict[str, Seen]:
+    """The named values, or all, that this run stores, in that order. A loop leaves its last, or its first."""
     values: dict[str, Seen] = {}
 
     def visit(seen: "SeenValue", read: Callable[[], NDArray[Any]]) -> None:
-        if names is None or seen["name"] in names:
+        if (names is None or seen["name"] in names) and not (keeps_first and seen["name"] in values):
             entry = Seen(None, seen["label"], seen["origins"], seen["input_names"])
             values.setdefault(seen["name"], entry).value = read()
 
@@ -40,19 +42,27 @@ def watch(session: _core.Session, feeds: Feeds, names: Collection[str] | None = 
     return values
 
 
+def as_arrays(session: _core.Session, feeds: Feeds) -> dict[str, Any]:
+    """With an array for each list, number or OrtValue that stands for a tensor."""
+    return {**feeds, **_core.check_run(session, None, feeds, None)[0]}
+
+
 def collect(
     session: _core.Session, source: Source, choices: Choices, feeds: Feeds, names: set[str] | None
 ) -> dict[str, Seen]:
     """The named values, or else the feeds and all that is computed, even inside fused steps."""
-    given = {name: Seen(value) for name, value in feeds.items() if names is None or name in names}
+    values = {name: Seen(value) for name, value in as_arrays(session, feeds).items()}
     stored = watch(session, feeds, names)
-    missing = None if names is None else names - given.keys() - stored.keys()
-    if missing == set():
-        return given | stored
-    level = min(source.optimization, GraphOptimizationLevel.ORT_ENABLE_BASIC.value)
-    unfused = replace(source, optimization=level, exposed=None if missing is None else list(missing))
-    # This run tells the order and the nodes, but a value of the real run has precedence.
-    values = given | watch(unfused.load(choices, True), feeds, missing)
+    # The lowest level is slow, but it alone keeps every node, and so can tell their order.
+    for level in (
+        [_Level.ORT_DISABLE_ALL] if names is None else [_Level.ORT_ENABLE_BASIC, _Level.ORT_DISABLE_ALL]
+    ):
+        missing = None if names is None else names - values.keys() - stored.keys()
+        if missing != set():
+            unfused = replace(
+                source, optimization=level.value, exposed=None if missing is None else list(missing)
+            )
+            values |= watch(unfused.load(choices, True), feeds, missing)
     for name, seen in stored.items():
         values.setdefault(name, seen).value = seen.value
     return values

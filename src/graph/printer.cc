@@ -40,7 +40,7 @@ std::string text_of(const T& value) {
 /// The elements, if they are few.
 template <>
 std::string text_of(const Tensor& value) {
-  const std::string type = format_text("{}{}", value.dtype(), value.shape());
+  std::string type = format_text("{}{}", value.dtype(), value.shape());
   if (static_cast<size_t>(value.size()) > kMostValues || is_complex(value.dtype())) return type;
   std::string elements;
   if (value.dtype() == DType::kString) {

@@ -57,11 +57,24 @@ void ValueWatcher::after_step(const StepRecord& step) {
     const Wire* wire = step.node.output(i);
     if (!wire) continue;
     made_by_steps_.insert(wire);
-    std::optional<Tensor> replacement = show(*wire, *step.outputs[i], !step.is_view && enclosing_loops_ == 0);
+    if (!step.outputs[i]->is_tensor()) continue;
+    Tensor stored = step.outputs[i]->tensor();
+    const Strided dense{0, strides_of(stored.shape())};
+    Strided actual = dense;
+    Tensor value = stored;
+    if (i == 0 && step.output_pitch != 0 && stored.size() > 0) {
+      Shape whole = stored.shape();
+      whole.back() = step.output_pitch;
+      actual.strides = strides_of(whole);
+      value = Tensor(stored.dtype(), stored.shape());
+      stored =
+          Tensor(value.dtype(), {element_count(whole) - whole.back() + value.shape().back()}, stored.bytes());
+      copy_strided(value.shape(), stored, actual, value, dense);
+    }
+    const std::optional<Tensor> replacement = show(*wire, value, !step.is_view && enclosing_loops_ == 0);
     if (!replacement) continue;
     if (step.owns_outputs) {
-      Tensor memory = step.outputs[i]->tensor();
-      copy_elements(*replacement, 0, memory, 0, memory.size());
+      copy_strided(value.shape(), *replacement, dense, stored, actual);
     } else {
       *step.outputs[i] = replacement->clone();
     }

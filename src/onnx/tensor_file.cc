@@ -12,7 +12,7 @@ NamedTensor decode_tensor(std::span<const std::byte> bytes, const std::string& e
   if (bytes.empty()) fail(ErrorCode::kInvalidProtobuf, "Cannot read the tensor: it is empty");
   try {
     StoredTensor stored = read_tensor(storage.content(), storage);
-    return {std::string(stored.name), std::move(stored.tensor)};
+    return {std::move(stored.name), std::move(stored.tensor)};
   } catch (const Error& error) {
     fail(error.code(), "Cannot read the ONNX tensor: {}", error.what());
   }

@@ -223,7 +223,8 @@ Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) 
 StoredTensor read_tensor(std::string_view encoded, Storage& storage) {
   Header header = read_header(encoded);
   try {
-    return {header.name, read_elements(header, encoded, storage), std::move(header.extra_fields)};
+    return {std::string(header.name), read_elements(header, encoded, storage),
+            std::move(header.extra_fields)};
   } catch (const Error& error) {
     fail_in("tensor", header.name, error);
   }

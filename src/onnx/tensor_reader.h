@@ -9,8 +9,8 @@
 namespace sardonyx {
 
 struct StoredTensor {
-  /// Points into the message.
-  std::string_view name;
+  /// A copy, since reading it from a mapped file again would map the weights around it.
+  std::string name;
   Tensor tensor;
   std::string extra_fields;
 };

@@ -9,7 +9,7 @@
 namespace sardonyx {
 
 template <class T>
-T attribute_or(const Node& node, std::string_view name, T fallback) {
+T attribute_or(const Node& node, std::string_view name, const T& fallback) {
   const Attribute* attribute = find_attribute(node.attributes, name);
   const T* value = attribute ? std::get_if<T>(&attribute->content) : nullptr;
   return value ? *value : fallback;

@@ -128,6 +128,7 @@ void Executor::run_observed(const PlannedStep& planned, const RunContext& contex
                     .kernel = planned.step.description,
                     .is_view = planned.mode == PlannedStep::Mode::kView,
                     .owns_outputs = planned.mode == PlannedStep::Mode::kKernel,
+                    .output_pitch = planned.output_pitch,
                     .scratch_bytes = planned.step.scratch_bytes,
                     .arena_bytes = plan_->arena_bytes};
   context.observer->before_step(record);

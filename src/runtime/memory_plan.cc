@@ -132,6 +132,7 @@ class MemoryPlanner {
       take_memory(place.whole);
       put_in_arena(slot, slots_[place.whole].offset + place.offset * element_size(fact.dtype));
       state.is_in_concat = true;
+      planned.output_pitch = place.pitch;
     } else if (index != 0 || !overwrite_input(planned, node, time)) {
       take_memory(slot);
     }

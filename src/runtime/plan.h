@@ -32,6 +32,8 @@ struct PlannedStep {
   size_t node = 0;
   Step step;
   size_t scratch_offset = 0;
+  /// If not zero, the rows of output 0 lie this many elements apart, inside the Concat that reads them.
+  int64_t output_pitch = 0;
   /// The outputs that are not in the arena.
   std::vector<SizedSlot> sized_outputs;
   /// The values outside the arena that nothing reads after this step.

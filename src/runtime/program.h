@@ -34,6 +34,8 @@ struct StepRecord {
   bool is_view;
   /// Whether the outputs were allocated for the step, and so are safe for an observer to change.
   bool owns_outputs;
+  /// As PlannedStep::output_pitch.
+  int64_t output_pitch;
   size_t scratch_bytes;
   size_t arena_bytes;
 };

@@ -85,3 +85,19 @@ def test_dumps_have_onnxruntimes_names_and_cannot_escape(tmp_path):
     for count, name in enumerate(["x", *names], 1):
         tensor = onnx.TensorProto.FromString(paths[name].read_bytes())
         assert (tensor.name, numpy_helper.to_array(tensor).tolist()) == (name, [count, count])
+
+
+def test_values_that_are_written_straight_into_a_concat(tmp_path):
+    model = parse("""(float[N,8,5,7] x) => (float[N,4,5,7] y) <v: 16x8x1x1, w: 32x8x1x1, u: 4x48x1x1> {
+        a = Conv(x, v) b = Conv(x, w) c = Concat<axis=1>(a, b) y = Conv(c, u) }""")
+    feeds, names = feeds_for(model), ["a", "b", "c"]
+    assert_same(load(model).fetch(names, feeds), onnx.reference.ReferenceEvaluator(model).run(names, feeds))
+    onnx.save(model, tmp_path / "m.onnx")
+    report = debug.diff(tmp_path / "m.onnx", tmp_path / "m.onnx")
+    assert {row.tensor: (row.diff, row.own) for row in report.tensors} == dict.fromkeys("abcy", (0, 0))
+
+
+def test_feeds_that_are_lists_are_dumped(tmp_path):
+    model = parse("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    assert list(debug.dump(load(model), {"x": [1, 2]}, tmp_path)) == ["x", "y"]
+    assert_same(load(model).fetch(["x"], {"x": [1, 2]}), [np.float32([1, 2])])

@@ -52,6 +52,22 @@ def find_answers(outputs: Sequence[object], batch: int) -> Answers:
     return Answers(labels, scores)
 
 
+def check_unambiguous(outputs: dict[str, object], batch: int) -> None:
+    """Features or the values of a TopK would pass for scores, and give a wrong accuracy."""
+    found = {
+        name: scores
+        for name, output in outputs.items()
+        if (scores := find_scores([output], batch)) is not None
+    }
+    if len({(scores.shape, scores.argmax(axis=1).tobytes()) for scores in found.values()}) > 1:
+        raise CommandError(f"the outputs {list(found)} could each be the scores, so name one with --output")
+    shapes = [array.shape for array in _tensors([outputs[name] for name in found])]
+    if any(array.dtype.kind in "iu" and array.shape in shapes for array in _tensors(list(outputs.values()))):
+        raise CommandError(
+            "the model seems to give only its best scores and their classes, which is not supported"
+        )
+
+
 def best_classes(scores: Array, count: int) -> Array:
     """The best columns of each row, best first. A tie goes to the earlier column, as in ArgMax."""
     return np.argsort(-scores, kind="stable")[..., :count]

@@ -40,6 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where the model leaves it open (default: %(default)s)",
     )
     add_labels_argument(parser)
+    parser.add_argument(
+        "--output",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="the scores, in each model that has this output",
+    )
     parser.add_argument("--input-key", metavar="KEY", help="the samples in an .npz file (default: x, ...)")
     parser.add_argument("--label-key", metavar="KEY", help="the labels in an .npz file (default: y, ...)")
     parser.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster: HOST:PORT, auto or local")

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from sardonyx import _core
 from sardonyx._errors import Error
 from sardonyx._samples import samples_around
 from sardonyx._session import InferenceSession
-from sardonyx._values import Feeds, Seen
+from sardonyx._values import Feeds, Seen, as_arrays
 from sardonyx.debug._dumps import file_stem, is_dump, read_dump
 from sardonyx.debug._measure import Measure, has_specials, measure
 from sardonyx.debug._sides import ModelSide, Side
@@ -72,8 +73,8 @@ def diff(
     tolerances = (default if rtol is None else rtol, default if atol is None else atol)
     runs = _run_sides(sides, inputs, dimensions or {}, input_shapes or {})
     pairs = _pair(runs[0].values, runs[1].values, [run.outputs for run in runs])
-    if not pairs:
-        raise ValueError("The two sides have no tensor in common.")
+    if all(first in runs[0].inputs or second in runs[1].inputs for first, second in pairs):
+        raise ValueError("The two sides have no computed tensor in common.")
     rows, first_non_finite = _differences(runs, pairs, *tolerances)
 
     paired = [{pair[index] for pair in pairs} for index in (0, 1)]
@@ -101,8 +102,17 @@ class _Run:
     #: None for a dump.
     model: ModelSide | None
     values: dict[str, Seen]
-    feeds: Feeds = field(default_factory=dict)
+    #: The feeds that are among the values.
+    inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
+    feeds: Feeds = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, side: Side) -> "_Run":
+        if not is_dump(Path(side.path)):
+            return cls(ModelSide(side), {})
+        found = read_dump(Path(side.path))
+        return cls(None, found.values, found.inputs, found.outputs)
 
     def insight(self) -> tuple[bool, bool]:
         return bool(self.model), any(seen.node for seen in self.values.values())
@@ -114,10 +124,7 @@ def _run_sides(
     dimensions: Mapping[str, int],
     shapes: Mapping[str, Sequence[int]],
 ) -> list[_Run]:
-    runs = [
-        _Run(None, read_dump(Path(side.path))) if is_dump(Path(side.path)) else _Run(ModelSide(side), {})
-        for side in sides
-    ]
+    runs = [_Run.of(side) for side in sides]
     first = runs[0].model or runs[1].model
     if not first:
         if inputs:
@@ -126,13 +133,16 @@ def _run_sides(
     dumped = runs[0].values | runs[1].values
     given = inputs(first.session) if callable(inputs) else inputs or {}
     feeds = _choose_feeds(first.session, given, dumped, dimensions, shapes)
+    if isinstance(first.session._session, _core.Session):
+        feeds = as_arrays(first.session._session, feeds)
     for run in runs:
         if run.model:
             run.feeds, run.outputs = _renamed(feeds, first.session, run.model.session), run.model.output_names
-            fed = {name: Seen(value) for name, value in run.feeds.items() if _find(dumped, name)}
-            run.values = dict(
-                part for item in (fed | run.model.values(run.feeds)).items() for part in _tensors(*item)
-            )
+            run.inputs = [name for name in run.feeds if _find(dumped, name)]
+            # A loop's first iteration shows where an error starts, but a dump has only the last.
+            values = {name: Seen(run.feeds[name]) for name in run.inputs}
+            values |= run.model.values(run.feeds, keeps_first=not dumped)
+            run.values = dict(part for item in values.items() for part in _tensors(*item))
     return runs
 
 
@@ -152,15 +162,19 @@ def _differences(
         return measure(a, b, rtol, atol)
 
     rows: dict[str, Difference] = {}
+    # The diff of each value, which for one without a partner is the largest among its inputs.
+    carried: dict[str, float] = {}
     first_non_finite = None
     for name, seen in leader.values.items():
         if name not in partners:
+            carried[name] = max((carried.get(source, 0.0) for source in seen.inputs), default=0.0)
             continue
         whole = compare(seen.value, name)
         own = compare(isolated[name], name) if name in isolated else None
         # If either side has fused several nodes, the error may come from any of them.
         step = max(seen, partners[name], key=lambda side: len(side.origins))
-        inherited = max((rows[source].diff for source in step.inputs if source in rows), default=0.0)
+        inherited = max((carried.get(source, 0.0) for source in [*step.inputs, *seen.inputs]), default=0.0)
+        carried[name] = whole.diff
         rows[name] = Difference(
             tensor=name,
             node=step.node or name,
@@ -189,7 +203,8 @@ def _choose_feeds(
     shapes: Mapping[str, Sequence[int]],
 ) -> Feeds:
     ports = session._session.inputs()
-    feeds = {port["name"]: seen.value for port in ports if (seen := _find(dumped, port["name"]))} | dict(
+    feedable = ports + session._session.overridable_initializers()
+    feeds = {port["name"]: seen.value for port in feedable if (seen := _find(dumped, port["name"]))} | dict(
         given
     )
     missing = [port for port in ports if port["name"] not in feeds]

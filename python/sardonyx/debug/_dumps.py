@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ def dump(session: InferenceSession, input_feed: Feeds, folder: str | os.PathLike
     folder.mkdir(parents=True, exist_ok=True)
     taken: set[str] = set()
     index, paths = [], {}
+    outputs = [value.name for value in session.get_outputs()]
     for name, seen in session._collect(input_feed).items():
         if not isinstance(seen.value, np.ndarray):
             continue
@@ -39,7 +41,11 @@ def dump(session: InferenceSession, input_feed: Feeds, folder: str | os.PathLike
         paths[name] = _cleared(folder / file)
         _core.save_tensor(paths[name], seen.value, name)
         index.append({"file": file, "node": seen.node, "origins": seen.origins, "inputs": seen.inputs})
-    _cleared(folder / _INDEX).write_text(json.dumps({"format": _FORMAT, "tensors": index}, indent=1))
+    _cleared(folder / _INDEX).write_text(
+        json.dumps(
+            {"format": _FORMAT, "inputs": list(input_feed), "outputs": outputs, "tensors": index}, indent=1
+        )
+    )
     return paths
 
 
@@ -53,13 +59,23 @@ def is_dump(path: Path) -> bool:
     return path.is_dir() and any(path.glob(f"*{SUFFIX}"))
 
 
-def read_dump(folder: Path) -> dict[str, Seen]:
-    """In the order of execution, which without an index only the files' times tell."""
+@dataclass
+class Dump:
+    #: In the order of execution, which without an index only the files' times tell.
+    values: dict[str, Seen] = field(default_factory=dict)
+    #: Empty without an index.
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+
+
+def read_dump(folder: Path) -> Dump:
+    found = Dump()
     if (folder / _INDEX).exists():
         try:
             index = json.loads((folder / _INDEX).read_bytes())
             if index["format"] != _FORMAT:
                 raise ValueError(f"its format is {index['format']}, and this release reads {_FORMAT}")
+            found.inputs, found.outputs = list(index["inputs"]), list(index["outputs"])
             files = {
                 folder / Path(entry["file"]).name: Seen(
                     None, entry["node"], entry["origins"], entry["inputs"]
@@ -71,8 +87,7 @@ def read_dump(folder: Path) -> dict[str, Seen]:
     else:
         paths = sorted(folder.glob(f"[!.]*{SUFFIX}"), key=lambda path: (path.stat().st_mtime_ns, path.name))
         files = {path: Seen(None) for path in paths}
-    values: dict[str, Seen] = {}
     for path, seen in files.items():
         name, seen.value = _core.load_named_tensor(path)
-        values[name if name and name not in values else path.stem] = seen
-    return values
+        found.values[name if name and name not in found.values else path.stem] = seen
+    return found

@@ -56,10 +56,10 @@ class ModelSide:
         self.output_names = [value.name for value in self.session.get_outputs()]
         self._provider = side.provider
 
-    def values(self, feeds: Feeds) -> dict[str, Seen]:
+    def values(self, feeds: Feeds, *, keeps_first: bool) -> dict[str, Seen]:
         """Those that a run stores, with its fusions left on."""
         if self._provider == _CPU:
-            return watch(self.session._native_session(), feeds)
+            return watch(self.session._native_session(), feeds, keeps_first=keeps_first)
         if self._provider == _TENSORRT:
             return dict(zip(self.output_names, map(Seen, self.session.run(None, feeds)), strict=True))
         # A GPU shows only outputs. What the CPU stores lies between the fusions that the two share.
@@ -80,9 +80,9 @@ class ModelSide:
 
         def visit(seen: "SeenValue", read: Callable[[], NDArray[Any]]) -> NDArray[Any] | None:
             wanted = reference(seen["name"])
-            if not (seen["is_replaceable"] and isinstance(wanted, np.ndarray)):
+            if seen["name"] in values or not (seen["is_replaceable"] and isinstance(wanted, np.ndarray)):
                 return None
-            got = values.setdefault(seen["name"], read())
+            got = values[seen["name"]] = read()
             return (
                 wanted
                 if wanted.dtype == got.dtype or all("float" in a.dtype.name for a in (got, wanted))

@@ -19,9 +19,8 @@ LAYERS = """(float[N,8,6,6] x) => (float[N,8,6,6] y) <w1: 8x8x1x1, w2: 8x8x1x1, 
 def save(path, text=LAYERS, **factors):
     model = parse(text)
     for tensor in model.graph.initializer:
-        tensor.CopyFrom(
-            numpy_helper.from_array(numpy_helper.to_array(tensor) * factors.get(tensor.name, 1), tensor.name)
-        )
+        if factor := factors.get(tensor.name):
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor) * factor, tensor.name))
     onnx.save(model, path)
     return model
 
@@ -157,3 +156,44 @@ def test_errors(cli):
     assert "fails on made-up inputs" in cli.error("diff", "m.onnx", "m.onnx")
     assert cli.json("diff", "m.onnx", "m.onnx", "--dim", "K=7")["passed"]
     assert "absent.onnx" in cli.error("diff", "m.onnx", "absent.onnx")
+
+
+def dump_each(cli, texts, *inputs):
+    np.save("x.npy", normal(0, 2, 4))
+    for name, text in texts.items():
+        save(f"{name}.onnx", text)
+        cli.json("run", f"{name}.onnx", "x.npy", *inputs, "--dump", name)
+
+
+def test_dumps_whose_outputs_have_other_names(cli):
+    dump_each(
+        cli,
+        {
+            n: f"(float[2,4] x) => (float[2,4] {n}) {{ {n} = {op}(x) }}"
+            for n, op in [("a", "Relu"), ("b", "Neg")]
+        },
+    )
+    assert not cli.json("diff", "a", "b", status=1)["passed"]
+    Path("b/index.json").unlink()
+    assert "no computed tensor in common" in cli.error("diff", "a", "b")
+
+
+def test_dumps_blame_a_node_that_is_folded_away(cli):
+    text = "(float[2,4] x) => (float[2,4] y) <w: 4x4> {{ [folded] k = {}(w) y = MatMul(x, k) }}"
+    dump_each(cli, {"a": text.format("Exp"), "b": text.format("Cos")})
+    assert cli.json("diff", "a", "b", status=1)["first_divergence"]["node"] == "folded"
+
+
+def test_a_dump_with_an_overridden_initializer(cli):
+    np.save("w.npy", normal(5, 4))
+    dump_each(cli, {"a": "(float[2,4] x, float[4] w) => (float[2,4] y) <w: 4> { y = Add(x, w) }"}, "w=w.npy")
+    assert cli.json("diff", "a", "a.onnx")["passed"]
+
+
+def test_the_node_at_fault_inside_a_loop(cli):
+    text = """(float[2,4] x) => (float[2,4] y) <w: 4x4, int64 n = {3}, bool on = {1}> {
+        y = Loop<body = b (int64 i, bool go, float[2,4] p) => (bool go, float[2,4] q)
+        { [first] s = Softmax(p) [guilty] q = MatMul(s, w) }>(n, on, x) }"""
+    save("a.onnx", text)
+    save("b.onnx", text, w=1.1)
+    assert cli.json("diff", "a.onnx", "b.onnx", status=1)["first_divergence"]["node"] == "guilty"

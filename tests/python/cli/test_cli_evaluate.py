@@ -424,3 +424,14 @@ def test_ray_is_an_extra(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     data = save_npz(x=SCORES, y=TRUTHS)
     assert "pip install 'sardonyx[ray]'" in cli.error("evaluate", save_flat(), data, "--ray", "auto")
+
+
+def test_outputs_that_only_look_like_scores_are_not_guessed_at(cli):
+    save_npz(x=np.eye(7, dtype=np.float32), y=np.arange(7))
+    nodes = [helper.make_node("Neg", ["x"], ["features"]), helper.make_node("Relu", ["x"], ["logits"])]
+    save_model("m.onnx", nodes, {"x": ["n", 7]}, ["features", "logits"])
+    assert "name one with --output" in cli.error("evaluate", "m.onnx", "data.npz")
+    assert counts(cli.json("evaluate", "m.onnx", "data.npz", "--output", "logits")) == [(7, 7, 7)]
+    nodes = [helper.make_node("TopK", ["x", "k"], ["values", "indices"])]
+    save_model("m.onnx", nodes, {"x": ["n", 7]}, ["values", "indices"], {"k": np.array([7])})
+    assert "only its best scores" in cli.error("evaluate", "m.onnx", "data.npz")

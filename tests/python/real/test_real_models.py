@@ -7,7 +7,7 @@ from real_models import MODELS, speech_chunks
 
 from models import Level, assert_same, load
 from peer import load_peer
-from sardonyx import optimizer
+from sardonyx import debug, optimizer
 
 pytestmark = pytest.mark.slow
 
@@ -39,6 +39,14 @@ def test_optimized_models_agree_on_onnxruntime(name, tmp_path):
     original, optimized = load_peer(model.path), load_peer(path)
     for feeds in model.feeds:
         assert_same(optimized.run(None, feeds), original.run(None, feeds), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["minilm", "rapidocr_detect", "rapidocr_read", "silero_vad"])
+def test_values_between_fused_steps_are_those_of_the_plain_run(name):
+    model = MODELS[name]()
+    plain = debug.Side(model.path, level=Level.ORT_DISABLE_ALL)
+    report = debug.diff(plain, model.path, model.feeds[0], rtol=1e-2, atol=1e-2)
+    assert (report.first_divergence, len(report.tensors) > 10) == (None, True)
 
 
 def test_quantized_embeddings_agree():

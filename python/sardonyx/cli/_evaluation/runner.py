@@ -13,7 +13,7 @@ from sardonyx.cli._command import Array, concerning, open_session, timed
 from sardonyx.cli._evaluation.class_numbers import LabelFile
 from sardonyx.cli._evaluation.dataset import Batch, Dataset, Part
 from sardonyx.cli._evaluation.marking import Marker, Tally
-from sardonyx.cli._scores import find_answers
+from sardonyx.cli._scores import check_unambiguous, find_answers
 
 
 @dataclass
@@ -34,6 +34,8 @@ class Runner:
         self._fixed_batch = next((length for length in lengths if isinstance(length, int)), 0)
         self.batch_size: int = self._fixed_batch or job.options.batch_size
         self._marker: Marker | None = None
+        names = [value.name for value in self._session.get_outputs()]
+        self._outputs = [name for name in names if name in job.options.output] or names
 
     def run(self, parts: Iterable[Part]) -> Iterator[Tally]:
         """A tally for each part, which is read while the model runs on the one before it."""
@@ -54,9 +56,11 @@ class Runner:
         feeds = {name: _pad(array, rows) for name, array in batch.feeds.items()}
         if self._marker is None:
             # The first run also plans, which is no part of the throughput.
-            example = find_answers(self._session.run(None, feeds), rows)
+            outputs = self._session.run(self._outputs, feeds)
+            check_unambiguous(dict(zip(self._outputs, outputs, strict=True)), rows)
+            example = find_answers(outputs, rows)
             self._marker = Marker(self._job.dataset.class_names, self._job.label_file, example)
-        outputs, milliseconds = timed(self._session.run, None, feeds)
+        outputs, milliseconds = timed(self._session.run, self._outputs, feeds)
         tally = self._marker.mark(find_answers(outputs, rows), batch.classes)
         tally.add(
             Tally(model_seconds=milliseconds / 1e3, batch_size=self.batch_size, unreadable=batch.unreadable)
