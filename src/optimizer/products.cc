@@ -58,6 +58,12 @@ Wires einsum_as_product(const Node& node, Builder& builder) {
   const std::string result = equation.substr(2 * rank + 3);
   const size_t summed = equation.find_first_not_of(result);
   if (summed >= rank || std::unordered_set(result.begin(), result.end()).size() != rank) return {};
+  // Einsum would broadcast a summed axis of length 1, which MatMul refuses.
+  const size_t second = equation.find(equation[summed], rank) - (rank + 1);
+  if (second >= rank || rank_of(node.input(0)) != rank || rank_of(node.input(1)) != rank) return {};
+  const Dim& left = shape_of(node.input(0)).at(summed);
+  const Dim& right = shape_of(node.input(1)).at(second);
+  if (left != right && (left.name().empty() || left.name() != right.name())) return {};
   Ints swap = iota(rank);
   std::swap(swap[rank - 2], swap[rank - 1]);
   Wires operands = node.inputs();

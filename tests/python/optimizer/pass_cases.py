@@ -359,6 +359,10 @@ fires("replace_einsum_with_matmul", graph(EINSUM.format("bij,bjk->bik"), **SQUAR
 fires("replace_einsum_with_matmul", graph(EINSUM.format("bid, bjd -> bij"), **SQUARES), "Transpose MatMul")
 misses("replace_einsum_with_matmul", graph(EINSUM.format("bij,bjk->bki"), **SQUARES))
 misses("replace_einsum_with_matmul", graph(EINSUM.format("bij,bij->bij"), **SQUARES))
+misses(
+    "replace_einsum_with_matmul",
+    graph(EINSUM.format("bij,bjk->bik"), x="float[N,4,4] x, float[N,1,4] z", y="float[N,4,4] y"),
+)
 LOOKED_UP = "n = Shape<end=1>(x) t = Slice(table, zero, n, axis) y = MatMul(t, w)"
 TABLE = f"table: 9x4, w: 4x4, {ints(zero=[0])}, "
 fires("adjust_slice_and_matmul", graph(LOOKED_UP, TABLE + ints(axis=[0]), y=ANY), "Shape MatMul Slice")

@@ -55,7 +55,8 @@ def check(graph, model):
         resized = graph.resized_sample()
         load(model, Level.ORT_DISABLE_ALL).run(None, resized[0])
         samples.append(resized)
-    suits_peer = peer_runs(model, samples[0][0])
+    # ONNX Runtime dies of a division by zero on some empty tensors.
+    suits_peer = all(value.size for value in graph.values) and peer_runs(model, samples[0][0])
     encoded, fired = model.SerializeToString(), set()
     for passes in [*([name] for name in PASSES), PASSES, list(graph.rng.permutation(PASSES))]:
         result = rewrite(encoded, optimizer.Options(passes=passes, infer_shapes=len(passes) > 1))
