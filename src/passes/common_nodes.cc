@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
 #include <string>
 #include <unordered_map>
 
@@ -79,21 +78,27 @@ class Key {
   std::string bytes_;
 };
 
-/// An order, rather than a hash, since large weights nearly always differ in their first bytes.
+/// Both the hash and the equality of tensors. Large weights nearly always differ in their first bytes.
 struct ByContent {
+  size_t operator()(const Tensor* tensor) const {
+    if (tensor->dtype() == DType::kString) return tensor->size();
+    const auto* bytes = reinterpret_cast<const char*>(tensor->bytes());
+    return std::hash<std::string_view>()({bytes, std::min(tensor->byte_size(), kMostComparedBytes)}) +
+           tensor->size();
+  }
+
   bool operator()(const Tensor* a, const Tensor* b) const {
-    if (a->dtype() != b->dtype()) return a->dtype() < b->dtype();
-    if (a->shape() != b->shape()) return a->shape() < b->shape();
+    if (a->dtype() != b->dtype() || a->shape() != b->shape()) return false;
     if (a->dtype() == DType::kString)
-      return std::ranges::lexicographical_compare(a->values<std::string>(), b->values<std::string>());
-    return a->size() > 0 && std::memcmp(a->bytes(), b->bytes(), a->byte_size()) < 0;
+      return std::ranges::equal(a->values<std::string>(), b->values<std::string>());
+    return a->size() == 0 || std::memcmp(a->bytes(), b->bytes(), a->byte_size()) == 0;
   }
 };
 
 }  // namespace
 
 bool merge_equal_constants(Graph& graph, size_t largest_bytes) {
-  std::map<const Tensor*, Wire*, ByContent> constants;
+  std::unordered_map<const Tensor*, Wire*, ByContent, ByContent> constants(graph.wires().size());
   bool changed = false;
   for (Wire& wire : graph.wires()) {
     const Tensor* tensor = wire.constant();
