@@ -14,7 +14,7 @@ import pytest
 import sardonyx
 from interpreter import python
 from models import normal
-from sardonyx import _counters
+from sardonyx import _core, _counters
 from text_models import feeds_for, parse
 
 TASK_CLOCK = "perf::PERF_COUNT_SW_TASK_CLOCK"
@@ -145,11 +145,12 @@ def test_steps_of_subgraphs_are_there():
 
 
 def counting(*arguments, **options):
+    [problem] = _core.Profiler([TASK_CLOCK], 1).take()["counter_problems"]
+    if problem and "libpfm4" not in problem:
+        pytest.skip(f"this machine counts nothing: {problem}")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         session = profiled(*arguments, **options)
-    if any("not permitted" in str(w.message) or "perf_event_open failed" in str(w.message) for w in caught):
-        pytest.skip("this machine refuses perf_event_open")
     return session, [str(warning.message) for warning in caught]
 
 
