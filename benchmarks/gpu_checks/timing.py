@@ -18,6 +18,7 @@ from harness.measure import relative_error
 from harness.models import make_feeds
 
 from .export import make_recipe
+from .kernels import describe_kernels
 from .sessions import TOLERANCES, open_session
 
 TORCH_TYPES = {"fp32": torch.float32, "fp16": torch.float16}
@@ -79,7 +80,8 @@ def pytorch(module: torch.nn.Module, feeds: Feeds, precision: str, device: str) 
                 forward("graphs")
         with torch.cuda.graph(graph, stream=stream):
             forward("graphs")
-        contenders["graphs"] = contender("graphs", graph.replay)
+        # The graph has only addresses, so this keeps the weights and the inputs alive.
+        contenders["graphs"] = contender("graphs", lambda _owner=forward: graph.replay())
     return contenders
 
 
@@ -115,6 +117,7 @@ def main() -> int:
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
     parser.add_argument("--length", type=int, default=128, help="tokens in a text")
     parser.add_argument("--torch-device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--kernels", action="store_true", help="also list the kernels and their times")
     arguments = parser.parse_args()
     path, device = arguments.model, arguments.torch_device
 
@@ -128,6 +131,7 @@ def main() -> int:
     expected = {}
 
     failures = 0
+    timed = {}
     for precision, tolerance in TOLERANCES.items():
         session = open_session(path, precision=precision, cudnn_conv_algo_search="EXHAUSTIVE")
         for batch in arguments.batches:
@@ -137,11 +141,15 @@ def main() -> int:
             contenders["sardonyx"] = ours(session, feeds[batch], expected[batch].shape)
             row = f"{path.stem} {precision} batch {batch}"
             print(f"{row}: {describe(time_in_turns(contenders), precision)}")
+            timed |= {f"{row}, {name}": each for name, each in contenders.items() if name != "eager"}
             for name, contender in contenders.items():
                 error = relative_error([contender.read_output()], [expected[batch]])
                 if not error <= tolerance:
                     print(f"{row}: the output of {name} is WRONG, with an error of {error:.1e}")
                     failures += 1
+    # The profiler slows every later launch, so it comes last.
+    for title, contender in timed.items() if arguments.kernels else ():
+        print(f"{title}:\n{describe_kernels(contender.call)}")
     return failures
 
 
