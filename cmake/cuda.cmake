@@ -63,8 +63,8 @@ set(kernels ${PROJECT_BINARY_DIR}/cuda_kernels.o)
 add_custom_command(
   OUTPUT ${kernels}
   COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${nvcc} -O2 -I${PROJECT_SOURCE_DIR}/src
-          -gencode arch=compute_80,code=sm_80 -gencode arch=compute_80,code=sm_90
-          -gencode arch=compute_80,code=compute_80 -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra
+          -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90
+          -gencode arch=compute_90,code=compute_90 -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra
           $<$<BOOL:${SARDONYX_WERROR}>:--Werror=all-warnings> -MD -MF ${kernels}.d
           -c ${PROJECT_SOURCE_DIR}/src/cuda/launch.cu -o ${kernels}
   DEPENDS src/cuda/launch.cu

@@ -112,15 +112,14 @@ std::string cuda_obstacle(const ProviderChoice& choice) {
 
 std::shared_ptr<const Provider> make_cuda_provider(const ProviderChoice& choice) {
   const std::string& precision = choice.options.at("precision");
-  return gpu::make_gpu_provider(
-      cuda_backend(device_of(choice)),
-      {.memory_limit = *parse<size_t>(choice.options.at("gpu_mem_limit")),
-       .searches_convolutions = choice.options.at("cudnn_conv_algo_search") == "EXHAUSTIVE",
-       .replays = choice.options.at("enable_cuda_graph") == "1",
-       .allows_tf32 = choice.options.at("use_tf32") == "1",
-       .precision = precision == "fp16"   ? DType::kFloat16
-                    : precision == "bf16" ? DType::kBFloat16
-                                          : DType::kFloat32});
+  return gpu::make_gpu_provider(cuda_backend(device_of(choice)),
+                                {.memory_limit = *parse<size_t>(choice.options.at("gpu_mem_limit")),
+                                 .searches = choice.options.at("cudnn_conv_algo_search") == "EXHAUSTIVE",
+                                 .replays = choice.options.at("enable_cuda_graph") == "1",
+                                 .allows_tf32 = choice.options.at("use_tf32") == "1",
+                                 .precision = precision == "fp16"   ? DType::kFloat16
+                                              : precision == "bf16" ? DType::kBFloat16
+                                                                    : DType::kFloat32});
 }
 
 }  // namespace sardonyx

@@ -10,8 +10,12 @@
 namespace sardonyx::cuda {
 
 CudaBackend::CudaBackend(int device) : device_(device), preparation_stream_(device, recordings_) {
-  check(cudaDeviceGetAttribute(&most_shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
-        "give the size of shared memory");
+  check(
+      cudaDeviceGetAttribute(&abilities_.most_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+      "give the size of shared memory");
+  int capability = 0;
+  check(cudaDeviceGetAttribute(&capability, cudaDevAttrComputeCapabilityMajor, device), "describe the GPU");
+  abilities_.overlaps_launches = capability >= 9;
 }
 
 std::shared_ptr<void> CudaBackend::allocate(size_t bytes) {
@@ -46,23 +50,33 @@ void CudaBackend::synchronize() {
 
 void CudaBackend::launch(Stream& stream, const gpu::Job& job, const gpu::LaunchShape& shape) {
   const DeviceScope scope(device_);
-  check(launch_job(static_cast<CudaStream&>(stream).handle(), job, shape, most_shared_bytes_),
-        "launch a kernel");
+  check(launch_job(static_cast<CudaStream&>(stream).handle(), job, shape, abilities_), "launch a kernel");
 }
 
 std::shared_ptr<const gpu::Routine> CudaBackend::prepare(const gpu::ConvProblem& problem,
                                                          size_t most_workspace) {
   const DeviceScope scope(device_);
   const std::lock_guard lock(preparation_);
-  return prepare_convolution(*this, preparation_stream_, problem, most_workspace);
+  Routines candidates;
+  if (const std::optional<gpu::ProductProblem> product = as_product(problem))
+    candidates = find_products(cublas(), *product, most_workspace);
+  if (candidates.empty() || problem.searches) {
+    std::ranges::move(find_convolutions(preparation_stream_.cudnn(), problem, most_workspace),
+                      std::back_inserter(candidates));
+  }
+  return fastest(candidates, problem, *this, preparation_stream_);
 }
 
 std::shared_ptr<const gpu::Routine> CudaBackend::prepare(const gpu::ProductProblem& problem,
                                                          size_t most_workspace) {
   const DeviceScope scope(device_);
   const std::lock_guard lock(preparation_);
+  return fastest(find_products(cublas(), problem, most_workspace), problem, *this, preparation_stream_);
+}
+
+cublasLtHandle_t CudaBackend::cublas() {
   if (!cublas_) check(cublasLtCreate(&cublas_), "start");
-  return prepare_product(cublas_, problem, most_workspace);
+  return cublas_;
 }
 
 }  // namespace sardonyx::cuda

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <shared_mutex>
 
+#include "cuda/launch.h"
 #include "cuda/stream.h"
 #include "gpu/backend.h"
 
@@ -28,8 +29,10 @@ class CudaBackend final : public gpu::Backend {
                                               size_t most_workspace) override;
 
  private:
+  cublasLtHandle_t cublas();
+
   int device_;
-  int most_shared_bytes_ = 0;
+  Abilities abilities_;
   /// Waiting for the whole device is an error while any stream records.
   std::shared_mutex recordings_;
   /// Guards what follows.

@@ -6,8 +6,15 @@
 
 namespace sardonyx::cuda {
 
-/// Adds the job's kernel to a stream of the current device, on which a block may ask for `most_shared_bytes`.
+struct Abilities {
+  /// For one block.
+  int most_shared_bytes = 0;
+  /// Whether a kernel can be set up while the one before it runs.
+  bool overlaps_launches = false;
+};
+
+/// Adds the job's kernel to a stream of the current device.
 cudaError_t launch_job(cudaStream_t stream, const gpu::Job& job, const gpu::LaunchShape& shape,
-                       int most_shared_bytes);
+                       const Abilities& abilities);
 
 }  // namespace sardonyx::cuda

@@ -48,7 +48,9 @@ struct Matrices {
 
 struct Operands {
   explicit Operands(const ProductProblem& problem)
-      : weights(problem, problem.depth, problem.columns, problem.weights_stride),
+      : weights(problem.has_transposed_weights
+                    ? Matrices(problem, problem.columns, problem.depth, problem.weights_stride)
+                    : Matrices(problem, problem.depth, problem.columns, problem.weights_stride)),
         x(problem, problem.rows, problem.depth, problem.x_stride),
         y(problem, problem.rows, problem.columns, problem.rows * problem.columns) {}
 
@@ -71,6 +73,8 @@ cublasLtMatmulDescOpaque_t describe_operation(const ProductProblem& problem, con
         "describe a product");
   constexpr auto kSetter = cublasLtMatmulDescSetAttribute;
   set_attribute<kSetter, uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(problem.finish));
+  if (problem.has_transposed_weights)
+    set_attribute<kSetter, int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
   if (problem.finish.has_bias) set_attribute<kSetter>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   return operation;
 }
@@ -122,24 +126,48 @@ class Product final : public gpu::Routine {
 
 }  // namespace
 
-std::shared_ptr<const gpu::Routine> prepare_product(cublasLtHandle_t cublas, const ProductProblem& problem,
-                                                    size_t most_workspace) {
-  if (std::max({problem.count, problem.rows, problem.depth, problem.columns}) > INT32_MAX) return nullptr;
+Routines find_products(cublasLtHandle_t cublas, const ProductProblem& problem, size_t most_workspace) {
+  if (std::max({problem.count, problem.rows, problem.depth, problem.columns}) > INT32_MAX) return {};
   // The heuristic reads nothing of the bias but the alignment of its address.
   cublasLtMatmulDescOpaque_t operation =
       describe_operation(problem, reinterpret_cast<const void*>(kArgumentAlignment));
   Operands operands(problem);
   cublasLtMatmulPreferenceOpaque_t preference =
       describe_preference(operands, std::min(most_workspace, kAmpleWorkspace));
-  cublasLtMatmulHeuristicResult_t choice{};
+  std::vector<cublasLtMatmulHeuristicResult_t> choices(candidates_wanted(problem.searches));
   int found = 0;
-  const cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(cublas, &operation, &operands.weights.layout, &operands.x.layout,
-                                     &operands.y.layout, &operands.y.layout, &preference, 1, &choice, &found);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return nullptr;
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      cublas, &operation, &operands.weights.layout, &operands.x.layout, &operands.y.layout,
+      &operands.y.layout, &preference, static_cast<int>(choices.size()), choices.data(), &found);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
   check(status, "choose a kernel for a product");
-  if (found == 0 || choice.state != CUBLAS_STATUS_SUCCESS) return nullptr;
-  return std::make_shared<Product>(cublas, problem, choice);
+  choices.resize(found);
+  Routines candidates;
+  for (const cublasLtMatmulHeuristicResult_t& choice : choices) {
+    if (choice.state == CUBLAS_STATUS_SUCCESS)
+      candidates.push_back(std::make_shared<Product>(cublas, problem, choice));
+  }
+  return candidates;
+}
+
+std::optional<ProductProblem> as_product(const gpu::ConvProblem& problem) {
+  int64_t pixels = problem.batch;
+  for (int axis = 0; axis < problem.spatial_rank; ++axis) {
+    if (problem.kernel[axis] != 1 || problem.pads_begin[axis] != 0 || problem.pads_end[axis] != 0 ||
+        problem.input[axis] != problem.output[axis])
+      return std::nullopt;
+    pixels *= problem.input[axis];
+  }
+  if (problem.groups != 1) return std::nullopt;
+  return ProductProblem{.type = problem.type,
+                        .allows_tf32 = problem.allows_tf32,
+                        .count = 1,
+                        .rows = pixels,
+                        .depth = problem.channels,
+                        .columns = problem.filters,
+                        .finish = problem.finish,
+                        .searches = problem.searches,
+                        .has_transposed_weights = true};
 }
 
 }  // namespace sardonyx::cuda

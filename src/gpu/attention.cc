@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "gpu/lowering.h"
 #include "ops/attention/fused_attention.h"
@@ -19,15 +20,15 @@ std::string obstacle(const Node& node) {
   return needs_one_float_result(node);
 }
 
-/// As AttentionBlock lays it out: the queries and a tile of keys, and then the weights and a tile of values.
+/// As AttentionBlock lays it out: the queries, and two tiles of keys and of values.
 int shared_bytes(const AttentionJob& job, int element_bytes) {
-  constexpr int kMost = AttentionJob::kMostFeatures;
-  const auto row_bytes = [&](int64_t length) {
-    return static_cast<int>(length) * element_bytes + AttentionJob::kPaddingBytes;
-  };
-  return (AttentionJob::kQueries + AttentionJob::kKeys) * row_bytes(round_up(job.key_features, 16)) +
-         (AttentionJob::kQueries + (job.value_features <= kMost / 2 ? kMost / 2 : kMost)) *
-             row_bytes(AttentionJob::kKeys);
+  return (AttentionJob::kQueries + 4 * AttentionJob::kKeyTileBytes / element_bytes) *
+         (job.padded_features * element_bytes + AttentionJob::kPaddingBytes);
+}
+
+int padded_features(const FusedAttention::Geometry& geometry) {
+  const int64_t most = std::max({geometry.key_features, geometry.value_features, int64_t{32}});
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(most)));
 }
 
 Step plan(const Planning& planning) {
@@ -58,6 +59,7 @@ Step plan(const Planning& planning) {
                          .keys = geometry.keys,
                          .key_features = static_cast<int>(geometry.key_features),
                          .value_features = static_cast<int>(geometry.value_features),
+                         .padded_features = padded_features(geometry),
                          .keys_before = std::min(settings.keys_before.value_or(kUnlimited), kUnlimited),
                          .keys_after = std::min(settings.keys_after.value_or(kUnlimited), kUnlimited),
                          .scale = static_cast<float>(geometry.scale),

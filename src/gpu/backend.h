@@ -58,6 +58,10 @@ struct ProductProblem {
   int64_t x_stride;
   int64_t weights_stride;
   Finish finish;
+  /// As in ConvProblem.
+  bool searches = false;
+  /// Whether the weights lie as [columns, depth] instead.
+  bool has_transposed_weights = false;
 
   auto operator<=>(const ProductProblem&) const = default;
 };
@@ -90,7 +94,7 @@ class Backend : public Device {
 };
 
 /// Changes with every change to this file, to runtime/device.h or to the jobs.
-inline constexpr int kBackendVersion = 1;
+inline constexpr int kBackendVersion = 2;
 
 /// The library's one function, `extern "C"` and named kEntryName. It gives the same Backend for the same
 /// device every time. If the device cannot be used or the version is another, it gives null and a sentence

@@ -1,11 +1,13 @@
 #include "gpu/chain.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/elementwise/binary.h"
 #include "ops/elementwise/cast.h"
 #include "ops/elementwise/clip.h"
 #include "ops/elementwise/unary.h"
+#include "passes/pattern.h"
 
 namespace sardonyx::gpu {
 namespace {
@@ -52,9 +54,15 @@ std::optional<Opcode> opcode_of(const Node& node) {
   return node.is("IsNaN") ? Opcode::kIsNaN : opcode_of(core_of(node));
 }
 
+bool is_activation(Opcode opcode) { return opcode >= Opcode::kCopy && opcode <= Opcode::kTanh; }
+
+void* address_at(const DeviceCall& call, size_t position) {
+  return position < call.inputs.size() ? call.inputs[position] : call.outputs[position - call.inputs.size()];
+}
+
 std::string obstacle(const Node& node) {
   const Opcode opcode = *opcode_of(node);
-  const bool takes_integers = opcode < Opcode::kDiv || (opcode >= Opcode::kCopy && opcode < Opcode::kCeil);
+  const bool takes_integers = opcode < Opcode::kDiv || (opcode >= Opcode::kAbs && opcode <= Opcode::kRelu);
   return takes_integers ? "" : needs_one_float_result(node);
 }
 
@@ -89,6 +97,23 @@ bool may_join_chain(const Node& node) {
   });
 }
 
+std::optional<Activation> activation_of(const Node& node, const Fused& formula, size_t index) {
+  const Fused::Term& term = formula.terms[index];
+  const Opcode opcode = *opcode_of(term.op.get());
+  if (const auto* unary = dynamic_cast<const UnaryOp*>(term.op.get()); unary && is_activation(opcode))
+    return Activation{opcode, unary->alpha, unary->beta};
+  if (opcode != Opcode::kClip || !is_float(node.output()->fact.dtype)) return std::nullopt;
+  const auto bound = [&](size_t position, double fallback) -> std::optional<double> {
+    const int value = position < term.arguments.size() ? term.arguments[position] : Fused::kOmitted;
+    if (value == Fused::kOmitted) return fallback;
+    return value < formula.input_count ? scalar_value(node.input(value)) : std::nullopt;
+  };
+  const std::optional<double> lowest = bound(1, -HUGE_VAL);
+  const std::optional<double> highest = bound(2, HUGE_VAL);
+  if (!lowest || !highest) return std::nullopt;
+  return Activation{Opcode::kClamp, static_cast<float>(*lowest), static_cast<float>(*highest)};
+}
+
 Chain::Source Chain::operand(size_t position) {
   const size_t index = std::ranges::find(positions_, position) - positions_.begin();
   if (index == positions_.size()) positions_.push_back(position);
@@ -113,13 +138,15 @@ void Chain::add_terms(const Fused& formula, size_t first, Source earlier) {
   for (size_t index = first; index < results.size(); ++index) {
     const Fused::Term& term = formula.terms[index];
     std::vector<Source> sources;
-    for (const int value : term.arguments)
+    const std::optional<Activation> activation = activation_of(planning_.node, formula, index);
+    for (const int value : std::span(term.arguments).first(activation ? 1 : term.arguments.size()))
       sources.push_back(value == Fused::kOmitted      ? Source{}
                         : value < formula.input_count ? input(value)
                                                       : results[value - formula.input_count]);
     const auto* unary = dynamic_cast<const UnaryOp*>(term.op.get());
-    results[index] =
-        add(*opcode_of(term.op.get()), sources, unary ? unary->alpha : 1, unary ? unary->beta : 0);
+    results[index] = activation ? add(activation->opcode, sources, activation->alpha, activation->beta)
+                                : add(*opcode_of(term.op.get()), sources, unary ? unary->alpha : 1,
+                                      unary ? unary->beta : 0);
     const auto output = std::ranges::find(formula.outputs, formula.result_of(index));
     if (output != formula.outputs.end()) store(output - formula.outputs.begin());
   }
@@ -147,14 +174,37 @@ Step Chain::finish() {
     job_.operands[i].strides = to_strides(strides[i]);
     job_.operands[i].is_packed = strides[i].back() == 1 && (shape.size() == 1 || shape.back() % kPack == 0);
   }
+  if (is_one_activation()) return plan_activation();
   return planning_.step("elementwise", job_, thread_for_each(job_.packs),
                         [positions = positions_](MapJob& job, const DeviceCall& call) {
-                          for (size_t i = 0; i < positions.size(); ++i) {
-                            job.operands[i].memory.data =
-                                positions[i] < call.inputs.size()
-                                    ? call.inputs[positions[i]]
-                                    : call.outputs[positions[i] - call.inputs.size()];
-                          }
+                          for (size_t i = 0; i < positions.size(); ++i)
+                            job.operands[i].memory.data = address_at(call, positions[i]);
+                        });
+}
+
+bool Chain::is_one_activation() const {
+  const MapJob::Instruction& first = job_.instructions[0];
+  if (job_.instruction_count != 1 || !is_activation(first.opcode) ||
+      first.sources[0].kind != Source::Kind::kOperand)
+    return false;
+  const MapJob::Operand& in = job_.operands[first.sources[0].index];
+  return job_.axes.rank == 1 && job_.axes.lengths[0] % kPack == 0 && in.is_packed &&
+         in.memory.type <= Type::kBFloat16;
+}
+
+Step Chain::plan_activation() const {
+  const MapJob::Instruction& only = job_.instructions[0];
+  const ActivationJob job{.in = job_.operands[only.sources[0].index].memory,
+                          .out = job_.operands[only.target.index].memory,
+                          .activation = {only.opcode, only.alpha, only.beta},
+                          .packs = job_.packs,
+                          .packs_of_thread = static_cast<int>(std::clamp<int64_t>(
+                              job_.packs / kAmpleThreads, 1, ActivationJob::kMostPacksOfThread))};
+  return planning_.step("activation", job, thread_for_each(ceil_div(job.packs, job.packs_of_thread)),
+                        [from = positions_[only.sources[0].index], to = positions_[only.target.index]](
+                            ActivationJob& bound, const DeviceCall& call) {
+                          bound.in.data = address_at(call, from);
+                          bound.out.data = address_at(call, to);
                         });
 }
 

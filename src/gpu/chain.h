@@ -11,6 +11,9 @@ namespace sardonyx::gpu {
 /// Whether a node is an elementwise one on floats of one type, which a Chain can compute among others.
 bool may_join_chain(const Node& node);
 
+/// An elementwise term of a node's formula as a function of its first argument, if it is an activation.
+std::optional<Activation> activation_of(const Node& node, const Fused& formula, size_t index);
+
 /// Builds one pass over a node's outputs, which all have one shape.
 class Chain {
  public:
@@ -37,6 +40,8 @@ class Chain {
 
  private:
   Source operand(size_t position);
+  bool is_one_activation() const;
+  Step plan_activation() const;
 
   const Planning& planning_;
   MapJob job_{};

@@ -10,7 +10,7 @@ namespace sardonyx::gpu {
 
 struct Options {
   size_t memory_limit = SIZE_MAX;
-  bool searches_convolutions = false;
+  bool searches = false;
   bool replays = true;
   bool allows_tf32 = false;
   /// What float32 nodes are computed in.

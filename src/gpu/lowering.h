@@ -67,6 +67,12 @@ struct Planning {
   }
 };
 
+/// For Planning::step.
+inline constexpr auto kBindInAndOut = [](auto& job, const DeviceCall& call) {
+  job.in.data = call.inputs[0];
+  job.out.data = call.outputs[0];
+};
+
 /// The kernels for one kind of operator. Every tensor has a Type and a known rank by the time that they see
 /// it.
 struct Family {
@@ -93,6 +99,8 @@ std::string needs_one_float_result(const Node& node);
 Step in_sequence(std::string description, std::vector<Step> steps);
 
 inline constexpr int kBlockThreads = 256;
+/// Enough to keep a large GPU busy. Only beyond that does it pay to give each thread more work.
+inline constexpr int64_t kAmpleThreads = 1 << 17;
 LaunchShape in_blocks(int64_t blocks, int threads, int shared_bytes);
 LaunchShape thread_for_each(int64_t count);
 /// A block for each of `count` sums, whose threads take a few of the `items` each.

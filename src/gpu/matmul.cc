@@ -18,10 +18,10 @@ Step plan(const Planning& planning) {
   const Memory memory = planning.output_memory();
   const auto routine = [&](const Finish& finish) {
     if (batch.size() > 1 || geometry.depth == 0) return std::shared_ptr<const Routine>();
-    return planning.target.routine(
-        ProductProblem{memory.type, planning.target.options.allows_tf32, geometry.count, geometry.rows,
-                       geometry.depth, geometry.columns, strides[0][0] * geometry.rows * geometry.depth,
-                       strides[1][0] * geometry.depth * geometry.columns, finish});
+    return planning.target.routine(ProductProblem{
+        memory.type, planning.target.options.allows_tf32, geometry.count, geometry.rows, geometry.depth,
+        geometry.columns, strides[0][0] * geometry.rows * geometry.depth,
+        strides[1][0] * geometry.depth * geometry.columns, finish, planning.target.options.searches});
   };
   const ProductJob plain{memory,
                          memory,

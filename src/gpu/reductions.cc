@@ -11,11 +11,6 @@
 namespace sardonyx::gpu {
 namespace {
 
-const auto kBindInAndOut = [](auto& job, const DeviceCall& call) {
-  job.in.data = call.inputs[0];
-  job.out.data = call.outputs[0];
-};
-
 const auto kBindNorm = [](auto& job, const DeviceCall& call) {
   kBindInAndOut(job, call);
   job.scale.data = call.inputs[1];
@@ -62,16 +57,21 @@ Step plan_layer_norm(const Planning& planning) {
   const LayerNorm& op = *planning.node.as<LayerNorm>();
   const Shape shape = planning.shapes.input(0);
   const int64_t length = element_count(shape, normalize_axis(op.axis, shape.size()), shape.size());
+  const auto threads_of_row = static_cast<int>(std::bit_ceil(
+      std::min<uint64_t>(ceil_div(length, int64_t{kPack} * RowNormJob::kHeldPacks), kBlockThreads)));
   const RowNormJob job{.in = planning.input_memory(0),
                        .scale = planning.input_memory(1),
                        .bias = planning.shapes.has_input(2) ? planning.input_memory(2) : Memory{},
                        .out = planning.output_memory(),
+                       .rows = element_count(shape) / length,
                        .length = length,
-                       .is_packed = length % kPack == 0,
+                       .threads_of_row = threads_of_row,
                        .subtracts_mean = !op.is_rms,
                        .epsilon = op.epsilon};
-  return planning.step("normalize", job, block_for_each(element_count(shape) / length, length / kPack),
-                       kBindNorm);
+  const int threads = threads_of_row > kWarp ? threads_of_row : 2 * kWarp;
+  return planning.step(
+      "normalize", job,
+      in_blocks(ceil_div(job.rows, threads / threads_of_row), threads, kWarp * sizeof(float)), kBindNorm);
 }
 
 Step plan_group_norm(const Planning& planning) {

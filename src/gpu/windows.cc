@@ -49,10 +49,7 @@ Step plan_pool(const Planning& planning) {
               .is_max = op.function == Pool::Function::kMax,
               .counts_padding = op.count_include_pad};
   widen(op.resolve(spatial_lengths(input)), 3, job.window);
-  return planning.step("pool", job, thread_for_each(job.packs), [](PoolJob& bound, const DeviceCall& call) {
-    bound.in.data = call.inputs[0];
-    bound.out.data = call.outputs[0];
-  });
+  return planning.step("pool", job, thread_for_each(job.packs), kBindInAndOut);
 }
 
 Tensor pack_filters(const Tensor& weights) { return transposed(weights, to_channels_last(weights.rank())); }
@@ -65,14 +62,9 @@ Step plan_convolution(const Planning& planning) {
   const Memory memory = planning.output_memory();
   const Options& options = planning.target.options;
 
-  ConvProblem problem{memory.type,
-                      options.allows_tf32,
-                      options.searches_convolutions,
-                      input.front(),
-                      input.back(),
-                      weights.front(),
-                      op.groups,
-                      std::max(static_cast<int>(window.rank()), 2)};
+  ConvProblem problem{
+      memory.type,  options.allows_tf32, options.searches, input.front(),
+      input.back(), weights.front(),     op.groups,        std::max(static_cast<int>(window.rank()), 2)};
   widen(window, problem.spatial_rank, problem);
   const auto routine = [&](const Finish& finish) {
     problem.finish = finish;

@@ -45,7 +45,8 @@ CUresult set_context(CUcontext context) {
 
 }  // namespace
 
-cudaError_t sardonyx::cuda::launch_job(cudaStream_t, const gpu::Job&, const gpu::LaunchShape&, int) {
+cudaError_t sardonyx::cuda::launch_job(cudaStream_t, const gpu::Job&, const gpu::LaunchShape&,
+                                       const Abilities&) {
   return answer(fake.launch);
 }
 

@@ -131,7 +131,7 @@ TEST(Product, CublasAcceptsEveryDescriptionAndMissesOnlyItsHandle) {
   for (const Type type : kFloats) {
     for (const Finish finish : {Finish{}, {true, true, kRelu}, {true, false, kGeluTanh}}) {
       try {
-        prepare_product(nullptr, {type, true, 3, 5, 7, 9, 35, 0, finish}, kAnyWorkspace);
+        find_products(nullptr, {type, true, 3, 5, 7, 9, 35, 0, finish}, kAnyWorkspace);
         ADD_FAILURE() << "a kernel was chosen without a handle";
       } catch (const Error& error) {
         EXPECT_PRED_FORMAT2(testing::IsSubstring, "failed to choose a kernel", error.what());

@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <csetjmp>
+#include <cstring>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/function_ref.h"
@@ -23,6 +25,7 @@ using gpu::kWarp;
 constexpr int kMostThreads = 256;
 // What every GPU from sm_80 on can give a block.
 constexpr int kMostSharedBytes = 99 << 10;
+constexpr size_t kUnitBytes = 16;
 constexpr size_t kStackBytes = 64 << 10;
 
 void check(bool condition, const char* problem) {
@@ -44,6 +47,13 @@ struct Exchange {
   float value;
   uint32_t a[4];
   uint32_t b[2];
+  const void* row;
+};
+
+struct Copy {
+  void* to;
+  /// Null for zeros.
+  const void* from;
 };
 
 struct Block {
@@ -83,9 +93,11 @@ struct Block {
   Barrier whole;
   Barrier warps[kMostThreads / kWarp];
   Exchange exchanges[kMostThreads];
+  std::vector<Copy> copies[kMostThreads];
   /// Arrivals and exits. A round without one is a deadlock.
   int64_t events = 0;
   std::vector<bool> has_ended;
+  bool has_misaligned = false;
   jmp_buf scheduler;
   jmp_buf places[kMostThreads];
   int stacks_in_use = 0;
@@ -134,6 +146,12 @@ void Block::run_together(int shared_bytes) {
     check(events != before, "some threads wait at a barrier that others never reach");
   }
   check(std::ranges::count(guard, 0xff) == kGuardBytes, "a kernel wrote beyond its shared memory");
+  check(!std::exchange(has_misaligned, false), "a kernel used a misaligned address");
+}
+
+/// An exception could not leave a thread's own stack, so the fault is reported when the block ends.
+void require_alignment(const void* address) {
+  block.has_misaligned |= reinterpret_cast<uintptr_t>(address) % kUnitBytes != 0;
 }
 
 const Exchange* own_warp() { return &block.exchanges[block.thread - block.thread % kWarp]; }
@@ -177,6 +195,44 @@ float shuffle_xor(float value, int lanes) {
   const float other = own_warp()[(block.thread % kWarp) ^ lanes].value;
   sync_warp();
   return other;
+}
+
+float power_of_two(float exponent) { return exponent < -126 ? 0 : std::exp2(exponent); }
+float reciprocal(float value) { return std::abs(value) > 0x1p126F ? 0 : 1 / value; }
+
+// Until the copy is waited for, its target holds NaNs.
+void start_copy(void* to, const void* from, bool reads) {
+  require_alignment(to);
+  require_alignment(from);
+  std::memset(to, 0xff, kUnitBytes);
+  block.copies[block.thread].push_back({to, reads ? from : nullptr});
+}
+
+void finish_copies() {
+  for (const auto [to, from] : std::exchange(block.copies[block.thread], {}))
+    from ? std::memcpy(to, from, kUnitBytes) : std::memset(to, 0, kUnitBytes);
+}
+
+void load_matrices(uint32_t (&pairs)[4], const void* row, bool transposes) {
+  require_alignment(row);
+  block.exchanges[block.thread].row = row;
+  sync_warp();
+  const int group = block.thread % kWarp / 4;
+  for (int matrix = 0; matrix < 4; ++matrix) {
+    const auto element = [&](int at) -> uint32_t {
+      const void* start = own_warp()[8 * matrix + (transposes ? at : group)].row;
+      return static_cast<const uint16_t*>(start)[transposes ? group : at];
+    };
+    pairs[matrix] = element(block.thread % 4 * 2) | element(block.thread % 4 * 2 + 1) << 16;
+  }
+  sync_warp();
+}
+
+uint32_t to_pair(Half /*type*/, float low, float high) {
+  return to_float16(low) | uint32_t{to_float16(high)} << 16;
+}
+uint32_t to_pair(Brain /*type*/, float low, float high) {
+  return to_bfloat16(low) | uint32_t{to_bfloat16(high)} << 16;
 }
 
 float to_float(Half value) { return from_float16(value.bits); }

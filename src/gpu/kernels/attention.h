@@ -1,207 +1,265 @@
 #pragma once
 
-#include "gpu/kernels/elements.h"
+#include "gpu/kernels/fragments.h"
 
 namespace sardonyx::gpu {
 
-/// A warp's 16 rows of sums, in the layout of the tensor cores: lane l holds rows l / 4 and l / 4 + 8, and of
-/// each tile of 8 columns, columns 2 (l % 4) and the next.
-template <int kTiles>
-struct Fragments {
-  float sums[kTiles][4];
-
-  /// Calls body(0 or 1 for this lane's upper or lower row, column, sum).
-  template <class Body>
-  SARDONYX_DEVICE void for_each(const Body& body) {
-    SARDONYX_UNROLLED for (int tile = 0; tile < kTiles; ++tile) {
-      SARDONYX_UNROLLED for (int i = 0; i < 4; ++i)
-          body(i / 2, 8 * tile + 2 * (thread_index() % 4) + i % 2, sums[tile][i]);
-    }
-  }
-
-  /// Adds the dot products of 16 rows of `left` with rows of `right`, whose depth is a multiple of 16.
-  template <class T>
-  SARDONYX_DEVICE void add_products(const T* left, const T* right, int pitch, int depth) {
-    const int group = thread_index() % kWarp / 4;
-    const int pair = 2 * (thread_index() % 4);
-    if constexpr (kIsNarrow<T>) {
-      const auto word = [&](const T* rows, int row, int column) {
-        return *reinterpret_cast<const uint32_t*>(rows + (row + group) * pitch + column + pair);
-      };
-      for (int k = 0; k < depth; k += 16) {
-        const uint32_t a[4] = {word(left, 0, k), word(left, 8, k), word(left, 0, k + 8),
-                               word(left, 8, k + 8)};
-        SARDONYX_UNROLLED for (int tile = 0; tile < kTiles; ++tile) {
-          const uint32_t b[2] = {word(right, 8 * tile, k), word(right, 8 * tile, k + 8)};
-          multiply_fragments(T{}, sums[tile], a, b);
-        }
-      }
-    } else {
-      for (int k = 0; k < depth; ++k) {
-        for_each([&](int half, int column, float& sum) {
-          sum += left[(group + 8 * half) * pitch + k] * right[column * pitch + k];
-        });
-      }
-    }
-  }
-};
-
-/// Attention with a running softmax, for at most kFeatures features of the values. Each warp owns 16 queries,
-/// and the block takes the keys a tile at a time.
+/// Attention with a running softmax. Each warp owns 16 queries. The block works on one tile of keys and
+/// values while it fetches the next.
 template <class T, int kFeatures>
 class AttentionBlock {
  public:
-  static constexpr int kQueries = AttentionJob::kQueries;
-  static constexpr int kKeys = AttentionJob::kKeys;
-  static constexpr int kPadding = AttentionJob::kPaddingBytes / sizeof(T);
-
   SARDONYX_DEVICE explicit AttentionBlock(const AttentionJob& job) : job_(job) {
     const int64_t blocks_of_head = (job.queries + kQueries - 1) / kQueries;
     const int64_t matrix = block_index() / blocks_of_head;
     sample_ = matrix / job.heads;
-    head_ = matrix % job.heads;
-    first_query_ = block_index() % blocks_of_head * kQueries;
+    head_ = matrix - sample_ * job.heads;
+    first_query_ = (block_index() - matrix * blocks_of_head) * kQueries;
+    query_count_ = static_cast<int>(lesser_of<int64_t>(job.queries - first_query_, kQueries));
     key_count_ = clamped<int64_t>(entry(job.key_counts, job.keys), 0, job.keys);
-    query_start_ = entry(job.query_starts, 0);
+    position_ = entry(job.query_starts, 0) + first_query_;
+    keys_ = matrix_of<T>(job.key);
+    values_ = matrix_of<T>(job.value);
+    bias_ = job.bias.data ? matrix_of<T>(job.bias) : nullptr;
+    keep_ = job.keep.data ? matrix_of<bool>(job.keep) : nullptr;
   }
 
   SARDONYX_DEVICE void run() {
-    const int depth = (job_.key_features + 15) / 16 * 16;
-    const int pitch = depth + kPadding;
-    constexpr int kKeyPitch = kKeys + kPadding;
     T* queries = static_cast<T*>(shared_memory());
-    T* keys = queries + kQueries * pitch;
-    T* weights = keys + kKeys * pitch;
-    // A row for each feature.
-    T* values = weights + kQueries * kKeyPitch;
+    const auto tile = [&](int buffer) { return queries + (kQueries + buffer * 2 * kKeys) * kPitch; };
     const int warp_row = thread_index() / kWarp * 16;
+    const int64_t begin = begin_key(0);
+    const int64_t end = end_key(query_count_ - 1);
 
-    stage(job_.query, first_query_, job_.queries, job_.key_features, kQueries, depth, queries, pitch, 1);
-    Fragments<kFeatures / 8> mixed{};
-    const int64_t end = end_key(lesser_of(first_query_ + kQueries, job_.queries) - 1);
-    for (int64_t first = begin_key(first_query_); first < end; first += kKeys) {
+    fetch<kQueries>(job_.query, matrix_of<T>(job_.query) + first_query_ * job_.query.row_stride, query_count_,
+                    job_.key_features, queries);
+    if (begin < end) fetch_tile(begin, end, tile(0));
+    finish_copies();
+    sync_block();
+    Fragments<kFeatures> mixed{};
+    int buffer = 0;
+    for (int64_t first = begin; first < end; first += kKeys, buffer ^= 1) {
+      if (first + kKeys < end) fetch_tile(first + kKeys, end, tile(buffer ^ 1));
+      if (warp_row < query_count_) {
+        Fragments<kKeys> scores{};
+        scores.template add_dot_products<kFeatures>(queries + warp_row * kPitch, tile(buffer), kPitch);
+        mask(first, tile(buffer), scores);
+        exponentiate(scores, mixed);
+        mixed.add_product(scores, tile(buffer) + kKeys * kPitch, kPitch);
+      }
+      finish_copies();
       sync_block();
-      stage(job_.key, first, end, job_.key_features, kKeys, depth, keys, pitch, 1);
-      stage(job_.value, first, end, job_.value_features, kKeys, kFeatures, values, 1, kKeyPitch);
-      sync_block();
-      Fragments<kKeys / 8> scores{};
-      scores.add_products(queries + warp_row * pitch, keys, pitch, depth);
-      float decay[2];
-      exponentiate(first, scores, decay);
-      scores.for_each([&](int half, int column, float weight) {
-        weights[row(half) * kKeyPitch + column] = cast_to<T>(weight);
-      });
-      mixed.for_each([&](int half, int, float& sum) { sum *= decay[half]; });
-      sync_warp();
-      mixed.add_products(weights + warp_row * kKeyPitch, values, kKeyPitch, kKeys);
     }
-    finish(mixed);
+    normalize(mixed, queries);
+    sync_block();
+    write(queries);
   }
 
  private:
+  static constexpr int kQueries = AttentionJob::kQueries;
+  static constexpr int kThreads = AttentionJob::kThreads;
+  static constexpr int kKeys = AttentionJob::kKeyTileBytes / sizeof(T);
+  static constexpr int kPitch = kFeatures + AttentionJob::kPaddingBytes / sizeof(T);
+  /// The elements that one instruction moves.
+  static constexpr int kUnit = 16 / sizeof(T);
+
+  struct alignas(16) Unit {
+    T items[kUnit];
+  };
+  /// What the masks do to a key's score, if that is the same for every query. It lies in the key's padding.
+  struct alignas(8) KeyMask {
+    float addend;
+    int is_kept;
+  };
+
   SARDONYX_DEVICE int64_t entry(const AttentionJob::Counts& counts, int64_t fallback) const {
     constexpr int64_t kFar = int64_t{1} << 60;
     return counts.data ? clamped(counts.data[sample_ * counts.stride], -kFar, kFar) : fallback;
   }
-  SARDONYX_DEVICE int64_t begin_key(int64_t query) const {
-    return clamped<int64_t>(query_start_ + query - job_.keys_before, 0, key_count_);
+  // Queries are numbered within the block.
+  SARDONYX_DEVICE int64_t begin_key(int query) const {
+    return clamped<int64_t>(position_ + query - job_.keys_before, 0, key_count_);
   }
-  SARDONYX_DEVICE int64_t end_key(int64_t query) const {
-    return clamped<int64_t>(query_start_ + query + job_.keys_after + 1, 0, key_count_);
+  SARDONYX_DEVICE int64_t end_key(int query) const {
+    return clamped<int64_t>(position_ + query + job_.keys_after + 1, 0, key_count_);
   }
-  /// Among the block's queries.
-  SARDONYX_DEVICE static int row(int half) {
+  SARDONYX_DEVICE static int own_query(int half) {
     return thread_index() / kWarp * 16 + thread_index() % kWarp / 4 + 8 * half;
   }
 
-  template <class Element = T>
-  SARDONYX_DEVICE Element* matrix(const AttentionJob::View& view) const {
+  template <class Element>
+  SARDONYX_DEVICE Element* matrix_of(const AttentionJob::View& view) const {
     return static_cast<Element*>(view.data) + sample_ * view.sample_stride +
-           head_ / view.group * view.head_stride;
+           (view.group == 1 ? head_ : head_ / view.group) * view.head_stride;
+  }
+  SARDONYX_DEVICE bool masks_by_key() const {
+    return (!bias_ || job_.bias.row_stride == 0) && (!keep_ || job_.keep.row_stride == 0);
+  }
+  SARDONYX_DEVICE static KeyMask& mask_of(T* keys, int key) {
+    return *reinterpret_cast<KeyMask*>(keys + key * kPitch + kFeatures);
   }
 
-  /// Copies a tile into shared memory, with zeros from position `end` and from feature `features` on.
-  SARDONYX_DEVICE void stage(const AttentionJob::View& view, int64_t first, int64_t end, int features,
-                             int rows, int columns, T* out, int row_pitch, int column_pitch) const {
-    const T* in = matrix(view) + first * view.row_stride;
-    const int packs = columns / kPack;
-    for (int index = thread_index(); index < rows * packs; index += AttentionJob::kThreads) {
-      const int position = index / packs;
-      const int feature = index % packs * kPack;
-      Pack<T> pack{};
-      if (first + position < end && feature < features) {
-        const T* source = in + position * view.row_stride + feature * view.column_stride;
-        if (view.column_stride == 1 && feature + kPack <= features &&
-            reinterpret_cast<uintptr_t>(source) % alignof(Pack<T>) == 0) {
-          pack = *reinterpret_cast<const Pack<T>*>(source);
-        } else {
-          SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) {
-            if (feature + i < features) pack.items[i] = source[i * view.column_stride];
-          }
-        }
+  /// Shares kRows rows among the threads: in units if the matrix allows that, and otherwise in elements. Each
+  /// body takes a row and a feature.
+  template <int kRows, class OnUnit, class OnElement>
+  SARDONYX_DEVICE static void share(const AttentionJob::View& view, const T* start, int features,
+                                    const OnUnit& on_unit, const OnElement& on_element) {
+    constexpr int kUnits = kFeatures / kUnit;
+    if (view.column_stride == 1 && (features | view.row_stride) % kUnit == 0 &&
+        reinterpret_cast<uintptr_t>(start) % sizeof(Unit) == 0) {
+      SARDONYX_UNROLLED for (int row = 0; row < kRows; row += kThreads / kUnits) {
+        on_unit(row + thread_index() / kUnits, thread_index() % kUnits * kUnit);
       }
-      SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i)
-          out[position * row_pitch + (feature + i) * column_pitch] = pack.items[i];
+    } else {
+      SARDONYX_ROLLED for (int index = thread_index(); index < kRows * kFeatures; index += kThreads) {
+        on_element(index / kFeatures, index % kFeatures);
+      }
     }
   }
 
-  /// Turns dot products into exp(score - the greatest so far), and gives the factor for what was summed
-  /// before.
-  SARDONYX_DEVICE void exponentiate(int64_t first_key, Fragments<kKeys / 8>& scores, float (&decay)[2]) {
-    const T* bias = job_.bias.data ? matrix(job_.bias) : nullptr;
-    const bool* keep = job_.keep.data ? matrix<bool>(job_.keep) : nullptr;
-    float greatest[2] = {greatest_[0], greatest_[1]};
+  /// Starts a copy into shared memory, with zeros beyond the rows and the features that there are.
+  template <int kRows>
+  SARDONYX_DEVICE static void fetch(const AttentionJob::View& view, const T* in, int rows, int features,
+                                    T* out) {
+    share<kRows>(
+        view, in, features,
+        [&](int row, int feature) {
+          const bool exists = row < rows && feature < features;
+          start_copy(out + row * kPitch + feature, exists ? in + row * view.row_stride + feature : in,
+                     exists);
+        },
+        [&](int row, int feature) {
+          const bool exists = row < rows && feature < features;
+          out[row * kPitch + feature] =
+              exists ? in[row * view.row_stride + feature * view.column_stride] : T{};
+        });
+  }
+
+  SARDONYX_DEVICE void fetch_tile(int64_t first, int64_t end, T* out) const {
+    const auto count = static_cast<int>(lesser_of<int64_t>(end - first, kKeys));
+    fetch<kKeys>(job_.key, keys_ + first * job_.key.row_stride, count, job_.key_features, out);
+    fetch<kKeys>(job_.value, values_ + first * job_.value.row_stride, count, job_.value_features,
+                 out + kKeys * kPitch);
+    if (thread_index() >= kKeys || !masks_by_key()) return;
+    const int64_t key = first + lesser_of(thread_index(), count - 1);
+    const bool is_kept = !keep_ || keep_[key * job_.keep.column_stride];
+    const float bias = bias_ ? cast_to<float>(bias_[key * job_.bias.column_stride]) : 0;
+    mask_of(out, thread_index()) = {is_kept ? bias : job_.fill + bias, is_kept};
+  }
+
+  /// Calls body(score, the mask's element for it). Scores beyond the mask get one from its edge.
+  template <class Element, class Body>
+  SARDONYX_DEVICE void with_mask(const AttentionJob::View& view, const Element* matrix, int64_t first_key,
+                                 Fragments<kKeys>& scores, const Body& body) const {
+    const auto last = static_cast<int>(lesser_of<int64_t>(job_.keys - first_key, kKeys)) - 1;
     scores.for_each([&](int half, int column, float& score) {
-      const int64_t query = first_query_ + row(half);
-      const int64_t key = first_key + column;
-      if (query >= job_.queries || key < begin_key(query) || key >= end_key(query)) {
-        score = -kInfinity;
-        return;
-      }
-      score *= job_.scale;
-      if (job_.softcap != 0) score = job_.softcap * tanhf(score / job_.softcap);
-      if (keep && !keep[query * job_.keep.row_stride + key * job_.keep.column_stride]) score = job_.fill;
-      if (bias) score += cast_to<float>(bias[query * job_.bias.row_stride + key * job_.bias.column_stride]);
-      greatest[half] = greater_of(greatest[half], score);
+      const int64_t query = first_query_ + lesser_of(own_query(half), query_count_ - 1);
+      const Element* row = matrix + query * view.row_stride + first_key * view.column_stride;
+      body(score, row[lesser_of(column, last) * view.column_stride]);
     });
+  }
+
+  /// Turns dot products into scores.
+  SARDONYX_DEVICE void mask(int64_t first_key, T* keys, Fragments<kKeys>& scores) const {
+    float scale = job_.scale;
+    if (job_.softcap != 0) {
+      const float inner = scale / job_.softcap;
+      scores.for_each([&](int, int, float& score) { score = tanhf(score * inner); });
+      scale = job_.softcap;
+    }
+    if (masks_by_key()) {
+      scores.for_each([&](int, int column, float& score) {
+        const KeyMask key = mask_of(keys, column);
+        score = key.is_kept ? score * scale + key.addend : key.addend;
+      });
+    } else {
+      scores.for_each([&](int, int, float& score) { score *= scale; });
+      if (keep_) {
+        with_mask(job_.keep, keep_, first_key, scores,
+                  [&](float& score, bool is_kept) { score = is_kept ? score : job_.fill; });
+      }
+      if (bias_) {
+        with_mask(job_.bias, bias_, first_key, scores,
+                  [](float& score, T bias) { score += cast_to<float>(bias); });
+      }
+    }
+    if (begin_key(query_count_ - 1) <= first_key && end_key(0) >= first_key + kKeys) return;
+    const auto in_tile = [&](int64_t key) {
+      return static_cast<int>(clamped<int64_t>(key - first_key, 0, kKeys));
+    };
+    const int begins[2] = {in_tile(begin_key(own_query(0))), in_tile(begin_key(own_query(1)))};
+    const int ends[2] = {in_tile(end_key(own_query(0))), in_tile(end_key(own_query(1)))};
+    scores.for_each([&](int half, int column, float& score) {
+      if (column < begins[half] || column >= ends[half]) score = -kInfinity;
+    });
+  }
+
+  /// Turns scores into exp(score - the greatest so far), and brings what was summed before to that scale. A
+  /// score of NaN or infinity makes its row's total NaN.
+  SARDONYX_DEVICE void exponentiate(Fragments<kKeys>& scores, Fragments<kFeatures>& mixed) {
+    float greatest[2] = {greatest_[0], greatest_[1]};
+    scores.for_each([&](int half, int, float score) { greatest[half] = fmaxf(greatest[half], score); });
     float shift[2];
+    float decay[2];
     SARDONYX_UNROLLED for (int half = 0; half < 2; ++half) {
       for (int lanes = 1; lanes < 4; lanes *= 2)
-        greatest[half] = greater_of(greatest[half], shuffle_xor(greatest[half], lanes));
+        greatest[half] = fmaxf(greatest[half], shuffle_xor(greatest[half], lanes));
       // A row that is wholly masked so far must stay zero, for a later tile may have its keys.
       shift[half] = greatest[half] == -kInfinity ? 0 : greatest[half];
-      decay[half] = expf(greatest_[half] - shift[half]);
+      decay[half] = power_of_two((greatest_[half] - shift[half]) * kLog2E);
       greatest_[half] = greatest[half];
       total_[half] *= decay[half];
     }
-    scores.for_each([&](int half, int, float& score) { total_[half] += score = expf(score - shift[half]); });
+    scores.for_each([&](int half, int, float& score) {
+      score = power_of_two((score - shift[half]) * kLog2E);
+      total_[half] += score;
+    });
+    mixed.for_each([&](int half, int, float& sum) { sum *= decay[half]; });
   }
 
-  SARDONYX_DEVICE void finish(Fragments<kFeatures / 8>& mixed) {
+  SARDONYX_DEVICE void normalize(Fragments<kFeatures>& mixed, T* out) {
     bool is_zero[2];
+    float factor[2];
     SARDONYX_UNROLLED for (int half = 0; half < 2; ++half) {
-      for (int lanes = 1; lanes < 4; lanes *= 2) total_[half] += shuffle_xor(total_[half], lanes);
-      const int64_t query = first_query_ + row(half);
-      is_zero[half] =
-          begin_key(query) >= end_key(query) ||
-          (greatest_[half] == -kInfinity ? job_.zeros_if_masked
-                                         : job_.zeros_if_undefined && !(greatest_[half] < kInfinity));
+      float total = total_[half];
+      for (int lanes = 1; lanes < 4; lanes *= 2) total += shuffle_xor(total, lanes);
+      is_zero[half] = begin_key(own_query(half)) >= end_key(own_query(half)) ||
+                      (total == 0 ? job_.zeros_if_masked : job_.zeros_if_undefined && is_nan(total));
+      factor[half] = reciprocal(total);
     }
-    T* out = matrix(job_.output);
     mixed.for_each([&](int half, int feature, float sum) {
-      const int64_t query = first_query_ + row(half);
-      if (query >= job_.queries || feature >= job_.value_features) return;
-      out[query * job_.output.row_stride + feature * job_.output.column_stride] =
-          cast_to<T>(is_zero[half] ? 0 : sum / total_[half]);
+      out[own_query(half) * kPitch + feature] = cast_to<T>(is_zero[half] ? 0 : sum * factor[half]);
     });
+  }
+
+  SARDONYX_DEVICE void write(const T* results) const {
+    const AttentionJob::View& view = job_.output;
+    T* out = matrix_of<T>(view) + first_query_ * view.row_stride;
+    share<kQueries>(
+        view, out, job_.value_features,
+        [&](int row, int feature) {
+          if (row >= query_count_ || feature >= job_.value_features) return;
+          *reinterpret_cast<Unit*>(out + row * view.row_stride + feature) =
+              *reinterpret_cast<const Unit*>(results + row * kPitch + feature);
+        },
+        [&](int row, int feature) {
+          if (row >= query_count_ || feature >= job_.value_features) return;
+          out[row * view.row_stride + feature * view.column_stride] = results[row * kPitch + feature];
+        });
   }
 
   const AttentionJob& job_;
   int64_t sample_;
   int64_t head_;
   int64_t first_query_;
+  int query_count_;
   int64_t key_count_;
-  int64_t query_start_;
+  /// Of the block's first query, among the keys.
+  int64_t position_;
+  const T* keys_;
+  const T* values_;
+  const T* bias_;
+  const bool* keep_;
   // Of this lane's two rows. The total is this lane's share.
   float greatest_[2] = {-kInfinity, -kInfinity};
   float total_[2] = {0, 0};

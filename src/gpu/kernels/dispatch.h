@@ -4,6 +4,7 @@
 #include "gpu/kernels/map.h"
 #include "gpu/kernels/movement.h"
 #include "gpu/kernels/reductions.h"
+#include "gpu/kernels/row_norm.h"
 #include "gpu/kernels/windows.h"
 
 // The kernel for each job. A kernel is a class whose static `run(job)` is what one thread does.
@@ -17,6 +18,16 @@ struct PlainKernel {
 template <class T>
 struct MapKernel {
   SARDONYX_DEVICE static void run(const MapJob& job) { run_map<T>(job); }
+};
+
+template <class T>
+struct ActivationKernel {
+  SARDONYX_DEVICE static void run(const ActivationJob& job) { run_activation<T>(job); }
+};
+
+template <class T>
+struct RowNormKernel {
+  SARDONYX_DEVICE static void run(const RowNormJob& job) { RowNorm<T>(job).run(); }
 };
 
 template <class T, int kFeatures>
@@ -34,17 +45,34 @@ void choose_kernel(const MapJob& job, const Launch& launch) {
   job.is_integral ? launch(MapKernel<int64_t>{}, job) : launch(MapKernel<float>{}, job);
 }
 
-template <class T, class Launch>
-void choose_attention(const AttentionJob& job, const Launch& launch) {
-  constexpr int kMost = AttentionJob::kMostFeatures;
-  job.value_features <= kMost / 2 ? launch(AttentionKernel<T, kMost / 2>{}, job)
-                                  : launch(AttentionKernel<T, kMost>{}, job);
+/// Calls body(a float of that type).
+template <class Body>
+void with_float(Type type, const Body& body) {
+  if (type == Type::kFloat32) return body(float{});
+  type == Type::kFloat16 ? body(Half{}) : body(Brain{});
+}
+
+template <class Launch>
+void choose_kernel(const ActivationJob& job, const Launch& launch) {
+  with_float(job.in.type, [&]<class T>(T) { launch(ActivationKernel<T>{}, job); });
+}
+
+template <class Launch>
+void choose_kernel(const RowNormJob& job, const Launch& launch) {
+  const Type type = job.in.type;
+  const bool is_uniform = job.scale.type == type && job.out.type == type &&
+                          (!job.bias.data || job.bias.type == type) && job.length % kPack == 0;
+  if (!is_uniform) return launch(RowNormKernel<void>{}, job);
+  with_float(type, [&]<class T>(T) { launch(RowNormKernel<T>{}, job); });
 }
 
 template <class Launch>
 void choose_kernel(const AttentionJob& job, const Launch& launch) {
-  if (job.type == Type::kFloat32) return choose_attention<float>(job, launch);
-  job.type == Type::kFloat16 ? choose_attention<Half>(job, launch) : choose_attention<Brain>(job, launch);
+  with_float(job.type, [&]<class T>(T) {
+    if (job.padded_features == 32) return launch(AttentionKernel<T, 32>{}, job);
+    job.padded_features == 64 ? launch(AttentionKernel<T, 64>{}, job)
+                              : launch(AttentionKernel<T, 128>{}, job);
+  });
 }
 
 /// Calls launch(an empty object of the kernel's class, the job in its own type).

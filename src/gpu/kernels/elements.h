@@ -60,6 +60,13 @@ struct alignas(sizeof(T) == 1 ? kPack : 16) Pack {
   T items[kPack];
 };
 
+template <class To, class From>
+SARDONYX_DEVICE Pack<To> cast_pack(const Pack<From>& values) {
+  Pack<To> result;
+  SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) result.items[i] = cast_to<To>(values.items[i]);
+  return result;
+}
+
 /// Where a pack lies. If it is packed, it is whole, adjacent and aligned.
 struct Span {
   int64_t offset;
@@ -81,7 +88,7 @@ SARDONYX_DEVICE Pack<T> load_pack(const Memory& memory, const Span& span) {
   with_elements(memory, [&]<class Stored>(const Stored* data) {
     if (span.is_packed) {
       const Pack<Stored> stored = *reinterpret_cast<const Pack<Stored>*>(data + span.offset);
-      SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) values.items[i] = cast_to<T>(stored.items[i]);
+      values = cast_pack<T>(stored);
     } else if (span.stride == 0) {
       const T value = cast_to<T>(data[span.offset]);
       SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) values.items[i] = value;
@@ -97,8 +104,7 @@ SARDONYX_DEVICE Pack<T> load_pack(const Memory& memory, const Span& span) {
 template <class T>
 SARDONYX_DEVICE void store_pack(const Memory& memory, const Span& span, const Pack<T>& values) {
   with_elements(memory, [&]<class Stored>(Stored* data) {
-    Pack<Stored> stored;
-    SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) stored.items[i] = cast_to<Stored>(values.items[i]);
+    const Pack<Stored> stored = cast_pack<Stored>(values);
     if (span.is_packed) {
       *reinterpret_cast<Pack<Stored>*>(data + span.offset) = stored;
       return;

@@ -58,34 +58,54 @@ enum class Opcode : uint8_t {
   kDiv,
   kPow,
   kPRelu,
-  // The rest take one, and use alpha and beta as UnaryOp does. The first group also works on integers.
-  kCopy,
+  // The rest take one, and use alpha and beta as UnaryOp does. The first five also work on integers.
   kAbs,
   kNeg,
   kNot,
+  // From here to kTanh, they are activations.
+  kCopy,
   kRelu,
-  kCeil,
-  kCos,
+  /// Between alpha and beta.
+  kClamp,
   kElu,
-  kErf,
-  kExp,
-  kFloor,
   kGelu,
   kGeluTanh,
   kHardSigmoid,
   kHardSwish,
-  kIsNaN,
   kLeakyRelu,
+  kSigmoid,
+  kSwish,
+  kTanh,
+  kCeil,
+  kCos,
+  kErf,
+  kExp,
+  kFloor,
+  kIsNaN,
   kLog,
   kMish,
   kReciprocal,
   kRound,
-  kSigmoid,
   kSin,
   kSoftplus,
   kSqrt,
-  kSwish,
-  kTanh,
+};
+
+/// A function that is common after a layer, and light enough to build into several kernels.
+struct Activation {
+  Opcode opcode = Opcode::kCopy;
+  float alpha = 0;
+  float beta = 0;
+};
+
+/// One activation of dense floats, in whole packs. Unlike a MapJob, it keeps up with the memory.
+struct ActivationJob {
+  static constexpr int kMostPacksOfThread = 4;
+
+  Memory in, out;
+  Activation activation;
+  int64_t packs;
+  int packs_of_thread;
 };
 
 /// A chain of elementwise operators, which a thread interprets on one pack of a row at a time.
@@ -163,11 +183,16 @@ struct SoftmaxJob {
   bool is_logarithmic;
 };
 
-/// Layer and RMS normalisation, with a block for each row. The bias may be null.
+/// Layer and RMS normalisation. The bias may be null.
 struct RowNormJob {
+  /// A thread keeps this many in registers, and reads any others once for each pass.
+  static constexpr int kHeldPacks = 4;
+
   Memory in, scale, bias, out;
+  int64_t rows;
   int64_t length;
-  bool is_packed;
+  /// A power of two: part of a warp, or the whole block.
+  int threads_of_row;
   bool subtracts_mean;
   float epsilon;
 };
@@ -238,7 +263,8 @@ struct ProductJob {
 /// FusedAttention, with a block for each kQueries queries of a head. The scores never reach global memory.
 struct AttentionJob {
   static constexpr int kQueries = 64;
-  static constexpr int kKeys = 32;
+  /// The keys that a block takes at a time, times the bytes of an element.
+  static constexpr int kKeyTileBytes = 128;
   static constexpr int kMostFeatures = 128;
   static constexpr int kThreads = kQueries / 16 * kWarp;
   /// Added to each row in shared memory, so that the rows that a warp reads lie in different banks.
@@ -260,6 +286,8 @@ struct AttentionJob {
   Counts key_counts, query_starts;
   int64_t heads, queries, keys;
   int key_features, value_features;
+  /// 32, 64 or 128, and no fewer than either.
+  int padded_features;
   /// At most 2^61.
   int64_t keys_before, keys_after;
   float scale, softcap, fill;
@@ -268,7 +296,7 @@ struct AttentionJob {
   bool zeros_if_masked, zeros_if_undefined;
 };
 
-using Job = std::variant<MapJob, CopyJob, GatherJob, SoftmaxJob, RowNormJob, GroupNormJob, ReduceJob, PoolJob,
-                         ConvJob, ProductJob, AttentionJob>;
+using Job = std::variant<ActivationJob, MapJob, CopyJob, GatherJob, SoftmaxJob, RowNormJob, GroupNormJob,
+                         ReduceJob, PoolJob, ConvJob, ProductJob, AttentionJob>;
 
 }  // namespace sardonyx::gpu

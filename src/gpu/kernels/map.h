@@ -1,13 +1,8 @@
 #pragma once
 
-#include "gpu/kernels/elements.h"
+#include "gpu/kernels/activation.h"
 
 namespace sardonyx::gpu {
-
-SARDONYX_DEVICE float sigmoid(float x) {
-  const float small = expf(-fabsf(x));
-  return (x < 0 ? small : 1) / (1 + small);
-}
 
 SARDONYX_DEVICE float softplus(float x) { return greater_of(x, 0.0F) + log1pf(expf(-fabsf(x))); }
 
@@ -19,39 +14,25 @@ SARDONYX_DEVICE void apply_each(Pack<T>& a, const Pack<T>& b, const Formula& for
 
 SARDONYX_DEVICE void apply_real(const MapJob::Instruction& instruction, Pack<float>& a,
                                 const Pack<float>& b) {
-  const float alpha = instruction.alpha;
-  const float beta = instruction.beta;
-  const auto each = [&](const auto& formula) {
-    apply_each(a, b, [&](float x, float) { return formula(x); });
-  };
+  const auto each = [&](const auto& formula) { apply_each(a, formula); };
   switch (instruction.opcode) {
     case Opcode::kDiv: return apply_each(a, b, [](float x, float y) { return x / y; });
     case Opcode::kPow: return apply_each(a, b, [](float x, float y) { return y == 2 ? x * x : powf(x, y); });
     case Opcode::kPRelu: return apply_each(a, b, [](float x, float y) { return x < 0 ? x * y : x; });
     case Opcode::kCeil: return each([](float x) { return ceilf(x); });
     case Opcode::kCos: return each([](float x) { return cosf(x); });
-    case Opcode::kElu: return each([=](float x) { return x < 0 ? alpha * expm1f(x) : x; });
     case Opcode::kErf: return each([](float x) { return erff(x); });
     case Opcode::kExp: return each([](float x) { return expf(x); });
     case Opcode::kFloor: return each([](float x) { return floorf(x); });
-    case Opcode::kGelu: return each([](float x) { return x / 2 * (1 + erff(x * 0.70710678F)); });
-    case Opcode::kGeluTanh:
-      return each([](float x) { return x * sigmoid(1.59576912F * (x + 0.044715F * x * x * x)); });
-    case Opcode::kHardSigmoid: return each([=](float x) { return clamped(alpha * x + beta, 0.0F, 1.0F); });
-    case Opcode::kHardSwish: return each([](float x) { return x * clamped(x / 6 + 0.5F, 0.0F, 1.0F); });
     case Opcode::kIsNaN: return each([](float x) { return is_nan(x); });
-    case Opcode::kLeakyRelu: return each([=](float x) { return x < 0 ? alpha * x : x; });
     case Opcode::kLog: return each([](float x) { return logf(x); });
     case Opcode::kMish: return each([](float x) { return x * tanhf(softplus(x)); });
     case Opcode::kReciprocal: return each([](float x) { return 1 / x; });
     case Opcode::kRound: return each([](float x) { return rintf(x); });
-    case Opcode::kSigmoid: return each([](float x) { return sigmoid(x); });
     case Opcode::kSin: return each([](float x) { return sinf(x); });
     case Opcode::kSoftplus: return each([](float x) { return softplus(x); });
     case Opcode::kSqrt: return each([](float x) { return sqrtf(x); });
-    case Opcode::kSwish: return each([=](float x) { return x * sigmoid(alpha * x); });
-    case Opcode::kTanh: return each([](float x) { return tanhf(x); });
-    default: return;
+    default: return activate({instruction.opcode, instruction.alpha, instruction.beta}, a);
   }
 }
 

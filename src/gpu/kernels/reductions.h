@@ -30,36 +30,6 @@ SARDONYX_DEVICE void run(const SoftmaxJob& job) {
   });
 }
 
-SARDONYX_DEVICE void run(const RowNormJob& job) {
-  const int64_t first = block_index() * job.length;
-  const auto each_pack = [&](const auto& body) {
-    for (int64_t index = thread_index(); index * kPack < job.length; index += block_size()) {
-      const Span span = span_of(first, index, job.length, job.is_packed);
-      body(span, load_pack(job.in, span));
-    }
-  };
-  const auto average = [&](const auto& term) {
-    float sum = 0;
-    each_pack([&](const Span& span, const Pack<float>& x) {
-      SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) sum += i < span.count ? term(x.items[i]) : 0;
-    });
-    return sum_over_block(sum) / static_cast<float>(job.length);
-  };
-  // Differences from one element keep a large common offset out of the rounding.
-  const float pivot = job.subtracts_mean ? load(job.in, first) : 0;
-  const float mean = job.subtracts_mean ? average([&](float x) { return x - pivot; }) : 0;
-  const float variance = average([&](float x) { return (x - pivot - mean) * (x - pivot - mean); });
-  const float factor = 1 / sqrtf(variance + job.epsilon);
-  each_pack([&](const Span& span, Pack<float> x) {
-    const Span column{span.offset - first, 1, span.count, span.is_packed};
-    const Pack<float> scale = load_pack(job.scale, column);
-    const Pack<float> bias = job.bias.data ? load_pack(job.bias, column) : Pack<float>{};
-    SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) x.items[i] =
-        (x.items[i] - pivot - mean) * factor * scale.items[i] + bias.items[i];
-    store_pack(job.out, span, x);
-  });
-}
-
 SARDONYX_DEVICE void run(const GroupNormJob& job) {
   const int64_t count = job.group_channels * job.pixels;
   const int64_t first = block_index() * count;

@@ -13,9 +13,11 @@
 #include <cuda_fp16.h>
 #define SARDONYX_DEVICE __device__ __forceinline__
 #define SARDONYX_UNROLLED _Pragma("unroll")
+#define SARDONYX_ROLLED _Pragma("unroll 1")
 #else
 #define SARDONYX_DEVICE inline
 #define SARDONYX_UNROLLED
+#define SARDONYX_ROLLED
 #endif
 
 namespace sardonyx::gpu {
@@ -40,11 +42,57 @@ SARDONYX_DEVICE void sync_block() { __syncthreads(); }
 SARDONYX_DEVICE void sync_warp() { __syncwarp(); }
 SARDONYX_DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
 
+SARDONYX_DEVICE float power_of_two(float exponent) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+  return result;
+}
+SARDONYX_DEVICE float reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+SARDONYX_DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+SARDONYX_DEVICE void start_copy(void* to, const void* from, bool reads) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(reads ? 16 : 0)
+               : "memory");
+}
+SARDONYX_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 SARDONYX_DEVICE float to_float(Half value) { return __half2float(__ushort_as_half(value.bits)); }
 SARDONYX_DEVICE float to_float(Brain value) { return __bfloat162float(__ushort_as_bfloat16(value.bits)); }
 SARDONYX_DEVICE void assign(Half& to, float value) { to.bits = __half_as_ushort(__float2half_rn(value)); }
 SARDONYX_DEVICE void assign(Brain& to, float value) {
   to.bits = __bfloat16_as_ushort(__float2bfloat16_rn(value));
+}
+
+SARDONYX_DEVICE uint32_t to_pair(Half /*type*/, float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+SARDONYX_DEVICE uint32_t to_pair(Brain /*type*/, float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+#define SARDONYX_LOAD_MATRICES(order)                                                      \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])            \
+               : "r"(shared_address(row))                                                  \
+               : "memory")
+
+SARDONYX_DEVICE void load_matrices(uint32_t (&pairs)[4], const void* row, bool transposes) {
+  if (transposes) {
+    SARDONYX_LOAD_MATRICES(".trans");
+  } else {
+    SARDONYX_LOAD_MATRICES("");
+  }
 }
 
 #define SARDONYX_MMA(type)                                                            \
@@ -75,10 +123,26 @@ void sync_warp();
 /// The value of the lane whose number differs from this one's in these bits.
 float shuffle_xor(float value, int lanes);
 
+// These two are within 2 ulps, and take and give zero for a denormal.
+float power_of_two(float exponent);
+float reciprocal(float value);
+
+/// Begins to fill 16 aligned bytes of shared memory, from global memory or else with zeros.
+void start_copy(void* to, const void* from, bool reads);
+/// Waits for this thread's copies.
+void finish_copies();
+
 float to_float(Half value);
 float to_float(Brain value);
 void assign(Half& to, float value);
 void assign(Brain& to, float value);
+uint32_t to_pair(Half type, float low, float high);
+uint32_t to_pair(Brain type, float low, float high);
+
+/// A warp's load of four [8, 8] matrices of 16-bit elements from shared memory: PTX's ldmatrix. Lane 8m + r
+/// points at row r of matrix m. Of each matrix, lane 4g + t gets elements 2t and 2t + 1 of row g, or column
+/// g.
+void load_matrices(uint32_t (&pairs)[4], const void* row, bool transposes);
 
 /// A warp's product of [16, 16] by [16, 8] on the tensor cores: PTX's mma.m16n8k16, with its layout of
 /// fragments.
@@ -86,6 +150,8 @@ void multiply_fragments(Half type, float (&sums)[4], const uint32_t (&a)[4], con
 void multiply_fragments(Brain type, float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);
 
 #endif
+
+inline constexpr float kLog2E = 1.44269504F;
 
 SARDONYX_DEVICE int64_t global_index() { return block_index() * block_size() + thread_index(); }
 

@@ -1,5 +1,7 @@
 """Each kernel, at sizes that cross its packs, warps and tiles, against the portable kernels in float32."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -64,6 +66,28 @@ def test_functions_of_special_values(name):
     check(f"y = {name}(x)", {"x": np.float32([0, -0.0, 0.5, -1.5, 2.5, -4, np.inf, -np.inf, np.nan])})
 
 
+ACTIVATIONS = "Elu(x) Gelu(x) HardSigmoid(x) HardSwish(x) LeakyRelu(x) Relu(x) Sigmoid(x) Swish(x) Tanh(x)"
+
+
+@every_float
+@pytest.mark.parametrize("call", [*ACTIVATIONS.split(), "Clip(x, low, high)", 'Clip(x, "", high)'])
+def test_an_activation_of_whole_packs(call, dtype):
+    x = np.float32([*np.linspace(-7, 7, 4093), np.inf, -np.inf, np.nan])
+    check(f"y = {call}", {"x": x}, {"low": -0.5, "high": 6.0}, dtype)
+
+
+@pytest.mark.parametrize("packs", [2**18 + 1, 2**19 + 777])
+def test_an_activation_with_several_packs_for_each_thread(packs):
+    check("y = Relu(x)", {"x": normal(0, packs, 8)})
+
+
+def test_gelu_is_the_exact_form_to_the_last_bits():
+    x = np.float32([*np.linspace(-12, 12, 8188), -3e38, -1e10, 1e10, 3e38])
+    wanted = np.array([value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()])
+    (got,) = load_on_gpu(formula_model("y = Gelu(x)", {"x": x}, {}, opset=24)).run(None, {"x": x})
+    np.testing.assert_allclose(got, wanted, rtol=3e-7, atol=1e-7)
+
+
 @pytest.mark.parametrize("name", ["Add", "Sub", "Mul", "Max", "Min", "Equal", "Less", "GreaterOrEqual"])
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_integers_are_exact_and_wrap(name, dtype):
@@ -104,7 +128,7 @@ def test_movement(text, dtype):
 
 
 @every_float
-@pytest.mark.parametrize("length", [1, 7, 64, 769, 2600])
+@pytest.mark.parametrize("length", [1, 7, 96, 769, 2600, 8600])
 @pytest.mark.parametrize(
     "text",
     [
@@ -148,6 +172,8 @@ LAYERS = {
     "residual": "c = Conv<pads = [1, 1, 1, 1]>(x, w, b)  s = Add(c, x)  y = Relu(s)",
     "swish": "c = Conv<pads = [0, 2, 1, 0], strides = [2, 1], dilations = [1, 2]>(x, w, b)"
     "  g = Sigmoid(c)  y = Mul(c, g)",
+    "pointwise": "c = Conv(x, w0, b)  s = Add(c, x)  y = Relu(s)",
+    "pointwise with strides": "y = Conv<strides = [2, 1]>(x, w0)",
     "fed weights": "c = Conv<group = 2>(x, fed)  y = Relu(c)",
     "one axis": "r = Reshape(x, flat)  y = Conv<pads = [2, 1]>(r, w1, b)",
     "three axes": "r = Unsqueeze(x, second)  y = Conv<pads = [1, 0, 1, 0, 0, 0]>(r, w3, b)",
@@ -159,6 +185,7 @@ LAYERS = {
 }
 WEIGHTS = {
     "w": normal(1, 4, 4, 3, 3),
+    "w0": normal(9, 4, 4, 1, 1),
     "w1": normal(2, 4, 4, 3),
     "w3": normal(3, 4, 4, 2, 1, 2),
     "b": normal(4, 4),
@@ -190,13 +217,16 @@ def test_what_a_library_refuses_is_done_by_our_kernels(name, refusal, emulator):
 
 @every_float
 @pytest.mark.parametrize(
-    ("queries", "keys", "features", "values"), [(1, 70, 8, 5), (67, 67, 40, 72), (5, 33, 128, 64)]
+    ("queries", "keys", "features", "values"),
+    [(1, 70, 8, 5), (67, 67, 40, 72), (5, 33, 128, 64), (18, 200, 64, 64)],
 )
 @pytest.mark.parametrize(
     "call",
     [
         "Attention(q, k, v)",
         "Attention<is_causal = 1>(q, k, v, bias)",
+        "Attention(q, k, v, key_bias)",
+        "Attention(q, k, v, key_keep)",
         "Attention<softcap = 1.5>(q, k, v, keep)",
         'Attention(q, k, v, "", "", "", counts)',
     ],
@@ -210,6 +240,7 @@ def test_attention(call, queries, keys, features, values, dtype):
         "k": normal(1, 2, 1, keys, features),
         "v": normal(2, 2, 1, keys, values),
     }
+    feeds |= {"key_bias": normal(5, 2, 1, 1, keys), "key_keep": keep[[0, -1], None, None]}
     check(
         f"y = {call}",
         feeds | {"bias": normal(3, queries, keys), "keep": keep, "counts": ints(keys - 2, 3)},
