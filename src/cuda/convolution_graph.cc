@@ -60,6 +60,17 @@ Descriptor describe_convolution(const ConvProblem& problem, const Descriptor& su
           .set_all(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, used(problem, problem.strides))
           .finalize();
   const Descriptor x = describe_tensor(problem, kX, problem.batch, problem.channels, problem.input);
+  if (problem.is_transposed) {
+    const Descriptor weights = describe_tensor(problem, kWeights, problem.channels,
+                                               problem.filters / problem.groups, problem.kernel);
+    return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR)
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, x)
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W, weights)
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, sums)
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, window)
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA, 1.0F)
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA, 0.0F);
+  }
   const Descriptor weights =
       describe_tensor(problem, kWeights, problem.filters, problem.channels / problem.groups, problem.kernel);
   return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
@@ -103,8 +114,8 @@ std::vector<Descriptor> describe_finish(const ConvProblem& problem) {
 }  // namespace
 
 std::vector<Descriptor> describe_operations(const ConvProblem& problem) {
-  const bool is_fusable =
-      problem.finish.has_bias && problem.finish.activation != Finish::Activation::kGeluTanh;
+  const bool is_fusable = !problem.is_transposed && problem.finish.has_bias &&
+                          problem.finish.activation != Finish::Activation::kGeluTanh;
   if (!is_fusable && problem.finish != Finish{}) return {};
   std::vector<Descriptor> operations = describe_finish(problem);
   Descriptor output = describe_like_output(problem, kY);

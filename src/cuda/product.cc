@@ -158,7 +158,7 @@ std::optional<ProductProblem> as_product(const gpu::ConvProblem& problem) {
       return std::nullopt;
     pixels *= problem.input[axis];
   }
-  if (problem.groups != 1) return std::nullopt;
+  if (problem.groups != 1 || problem.is_transposed) return std::nullopt;
   return ProductProblem{.type = problem.type,
                         .allows_tf32 = problem.allows_tf32,
                         .count = 1,

@@ -41,6 +41,9 @@ struct ConvProblem {
   int spatial_rank;
   std::array<int64_t, 3> input, output, kernel, strides, dilations, pads_begin, pads_end;
   Finish finish;
+  /// For ConvTranspose, whose weights are [channels, kernel..., filters / groups]. The window is then that of
+  /// a convolution that would make x's shape from y's.
+  bool is_transposed = false;
 
   auto operator<=>(const ConvProblem&) const = default;
 };

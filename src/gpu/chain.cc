@@ -97,6 +97,12 @@ bool may_join_chain(const Node& node) {
   });
 }
 
+std::optional<size_t> output_of_term(const Fused& formula, size_t term) {
+  const auto found = std::ranges::find(formula.outputs, formula.result_of(term));
+  return found == formula.outputs.end() ? std::nullopt
+                                        : std::optional<size_t>(found - formula.outputs.begin());
+}
+
 std::optional<Activation> activation_of(const Node& node, const Fused& formula, size_t index) {
   const Fused::Term& term = formula.terms[index];
   const Opcode opcode = *opcode_of(term.op.get());
@@ -147,8 +153,7 @@ void Chain::add_terms(const Fused& formula, size_t first, Source earlier) {
     results[index] = activation ? add(activation->opcode, sources, activation->alpha, activation->beta)
                                 : add(*opcode_of(term.op.get()), sources, unary ? unary->alpha : 1,
                                       unary ? unary->beta : 0);
-    const auto output = std::ranges::find(formula.outputs, formula.result_of(index));
-    if (output != formula.outputs.end()) store(output - formula.outputs.begin());
+    if (const std::optional<size_t> output = output_of_term(formula, index)) store(*output);
   }
 }
 

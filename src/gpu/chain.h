@@ -11,6 +11,8 @@ namespace sardonyx::gpu {
 /// Whether a node is an elementwise one on floats of one type, which a Chain can compute among others.
 bool may_join_chain(const Node& node);
 
+std::optional<size_t> output_of_term(const Fused& formula, size_t term);
+
 /// An elementwise term of a node's formula as a function of its first argument, if it is an activation.
 std::optional<Activation> activation_of(const Node& node, const Fused& formula, size_t index);
 

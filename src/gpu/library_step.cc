@@ -1,7 +1,5 @@
 #include "gpu/library_step.h"
 
-#include <algorithm>
-
 #include "gpu/chain.h"
 #include "ops/elementwise/unary.h"
 #include "passes/fuse_elementwise.h"
@@ -48,9 +46,9 @@ Step plan_with_library(const Planning& planning, const LibraryCore& core) {
       !share.sums.addend_input || planning.shapes.input(*share.sums.addend_input) == planning.shapes.output(),
       "a fused residual differs in shape from the result");
 
+  const std::optional<size_t> as_output = output_of_term(formula, share.next_term() - 1);
   // Only the last instruction writes output 0, so until then its memory is free.
-  const auto as_output = std::ranges::find(formula.outputs, formula.result_of(share.next_term() - 1));
-  const size_t output = as_output == formula.outputs.end() ? 0 : as_output - formula.outputs.begin();
+  const size_t output = as_output.value_or(0);
   const size_t workspace_bytes = routine ? routine->workspace_bytes() : 0;
   std::vector<Step> steps(1);
   steps[0].scratch_bytes =
@@ -72,7 +70,7 @@ Step plan_with_library(const Planning& planning, const LibraryCore& core) {
   Chain::Source result = rest.output(output);
   if (core.own_bias && !share.sums.bias_input) {
     result = rest.add(Opcode::kAdd, {result, rest.input(*core.own_bias)});
-    if (as_output != formula.outputs.end()) rest.store(output);
+    if (as_output) rest.store(output);
   }
   rest.add_terms(formula, share.next_term(), result);
   if (!rest.is_empty()) steps.push_back(rest.finish());

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "gpu/chain.h"
 #include "gpu/library_step.h"
 #include "gpu/movement.h"
 #include "ops/fused/channels_last.h"
 #include "ops/fused/fused.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/pool.h"
+#include "passes/fuse_elementwise.h"
 
 namespace sardonyx::gpu {
 namespace {
@@ -54,37 +56,106 @@ Step plan_pool(const Planning& planning) {
 
 Tensor pack_filters(const Tensor& weights) { return transposed(weights, to_channels_last(weights.rank())); }
 
-Step plan_convolution(const Planning& planning) {
-  const Conv& op = *core_as<Conv>(planning.node);
+std::optional<size_t> own_bias(const Planning& planning) {
+  const bool has_bias =
+      Fused::of(planning.node).terms.front().arguments.size() > 2 && planning.shapes.has_input(2);
+  return has_bias ? std::optional<size_t>(2) : std::nullopt;
+}
+
+bool is_depthwise(const Node& node) {
+  const Conv* op = core_as<Conv>(node);
+  const Tensor* weights = op ? node.input(1)->constant() : nullptr;
+  if (!weights || weights->rank() != 4 || weights->size() == 0) return false;
+  const Shape& shape = weights->shape();
+  return shape[0] == op->groups && shape[1] == 1 && shape[0] % kPack == 0 && op->window.dilation(0) == 1 &&
+         op->window.dilation(1) == 1 && DepthwiseJob::suits(shape[3], op->window.stride(1));
+}
+
+Tensor pack_taps(const Tensor& weights) { return transposed(weights, Ints{1, 2, 3, 0}); }
+
+Step plan_depthwise(const Planning& planning) {
+  const Node& node = planning.node;
+  const Fused formula = Fused::of(node);
+  const LeadingSums sums = find_leading_sums(node, formula, own_bias(planning), false);
+  const std::optional<Activation> activation =
+      continues_alone(formula, sums.next_term) ? activation_of(node, formula, sums.next_term) : std::nullopt;
+  const size_t next_term = sums.next_term + (activation ? 1 : 0);
+  const size_t output = output_of_term(formula, next_term - 1).value_or(0);
+
   const Shape input = planning.shapes.input(0);
   const Shape weights = planning.shapes.input(1);
-  const Window window = op.window.resolve(spatial_lengths(input), spatial_axes(weights));
+  const Shape result = planning.shapes.output();
+  const Memory memory = planning.output_memory();
+  DepthwiseJob job{.in = memory,
+                   .weights = {const_cast<void*>(planning.packed), memory.type},
+                   .bias = memory,
+                   .out = memory,
+                   .activation = activation.value_or(Activation{}),
+                   .packs_of_pixel = result[3] / kPack};
+  job.threads = result[0] * result[1] * ceil_div(result[2], DepthwiseJob::kPixels) * job.packs_of_pixel;
+  widen(core_as<Conv>(node)->window.resolve(spatial_lengths(input), spatial_axes(weights)), 3, job.window);
+  // Small blocks spread a small image over more of the GPU.
+  constexpr int kThreads = 2 * kWarp;
+  std::vector<Step> steps{
+      planning.step("", job, in_blocks(ceil_div(job.threads, kThreads), kThreads, 0),
+                    [output, bias = sums.bias_input](DepthwiseJob& bound, const DeviceCall& call) {
+                      bound.in.data = call.inputs[0];
+                      bound.bias.data = bias ? call.inputs[*bias] : nullptr;
+                      bound.out.data = call.outputs[output];
+                    })};
+  Chain rest(planning);
+  rest.add_terms(formula, next_term, rest.output(output));
+  if (!rest.is_empty()) steps.push_back(rest.finish());
+  return in_sequence("depthwise", std::move(steps));
+}
+
+/// The library cannot crop less than nothing, but it rounds down, which leaves room for some output padding.
+bool fit_transposed_window(ConvProblem& problem) {
+  for (int axis = 0; axis < problem.spatial_rank; ++axis) {
+    if (problem.pads_begin[axis] < 0 || problem.pads_end[axis] <= -problem.strides[axis]) return false;
+    problem.pads_end[axis] = std::max<int64_t>(problem.pads_end[axis], 0);
+  }
+  return true;
+}
+
+Step plan_convolution(const Planning& planning) {
+  const Conv* forward = core_as<Conv>(planning.node);
+  const ConvTranspose* backward = core_as<ConvTranspose>(planning.node);
+  const Shape input = planning.shapes.input(0);
+  const Shape weights = planning.shapes.input(1);
+  const Window window = forward ? forward->window.resolve(spatial_lengths(input), spatial_axes(weights))
+                                : backward->resolve(spatial_lengths(input), spatial_axes(weights));
   const Memory memory = planning.output_memory();
   const Options& options = planning.target.options;
 
-  ConvProblem problem{
-      memory.type,  options.allows_tf32, options.searches, input.front(),
-      input.back(), weights.front(),     op.groups,        std::max(static_cast<int>(window.rank()), 2)};
+  ConvProblem problem{.type = memory.type,
+                      .allows_tf32 = options.allows_tf32,
+                      .searches = options.searches,
+                      .batch = input.front(),
+                      .channels = input.back(),
+                      .filters = planning.shapes.output().back(),
+                      .groups = forward ? forward->groups : backward->groups,
+                      .spatial_rank = std::max(static_cast<int>(window.rank()), 2),
+                      .is_transposed = !forward};
   widen(window, problem.spatial_rank, problem);
+  const bool suits_library =
+      element_count(input) > 0 && element_count(weights) > 0 && (forward || fit_transposed_window(problem));
   const auto routine = [&](const Finish& finish) {
     problem.finish = finish;
-    const bool is_offered = finish.activation != Finish::Activation::kGeluTanh && element_count(input) > 0 &&
-                            element_count(weights) > 0;
+    const bool is_offered = suits_library && finish.activation != Finish::Activation::kGeluTanh;
     return is_offered ? planning.target.routine(problem) : nullptr;
   };
   ConvJob plain{.x = memory,
                 .weights = memory,
                 .y = memory,
                 .channels = input.back(),
-                .filters = weights.front(),
-                .groups = op.groups,
+                .filters = problem.filters,
+                .groups = problem.groups,
+                .is_transposed = problem.is_transposed,
                 .count = element_count(planning.shapes.output())};
   widen(window, 3, plain.window);
 
-  const bool has_bias =
-      Fused::of(planning.node).terms.front().arguments.size() > 2 && planning.shapes.has_input(2);
-  LibraryCore core{"cuDNN", has_bias ? std::optional<size_t>(2) : std::nullopt, routine,
-                   plain_sums(planning, plain),
+  LibraryCore core{"cuDNN", own_bias(planning), routine, plain_sums(planning, plain),
                    [packed = planning.packed](const DeviceCall&) { return packed; }};
   if (!planning.packed && element_count(weights) > 0) {
     const DType dtype = planning.shapes.inputs[1]->dtype;
@@ -103,9 +174,14 @@ bool is_plain_pool(const Node& node) {
   return core_as<Pool>(node) && core_as<Pool>(node)->function != Pool::Function::kLp;
 }
 
+bool is_for_library(const Node& node) {
+  return (has_core<Conv>(node) && !is_depthwise(node)) || has_core<ConvTranspose>(node);
+}
+
 const FamilyRegistration kRegistration{
     {is_plain_pool, plan_pool, window_obstacle},
-    {has_core<Conv>, plan_convolution, window_obstacle, {}, pack_filters},
+    {is_depthwise, plan_depthwise, window_obstacle, {}, pack_taps},
+    {is_for_library, plan_convolution, window_obstacle, {}, pack_filters},
 };
 
 }  // namespace

@@ -42,7 +42,8 @@ Wires wrap_float32(const Node& node, Builder& builder) {
 /// For operators that are as fast in either layout.
 Wires wrap_to_cancel(const Node& node, Builder& builder) {
   const Node* source = produced_by(node.input(0), "Transpose");
-  if (!source || !is_float32(node) || !(node.as<Resize>() || node.as<GroupNorm>())) return {};
+  if (!source || !is_float(node.input(0)->fact.dtype) || !(node.as<Resize>() || node.as<GroupNorm>()))
+    return {};
   const size_t rank = rank_of(node.input(0));
   return source->as<Transpose>()->perm(rank) == to_channels_first(rank) ? wrap(node, builder, rank) : Wires{};
 }
@@ -64,7 +65,9 @@ void use_channels_last(Graph& graph, bool throughout) {
 }
 
 void use_channels_last_for_windows(Graph& graph, bool throughout) {
-  apply_layout(graph, throughout, {{"wrap_always", {"Conv", "MaxPool", "AveragePool"}, wrap_always}});
+  apply_layout(graph, throughout,
+               {{"wrap_always", {"Conv", "ConvTranspose", "MaxPool", "AveragePool"}, wrap_always},
+                {"wrap_to_cancel", {"Resize", "Upsample"}, wrap_to_cancel}});
 }
 
 }  // namespace sardonyx

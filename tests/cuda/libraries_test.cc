@@ -98,6 +98,18 @@ TEST_P(Planning, FindsAPlanForEachLayerWithItsFinish) {
   }
 }
 
+TEST_P(Planning, FindsAPlanForEachLayerTransposed) {
+  for (const Layer& layer : kLayers) {
+    for (const Type type : kFloats) {
+      ConvProblem problem = layer.problem(type);
+      problem.is_transposed = true;
+      std::swap(problem.input, problem.output);
+      std::swap(problem.channels, problem.filters);
+      EXPECT_EQ(plans(problem).size(), 1) << layer.name << ", type " << static_cast<int>(type);
+    }
+  }
+}
+
 TEST_P(Planning, KeepsFloat32OffTheTensorCoresUnlessAllowed) {
   ConvProblem problem = kPlain.problem(Type::kFloat32, {true, true, kRelu});
   const std::vector<ConvolutionPlan> exact = plans(problem, 100);

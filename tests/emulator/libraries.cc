@@ -1,5 +1,6 @@
 #include "emulator/libraries.h"
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -92,30 +93,48 @@ void solve(const gpu::ConvProblem& problem, const gpu::Routine::Arguments& argum
   const Operands operands(problem.type, problem.allows_tf32, memory);
   const std::vector<float> x =
       operands.factors(arguments.x, problem.batch * volume(problem.input) * problem.channels);
-  const std::vector<float> by_filter = operands.factors(arguments.weights, problem.filters * taps * depth);
-  std::vector<float> weights(by_filter.size());
-  for (int64_t i = 0; i < std::ssize(weights); ++i)
-    weights[i % (taps * depth) * problem.filters + i / (taps * depth)] = by_filter[i];
+  const std::vector<float> given = operands.factors(arguments.weights, problem.filters * taps * depth);
+  // As [tap, channel, filter of its group].
+  std::vector<float> weights(given.size());
+  for (int64_t i = 0; i < std::ssize(weights); ++i) {
+    const int64_t tap = i / group_filters / problem.channels;
+    const int64_t channel = i / group_filters % problem.channels;
+    const int64_t filter = channel / depth * group_filters + i % group_filters;
+    weights[i] = given[problem.is_transposed ? (channel * taps + tap) * group_filters + i % group_filters
+                                             : (filter * taps + tap) * depth + channel % depth];
+  }
 
+  // The window slides over one image, and stops once for each pixel of the other.
+  const auto& covered = problem.is_transposed ? problem.output : problem.input;
+  const auto& stops = problem.is_transposed ? problem.input : problem.output;
+  for (int axis = 0; axis < problem.spatial_rank; ++axis) {
+    const int64_t room = covered[axis] + problem.pads_begin[axis] + problem.pads_end[axis] -
+                         (problem.kernel[axis] - 1) * problem.dilations[axis] - 1;
+    if (std::min(problem.pads_begin[axis], problem.pads_end[axis]) < 0 ||
+        room / problem.strides[axis] + 1 != stops[axis])
+      throw Error(ErrorCode::kProviderFailed, "a library was given a window that does not fit its images");
+  }
   std::vector<float> sums(problem.batch * volume(problem.output) * problem.filters);
-  for (int64_t pixel = 0; pixel < problem.batch * volume(problem.output); ++pixel) {
+  for (int64_t pixel = 0; pixel < problem.batch * volume(stops); ++pixel) {
     for (int64_t tap = 0; tap < taps; ++tap) {
-      int64_t source = pixel / volume(problem.output) * volume(problem.input);
+      int64_t touched = pixel / volume(stops) * volume(covered);
       bool is_inside = true;
       for (int64_t axis = problem.spatial_rank - 1, pixels = pixel, rest = tap, stride = 1; axis >= 0;
            --axis) {
-        const int64_t at = pixels % problem.output[axis] * problem.strides[axis] +
+        const int64_t at = pixels % stops[axis] * problem.strides[axis] +
                            rest % problem.kernel[axis] * problem.dilations[axis] - problem.pads_begin[axis];
-        is_inside &= at >= 0 && at < problem.input[axis];
-        source += at * stride;
-        stride *= problem.input[axis];
-        pixels /= problem.output[axis];
+        is_inside &= at >= 0 && at < covered[axis];
+        touched += at * stride;
+        stride *= covered[axis];
+        pixels /= stops[axis];
         rest /= problem.kernel[axis];
       }
+      const int64_t from = problem.is_transposed ? pixel : touched;
+      const int64_t to = problem.is_transposed ? touched : pixel;
       for (int64_t channel = 0; is_inside && channel < problem.channels; ++channel) {
-        const int64_t first = channel / depth * group_filters;
-        add_scaled(&sums[pixel * problem.filters + first], x[source * problem.channels + channel],
-                   &weights[(tap * depth + channel % depth) * problem.filters + first], group_filters);
+        add_scaled(&sums[to * problem.filters + channel / depth * group_filters],
+                   x[from * problem.channels + channel],
+                   &weights[(tap * problem.channels + channel) * group_filters], group_filters);
       }
     }
   }

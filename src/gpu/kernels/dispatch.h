@@ -1,9 +1,11 @@
 #pragma once
 
 #include "gpu/kernels/attention.h"
+#include "gpu/kernels/depthwise.h"
 #include "gpu/kernels/map.h"
 #include "gpu/kernels/movement.h"
 #include "gpu/kernels/reductions.h"
+#include "gpu/kernels/resize.h"
 #include "gpu/kernels/row_norm.h"
 #include "gpu/kernels/windows.h"
 
@@ -28,6 +30,11 @@ struct ActivationKernel {
 template <class T>
 struct RowNormKernel {
   SARDONYX_DEVICE static void run(const RowNormJob& job) { RowNorm<T>(job).run(); }
+};
+
+template <class T, int kWidth, int kStride>
+struct DepthwiseKernel {
+  SARDONYX_DEVICE static void run(const DepthwiseJob& job) { run_depthwise<T, kWidth, kStride>(job); }
 };
 
 template <class T, int kFeatures>
@@ -64,6 +71,17 @@ void choose_kernel(const RowNormJob& job, const Launch& launch) {
                           (!job.bias.data || job.bias.type == type) && job.length % kPack == 0;
   if (!is_uniform) return launch(RowNormKernel<void>{}, job);
   with_float(type, [&]<class T>(T) { launch(RowNormKernel<T>{}, job); });
+}
+
+template <class Launch>
+void choose_kernel(const DepthwiseJob& job, const Launch& launch) {
+  const int64_t width = job.window.kernel[2];
+  with_float(job.in.type, [&]<class T>(T) {
+    if (job.window.strides[2] == 2)
+      return width == 3 ? launch(DepthwiseKernel<T, 3, 2>{}, job) : launch(DepthwiseKernel<T, 5, 2>{}, job);
+    if (width == 3) return launch(DepthwiseKernel<T, 3, 1>{}, job);
+    width == 5 ? launch(DepthwiseKernel<T, 5, 1>{}, job) : launch(DepthwiseKernel<T, 7, 1>{}, job);
+  });
 }
 
 template <class Launch>

@@ -115,14 +115,19 @@ SARDONYX_DEVICE void store_pack(const Memory& memory, const Span& span, const Pa
   });
 }
 
+/// Splits off an index's position along its last axis.
+SARDONYX_DEVICE int64_t take_digit(int64_t& index, int64_t length) {
+  const int64_t outer = index / length;
+  const int64_t digit = index - outer * length;
+  index = outer;
+  return digit;
+}
+
 /// The offset of the element that is number `index` in the first `rank` axes.
 SARDONYX_DEVICE int64_t offset_at(int64_t index, const Axes& axes, int rank, const Strides& strides) {
   int64_t offset = 0;
-  for (int axis = rank - 1; axis > 0; --axis) {
-    const int64_t outer = index / axes.lengths[axis];
-    offset += (index - outer * axes.lengths[axis]) * strides.along[axis];
-    index = outer;
-  }
+  for (int axis = rank - 1; axis > 0; --axis)
+    offset += take_digit(index, axes.lengths[axis]) * strides.along[axis];
   return rank > 0 ? offset + index * strides.along[0] : 0;
 }
 

@@ -238,6 +238,45 @@ struct PoolJob {
   bool counts_padding;
 };
 
+/// A convolution of channels-last images with one filter for each channel, and no dilation. A thread has one
+/// pack of channels for kPixels of a line. The weights are [height, width, channels], and the bias may be
+/// null.
+struct DepthwiseJob {
+  static constexpr int kPixels = 4;
+  static constexpr bool suits(int64_t width, int64_t stride) {
+    return ((width == 3 || width == 5) && stride <= 2) || (width == 7 && stride == 1);
+  }
+
+  Memory in, weights, bias, out;
+  Activation activation;
+  /// Its first axis is idle.
+  Window3 window;
+  int64_t packs_of_pixel;
+  int64_t threads;
+};
+
+/// A thread blends a pack of the last axis if that keeps its length, and otherwise one element.
+struct ResizeJob {
+  static constexpr int kAxes = 5;
+
+  struct Tap {
+    /// Negative, in a position's first tap, if the position takes `outside`.
+    int32_t index;
+    float weight;
+  };
+  struct Axis {
+    int64_t input, output;
+    /// Those of each output position in turn. Null if the axis is unchanged, and then there is one.
+    const Tap* taps;
+    int64_t tap_count;
+  };
+
+  Memory in, out;
+  Axis axes[kAxes];
+  float outside;
+  int64_t threads;
+};
+
 /// A thread for each output, for what the library refuses. The layouts are those of ConvProblem.
 struct ConvJob {
   Memory x, weights, y;
@@ -245,6 +284,7 @@ struct ConvJob {
   int64_t channels;
   int64_t filters;
   int64_t groups;
+  bool is_transposed;
   int64_t count;
 };
 
@@ -297,6 +337,6 @@ struct AttentionJob {
 };
 
 using Job = std::variant<ActivationJob, MapJob, CopyJob, GatherJob, SoftmaxJob, RowNormJob, GroupNormJob,
-                         ReduceJob, PoolJob, ConvJob, ProductJob, AttentionJob>;
+                         ReduceJob, PoolJob, DepthwiseJob, ResizeJob, ConvJob, ProductJob, AttentionJob>;
 
 }  // namespace sardonyx::gpu

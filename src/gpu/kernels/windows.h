@@ -13,8 +13,7 @@ SARDONYX_DEVICE int64_t for_taps(const Window3& window, int64_t pixel, const Bod
   int64_t ends[3];
   int64_t padded_taps = 1;
   SARDONYX_UNROLLED for (int axis = 2; axis >= 0; --axis) {
-    starts[axis] = pixel % window.output[axis] * window.strides[axis] - window.pads_begin[axis];
-    pixel /= window.output[axis];
+    starts[axis] = take_digit(pixel, window.output[axis]) * window.strides[axis] - window.pads_begin[axis];
     const int64_t reach = window.input[axis] + window.pads_end[axis] - starts[axis];
     ends[axis] = clamped<int64_t>((reach + window.dilations[axis] - 1) / window.dilations[axis], 0,
                                   window.kernel[axis]);
@@ -31,6 +30,25 @@ SARDONYX_DEVICE int64_t for_taps(const Window3& window, int64_t pixel, const Bod
     along(1, plane_tap, plane, [&](int64_t line_tap, int64_t line) { along(2, line_tap, line, body); });
   });
   return padded_taps;
+}
+
+/// The same for a transposed convolution, whose taps lead from the input to the output.
+template <class Body>
+SARDONYX_DEVICE void for_transposed_taps(const Window3& window, int64_t pixel, const Body& body) {
+  int64_t positions[3];
+  SARDONYX_UNROLLED for (int axis = 2; axis >= 0; --axis) {
+    positions[axis] = take_digit(pixel, window.output[axis]) + window.pads_begin[axis];
+  }
+  const auto along = [&](int axis, int64_t tap, int64_t source, const auto& inner) {
+    SARDONYX_ROLLED for (int64_t i = 0; i < window.kernel[axis]; ++i) {
+      int64_t position = positions[axis] - i * window.dilations[axis];
+      if (position >= 0 && take_digit(position, window.strides[axis]) == 0 && position < window.input[axis])
+        inner(tap * window.kernel[axis] + i, source * window.input[axis] + position);
+    }
+  };
+  along(0, 0, pixel, [&](int64_t plane_tap, int64_t plane) {
+    along(1, plane_tap, plane, [&](int64_t line_tap, int64_t line) { along(2, line_tap, line, body); });
+  });
 }
 
 SARDONYX_DEVICE void run(const PoolJob& job) {
@@ -60,14 +78,23 @@ SARDONYX_DEVICE void run(const ConvJob& job) {
   if (global_index() >= job.count) return;
   const int64_t filter = global_index() % job.filters;
   const int64_t depth = job.channels / job.groups;
-  const int64_t first_channel = filter / (job.filters / job.groups) * depth;
+  const int64_t group_filters = job.filters / job.groups;
+  const int64_t first_channel = filter / group_filters * depth;
   const int64_t taps = job.window.kernel[0] * job.window.kernel[1] * job.window.kernel[2];
   float sum = 0;
-  for_taps(job.window, global_index() / job.filters, [&](int64_t tap, int64_t source) {
-    for (int64_t i = 0; i < depth; ++i)
-      sum += load(job.x, source * job.channels + first_channel + i) *
-             load(job.weights, (filter * taps + tap) * depth + i);
-  });
+  const auto add = [&](int64_t tap, int64_t source) {
+    SARDONYX_ROLLED for (int64_t i = 0; i < depth; ++i) {
+      const int64_t weight = job.is_transposed
+                                 ? ((first_channel + i) * taps + tap) * group_filters + filter % group_filters
+                                 : (filter * taps + tap) * depth + i;
+      sum += load(job.x, source * job.channels + first_channel + i) * load(job.weights, weight);
+    }
+  };
+  if (job.is_transposed) {
+    for_transposed_taps(job.window, global_index() / job.filters, add);
+  } else {
+    for_taps(job.window, global_index() / job.filters, add);
+  }
   store(job.y, global_index(), sum);
 }
 

@@ -175,6 +175,10 @@ LAYERS = {
     "pointwise": "c = Conv(x, w0, b)  s = Add(c, x)  y = Relu(s)",
     "pointwise with strides": "y = Conv<strides = [2, 1]>(x, w0)",
     "fed weights": "c = Conv<group = 2>(x, fed)  y = Relu(c)",
+    "transposed": "c = ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 0], output_padding = [1, 1]>(x, w, b)"
+    "  y = Relu(c)",
+    "transposed groups": "y = ConvTranspose<group = 2, strides = [3, 1], dilations = [1, 2]>(x, w)",
+    "transposed beyond its reach": "y = ConvTranspose<dilations = [3, 1], output_padding = [2, 0]>(x, w, b)",
     "one axis": "r = Reshape(x, flat)  y = Conv<pads = [2, 1]>(r, w1, b)",
     "three axes": "r = Unsqueeze(x, second)  y = Conv<pads = [1, 0, 1, 0, 0, 0]>(r, w3, b)",
     "gelu": 'p = MatMul(x, m)  s = Add(p, row)  y = Gelu<approximate = "tanh">(s)',
@@ -213,6 +217,40 @@ def test_what_a_library_refuses_is_done_by_our_kernels(name, refusal, emulator):
     check(LAYERS[name], IMAGE, WEIGHTS)
     if name in ("residual", "swish"):
         check(LAYERS[name], IMAGE, WEIGHTS, outputs=["c", "y"])
+
+
+@every_float
+@pytest.mark.parametrize(("width", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2)])
+@pytest.mark.parametrize(
+    ("tail", "outputs"),
+    [
+        ("(x, w)  y = Identity(c)", ["y"]),
+        ("(x, w, b)  y = Clip(c, low, high)", ["y"]),
+        ("(x, w, b)  s = HardSwish(c)  y = Mul(s, high)", ["y", "s"]),
+        ("(x, w, b)  y = Relu(c)", ["y", "c"]),
+    ],
+)
+def test_depthwise_convolutions(tail, outputs, width, stride, dtype):
+    text = f"c = Conv<group = 16, strides = [2, {stride}], pads = [3, {width // 2}, 1, 0]>{tail}"
+    constants = {"w": normal(1, 16, 1, 3, width), "b": normal(2, 16), "low": 0.0, "high": 3.0}
+    check(text, {"x": normal(0, 2, 16, 5, 14)}, constants, dtype, outputs)
+
+
+@every_float
+@pytest.mark.parametrize("channels", [3, 16])
+@pytest.mark.parametrize("source", ["Relu", "MaxPool<kernel_shape = [2, 2]>"], ids=["first", "last"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        'Resize(image, "", "", sizes)',
+        'Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(image, "", "", sizes)',
+        'Resize<mode = "cubic", antialias = 1>(image, "", "", sizes)',
+        'Resize<mode = "linear", axes = [0, 1]>(image, "", "", two_sizes)',
+    ],
+)
+def test_resizing_with_channels_first_and_last(call, source, channels, dtype):
+    constants = {"sizes": [2, channels, 4, 19], "two_sizes": [3, 5]}
+    check(f"image = {source}(x)  y = {call}", {"x": normal(0, 2, channels, 9, 7)}, constants, dtype)
 
 
 @every_float

@@ -22,8 +22,9 @@ def with_constant_arguments(case):
     model = onnx.load_from_string(case.model)
     inputs, expected = case.data_sets[0]
     fed = []
+    argument_types = (np.int64, np.float32) if case.name.startswith("test_resize") else (np.int64,)
     for index, (info, value) in enumerate(zip(list(model.graph.input), inputs, strict=True)):
-        if index > 0 and isinstance(value, np.ndarray) and value.dtype == np.int64:
+        if index > 0 and isinstance(value, np.ndarray) and value.dtype in argument_types:
             model.graph.input.remove(info)
             model.graph.initializer.append(numpy_helper.from_array(value, info.name))
         else:
