@@ -12,7 +12,7 @@ include(cmake/dependencies.cmake)
 
 # An object library, because operators register themselves and an archive would drop them.
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/*.cc)
-list(FILTER engine_sources EXCLUDE REGEX "/src/(cpu/kernels|cuda)/[^/]+$")
+list(FILTER engine_sources EXCLUDE REGEX "/src/(cpu/kernels/.+|cuda/[^/]+)$")
 add_library(sardonyx_engine OBJECT ${engine_sources})
 target_include_directories(sardonyx_engine PUBLIC include src)
 target_link_libraries(sardonyx_engine PUBLIC sardonyx_dependencies)

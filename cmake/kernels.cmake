@@ -3,26 +3,39 @@
 # Its assertions are off in every kind of build, since they would need its library.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(isas avx512:HWY_AVX3 avx2:HWY_AVX2 baseline:HWY_SSSE3)
+  set(byte_dot_isas avx512_vnni:HWY_AVX3 avx2_vnni:HWY_AVX2)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(isas neon:HWY_NEON baseline:HWY_BASELINE_SCALAR)
+  set(byte_dot_isas neon_dot:HWY_NEON)
 else()
   set(isas baseline:HWY_BASELINE_SCALAR)
 endif()
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/cpu/kernels/*.cc)
+file(GLOB float_sources CONFIGURE_DEPENDS src/cpu/kernels/*.cc)
+file(GLOB integer_sources CONFIGURE_DEPENDS src/cpu/kernels/integer/*.cc)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Interleaves independent chains of a long polynomial, which the processor's window is too short to do.
   set_source_files_properties(src/cpu/kernels/elementwise.cc src/cpu/kernels/reductions.cc
                               PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
-foreach(entry IN LISTS isas)
-  string(REPLACE ":" ";" entry ${entry})
-  list(GET entry 0 isa)
-  list(GET entry 1 highway_target)
-  add_library(sardonyx_kernels_${isa} OBJECT ${kernel_sources})
-  target_include_directories(sardonyx_kernels_${isa} PRIVATE src)
-  target_link_libraries(sardonyx_kernels_${isa} PRIVATE sardonyx_dependencies)
-  target_compile_definitions(sardonyx_kernels_${isa} PRIVATE SARDONYX_ISA=${isa} HWY_COMPILE_ONLY_STATIC
-                             HWY_BASELINE_TARGETS=${highway_target} HWY_DISABLE_PCLMUL_AES HWY_IS_DEBUG_BUILD=0)
-  target_sources(sardonyx_engine INTERFACE $<TARGET_OBJECTS:sardonyx_kernels_${isa}>)
-endforeach()
+
+# Each entry is a namespace and a target of Highway's. The other arguments are the sources.
+function(sardonyx_add_kernels entries)
+  foreach(entry IN LISTS entries)
+    string(REPLACE ":" ";" entry ${entry})
+    list(GET entry 0 isa)
+    list(GET entry 1 highway_target)
+    string(TOUPPER ${isa} upper_isa)
+    add_library(sardonyx_kernels_${isa} OBJECT ${ARGN})
+    target_include_directories(sardonyx_kernels_${isa} PRIVATE src)
+    target_link_libraries(sardonyx_kernels_${isa} PRIVATE sardonyx_dependencies)
+    target_compile_definitions(sardonyx_kernels_${isa} PRIVATE SARDONYX_ISA=${isa} SARDONYX_${upper_isa}
+                               HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=${highway_target}
+                               HWY_DISABLE_PCLMUL_AES HWY_IS_DEBUG_BUILD=0)
+    target_sources(sardonyx_engine INTERFACE $<TARGET_OBJECTS:sardonyx_kernels_${isa}>)
+  endforeach()
+endfunction()
+
+sardonyx_add_kernels("${isas}" ${float_sources} ${integer_sources})
+# An extension compiles again only the kernels that gain by it.
+sardonyx_add_kernels("${byte_dot_isas}" ${integer_sources})

@@ -6,58 +6,23 @@
 
 #include "cpu/conv_banded.h"
 #include "cpu/epilogue.h"
+#include "cpu/isa.h"
 #include "cpu/lowering.h"
 #include "passes/fuse_elementwise.h"
 #include "passes/layout.h"
 
 namespace sardonyx {
-namespace cpu {
-
-// cmake/kernels.cmake compiles those that suit the architecture.
-namespace avx512 {
-Kernels make_kernels();
-}
-namespace avx2 {
-Kernels make_kernels();
-}
-namespace neon {
-Kernels make_kernels();
-}
-namespace baseline {
-Kernels make_kernels();
-}
-
-}  // namespace cpu
-
 namespace {
 
-struct Isa {
-  std::string name;
-  /// Null for the portable kernels alone.
-  cpu::Kernels (*make_kernels)();
-};
-
-std::vector<Isa> usable_isas() {
-  std::vector<Isa> isas;
-#if defined(__x86_64__)
-  const bool has_avx2 =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
-    isas.push_back({"avx512", cpu::avx512::make_kernels});
-  }
-  if (has_avx2) isas.push_back({"avx2", cpu::avx2::make_kernels});
-  if (!__builtin_cpu_supports("ssse3")) return {{"baseline", nullptr}};
-#elif defined(__aarch64__)
-  isas.push_back({"neon", cpu::neon::make_kernels});
-#endif
-  isas.push_back({"baseline", cpu::baseline::make_kernels});
-  return isas;
-}
+using cpu::Isa;
+using cpu::usable_isas;
 
 Isa find_isa(const std::string& name, std::string_view asker) {
   const std::vector<Isa> isas = usable_isas();
-  const auto found = std::ranges::find(isas, name, &Isa::name);
+  auto found = std::ranges::find(isas, name, &Isa::name);
+  // An instruction set whose extensions the processor lacks is plain already.
+  if (found == isas.end() && name.ends_with(Isa::kPlainSuffix))
+    found = std::ranges::find(isas, name.substr(0, name.size() - Isa::kPlainSuffix.size()), &Isa::name);
   if (found == isas.end()) {
     fail(ErrorCode::kInvalidArgument, "{} asks for the instruction set '{}', but this machine has only: {}",
          asker, name, join(available_isas(), ", "));
@@ -67,9 +32,7 @@ Isa find_isa(const std::string& name, std::string_view asker) {
 
 class CpuProvider final : public Provider {
  public:
-  explicit CpuProvider(const Isa& isa) {
-    if (isa.make_kernels) kernels_ = isa.make_kernels();
-  }
+  explicit CpuProvider(const Isa& isa) : kernels_(isa.kernels()) {}
 
   void rewrite(Graph& graph, OptimizationLevel level) const override {
     if (!kernels_) return;
@@ -98,9 +61,15 @@ class CpuProvider final : public Provider {
 
 }  // namespace
 
-std::vector<std::string> available_isas() {
+std::vector<std::string> isa_variants() {
   std::vector<std::string> names;
   for (const Isa& isa : usable_isas()) names.push_back(isa.name);
+  return names;
+}
+
+std::vector<std::string> available_isas() {
+  std::vector<std::string> names = isa_variants();
+  std::erase_if(names, [](const std::string& name) { return name.ends_with(Isa::kPlainSuffix); });
   return names;
 }
 
@@ -110,9 +79,9 @@ std::string default_isa() {
 }
 
 cpu::Kernels default_kernels() {
-  const Isa isa = find_isa(default_isa(), "SARDONYX_ISA");
-  require(isa.make_kernels != nullptr, "this processor is too old for the tuned kernels");
-  return isa.make_kernels();
+  const std::optional<cpu::Kernels> kernels = find_isa(default_isa(), "SARDONYX_ISA").kernels();
+  require(kernels.has_value(), "this processor is too old for the tuned kernels");
+  return *kernels;
 }
 
 std::shared_ptr<const Provider> make_cpu_provider(const std::string& isa) {

@@ -14,6 +14,8 @@ struct Kernels;
 /// The instruction sets that this build has and this machine runs, fastest first: "avx512", "avx2", "neon",
 /// "baseline".
 std::vector<std::string> available_isas();
+/// The same, and after each that uses extensions, such as VNNI, its form without them: "avx512-plain".
+std::vector<std::string> isa_variants();
 
 /// The one that SARDONYX_ISA names, or else the fastest. Throws if the one named is not available.
 std::string default_isa();

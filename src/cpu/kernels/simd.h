@@ -10,6 +10,19 @@
 
 #include "cpu/kernels/kernels.h"
 
+// Highway 1.0 knows none of the extensions, so the kernels' own functions add them to its target. Arm's dot
+// products are written as assembly after `.arch_extension dotprod`, since compilers disagree on their target.
+#if defined(SARDONYX_AVX512_VNNI)
+#undef HWY_TARGET_STR
+#define HWY_TARGET_STR HWY_TARGET_STR_AVX3 ",avx512vnni"
+#elif defined(SARDONYX_AVX2_VNNI)
+#undef HWY_TARGET_STR
+#define HWY_TARGET_STR HWY_TARGET_STR_AVX2 ",avxvnni"
+#elif defined(SARDONYX_AVX512_BF16)
+#undef HWY_TARGET_STR
+#define HWY_TARGET_STR HWY_TARGET_STR_AVX3 ",avx512bf16"
+#endif
+
 /// For lambdas, which do not inherit the instruction set on every compiler.
 #define SARDONYX_LAMBDA HWY_ATTR __attribute__((always_inline))
 /// Arrays of vectors stay in registers only if every loop over them is unrolled.
