@@ -4,6 +4,7 @@
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(isas avx512:HWY_AVX3 avx2:HWY_AVX2 baseline:HWY_SSSE3)
   set(byte_dot_isas avx512_vnni:HWY_AVX3 avx2_vnni:HWY_AVX2)
+  set(bfloat16_isas avx512_bf16:HWY_AVX3)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(isas neon:HWY_NEON baseline:HWY_BASELINE_SCALAR)
   set(byte_dot_isas neon_dot:HWY_NEON)
@@ -13,6 +14,7 @@ endif()
 
 file(GLOB float_sources CONFIGURE_DEPENDS src/cpu/kernels/*.cc)
 file(GLOB integer_sources CONFIGURE_DEPENDS src/cpu/kernels/integer/*.cc)
+file(GLOB bfloat16_sources CONFIGURE_DEPENDS src/cpu/kernels/bfloat16/*.cc)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Interleaves independent chains of a long polynomial, which the processor's window is too short to do.
   set_source_files_properties(src/cpu/kernels/elementwise.cc src/cpu/kernels/reductions.cc
@@ -39,3 +41,4 @@ endfunction()
 sardonyx_add_kernels("${isas}" ${float_sources} ${integer_sources})
 # An extension compiles again only the kernels that gain by it.
 sardonyx_add_kernels("${byte_dot_isas}" ${integer_sources})
+sardonyx_add_kernels("${bfloat16_isas}" ${bfloat16_sources})

@@ -218,7 +218,9 @@ std::optional<int> choose_winograd_tile(const ConvWeights& weights, std::span<co
     return overlapped(tiles * (count + stores) / products_per_cycle, count / kStreamedWeightsPerCycle) +
            transforms;
   };
-  const double direct = cost(1, kTaps);
+  // The transforms would magnify the rounding of bfloat16, so only the direct algorithm has its doubled
+  // speed.
+  const double direct = cost(1, weights.bfloat16() ? kTaps / 2.0 : kTaps);
   const double small = cost(2, 16);
   const double large = cost(4, kMostPositions);
   if (std::min(small, large) >= direct) return std::nullopt;

@@ -24,6 +24,11 @@ struct ConvWeights {
   std::shared_ptr<float> allocate(int64_t count) const {
     return memory ? memory->take(count) : allocate_floats(count);
   }
+  /// Null unless the direct algorithm rounds its operands. A single channel would leave half of each pair
+  /// idle.
+  const Bfloat16Kernels* bfloat16() const {
+    return memory && group_channels() > 1 ? kernels.bfloat16 : nullptr;
+  }
   int64_t filters() const { return tensor.dim(0); }
   int64_t group_channels() const { return tensor.dim(1); }
   int64_t taps() const { return element_count(spatial_axes(tensor.shape())); }

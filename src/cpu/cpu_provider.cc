@@ -32,7 +32,9 @@ Isa find_isa(const std::string& name, std::string_view asker) {
 
 class CpuProvider final : public Provider {
  public:
-  explicit CpuProvider(const Isa& isa) : kernels_(isa.kernels()) {}
+  CpuProvider(const Isa& isa, const CpuOptions& options) : kernels_(isa.kernels()) {
+    if (kernels_ && options.rounds_to_bfloat16) kernels_->bfloat16 = isa.bfloat16;
+  }
 
   void rewrite(Graph& graph, OptimizationLevel level) const override {
     if (!kernels_) return;
@@ -84,8 +86,10 @@ cpu::Kernels default_kernels() {
   return *kernels;
 }
 
-std::shared_ptr<const Provider> make_cpu_provider(const std::string& isa) {
-  return std::make_shared<CpuProvider>(find_isa(isa, "The caller"));
+bool has_bfloat16(const std::string& isa) { return find_isa(isa, "The caller").bfloat16 != nullptr; }
+
+std::shared_ptr<const Provider> make_cpu_provider(const std::string& isa, const CpuOptions& options) {
+  return std::make_shared<CpuProvider>(find_isa(isa, "The caller"), options);
 }
 
 }  // namespace sardonyx

@@ -23,6 +23,15 @@ std::string default_isa();
 /// Those of default_isa(). Throws on a processor that is too old for any.
 cpu::Kernels default_kernels();
 
-std::shared_ptr<const Provider> make_cpu_provider(const std::string& isa = default_isa());
+/// Whether an instruction set multiplies bfloat16s.
+bool has_bfloat16(const std::string& isa);
+
+struct CpuOptions {
+  /// The operands of float32 products with constant weights, where has_bfloat16(). Sums stay in float32.
+  bool rounds_to_bfloat16 = false;
+};
+
+std::shared_ptr<const Provider> make_cpu_provider(const std::string& isa = default_isa(),
+                                                  const CpuOptions& options = {});
 
 }  // namespace sardonyx

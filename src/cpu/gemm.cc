@@ -11,44 +11,47 @@ namespace {
 // A block is deep enough to make the cost of storing a tile small. One of its panels and the next, which is
 // being prefetched, leave most of the second-level cache to the rows.
 constexpr int64_t kMostBlockDepth = 768;
-constexpr int64_t kMostPanelFloats = 24576;
+constexpr int64_t kMostPanelWords = 24576;
 constexpr int64_t kFewRows = 48;
 // Rows that leave half of the first-level cache to a panel.
-constexpr int64_t kNearFloats = 4096;
+constexpr int64_t kNearWords = 4096;
 // Fewer multiplications than this do not repay waking a thread.
 constexpr int64_t kLeastWorkOfTask = 1 << 17;
 
 /// The width that needs the least time for a row: its multiplications, and its share of the loads.
-int64_t choose_panel_width(const Kernels& kernels, int64_t columns) {
+int64_t choose_panel_width(const Tiles& tiles, int64_t columns) {
   const auto panel_cost = [&](int64_t vectors) {
     if (vectors == 0) return 0.0;
-    const auto rows = static_cast<double>(kernels.tile_rows[vectors - 1]);
+    const auto rows = static_cast<double>(tiles.tile_rows[vectors - 1]);
     const auto width = static_cast<double>(vectors);
     constexpr double kCostOfBroadcast = 0.35;
     return width + kCostOfBroadcast + width / rows;
   };
-  const int64_t vectors = ceil_div(columns, kernels.lanes);
+  const int64_t vectors = ceil_div(columns, tiles.lanes);
   const auto cost = [&](int64_t width) {
     const int64_t whole_panels = vectors / width;
     return static_cast<double>(whole_panels) * panel_cost(width) + panel_cost(vectors % width);
   };
 
   int64_t best = 1;
-  for (int64_t width = 2; width <= kernels.most_panel_vectors; ++width) {
+  for (int64_t width = 2; width <= tiles.most_panel_vectors; ++width) {
     if (cost(width) < cost(best)) best = width;
   }
-  return best * kernels.lanes;
+  return best * tiles.lanes;
 }
 
 }  // namespace
 
-PanelLayout::PanelLayout(const Kernels& kernels, int64_t run_length, int64_t columns, int64_t runs)
+PanelLayout::PanelLayout(const Kernels& kernels, const Tiles& tiles, int64_t run_length, int64_t columns,
+                         int64_t runs)
     : kernels_(&kernels),
+      tiles_(&tiles),
       depth_(runs * run_length),
       columns_(columns),
-      padded_columns_(round_up(columns, kernels.lanes)),
-      panel_width_(choose_panel_width(kernels, columns)) {
-  const int64_t most_depth = std::min(kMostBlockDepth, kMostPanelFloats / panel_width_);
+      padded_columns_(round_up(columns, tiles.lanes)),
+      panel_width_(choose_panel_width(tiles, columns)) {
+  const int64_t most_depth = tiles.multiply_panel ? std::min(kMostBlockDepth, kMostPanelWords / panel_width_)
+                                                  : std::max<int64_t>(depth_, 1);
   if (run_length > most_depth) {
     const int64_t length = round_up(ceil_div(run_length, ceil_div(run_length, most_depth)), 16);
     for (int64_t run = 0; run < runs; ++run) {
@@ -71,7 +74,7 @@ void PanelLayout::for_blocks(int64_t panel, FunctionRef<void(int64_t, int64_t, i
     body(block.first_row, block.depth(), offset(block, panel * panel_width_));
 }
 
-void PanelLayout::pack_panel(const MatrixSource& source, int64_t panel, float* packed) const {
+void PanelLayout::pack_panel(const MatrixSource& source, int64_t panel, Word* packed) const {
   const int64_t width = stored_width(panel);
   const int64_t count = std::min(width, columns_ - panel * panel_width_);
   const float* data = source.data + panel * panel_width_ * source.column_stride;
@@ -103,62 +106,73 @@ void PanelLayout::pack_panel(const MatrixSource& source, int64_t panel, float* p
   });
 }
 
-void PanelLayout::pack(const MatrixSource& source, float* packed) const {
+void PanelLayout::pack(const MatrixSource& source, Word* packed) const {
   for (int64_t panel = 0; panel < panels(); ++panel) pack_panel(source, panel, packed);
 }
 
-void PanelLayout::pack(const MatrixSource& source, float* packed, ThreadPool& pool) const {
+void PanelLayout::pack(const MatrixSource& source, Word* packed, ThreadPool& pool) const {
   pool.for_ranges(panels(), depth_ * panel_width_, [&](int64_t begin, int64_t end) {
     for (int64_t panel = begin; panel < end; ++panel) pack_panel(source, panel, packed);
   });
 }
 
-void PanelLayout::multiply(const LeftRows& left, const float* packed, Range columns,
-                           const Destination& out) const {
+template <class Body>
+void PanelLayout::walk(const LeftRows& left, const Word* packed, Range columns, const Body& body) const {
   static constexpr int64_t kSingleRun = 0;
 
   for (const Block& block : blocks_) {
     const bool is_last = &block == &blocks_.back() || block.first_row + block.depth() >= left.depth;
-    Destination part = out;
-    if (&block != &blocks_.front()) {
-      part.bias = nullptr;
-      part.addend = out.data;
-      part.addend_pitch = out.pitch;
-    }
-    if (!is_last) {
-      part.lowest = -kInfinity;
-      part.highest = kInfinity;
-    }
     const int64_t following = !is_last                 ? offset(*(&block + 1), columns.begin)
                               : columns.end < columns_ ? offset(blocks_.front(), columns.end)
                                                        : size();
     const int64_t length = std::min(block.length, left.depth - block.first_row);
     const bool may_join =
-        length == block.length && panel_width_ == int64_t{kernels_->usual_panel_vectors} * kernels_->lanes;
+        length == block.length && panel_width_ == int64_t{tiles_->usual_panel_vectors} * tiles_->lanes;
     const int64_t joined_width =
         may_join ? panels_together(std::ssize(left.rows)) * panel_width_ : panel_width_;
     for (int64_t column = columns.begin, next = 0; column < columns.end; column = next) {
       const bool joins = joined_width > panel_width_ && column + joined_width <= columns.end;
       next = std::min(column + (joins ? joined_width : panel_width_), columns.end);
-      (joins ? kernels_->multiply_panels : kernels_->multiply_panel)(
-          {.rows = left.rows.data(),
-           .row_count = std::ssize(left.rows),
-           .shift = left.shift + block.skip,
-           .run_offsets = left.run_offsets ? left.run_offsets + block.first_run : &kSingleRun,
-           .run_count = block.runs,
-           .run_length = length,
-           .panel = packed + offset(block, column),
-           .upcoming = packed + (next < columns.end ? offset(block, next) : following),
-           .columns = next - column,
-           .out = part.at(0, column)});
+      body(PanelOperands{.rows = left.rows.data(),
+                         .row_count = std::ssize(left.rows),
+                         .shift = left.shift + block.skip,
+                         .run_offsets = left.run_offsets ? left.run_offsets + block.first_run : &kSingleRun,
+                         .run_count = block.runs,
+                         .run_length = length,
+                         .panel = packed + offset(block, column),
+                         .upcoming = packed + (next < columns.end ? offset(block, next) : following),
+                         .columns = next - column},
+           Stage{column, joins, &block == &blocks_.front(), is_last});
     }
     if (is_last) return;
   }
 }
 
-void PanelLayout::multiply(const float* left, int64_t pitch, int64_t rows, const float* packed, Range columns,
+void PanelLayout::for_panels(const LeftRows& left, const Word* packed, Range columns,
+                             FunctionRef<void(const PanelOperands&, const Stage&)> body) const {
+  walk(left, packed, columns, body);
+}
+
+void PanelLayout::multiply(const LeftRows& left, const Word* packed, Range columns,
                            const Destination& out) const {
-  std::array<const float*, kMostRows> pointers;
+  walk(left, packed, columns, [&](const PanelOperands& operands, const Stage& stage) {
+    Destination part = out.at(0, stage.first_column);
+    if (!stage.is_first_block) {
+      part.bias = nullptr;
+      part.addend = part.data;
+      part.addend_pitch = part.pitch;
+    }
+    if (!stage.is_last_block) {
+      part.lowest = -kInfinity;
+      part.highest = kInfinity;
+    }
+    (stage.joins ? tiles_->multiply_panels : tiles_->multiply_panel)(operands, part);
+  });
+}
+
+void PanelLayout::multiply(const Word* left, int64_t pitch, int64_t rows, const Word* packed, Range columns,
+                           const Destination& out) const {
+  std::array<const Word*, kMostRows> pointers;
   const int64_t parts = ceil_div(rows, kMostRows);
   for (int64_t index = 0; index < parts; ++index) {
     const Range part = share_of(rows, parts, index);
@@ -176,7 +190,7 @@ Grid::Grid(const PanelLayout& layout, int64_t rows, int threads, int64_t copies)
   const int64_t tiles = ceil_div(rows, tile_rows_);
   // A right operand that stays in the cache is cheap to read again, so few rows go at a time and stay closer
   // still. A larger one is read as seldom as the cache allows.
-  const int64_t room = layout.size() <= cache / 4 ? kNearFloats : cache / 2;
+  const int64_t room = layout.size() <= cache / 4 ? kNearWords : cache / 2;
   const int64_t most_rows =
       std::clamp(room / std::max<int64_t>(layout.block_depth(), 1), kFewRows, PanelLayout::kMostRows);
   row_blocks_ = ceil_div(tiles, most_rows / tile_rows_);

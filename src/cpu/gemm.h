@@ -10,6 +10,7 @@
 
 // Matrix products. The right operand is packed once into panels, and the left is read where it lies. The
 // order of each sum depends on the right operand's shape alone, so no way of dividing the work changes a bit.
+// Depths count words.
 namespace sardonyx::cpu {
 
 struct Range {
@@ -26,7 +27,7 @@ inline Range share_of(int64_t total, int64_t parts, int64_t index) {
 
 /// A matrix to be packed: element (k, column) is data[k * depth_stride + column * column_stride].
 struct MatrixSource {
-  const float* data;
+  const Word* data;
   int64_t depth_stride;
   int64_t column_stride;
   /// For a convolution's weights, where the taps of one channel are adjacent: packing puts the channels of
@@ -36,7 +37,7 @@ struct MatrixSource {
 
 /// Rows of a left operand. Each is made of runs of adjacent elements, as many and as long as the layout says.
 struct LeftRows {
-  std::span<const float* const> rows;
+  std::span<const Word* const> rows;
   /// From a row's pointer to each run. Null for a single run that starts there.
   const int64_t* run_offsets = nullptr;
   /// Added to every pointer.
@@ -52,20 +53,24 @@ class PanelLayout {
   /// The most rows that the strided form of multiply() and a Grid take at a time.
   static constexpr int64_t kMostRows = 264;
 
-  PanelLayout(const Kernels& kernels, int64_t run_length, int64_t columns, int64_t runs = 1);
+  /// For floats.
+  PanelLayout(const Kernels& kernels, int64_t run_length, int64_t columns, int64_t runs = 1)
+      : PanelLayout(kernels, kernels.float_tiles, run_length, columns, runs) {}
+  PanelLayout(const Kernels& kernels, const Tiles& tiles, int64_t run_length, int64_t columns,
+              int64_t runs = 1);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
   int64_t panel_width() const { return panel_width_; }
   int64_t panels() const { return ceil_div(columns_, panel_width_); }
-  int64_t tile_rows() const { return kernels_->tile_rows[panel_width_ / kernels_->lanes - 1]; }
+  int64_t tile_rows() const { return tiles_->tile_rows[panel_width_ / tiles_->lanes - 1]; }
   /// The depth of the deepest block.
   int64_t block_depth() const { return block_depth_; }
-  /// The number of floats that the packed matrix takes.
+  /// The number of words that the packed matrix takes.
   int64_t size() const { return depth_ * padded_columns_; }
 
-  void pack(const MatrixSource& source, float* packed) const;
-  void pack(const MatrixSource& source, float* packed, ThreadPool& pool) const;
+  void pack(const MatrixSource& source, Word* packed) const;
+  void pack(const MatrixSource& source, Word* packed, ThreadPool& pool) const;
   /// The width of a panel, in whole vectors.
   int64_t stored_width(int64_t panel) const {
     return std::min(panel_width_, padded_columns_ - panel * panel_width_);
@@ -74,10 +79,23 @@ class PanelLayout {
   void for_blocks(int64_t panel,
                   FunctionRef<void(int64_t first_row, int64_t row_count, int64_t offset)> body) const;
 
-  /// Computes `columns`, which start at a panel. `out` is that of the first row and column 0.
-  void multiply(const LeftRows& left, const float* packed, Range columns, const Destination& out) const;
+  /// Where a call of a tile kernel stands in a product.
+  struct Stage {
+    int64_t first_column;
+    /// Whether it has panels_together() panels.
+    bool joins;
+    bool is_first_block;
+    bool is_last_block;
+  };
+  /// Calls `body` for each block and panel of `columns`, which start at a panel.
+  void for_panels(const LeftRows& left, const Word* packed, Range columns,
+                  FunctionRef<void(const PanelOperands&, const Stage&)> body) const;
+
+  /// For tiles with float sums. Computes `columns`, which start at a panel. `out` is that of the first row
+  /// and column 0.
+  void multiply(const LeftRows& left, const Word* packed, Range columns, const Destination& out) const;
   /// The same, for a left operand of one run whose rows are `pitch` apart.
-  void multiply(const float* left, int64_t pitch, int64_t rows, const float* packed, Range columns,
+  void multiply(const Word* left, int64_t pitch, int64_t rows, const Word* packed, Range columns,
                 const Destination& out) const;
 
  private:
@@ -95,9 +113,13 @@ class PanelLayout {
   int64_t offset(const Block& block, int64_t column) const {
     return block.first_row * padded_columns_ + column * block.depth();
   }
-  void pack_panel(const MatrixSource& source, int64_t panel, float* packed) const;
+  void pack_panel(const MatrixSource& source, int64_t panel, Word* packed) const;
+
+  template <class Body>
+  void walk(const LeftRows& left, const Word* packed, Range columns, const Body& body) const;
 
   const Kernels* kernels_;
+  const Tiles* tiles_;
   int64_t depth_;
   int64_t columns_;
   int64_t padded_columns_;

@@ -21,6 +21,9 @@ SARDONYX_DECLARE_ISA(avx2_vnni)
 SARDONYX_DECLARE_ISA(neon)
 SARDONYX_DECLARE_ISA(neon_dot)
 SARDONYX_DECLARE_ISA(baseline)
+namespace avx512_bf16 {
+const Bfloat16Kernels* bfloat16_kernels();
+}
 
 namespace {
 
@@ -73,6 +76,7 @@ std::vector<Isa> usable_isas() {
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
     add_isa(isas, {"avx512", avx512::make_kernels, {avx512::add_integer_kernels}},
             {__builtin_cpu_supports("avx512vnni") ? avx512_vnni::add_integer_kernels : nullptr});
+    if (__builtin_cpu_supports("avx512bf16")) isas.front().bfloat16 = avx512_bf16::bfloat16_kernels();
   }
   if (has_avx2) {
     add_isa(isas, {"avx2", avx2::make_kernels, {avx2::add_integer_kernels}},

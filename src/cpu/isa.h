@@ -19,6 +19,8 @@ struct Isa {
   Kernels (*make_float_kernels)();
   /// Each fills in more of the table.
   std::vector<void (*)(Kernels&)> additions;
+  /// Null without the instructions. They change results, so kernels() leaves them out.
+  const Bfloat16Kernels* bfloat16 = nullptr;
 
   std::optional<Kernels> kernels() const;
 };

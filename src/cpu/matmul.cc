@@ -1,16 +1,25 @@
 #include "ops/linear/matmul.h"
 
-#include "cpu/epilogue.h"
+#include "cpu/float_product.h"
 
 namespace sardonyx::cpu {
 namespace {
 
-struct PackedWeights {
-  PanelLayout layout;
-  std::shared_ptr<float> data;
-};
+DirectWeights pack(const Lowering& lowering, const Tensor& right) {
+  const Bfloat16Kernels* bfloat16 = lowering.kernels.bfloat16;
+  const float* source = right.data<float>();
+  const int64_t depth = right.dim(0);
+  const int64_t columns = right.dim(1);
+  if (!bfloat16) {
+    return DirectWeights::of_matrix(lowering.kernels, lowering.kernels.float_tiles, {source, columns, 1},
+                                    depth, columns, lowering.pool, &lowering.memory);
+  }
+  const std::shared_ptr<Word> pairs = pair_along_depth(*bfloat16, source, 1, depth, columns, lowering.pool);
+  return DirectWeights::of_matrix(lowering.kernels, bfloat16->tiles, {pairs.get(), columns, 1},
+                                  ceil_div(depth, 2), columns, lowering.pool, &lowering.memory);
+}
 
-Step plan_with_weights(const PackedWeights& weights, const Epilogue::Bound& epilogue, int threads) {
+Step plan_with_weights(const DirectWeights& weights, const Epilogue::Bound& epilogue, int threads) {
   const Grid grid(weights.layout, epilogue.rows(), threads);
   return epilogue.step("gemm", [&weights, epilogue, grid](KernelContext& context) {
     const float* left = floats(context, 0);
@@ -78,12 +87,13 @@ std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
       return plan_with_packing(kernels, epilogue.bind(shapes), shapes);
     });
   }
-  PackedWeights weights{PanelLayout(lowering.kernels, right->dim(0), right->dim(1))};
-  weights.data = lowering.memory.take(weights.layout.size());
-  weights.layout.pack({right->data<float>(), right->dim(1), 1}, weights.data.get(), lowering.pool);
   return make_kernel(
-      [epilogue, weights](const StepShapes& shapes) {
-        return plan_with_weights(weights, epilogue.bind(shapes), shapes.threads);
+      [epilogue, weights = pack(lowering, *right), bfloat16 = lowering.kernels.bfloat16,
+       depth = right->dim(0)](const StepShapes& shapes) {
+        const Epilogue::Bound bound = epilogue.bind(shapes);
+        if (!bfloat16) return plan_with_weights(weights, bound, shapes.threads);
+        return float_product_step(
+            "gemm bf16", {weights, float_pixels(bfloat16, depth), bound.rows(), shapes.threads}, bound);
       },
       {1});
 }

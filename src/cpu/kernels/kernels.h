@@ -31,25 +31,52 @@ struct Destination {
   }
 };
 
-/// Rows of a left operand, read where they lie, times one panel of a right operand.
-struct PanelProduct {
-  /// Row i is the runs of `run_length` elements at rows[i] + shift + run_offsets[j].
-  const float* const* rows;
+/// Four bytes along the depth of a product: a float, two bfloat16s or four bytes. Only a register tile looks
+/// inside one, so the same code packs and walks the operands of each kind.
+using Word = float;
+
+/// Rows of a left operand, read where they lie, and one panel of a right operand.
+struct PanelOperands {
+  /// Row i is the runs of `run_length` words at rows[i] + shift + run_offsets[j].
+  const Word* const* rows;
   int64_t row_count;
   int64_t shift;
   const int64_t* run_offsets;
   int64_t run_count;
   int64_t run_length;
   /// [run_count * run_length, columns rounded up to whole vectors].
-  const float* panel;
+  const Word* panel;
   /// The panel after this one, which is prefetched meanwhile. It is never read.
-  const float* upcoming;
+  const Word* upcoming;
   int64_t columns;
-  Destination out;
 };
 
 /// How many adjacent panels multiply_panels() takes for this many rows; 1 if it does not take that many.
 constexpr int64_t panels_together(int64_t rows) { return rows == 1 ? 4 : rows <= 3 ? 2 : 1; }
+
+/// The register tiles of one kind of product.
+struct Tiles {
+  int lanes;
+  /// The most vectors that a panel may be wide, and the rows of the tile for each width from 1.
+  int most_panel_vectors;
+  int tile_rows[4];
+  /// The width with the fastest tile, at which panels can be taken together; zero if they cannot.
+  int usual_panel_vectors = 0;
+  /// Tiles with float sums have these. Others are called by the code that knows their kind of destination,
+  /// and get their whole depth at once, since that has no room for partial sums.
+  void (*multiply_panel)(const PanelOperands&, const Destination&) = nullptr;
+  /// For panels_together() whole panels of the usual width. The results have the same bits.
+  void (*multiply_panels)(const PanelOperands&, const Destination&) = nullptr;
+};
+
+struct Bfloat16Kernels {
+  Tiles tiles;
+  /// Rounds rows of floats to pairs of bfloat16s. An odd row ends with a zero.
+  void (*narrow_rows)(const float* in, int64_t in_pitch, int64_t rows, int64_t length, Word* out,
+                      int64_t out_pitch);
+  /// The same, but each word pairs a column of `even` with that of `odd`, which is null for zeros.
+  void (*narrow_two_rows)(const float* even, const float* odd, int64_t length, Word* out);
+};
 
 /// The outputs that a depthwise kernel computes together: as many sums as leave registers for the widest row
 /// of weights, an input and a spare.
@@ -194,15 +221,10 @@ struct Exponentials {
 /// The kernels of one instruction set.
 struct Kernels {
   int lanes;
-  /// The most vectors that a panel may be wide, and the rows of the register tile for each width from 1.
-  int most_panel_vectors;
-  int tile_rows[4];
-  /// The width with the fastest tile.
-  int usual_panel_vectors;
+  Tiles float_tiles;
+  /// Null unless products are to be rounded to bfloat16.
+  const Bfloat16Kernels* bfloat16;
 
-  void (*multiply_panel)(const PanelProduct&);
-  /// For panels_together() whole panels of the usual width. The results have the same bits.
-  void (*multiply_panels)(const PanelProduct&);
   /// out[i] = dot(x, row i)
   void (*dot_rows)(const float* x, const float* rows, int64_t pitch, int64_t count, int64_t length,
                    float* out);

@@ -18,9 +18,6 @@
 #elif defined(SARDONYX_AVX2_VNNI)
 #undef HWY_TARGET_STR
 #define HWY_TARGET_STR HWY_TARGET_STR_AVX2 ",avxvnni"
-#elif defined(SARDONYX_AVX512_BF16)
-#undef HWY_TARGET_STR
-#define HWY_TARGET_STR HWY_TARGET_STR_AVX3 ",avx512bf16"
 #endif
 
 /// For lambdas, which do not inherit the instruction set on every compiler.

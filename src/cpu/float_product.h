@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "cpu/direct_product.h"
+#include "cpu/epilogue.h"
+
+// Direct products from floats to floats, whose operands may be rounded to bfloat16 on the way.
+namespace sardonyx::cpu {
+
+/// Rounds an array of [outer, depth, inner] to one of [outer, half of depth, inner] words.
+std::shared_ptr<Word> pair_along_depth(const Bfloat16Kernels& kernels, const float* source, int64_t outer,
+                                       int64_t depth, int64_t inner, ThreadPool& pool);
+
+/// The pixels of an input in pairs of bfloat16s, or as they are if `kernels` is null.
+PixelFormat float_pixels(const Bfloat16Kernels* kernels, int64_t channels, int64_t groups = 1);
+
+/// A step that multiplies input 0.
+Step float_product_step(std::string description, const DirectProduct& product,
+                        const Epilogue::Bound& epilogue);
+
+}  // namespace sardonyx::cpu

@@ -1,0 +1,103 @@
+#pragma once
+
+// Tiles whose sums are floats, and go to a Destination.
+
+#include "cpu/kernels/tiles.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardonyx::cpu::SARDONYX_ISA {
+
+/// A Kind but for its add_product(), which must need no register of its own.
+struct FloatSums {
+  using Sum = Vec;
+  static constexpr int kMostVectors = kRegisters == 32 ? 4 : 3;
+  static constexpr int kUsualVectors = kRegisters == 32 ? 4 : 2;
+
+  /// A tile's sums, one row of the panel and one broadcast all stay in registers, and so do its row pointers.
+  static constexpr int tile_rows(int vectors) {
+    const int fitting = (kRegisters - vectors - 1) / vectors;
+    const int most = vectors == 1 ? 8 : 6;
+    return fitting < most ? fitting : most;
+  }
+  HWY_INLINE static Vec zero() { return hn::Zero(Tag()); }
+  HWY_INLINE static Vec load(const Word* words) { return Whole::load(words); }
+  HWY_INLINE static Vec broadcast(const Word* word) { return splat(*word); }
+};
+
+HWY_NOINLINE inline void finish_ragged_tile(const float* sums, int rows, int vectors,
+                                            const Destination& given, int64_t columns, int64_t first_row) {
+  // A copy stays in registers, since no store can change it.
+  const Destination out = given;
+  for_vectors(columns, [&](int64_t column, auto access) SARDONYX_LAMBDA {
+    for (int row = 0; row < rows; ++row)
+      finish(Whole::load(sums + row * vectors * kLanes + column), out, first_row + row, column, access);
+  });
+}
+
+struct FloatOutput {
+  template <int kRows, int kVectors>
+  HWY_INLINE void prefetch(int64_t first_row) const {
+    prefetch_tile<kRows, kVectors>(out.data + first_row * out.pitch, out.pitch);
+    if (out.addend && out.addend != out.data)
+      prefetch_tile<kRows, kVectors>(out.addend + first_row * out.addend_pitch, out.addend_pitch);
+  }
+
+  template <int kRows, int kVectors>
+  HWY_INLINE void finish(Vec (&sums)[kRows][kVectors], int64_t columns, int64_t first_row) const {
+    if (columns != kVectors * kLanes) {
+      float spilled[kRows * kVectors * kLanes];
+      for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA {
+        Whole::store(sums[r][v], spilled + (r * kVectors + v) * kLanes);
+      });
+      return finish_ragged_tile(spilled, kRows, kVectors, out, columns, first_row);
+    }
+    if (const float* bias = out.bias) {
+      for_tile<kRows, kVectors>([&](int r, int v)
+                                    SARDONYX_LAMBDA { sums[r][v] += Whole::load(bias + v * kLanes); });
+    }
+    if (out.addend) {
+      const int64_t pitch = out.addend_pitch;
+      const float* addend = out.addend + first_row * pitch;
+      for_tile<kRows, kVectors>(
+          [&](int r, int v) SARDONYX_LAMBDA { sums[r][v] += Whole::load(addend + r * pitch + v * kLanes); });
+    }
+    if (out.lowest != -kInfinity) {
+      const Vec lowest = splat(out.lowest);
+      for_tile<kRows, kVectors>([&](int r, int v)
+                                    SARDONYX_LAMBDA { sums[r][v] = at_least(sums[r][v], lowest); });
+    }
+    if (out.highest != kInfinity) {
+      const Vec highest = splat(out.highest);
+      for_tile<kRows, kVectors>([&](int r, int v)
+                                    SARDONYX_LAMBDA { sums[r][v] = at_most(sums[r][v], highest); });
+    }
+    const int64_t pitch = out.pitch;
+    float* data = out.data + first_row * pitch;
+    for_tile<kRows, kVectors>(
+        [&](int r, int v) SARDONYX_LAMBDA { Whole::store(sums[r][v], data + r * pitch + v * kLanes); });
+  }
+
+  Destination out;
+};
+
+template <class Kind>
+void multiply_float_panel(const PanelOperands& job, const Destination& out) {
+  multiply_panel_of<Kind>(job, FloatOutput{out});
+}
+
+template <class Kind>
+void multiply_float_panels(const PanelOperands& job, const Destination& out) {
+  multiply_panels_of<Kind, Kind::kUsualVectors>(job, FloatOutput{out});
+}
+
+template <class Kind>
+constexpr Tiles float_tiles_of() {
+  Tiles tiles = shapes_of<Kind>();
+  tiles.usual_panel_vectors = Kind::kUsualVectors;
+  tiles.multiply_panel = multiply_float_panel<Kind>;
+  tiles.multiply_panels = multiply_float_panels<Kind>;
+  return tiles;
+}
+
+}  // namespace sardonyx::cpu::SARDONYX_ISA
+HWY_AFTER_NAMESPACE();
