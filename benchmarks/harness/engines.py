@@ -28,6 +28,7 @@ class Engine:
 
 class Sardonyx(Engine):
     package = "sardonyx"
+    precision: str | None = None
 
     def __init__(self, path: Path):
         super().__init__(path)
@@ -37,10 +38,15 @@ class Sardonyx(Engine):
         options = self.runtime.SessionOptions()
         options.intra_op_num_threads = threads
         options.graph_optimization_level = self.runtime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        return self.runtime.InferenceSession(str(self.path), options, providers=["CPUExecutionProvider"])
+        provider = "CPUExecutionProvider", {"precision": self.precision} if self.precision else {}
+        return self.runtime.InferenceSession(str(self.path), options, providers=[provider])
 
     def load(self, threads, shapes):
         return partial(self.session(threads).run, None)
+
+
+class SardonyxInBf16(Sardonyx):
+    precision = "bf16"
 
 
 class OnnxRuntime(Sardonyx):
@@ -116,5 +122,6 @@ class Mnn(Engine):
 
 
 ENGINES = {"sardonyx": Sardonyx, "onnxruntime": OnnxRuntime, "openvino": OpenVino, "mnn": Mnn}
+VARIANTS = ENGINES | {"sardonyx bf16": SardonyxInBf16}
 SUBJECT = "sardonyx"
 REFERENCE = "onnxruntime"

@@ -58,14 +58,13 @@ def steady_state(engines: list[str], path: Path, workload: Workload, threads: in
             except EngineError as failure:
                 cells[engine] = {"error": str(failure)}
         if workers:
-            _alternate(workers, cells, workload.calls, seconds)
-    for cell in cells.values():
-        if "rounds" in cell:
-            cell["seconds"] = statistics.median(cell["rounds"])
+            alternate(workers, cells, workload.calls, seconds)
     return {engine: cells[engine] for engine in engines}
 
 
-def _alternate(workers: dict[str, Worker], cells: Cells, calls: int, seconds: float) -> None:
+def alternate(workers: dict[str, Worker], cells: Cells, calls: int, seconds: float) -> None:
+    """Times started workers in turns. Each one's cell gets the median of its "rounds" as "seconds"."""
+
     def run_round(order: list[str], numbers: range) -> dict[str, float]:
         medians = {}
         for engine in order:
@@ -85,6 +84,9 @@ def _alternate(workers: dict[str, Worker], cells: Cells, calls: int, seconds: fl
         first = 2 + index * passes
         for engine, median in run_round(order, range(first, first + passes)).items():
             cells[engine]["rounds"].append(median)
+    for cell in cells.values():
+        if "rounds" in cell:
+            cell["seconds"] = statistics.median(cell["rounds"])
 
 
 def cold_start(engines: list[str], path: Path, workload: Workload, threads: int, repeats: int) -> Cells:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .engines import ENGINES
+from .engines import VARIANTS
 from .workloads import Workload
 
 
@@ -25,7 +25,7 @@ class Bench:
     """The side that lives in the worker's process."""
 
     def start(self, engine: str, path: Path, threads: int, workload: Workload) -> dict:
-        self.engine, self.workload = ENGINES[engine](path), workload
+        self.engine, self.workload = VARIANTS[engine](path), workload
         begin = time.perf_counter()
         self.run = self.engine.load(threads, workload.shapes)
         loaded = time.perf_counter()

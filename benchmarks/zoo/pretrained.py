@@ -1,4 +1,4 @@
-"""Published models with their trained weights, for tools/check_exports.py."""
+"""Published models with their trained weights, for tools/check_exports.py and low_precision.py."""
 
 from collections.abc import Callable
 
@@ -26,6 +26,22 @@ class Fields(nn.Module):
 
 def _recipe(model: nn.Module, inputs: dict, outputs: dict) -> Recipe:
     return Recipe(Fields(model, list(inputs), list(outputs)).eval(), inputs, outputs)
+
+
+def bert_base() -> Recipe:
+    model = transformers.BertModel.from_pretrained("google-bert/bert-base-uncased", add_pooling_layer=False)
+    inputs = {
+        "input_ids": (example_tokens(7), TOKENS),
+        "attention_mask": (example_mask(7), TOKENS),
+        "token_type_ids": (torch.zeros(2, 7, dtype=torch.int64), TOKENS),
+    }
+    return _recipe(model, inputs, {"last_hidden_state": TOKENS})
+
+
+def resnet50() -> Recipe:
+    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    inputs = {"pixel_values": (torch.randn(2, 3, 224, 224), {0: "batch"})}
+    return _recipe(model, inputs, {"logits": {0: "batch"}})
 
 
 def distilgpt2() -> Recipe:
@@ -59,5 +75,6 @@ def detr_resnet_50() -> Recipe:
 
 
 RECIPES: dict[str, Callable[[], Recipe]] = {
-    recipe.__name__: recipe for recipe in (distilgpt2, whisper_tiny, vit_base, detr_resnet_50)
+    recipe.__name__: recipe
+    for recipe in (bert_base, resnet50, distilgpt2, whisper_tiny, vit_base, detr_resnet_50)
 }

@@ -1,0 +1,108 @@
+"""The rows of low_precision.py: a float32 model, its narrower form, and the task that both are given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+from huggingface_hub import hf_hub_download
+from onnx import TensorProto, helper
+
+from . import narrowing, samples
+from .engines import SUBJECT, Run
+from .rows import repeat
+from .workloads import Workload
+
+
+@dataclass(frozen=True)
+class Task:
+    """Both functions are given the file that is run, whose inputs may have narrower types."""
+
+    answers: Callable[[Run, Path], np.ndarray]
+    """A row for each sample, to be compared with the float32 model's."""
+    has_classes: bool
+    make_workload: Callable[[Path], Workload] = repeat
+
+
+def classify(run: Run, path: Path) -> np.ndarray:
+    image = onnx.load(path).graph.input[0]
+    dtype = helper.tensor_dtype_to_np_dtype(image.type.tensor_type.elem_type)
+    return np.concatenate([run({image.name: photo.astype(dtype)})[0] for photo in samples.photos(96, seed=0)])
+
+
+def embed(run: Run, _path: Path) -> np.ndarray:
+    """A sentence's embedding is the mean of its tokens'."""
+    rows = []
+    for sentence in samples.sentences(64):
+        ids = np.int64([samples.bert_tokens(sentence)])
+        feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        rows.append(run(feeds)[0][0].astype(np.float32).mean(axis=0))
+    return np.array(rows)
+
+
+PHOTOS = Task(classify, has_classes=True)
+SENTENCES = Task(embed, has_classes=False)
+
+
+@dataclass(frozen=True)
+class Source:
+    find: Callable[[Path], Path]
+    """From the folder of models to the float32 file."""
+    task: Task
+
+
+def exported(name: str, options: str, folder: Path) -> Path:
+    path = folder / f"{name}.onnx"
+    if not path.exists():
+        raise FileNotFoundError(f"there is no {path}: run export_models.py {folder} {options}--only {name}")
+    return path
+
+
+RESNET_50 = Source(partial(exported, "resnet50-torchscript", "--pretrained "), PHOTOS)
+BERT_BASE = Source(partial(exported, "bert_base-torchscript", "--pretrained "), SENTENCES)
+MOBILENET_V2 = Source(partial(exported, "mobilenet_v2", ""), PHOTOS)
+MINILM = Source(lambda _: Path(hf_hub_download(samples.MINILM, "onnx/model.onnx")), SENTENCES)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    source: Source
+    narrow: Callable[[Path, Path], None] | None
+    """Writes the file that is run. Without it, both runtimes get the float32 one."""
+    over_peer: float | None = None
+    """The least that ONNX Runtime's time over ours should be."""
+    over_float32: float | None = None
+    """The least that our time for the float32 model over ours should be."""
+    engine: str = SUBJECT
+
+
+_QDQ = partial(narrowing.static_int8, form="QDQ")
+_FLOAT16_TARGET = 1 / 1.1
+
+ROWS = [
+    Row("resnet50 int8 qdq", RESNET_50, _QDQ, over_peer=1.15, over_float32=1),
+    Row(
+        "resnet50 int8 qoperator", RESNET_50, partial(narrowing.static_int8, form="QOperator"), over_float32=1
+    ),
+    Row(
+        "resnet50 int8 convinteger",
+        RESNET_50,
+        partial(narrowing.dynamic_int8, weights="QUInt8"),
+        over_float32=1,
+    ),
+    Row("mobilenet_v2 int8 qdq", MOBILENET_V2, _QDQ, over_float32=1),
+    Row("minilm int8 dynamic", MINILM, narrowing.dynamic_int8, over_peer=1.3, over_float32=1),
+    Row("bert_base precision bf16", BERT_BASE, None, over_peer=1.7, engine="sardonyx bf16"),
+    Row("resnet50 precision bf16", RESNET_50, None, over_peer=1.5, engine="sardonyx bf16"),
+    Row(
+        "resnet50 fp16 file",
+        RESNET_50,
+        partial(narrowing.all_in, TensorProto.FLOAT16),
+        over_float32=_FLOAT16_TARGET,
+    ),
+    Row("minilm fp16 file", MINILM, narrowing.mixed_float16, over_float32=_FLOAT16_TARGET),
+    Row("bert_base bf16 file", BERT_BASE, partial(narrowing.all_in, TensorProto.BFLOAT16)),
+]
