@@ -1,10 +1,11 @@
-#include <algorithm>
-#include <cmath>
-#include <limits>
+#include "ops/nn/quantized_conv.h"
 
 #include "base/convert.h"
+#include "ops/core/composite.h"
+#include "ops/core/formula.h"
 #include "ops/core/registry.h"
-#include "ops/nn/conv.h"
+#include "ops/fused/channels_last.h"
+#include "ops/quantize/formulas.h"
 
 namespace sardonyx {
 namespace {

@@ -1,0 +1,244 @@
+#include <utility>
+
+#include "ops/core/composite.h"
+#include "ops/core/formula.h"
+#include "ops/core/registry.h"
+#include "ops/fused/channels_last.h"
+#include "ops/quantize/formulas.h"
+
+// ONNX Runtime's operators on 8-bit codes, as formulas over the standard's.
+namespace sardonyx {
+namespace {
+
+using namespace formula;
+
+/// Those of these attributes that the node has, for the standard's operator to read.
+Attributes pass_on(AttributeReader& attributes, std::initializer_list<std::string_view> names) {
+  Attributes kept;
+  for (const std::string_view name : names) {
+    attributes.ignore(name);
+    if (const Attribute* attribute = find_attribute(attributes.node().attributes, name))
+      kept.push_back(*attribute);
+  }
+  return kept;
+}
+
+/// An operator that dequantises its operands, applies one of the standard's, and quantises the result.
+class OnCodes : public CompositeOp {
+ protected:
+  /// Inputs `first` and on are codes, a scale and optionally a zero point.
+  static Wire* decode(Builder& builder, const Arguments& inputs, size_t first) {
+    check_bytes(inputs[first], format_text("input {}", first));
+    return builder.add("DequantizeLinear", {inputs[first], single(builder, inputs[first + 1]),
+                                            single(builder, inputs.optional(first + 2))});
+  }
+
+  /// Inputs `scale` and on are a scale and optionally a zero point. The codes have the type of `like`.
+  static Wires encode(Builder& builder, Wire* value, const Arguments& inputs, size_t scale, size_t like = 0) {
+    Wire* zero = inputs.optional(scale + 1);
+    check_bytes(zero, format_text("input {}", scale + 1));
+    return {builder.add("QuantizeLinear",
+                        {value, single(builder, inputs[scale]),
+                         zero ? single(builder, zero) : builder.scalar(inputs.dtype(like), 0)})};
+  }
+
+ private:
+  static Wire* single(Builder& builder, Wire* parameter) {
+    if (!parameter) return nullptr;
+    const std::optional<Dims>& shape = parameter->fact.shape;
+    if (shape)
+      require(may_equal(product(*shape), 1), "a scale or zero point must be a single value, not {}", *shape);
+    return shape && shape->empty() ? parameter : builder.reshape(parameter, {});
+  }
+};
+
+/// The standard's operator is named as the node's is after "QLinear".
+std::string standard_name(const AttributeReader& attributes) {
+  return attributes.node().op_type.substr(std::string_view("QLinear").size());
+}
+
+class QLinearBinary final : public OnCodes {
+ public:
+  explicit QLinearBinary(AttributeReader& attributes) : op_type_(standard_name(attributes)) {}
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    return encode(builder, builder.add(op_type_, {decode(builder, inputs, 0), decode(builder, inputs, 3)}),
+                  inputs, 6);
+  }
+
+ private:
+  std::string op_type_;
+};
+
+class QLinearUnary final : public OnCodes {
+ public:
+  explicit QLinearUnary(AttributeReader& attributes)
+      : op_type_(standard_name(attributes)),
+        is_channels_last_(op_type_.ends_with("Pool") && attributes.get<bool>("channels_last", false)),
+        attributes_(pass_on(attributes, {"alpha", "auto_pad", "ceil_mode", "count_include_pad", "kernel_shape",
+                                         "pads", "strides"})) {}
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    Wire* value = decode(builder, inputs, 0);
+    if (is_channels_last_) value = builder.transpose(value, to_channels_first(inputs.shape(0).size()));
+    value = encode(builder, builder.add(op_type_, {value}, attributes_), inputs, 3).front();
+    return {is_channels_last_ ? builder.transpose(value, to_channels_last(inputs.shape(0).size())) : value};
+  }
+
+ private:
+  std::string op_type_;
+  bool is_channels_last_;
+  Attributes attributes_;
+};
+
+class QLinearSoftmax final : public OnCodes {
+ public:
+  explicit QLinearSoftmax(AttributeReader& attributes)
+      : flattens_(attributes.get<int64_t>("opset") < 13), axis_(attributes.get<int64_t>("axis", -1)) {}
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    Wire* value = decode(builder, inputs, 0);
+    if (!flattens_) return encode(builder, builder.add("Softmax", {value}, {{"axis", axis_}}), inputs, 3);
+    Wire* rows = builder.add("Softmax", {builder.add("Flatten", {value}, {{"axis", axis_}})});
+    return encode(builder, builder.add("Reshape", {rows, builder.add("Shape", {inputs[0]})}), inputs, 3);
+  }
+
+ private:
+  bool flattens_;
+  int64_t axis_;
+};
+
+class QLinearConcat final : public OnCodes {
+ public:
+  explicit QLinearConcat(AttributeReader& attributes) : axis_(attributes.get<int64_t>("axis")) {}
+
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(0, context.dtype(1));
+    CompositeOp::infer(context);
+  }
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    require(inputs.size() >= 5 && inputs.size() % 3 == 2,
+            "it takes two inputs and then three for each part, but has {}", inputs.size());
+    Wires parts;
+    for (size_t first = 2; first < inputs.size(); first += 3) parts.push_back(decode(builder, inputs, first));
+    return encode(builder, concat(builder, parts, axis_), inputs, 0, 2);
+  }
+
+ private:
+  int64_t axis_;
+};
+
+class QLinearWhere final : public OnCodes {
+ public:
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(0, context.dtype(1));
+    CompositeOp::infer(context);
+  }
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    Wire* chosen = builder.add("Where", {inputs[0], decode(builder, inputs, 1), decode(builder, inputs, 4)});
+    return encode(builder, chosen, inputs, 7, 1);
+  }
+};
+
+class QGemm final : public CompositeOp {
+ public:
+  explicit QGemm(AttributeReader& attributes)
+      : alpha_(attributes.get<float>("alpha", 1)),
+        transposes_a_(attributes.get<bool>("transA", false)),
+        transposes_b_(attributes.get<bool>("transB", false)) {}
+
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(0, context.has_input(kYZero) ? context.dtype(kYZero) : DType::kFloat32);
+    CompositeOp::infer(context);
+  }
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    const auto matrix = [&](Input index, bool transposes) {
+      require(inputs.shape(index).size() == 2, "{} must be a matrix, but its shape is {}",
+              index == kA ? "A" : "B", inputs.shape(index));
+      return transposes ? builder.transpose(inputs[index], {1, 0}) : inputs[index];
+    };
+    Wire* sums = builder.add("MatMulInteger", {matrix(kA, transposes_a_), matrix(kB, transposes_b_),
+                                               inputs.optional(kAZero), inputs.optional(kBZero)});
+    sums = plus(builder, sums, inputs.optional(kBias));
+    Wire* a_scale = times(builder, builder.reshape(inputs[kAScale], {}), alpha_);
+    if (!inputs.optional(kYScale) && !inputs.optional(kYZero))
+      return {scaled_sums(builder, sums, a_scale, inputs[kBScale])};
+    return {requantized(builder, sums, builder.add("Mul", {a_scale, inputs[kBScale]}), inputs[kYScale],
+                        inputs[kYZero])};
+  }
+
+ private:
+  enum Input : uint8_t { kA, kAScale, kAZero, kB, kBScale, kBZero, kBias, kYScale, kYZero };
+
+  float alpha_;
+  bool transposes_a_;
+  bool transposes_b_;
+};
+
+class MatMulIntegerToFloat final : public CompositeOp {
+ public:
+  void infer(ShapeContext& context) const override {
+    context.set_dtype(0, context.dtype(kAScale));
+    CompositeOp::infer(context);
+  }
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    Wire* sums =
+        builder.add("MatMulInteger", {inputs[kA], inputs[kB], inputs.optional(kAZero), inputs.optional(kBZero)});
+    Wire* result = scaled_sums(builder, sums, inputs[kAScale], inputs[kBScale]);
+    return {plus(builder, builder.cast(result, inputs.dtype(kAScale)), inputs.optional(kBias))};
+  }
+
+ private:
+  enum Input : uint8_t { kA, kB, kAScale, kBScale, kAZero, kBZero, kBias };
+};
+
+class DynamicQuantizeMatMul final : public CompositeOp {
+ public:
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    const Wires a = builder.add_many("DynamicQuantizeLinear", {inputs[kA]}, {}, 3);
+    Wire* sums = builder.add("MatMulInteger", {a[0], inputs[kB], a[2], inputs.optional(kBZero)});
+    return {plus(builder, scaled_sums(builder, sums, a[1], inputs[kBScale]), inputs.optional(kBias))};
+  }
+
+ private:
+  enum Input : uint8_t { kA, kB, kBScale, kBZero, kBias };
+};
+
+/// QuantizeLinear and DequantizeLinear, which tools put in this domain for types that older opsets lack.
+class Adopted final : public CompositeOp {
+ public:
+  explicit Adopted(AttributeReader& attributes)
+      : op_type_(attributes.node().op_type), attributes_(pass_on(attributes, {"axis"})) {}
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    return {builder.add(op_type_, {inputs[0], inputs[1], inputs.optional(2)}, attributes_)};
+  }
+
+ private:
+  std::string op_type_;
+  Attributes attributes_;
+};
+
+const OpRegistration kRegistration{
+    {"DequantizeLinear", make_op<Adopted>, kMicrosoftDomain},
+    {"DynamicQuantizeMatMul", make_op<DynamicQuantizeMatMul>, kMicrosoftDomain},
+    {"MatMulIntegerToFloat", make_op<MatMulIntegerToFloat>, kMicrosoftDomain},
+    {"QGemm", make_op<QGemm>, kMicrosoftDomain},
+    {"QLinearAdd", make_op<QLinearBinary>, kMicrosoftDomain},
+    {"QLinearAveragePool", make_op<QLinearUnary>, kMicrosoftDomain},
+    {"QLinearConcat", make_op<QLinearConcat>, kMicrosoftDomain},
+    {"QLinearGlobalAveragePool", make_op<QLinearUnary>, kMicrosoftDomain},
+    {"QLinearLeakyRelu", make_op<QLinearUnary>, kMicrosoftDomain},
+    {"QLinearMul", make_op<QLinearBinary>, kMicrosoftDomain},
+    {"QLinearSigmoid", make_op<QLinearUnary>, kMicrosoftDomain},
+    {"QLinearSoftmax", make_op<QLinearSoftmax>, kMicrosoftDomain},
+    {"QLinearWhere", make_op<QLinearWhere>, kMicrosoftDomain},
+    {"QuantizeLinear", make_op<Adopted>, kMicrosoftDomain},
+};
+
+}  // namespace
+}  // namespace sardonyx
