@@ -5,6 +5,7 @@
 
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
+#include "ops/quantize/formulas.h"
 
 // The products that are formulas over MatMul.
 namespace sardonyx {
@@ -52,16 +53,13 @@ class QLinearMatMul final : public CompositeOp {
 
     Wire* product = nullptr;
     if (is_integer(inputs.dtype(kA)) && is_integer(inputs.dtype(kB))) {
-      product = real(builder.add("MatMulInteger", {a, b, inputs[kAZero], inputs[kBZero]}));
+      product = builder.add("MatMulInteger", {a, b, inputs[kAZero], inputs[kBZero]});
     } else {
       product = builder.add("MatMul", {builder.add("Sub", {real(a), real(per_row(kAZero))}),
                                        builder.add("Sub", {real(b), real(inputs[kBZero])})});
     }
     Wire* scale = builder.add("Mul", {real(per_row(kAScale)), real(inputs[kBScale])});
-    scale = builder.add("Div", {scale, real(inputs[kYScale])});
-    Wire* result = builder.add("QuantizeLinear",
-                               {builder.add("Mul", {product, scale}), builder.scalar(DType::kFloat32, 1),
-                                builder.reshape(inputs[kYZero], {})});
+    Wire* result = requantized(builder, product, scale, inputs[kYScale], inputs[kYZero]);
     if (!has_rows) result = builder.add("Squeeze", {result, builder.ints({-2})});
     if (!has_columns) result = builder.add("Squeeze", {result, builder.ints({-1})});
     return {result};

@@ -52,6 +52,10 @@ int32_t wrapping_dot(const int16_t* a, const int16_t* b, int64_t depth) {
 
 class MatMulInteger final : public Op {
  public:
+  int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t output_size) const override {
+    return MatMul().multiply_adds(inputs, output_size);
+  }
+
   void infer(ShapeContext& context) const override {
     context.set_dtype(0, DType::kInt32);
     context.set_shape(0, MatMul::result_shape(context.shape(kLeft), context.shape(kRight)));

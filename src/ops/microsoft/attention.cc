@@ -2,6 +2,7 @@
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
+#include "ops/quantize/formulas.h"
 
 // ONNX Runtime's attention operators, lowered onto FusedAttention.
 namespace sardonyx {
@@ -85,7 +86,7 @@ class PaddedAttention : public CompositeOp {
   FusedAttention::Settings settings_;
 };
 
-class Attention final : public PaddedAttention {
+class Attention : public PaddedAttention {
  public:
   explicit Attention(AttributeReader& attributes)
       : PaddedAttention(attributes), widths_(attributes.get<Ints>("qkv_hidden_sizes", {})) {
@@ -97,8 +98,15 @@ class Attention final : public PaddedAttention {
   }
 
   Wires expand(Builder& builder, const Arguments& inputs) const override {
-    Wire* packed =
-        plus(builder, builder.add("MatMul", {inputs[kInput], inputs[kWeights]}), inputs.optional(kBias));
+    return attend(builder, builder.add("MatMul", {inputs[kInput], inputs[kWeights]}), inputs);
+  }
+
+ protected:
+  enum Input : uint8_t { kInput, kWeights, kBias, kMask, kPast, kScoreBias };
+
+  /// `product` is that of the input and the weights.
+  Wires attend(Builder& builder, Wire* product, const Arguments& inputs) const {
+    Wire* packed = plus(builder, product, inputs.optional(kBias));
     AttentionCall call = new_call();
     if (widths_.empty() || (widths_[0] == widths_[1] && widths_[1] == widths_[2])) {
       unpack(builder, packed, heads(), heads(), call);
@@ -118,9 +126,29 @@ class Attention final : public PaddedAttention {
   }
 
  private:
-  enum Input : uint8_t { kInput, kWeights, kBias, kMask, kPast, kScoreBias };
-
   Ints widths_;
+};
+
+class QAttention final : public Attention {
+ public:
+  using Attention::Attention;
+
+  void infer(ShapeContext& context) const override {
+    for (const size_t output : {0, 1}) context.set_dtype(output, context.dtype(kBias));
+    CompositeOp::infer(context);
+  }
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    Wire* sums = builder.add("MatMulInteger", {inputs[kInput], inputs[kWeights], inputs.optional(kInputZero),
+                                               inputs.optional(kWeightZero)});
+    Wire* product = scaled_sums(builder, sums, inputs[kInputScale], inputs[kWeightScale]);
+    return attend(builder, builder.cast(product, inputs.dtype(kBias)),
+                  {{nullptr, nullptr, inputs[kBias], inputs.optional(kMaskIndex), inputs.optional(kCache)},
+                   inputs.output_count()});
+  }
+
+ private:
+  enum : uint8_t { kInputScale = 3, kWeightScale, kMaskIndex, kInputZero, kWeightZero, kCache };
 };
 
 class MultiHeadAttention final : public PaddedAttention {
@@ -354,6 +382,7 @@ const OpRegistration kRegistration{
     {"Attention", make_op<Attention>, kMicrosoftDomain},
     {"MultiHeadAttention", make_op<MultiHeadAttention>, kMicrosoftDomain},
     {"GroupQueryAttention", make_op<GroupQueryAttention>, kMicrosoftDomain},
+    {"QAttention", make_op<QAttention>, kMicrosoftDomain},
     {"RotaryEmbedding", make_op<RotaryEmbedding>, kMicrosoftDomain},
 };
 

@@ -82,7 +82,7 @@ class SkipLayerNormalization final : public CompositeOp {
   bool gives_statistics_;
 };
 
-class EmbedLayerNormalization final : public CompositeOp {
+class EmbedLayerNormalization : public CompositeOp {
  public:
   explicit EmbedLayerNormalization(AttributeReader& attributes)
       : epsilon_(attributes.get<float>("epsilon", kDefaultEpsilon)) {
@@ -107,7 +107,7 @@ class EmbedLayerNormalization final : public CompositeOp {
     return {builder.cast(normal, dtype), count_words(builder, inputs), builder.cast(sum, dtype)};
   }
 
- private:
+ protected:
   enum Input : uint8_t {
     kWords,
     kSegments,
@@ -120,6 +120,7 @@ class EmbedLayerNormalization final : public CompositeOp {
     kPositions
   };
 
+ private:
   static Wire* count_words(Builder& builder, const Arguments& inputs) {
     if (!inputs.optional(kMask))
       return builder.add("Expand", {builder.scalar(DType::kInt32, 0), length(builder, inputs[kWords], 0)});
@@ -129,6 +130,24 @@ class EmbedLayerNormalization final : public CompositeOp {
   }
 
   float epsilon_;
+};
+
+class QEmbedLayerNormalization final : public EmbedLayerNormalization {
+ public:
+  using EmbedLayerNormalization::EmbedLayerNormalization;
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    // After the mask come a scale for each of the five weights, and then their zero points.
+    constexpr size_t kWeights = kMask - kWordTable;
+    Wires plain(kMask + 1);
+    for (size_t i = 0; i < plain.size(); ++i) plain[i] = inputs.optional(i);
+    for (size_t i = kWordTable; i < kMask; ++i) {
+      if (!plain[i]) continue;
+      const size_t scale = kMask + 1 + i - kWordTable;
+      plain[i] = builder.add("DequantizeLinear", {plain[i], inputs[scale], inputs.optional(scale + kWeights)});
+    }
+    return EmbedLayerNormalization::expand(builder, {plain, inputs.output_count()});
+  }
 };
 
 class FusedMatMul final : public CompositeOp {
@@ -253,6 +272,7 @@ const OpRegistration kRegistration{
     {"SkipSimplifiedLayerNormalization", make_op<SkipLayerNormalization, Norm::kRootMeanSquare>,
      kMicrosoftDomain},
     {"EmbedLayerNormalization", make_op<EmbedLayerNormalization>, kMicrosoftDomain},
+    {"QEmbedLayerNormalization", make_op<QEmbedLayerNormalization>, kMicrosoftDomain},
     {"FusedMatMul", make_op<FusedMatMul>, kMicrosoftDomain},
     {"FusedConv", make_op<FusedConv>, kMicrosoftDomain},
     {"FusedGemm", make_op<FusedGemm>, kMicrosoftDomain},

@@ -30,76 +30,63 @@ Tensor centered(const Tensor& quantized, const Tensor* zero_point) {
   return result;
 }
 
-/// Inputs: X, weights, and optionally their zero points.
-class ConvInteger final : public Op {
+class QLinearConv final : public CompositeOp {
  public:
-  explicit ConvInteger(AttributeReader& attributes) : conv_(attributes) {}
-
-  void infer(ShapeContext& context) const override {
-    context.set_dtype(0, DType::kInt32);
-    const Dims y = conv_.output_shape(context, 1, context.input_count());
-    context.set_shape(0, y);
-    check_parameter(context, 2);
-    check_parameter(context, 3, y[1]);
+  explicit QLinearConv(AttributeReader& attributes)
+      : is_channels_last_(!attributes.node().domain.empty() && attributes.get<bool>("channels_last", false)),
+        conv_(attributes),
+        attributes_(attributes.node().attributes) {
+    std::erase_if(attributes_, [](const Attribute& attribute) { return attribute.name == "channels_last"; });
   }
-
-  void compute(KernelContext& context) const override {
-    conv_.convolve(centered(context.input(0), context.optional_input(2)),
-                   centered(context.input(1), context.optional_input(3)), nullptr, context.output(),
-                   context.pool());
-  }
-
- private:
-  Conv conv_;
-};
-
-class QLinearConv final : public Op {
- public:
-  explicit QLinearConv(AttributeReader& attributes) : conv_(attributes) {}
 
   void infer(ShapeContext& context) const override {
     context.set_dtype(0, context.dtype(kYZero));
+    if (is_channels_last_) return CompositeOp::infer(context);
     const Dims y = conv_.output_shape(context, kWeights, kBias);
     context.set_shape(0, y);
     for (const size_t input : {kXScale, kXZero, kYScale, kYZero}) check_parameter(context, input);
     for (const size_t input : {kWeightsScale, kWeightsZero}) check_parameter(context, input, y[1]);
   }
 
-  void compute(KernelContext& context) const override {
-    Tensor sums(DType::kInt32, context.output().shape());
-    conv_.convolve(centered(context.input(kX), &context.input(kXZero)),
-                   centered(context.input(kWeights), &context.input(kWeightsZero)),
-                   context.optional_input(kBias), sums, context.pool());
-    dispatch<int8_t, uint8_t>(context.output().dtype(), [&]<class T>() { requantize<T>(sums, context); });
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    const size_t rank = inputs.shape(kWeights).size();
+    require(rank > 2, "the weights must have spatial axes, but their shape is {}", inputs.shape(kWeights));
+    Ints along_channels(rank - 1, 1);
+    along_channels[0] = -1;
+    Wire* x = is_channels_last_ ? builder.transpose(inputs[kX], to_channels_first(rank)) : inputs[kX];
+    Wire* sums = builder.add("ConvInteger", {x, inputs[kWeights], inputs[kXZero], inputs[kWeightsZero]}, attributes_);
+    if (inputs.optional(kBias)) sums = formula::plus(builder, sums, builder.reshape(inputs[kBias], along_channels));
+    Wire* scale = builder.add(
+        "Mul", {builder.reshape(inputs[kXScale], {}), builder.reshape(inputs[kWeightsScale], along_channels)});
+    Wire* y = formula::requantized(builder, sums, scale, inputs[kYScale], inputs[kYZero]);
+    return {is_channels_last_ ? builder.transpose(y, to_channels_last(rank)) : y};
   }
 
  private:
   enum Input : uint8_t { kX, kXScale, kXZero, kWeights, kWeightsScale, kWeightsZero, kYScale, kYZero, kBias };
 
-  template <class T>
-  static void requantize(const Tensor& sums, KernelContext& context) {
-    const AxisSplit split = split_at_axis(sums.shape(), 1);
-    const std::span<const float> weight_scales = context.input(kWeightsScale).values<float>();
-    const float zero = *context.input(kYZero).data<T>();
-    const int32_t* in = sums.data<int32_t>();
-    T* out = context.output().data<T>();
-    for (int64_t plane = 0; plane < split.outer * split.length; ++plane) {
-      const float scale = *context.input(kXScale).data<float>() *
-                          weight_scales[plane % weight_scales.size()] / *context.input(kYScale).data<float>();
-      for (int64_t i = 0; i < split.inner; ++i) {
-        const float value = std::rint(static_cast<float>(*in++) * scale) + zero;
-        *out++ = static_cast<T>(std::isnan(value) ? zero
-                                                  : std::clamp<float>(value, std::numeric_limits<T>::min(),
-                                                                      std::numeric_limits<T>::max()));
-      }
-    }
-  }
-
+  bool is_channels_last_;
   Conv conv_;
+  Attributes attributes_;
 };
 
 const OpRegistration kRegistration{{"ConvInteger", make_op<ConvInteger>},
-                                   {"QLinearConv", make_op<QLinearConv>}};
+                                   {"QLinearConv", make_op<QLinearConv>},
+                                   {"QLinearConv", make_op<QLinearConv>, kMicrosoftDomain}};
 
 }  // namespace
+
+void ConvInteger::infer(ShapeContext& context) const {
+  context.set_dtype(0, DType::kInt32);
+  const Dims y = conv.output_shape(context, 1, context.input_count());
+  context.set_shape(0, y);
+  check_parameter(context, 2);
+  check_parameter(context, 3, y[1]);
+}
+
+void ConvInteger::compute(KernelContext& context) const {
+  conv.convolve(centered(context.input(0), context.optional_input(2)),
+                centered(context.input(1), context.optional_input(3)), nullptr, context.output(), context.pool());
+}
+
 }  // namespace sardonyx

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/kernels/kernels.h"
+
+// The vector kernels for 8-bit codes, under the same terms as those for float32. Signed codes are passed as
+// their bytes. Every instruction set gives the same bits.
+namespace sardonyx::cpu {
+
+/// value = (code - zero) * scale, and code = clamp(round(value / scale) + zero, lowest, highest).
+struct Coding {
+  float scale = 1;
+  int32_t zero = 0;
+  int32_t lowest = 0;
+  int32_t highest = 255;
+  bool is_signed = false;
+};
+
+/// Rows to be turned from values into codes, or back. `out` is not `in`.
+struct Recoding {
+  const void* in;
+  int64_t in_pitch;
+  void* out;
+  int64_t out_pitch;
+  int64_t rows;
+  int64_t columns;
+  Coding coding;
+};
+
+/// Where rows of a product's codes go. With an addend, both are decoded and added, and the sum is encoded.
+struct CodeDestination {
+  uint8_t* data = nullptr;
+  int64_t pitch = 0;
+  /// Rows like those of `data`, and possibly the same ones; or null.
+  const uint8_t* addend = nullptr;
+  int64_t addend_pitch = 0;
+  Coding own_coding;
+  Coding addend_coding;
+  Coding sum_coding;
+};
+
+/// What becomes of the integer sums of a product. Each array has an element for each column, and integers wrap.
+///   total = sum + offset - input_zero * weight_sum - weight_zero * row_sum
+///   value = total * (input_scale * scale) + bias
+struct Requantization {
+  const int32_t* offsets;
+  const int32_t* weight_sums;
+  int32_t input_zero;
+  /// Null for zeros.
+  const int32_t* weight_zeros;
+  /// If null, `reals` gets the totals, as int32.
+  const float* scales;
+  float input_scale;
+  /// Null for zeros.
+  const float* bias;
+  /// If `codes` has no data, the values go here.
+  Destination reals;
+  /// The values are rounded with the zero and the bounds of `rounding`.
+  CodeDestination codes;
+  Coding rounding;
+};
+
+/// Sums for the rows and columns of a Requantization from `row` and `column` on. Rows are whole vectors.
+struct SumBlock {
+  const void* sums;
+  int64_t pitch;
+  int64_t row;
+  int64_t column;
+  int64_t rows;
+  int64_t columns;
+  /// One for each of `rows`, if there are weight zeros.
+  const int32_t* row_sums = nullptr;
+};
+
+/// The least and the greatest of some values and zero. NaN is passed over.
+struct Extremes {
+  float lowest = 0;
+  float highest = 0;
+};
+
+/// As PoolRun, for a maximum.
+struct CodePoolRun {
+  const uint8_t* const* taps;
+  int64_t tap_count;
+  int64_t pixels;
+  int64_t input_step;
+  int64_t channels;
+  uint8_t* out;
+  int64_t out_pitch;
+  bool is_signed;
+};
+
+struct ByteKernels {
+  void (*encode)(const Recoding&);
+  void (*decode)(const Recoding&);
+  Extremes (*find_extremes)(const float* values, int64_t count);
+  /// For int32 sums, and for whole numbers that are held as float32.
+  void (*requantize)(const Requantization&, const SumBlock&);
+  void (*requantize_floats)(const Requantization&, const SumBlock&);
+  /// out = in ^ mask, as bytes and as 16-bit words.
+  void (*flip)(const uint8_t* in, int64_t count, uint8_t mask, uint8_t* out);
+  void (*widen)(const uint8_t* in, int64_t count, uint8_t mask, int16_t* out);
+  void (*max_pool_run)(const CodePoolRun&);
+  /// out[column, row] = in[row, column]
+  void (*transpose)(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t columns, uint8_t* out,
+                    int64_t out_pitch);
+};
+
+}  // namespace sardonyx::cpu
