@@ -61,8 +61,8 @@ DepthwiseLines::DepthwiseLines(const Kernels& kernels, const float* weights, con
              .is_far = is_far},
       epilogue_(shapes.epilogue) {}
 
-void DepthwiseLines::compute(const KernelContext& context, int64_t line, Range pixels,
-                             FunctionRef<const float*(int64_t)> input_line, Pointers& pointers) const {
+void DepthwiseLines::convolve(int64_t line, Range pixels, FunctionRef<const float*(int64_t)> input_line,
+                              Pointers& pointers, const Destination& out) const {
   pointers.resize(2 * lines_.kernel_lines());
   const float** rows = pointers.data();
   const float** row_weights = rows + lines_.kernel_lines();
@@ -74,12 +74,17 @@ void DepthwiseLines::compute(const KernelContext& context, int64_t line, Range p
     row_weights[job.row_count++] =
         weights_ + source.kernel_line * job.kernel_width * job.group_size * job.channels;
   }
-  const int64_t first = line * width() + pixels.begin;
   job.output_width = pixels.size();
   job.pad_begin -= pixels.begin * job.stride;
-  job.out = epilogue_.destination(context).at(first, 0);
+  job.out = out;
   kernels_->depthwise_row(job);
-  epilogue_.finish(context, {first, first + pixels.size()}, {0, job.channels});
+}
+
+void DepthwiseLines::compute(const KernelContext& context, int64_t line, Range pixels,
+                             FunctionRef<const float*(int64_t)> input_line, Pointers& pointers) const {
+  const int64_t first = line * width() + pixels.begin;
+  convolve(line, pixels, input_line, pointers, epilogue_.destination(context).at(first, 0));
+  epilogue_.finish(context, {first, first + pixels.size()}, {0, whole_.channels});
 }
 
 ConvPlanner depthwise_convolution(const ConvWeights& weights) {

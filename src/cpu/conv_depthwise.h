@@ -26,6 +26,10 @@ class DepthwiseLines {
   int64_t cost_of_pixel() const {
     return whole_.channels * whole_.group_size * whole_.kernel_width * lines_.kernel_lines() / 4;
   }
+  const WindowLines& lines() const { return lines_; }
+  /// Without the epilogue. `out` is that of the first of the pixels.
+  void convolve(int64_t line, Range pixels, FunctionRef<const float*(int64_t)> input_line, Pointers& pointers,
+                const Destination& out) const;
   /// `input_line` gives the elements of a line of the input.
   void compute(const KernelContext& context, int64_t line, Range pixels,
                FunctionRef<const float*(int64_t)> input_line, Pointers& pointers) const;

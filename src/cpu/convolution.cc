@@ -25,15 +25,6 @@ Ints typical_output_size(const Node& node) {
   return size;
 }
 
-/// Whether each channel has one filter, in groups of one or of so few that several fit a vector.
-bool has_narrow_groups(const Conv& conv, const Wire& weights, int64_t lanes) {
-  const std::optional<Dims>& shape = weights.fact.shape;
-  if (!shape || shape->size() <= 2 || !(*shape)[1].is_known()) return false;
-  const int64_t size = (*shape)[1].value();
-  const bool is_narrow = size == 1 || (conv.groups > 1 && size > 0 && size < lanes && lanes % size == 0);
-  return is_narrow && (*shape)[0] == conv.groups * size;
-}
-
 /// Weights that are not constant are packed in each run.
 Step plan_with_packing(const Conv& conv, bool by_channel, const Kernels& kernels, const ConvShapes& shapes) {
   return shapes.epilogue.step(
@@ -79,4 +70,13 @@ std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
 const KernelRegistration kRegistration{lower_convolution};
 
 }  // namespace
+
+bool has_narrow_groups(const Conv& conv, const Wire& weights, int64_t lanes) {
+  const std::optional<Dims>& shape = weights.fact.shape;
+  if (!shape || shape->size() <= 2 || !(*shape)[1].is_known()) return false;
+  const int64_t size = (*shape)[1].value();
+  const bool is_narrow = size == 1 || (conv.groups > 1 && size > 0 && size < lanes && lanes % size == 0);
+  return is_narrow && (*shape)[0] == conv.groups * size;
+}
+
 }  // namespace sardonyx::cpu

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "cpu/epilogue.h"
-#include "ops/nn/window.h"
+#include "ops/nn/conv.h"
 
 // The algorithms for channels-last convolution.
 namespace sardonyx::cpu {
@@ -54,6 +54,8 @@ using ConvPlanner = std::function<Step(const ConvShapes&)>;
 ConvPlanner direct_convolution(const ConvWeights& weights);
 int64_t direct_scratch_floats(const ConvShapes& shapes);
 
+/// Whether each channel has one filter, in groups of one or of so few that several fit a vector.
+bool has_narrow_groups(const Conv& conv, const Wire& weights, int64_t lanes);
 /// One filter for each channel, in groups whose size divides the lanes of a vector. Its Destination takes no
 /// addend.
 ConvPlanner depthwise_convolution(const ConvWeights& weights);

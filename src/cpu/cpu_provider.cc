@@ -8,6 +8,7 @@
 #include "cpu/epilogue.h"
 #include "cpu/isa.h"
 #include "cpu/lowering.h"
+#include "ops/fused/integer_product.h"
 #include "passes/fuse_elementwise.h"
 #include "passes/layout.h"
 
@@ -41,16 +42,17 @@ class CpuProvider final : public Provider {
     use_channels_last(graph, level >= OptimizationLevel::kLayout);
     if (level < OptimizationLevel::kExtended) return;
     fuse_elementwise(graph, {[](const Node& node) { return cpu::is_vector_elementwise(node); },
-                             [](const Node& node) { return node.output()->fact.dtype == DType::kFloat32; },
+                             [](const Node& node) {
+                               const IntegerProduct* product = as_integer_product(node.op.get());
+                               return node.output()->fact.dtype == DType::kFloat32 ||
+                                      (product && product->codes);
+                             },
                              cpu::Epilogue::kMostTerms});
     cpu::join_pointwise_to_depthwise(graph);
   }
 
   std::unique_ptr<Kernel> compile(const Node& node, ThreadPool& pool) const override {
-    const auto is_float32 = [](const Wire* wire) {
-      return wire && wire->fact.is_tensor() && wire->fact.dtype == DType::kFloat32;
-    };
-    if (!kernels_ || !is_float32(node.input(0))) return nullptr;
+    if (!kernels_) return nullptr;
     const std::lock_guard lock(mutex_);
     return cpu::lower({node, Fused::of(node), *kernels_, pool, memory_});
   }

@@ -7,8 +7,11 @@
 #include "ops/elementwise/binary.h"
 #include "ops/elementwise/clip.h"
 #include "ops/elementwise/unary.h"
+#include "ops/fused/integer_product.h"
+#include "ops/quantize/linear.h"
 #include "passes/fuse_elementwise.h"
 #include "passes/pattern.h"
+#include "passes/quantized.h"
 
 namespace sardonyx::cpu {
 namespace {
@@ -22,7 +25,25 @@ struct Operation {
   Opcode opcode;
   float alpha = 1;
   float beta = 0;
+  /// For QuantizeLinear and DequantizeLinear, which count as copies.
+  std::optional<LinearCode> code;
+  bool encodes = false;
+
+  bool decodes() const { return code && !encodes; }
 };
+
+/// Rows of values or of codes.
+struct Spot {
+  std::byte* data = nullptr;
+  int64_t pitch = 0;
+  bool is_splat = false;
+
+  Operand floats() const { return {reinterpret_cast<const float*>(data), pitch, is_splat}; }
+};
+
+Coding coding_of(const LinearCode& code) {
+  return {code.scale, code.zero, code.lowest(), code.highest(), code.dtype == DType::kInt8};
+}
 
 std::optional<Operation> unary_operation(const UnaryOp& op) {
   using Function = UnaryOp::Function;
@@ -80,6 +101,12 @@ std::optional<Operation> operation_of(const Fused::Term& term, const Node& node)
   if (const auto* unary = dynamic_cast<const UnaryOp*>(term.op.get())) return unary_operation(*unary);
   if (const auto* binary = dynamic_cast<const BinaryOp*>(term.op.get()))
     return binary_operation(*binary, scalar(1));
+  const bool encodes = dynamic_cast<const QuantizeLinear*>(term.op.get()) != nullptr;
+  if ((encodes || dynamic_cast<const DequantizeLinear*>(term.op.get())) && is_given(2)) {
+    const std::optional<LinearCode> code =
+        linear_code(node.input(term.arguments[1]), node.input(term.arguments[2]));
+    if (code) return Operation{.opcode = Opcode::kCopy, .code = code, .encodes = encodes};
+  }
   if (!dynamic_cast<const Clip*>(term.op.get())) return std::nullopt;
   const std::optional<double> lowest = is_given(1) ? scalar(1) : -kInfinity;
   const std::optional<double> highest = is_given(2) ? scalar(2) : kInfinity;
@@ -90,6 +117,7 @@ std::optional<Operation> operation_of(const Fused::Term& term, const Node& node)
 }  // namespace
 
 bool is_vector_elementwise(const Node& node) {
+  if (node.as<QuantizeLinear>() || node.as<DequantizeLinear>()) return linear_code(&node).has_value();
   return node.output() && node.output()->fact.dtype == DType::kFloat32 && !node.as<Fused>() &&
          operation_of(Fused::of(node).terms.front(), node);
 }
@@ -99,11 +127,15 @@ Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
   const Fused& formula = lowering.formula;
   std::vector<Place> places(formula.result_of(formula.terms.size()));
   for (size_t i = 0; i < formula.outputs.size(); ++i) places[formula.outputs[i]] = {Place::Kind::kOutput, i};
-  const size_t first = core ? absorb_terms(lowering, *core) : 0;
+  const IntegerProduct* product = as_integer_product(lowering.op());
+  const size_t first = !core                       ? 0
+                       : product && product->codes ? absorb_coded_sum(lowering)
+                                                   : absorb_terms(lowering, *core);
   if (core) {
     // Only the last instruction writes output 0, so until then its memory is free.
     Place& source = places[formula.result_of(first - 1)];
-    source.kind = Place::Kind::kOutput;
+    if (source.kind == Place::Kind::kNone)
+      source = {Place::Kind::kOutput, formula.has_workspace ? formula.outputs.size() : 0};
     core_output_ = source.index;
   }
   const auto place_of = [&](int value) {
@@ -120,15 +152,19 @@ Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
     const Operation operation = operation_of(term, lowering.node).value();
     Place& result = places[formula.result_of(index)];
     if (result.kind == Place::Kind::kNone) {
-      auto* free = std::ranges::find_if(busy_until, [&](size_t last) { return last <= index; });
+      // Codes and their values differ in size, so they cannot take each other's place.
+      const size_t since = operation.code && index > 0 ? index - 1 : index;
+      auto* free = std::ranges::find_if(busy_until, [&](size_t last) { return last <= since; });
       for (size_t later = index + 1; later < formula.terms.size(); ++later) {
         if (std::ranges::count(formula.terms[later].arguments, formula.result_of(index)) != 0) *free = later;
       }
       result = {Place::Kind::kTemporary, static_cast<size_t>(free - busy_until.begin())};
     }
     instructions_.push_back({operation.opcode, operation.alpha, operation.beta, place_of(term.arguments[0]),
-                             operation.opcode < Opcode::kCopy ? place_of(term.arguments[1]) : Place{},
-                             result});
+                             operation.opcode < Opcode::kCopy ? place_of(term.arguments[1]) : Place{}, result,
+                             operation.code ? coding_of(*operation.code) : Coding{}});
+    instructions_.back().a.holds_codes = operation.decodes();
+    instructions_.back().result.holds_codes = operation.encodes;
   }
 }
 
@@ -143,6 +179,36 @@ size_t Epilogue::absorb_terms(const Lowering& lowering, const Core& core) {
   lowest_ = operation.alpha;
   highest_ = operation.beta;
   return sums.next_term + 1;
+}
+
+size_t Epilogue::absorb_coded_sum(const Lowering& lowering) {
+  // Two decodings in either order, their sum, possibly a clamp, and an encoding.
+  const Fused& formula = lowering.formula;
+  const auto operation = [&](size_t term) {
+    return operation_of(formula.terms[term], lowering.node).value();
+  };
+  const auto is_read_once = [&](size_t term) { return reader_count(formula, formula.result_of(term)) == 1; };
+  if (!continues_alone(formula, 4) || !continues_alone(formula, 3) || !is_read_once(0) || !is_read_once(1) ||
+      !operation(1).decodes() || !operation(2).decodes() || operation(3).opcode != Opcode::kAdd ||
+      std::ranges::count(formula.terms[3].arguments, formula.result_of(1)) != 1)
+    return 1;
+  const size_t own = formula.terms[1].arguments[0] == formula.result_of(0) ? 1 : 2;
+  const int addend = formula.terms[3 - own].arguments[0];
+  const Operation clamp = operation(4);
+  const size_t last = clamp.opcode == Opcode::kClamp && clamp.alpha <= clamp.beta ? 5 : 4;
+  if (addend >= formula.input_count || !continues_alone(formula, last) || !operation(last).encodes ||
+      lowering.node.input(addend)->fact.shape != lowering.node.output()->fact.shape)
+    return 1;
+  const LinearCode code = *operation(last).code;
+  addend_input_ = addend;
+  coded_sum_ = {.own_coding = coding_of(*operation(own).code),
+                .addend_coding = coding_of(*operation(3 - own).code),
+                .sum_coding = coding_of(code)};
+  if (last == 5) {
+    coded_sum_.sum_coding.lowest = code.encode(clamp.alpha);
+    coded_sum_.sum_coding.highest = code.encode(clamp.beta);
+  }
+  return last + 1;
 }
 
 Epilogue::Bound Epilogue::bind(const StepShapes& shapes) const {
@@ -178,13 +244,24 @@ Epilogue::Bound Epilogue::bind(const StepShapes& shapes) const {
 
 Destination Epilogue::Bound::destination(const KernelContext& context) const {
   const Epilogue& epilogue = *epilogue_;
-  return {.data = context.output(epilogue.core_output_).data<float>(),
+  return {.data = reinterpret_cast<float*>(context.output(epilogue.core_output_).bytes()),
           .pitch = pitch(epilogue.core_output_),
           .bias = epilogue.bias_input_ ? floats(context, *epilogue.bias_input_) : nullptr,
           .addend = epilogue.addend_input_ ? floats(context, *epilogue.addend_input_) : nullptr,
           .addend_pitch = columns_,
           .lowest = epilogue.lowest_,
           .highest = epilogue.highest_};
+}
+
+CodeDestination Epilogue::Bound::code_destination(const KernelContext& context) const {
+  const Epilogue& epilogue = *epilogue_;
+  CodeDestination out = epilogue.coded_sum_;
+  out.data = reinterpret_cast<uint8_t*>(context.output(epilogue.core_output_).bytes());
+  out.pitch = pitch(epilogue.core_output_);
+  if (epilogue.addend_input_)
+    out.addend = reinterpret_cast<const uint8_t*>(context.input(*epilogue.addend_input_).bytes());
+  out.addend_pitch = columns_;
+  return out;
 }
 
 Step Epilogue::Bound::step(std::string description, std::function<void(KernelContext&)> run,
@@ -203,12 +280,14 @@ void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range 
   const int64_t width = std::min(columns.size(), piece);
   const size_t inner = row_axes_.size() - 1;
 
-  const auto locate = [&](const Place& place, int64_t row, int64_t column) -> Operand {
+  const auto locate = [&](const Place& place, int64_t row, int64_t column) -> Spot {
+    const int64_t size = place.holds_codes ? 1 : int64_t{sizeof(float)};
     switch (place.kind) {
       case Place::Kind::kNone: return {};
-      case Place::Kind::kTemporary: return {&temporaries[place.index * kPiece], width};
+      case Place::Kind::kTemporary:
+        return {reinterpret_cast<std::byte*>(&temporaries[place.index * kPiece]), width};
       case Place::Kind::kOutput:
-        return {context.output(place.index).data<float>() + row * pitch(place.index) + column,
+        return {context.output(place.index).bytes() + (row * pitch(place.index) + column) * size,
                 pitch(place.index)};
       case Place::Kind::kOperand: break;
     }
@@ -218,8 +297,8 @@ void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range 
       offset += row % row_axes_[axis] * strides[axis];
       row /= row_axes_[axis];
     }
-    return {floats(context, epilogue.operands_[place.index]) + offset + row * strides[0], strides[inner],
-            strides.back() == 0};
+    auto* data = const_cast<std::byte*>(context.input(epilogue.operands_[place.index]).bytes());
+    return {data + (offset + row * strides[0]) * size, strides[inner], strides.back() == 0};
   };
 
   for (int64_t row = rows.begin, height = 0; row < rows.end; row += height) {
@@ -228,10 +307,19 @@ void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range 
     if (inner > 0) height = std::min(height, row_axes_[inner] - row % row_axes_[inner]);
     for (int64_t column = columns.begin; column < columns.end; column += width) {
       for (const Instruction& instruction : epilogue.instructions_) {
-        const Operand result = locate(instruction.result, row, column);
-        epilogue.kernels_->elementwise({instruction.opcode, locate(instruction.a, row, column),
-                                        locate(instruction.b, row, column), const_cast<float*>(result.data),
-                                        result.pitch, height, std::min(width, columns.end - column),
+        const Spot a = locate(instruction.a, row, column);
+        const Spot result = locate(instruction.result, row, column);
+        const int64_t length = std::min(width, columns.end - column);
+        if (instruction.a.holds_codes || instruction.result.holds_codes) {
+          // These have the shape of their result, so neither repeats an element along a row.
+          const ByteKernels& bytes = *epilogue.kernels_->bytes;
+          (instruction.a.holds_codes ? bytes.decode : bytes.encode)(
+              {a.data, a.pitch, result.data, result.pitch, height, length, instruction.coding});
+          continue;
+        }
+        epilogue.kernels_->elementwise({instruction.opcode, a.floats(),
+                                        locate(instruction.b, row, column).floats(),
+                                        reinterpret_cast<float*>(result.data), result.pitch, height, length,
                                         instruction.alpha, instruction.beta});
       }
     }
@@ -241,7 +329,9 @@ void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range 
 namespace {
 
 std::unique_ptr<Kernel> lower_elementwise(const Lowering& lowering) {
-  if (!operation_of(lowering.formula.terms.front(), lowering.node)) return nullptr;
+  if (!operation_of(lowering.formula.terms.front(), lowering.node) ||
+      !(lowering.node.as<Fused>() || is_vector_elementwise(lowering.node)))
+    return nullptr;
   return make_kernel([epilogue = Epilogue(lowering, std::nullopt)](const StepShapes& shapes) {
     constexpr int64_t kLongestRun = 8 * kPiece;
     const Epilogue::Bound bound = epilogue.bind(shapes);
@@ -260,6 +350,7 @@ std::unique_ptr<Kernel> lower_elementwise(const Lowering& lowering) {
 }
 
 const KernelRegistration kRegistration{lower_elementwise};
+const ByteKernelRegistration kByteRegistration{lower_elementwise};
 
 }  // namespace
 }  // namespace sardonyx::cpu

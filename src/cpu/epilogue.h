@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cpu/gemm.h"
+#include "cpu/kernels/bytes.h"
 #include "cpu/lowering.h"
 
 namespace sardonyx::cpu {
@@ -13,7 +14,7 @@ bool is_vector_elementwise(const Node& node);
 
 /// The elementwise terms of a node: all of them, or those after a convolution or a product. A bias, a
 /// residual and a clamp at their start go into that kernel's Destination. The rest are interpreted on pieces
-/// that are still in the cache.
+/// that are still in the cache. Values are float32, or the 8-bit codes of QuantizeLinear.
 class Epilogue {
  public:
   /// The most terms that a formula may have.
@@ -37,6 +38,8 @@ class Epilogue {
     int64_t columns() const { return columns_; }
     /// For the core's kernel: where its row 0 and column 0 go.
     Destination destination(const KernelContext& context) const;
+    /// The same, for a core that gives codes.
+    CodeDestination code_destination(const KernelContext& context) const;
     bool has_instructions() const { return !epilogue_->instructions_.empty(); }
     /// Completes a piece, once the core has written it.
     void finish(const KernelContext& context, Range rows, Range columns) const {
@@ -70,6 +73,7 @@ class Epilogue {
     enum class Kind : uint8_t { kNone, kOperand, kOutput, kTemporary };
     Kind kind = Kind::kNone;
     size_t index = 0;
+    bool holds_codes = false;
   };
   struct Instruction {
     Opcode opcode;
@@ -78,10 +82,14 @@ class Epilogue {
     Place a;
     Place b;
     Place result;
+    /// Of `a` or of `result`, if it holds codes.
+    Coding coding;
   };
 
   /// Moves terms into the Destination. Returns the first that remains.
   size_t absorb_terms(const Lowering& lowering, const Core& core);
+  /// The same, for a core that gives codes: the addition of other codes.
+  size_t absorb_coded_sum(const Lowering& lowering);
 
   const Kernels* kernels_;
   bool has_core_;
@@ -89,6 +97,8 @@ class Epilogue {
   std::optional<size_t> addend_input_;
   float lowest_ = -kInfinity;
   float highest_ = kInfinity;
+  /// Its codings, if the core gives codes and has an addend.
+  CodeDestination coded_sum_;
   /// The output whose memory the core writes to.
   size_t core_output_ = 0;
   /// The inputs that instructions read.

@@ -5,9 +5,9 @@
 namespace sardonyx::cpu {
 namespace {
 
-std::vector<KernelFactory>& registered_factories() {
-  static std::vector<KernelFactory> factories;
-  return factories;
+std::vector<KernelFactory>& registered_factories(bool for_bytes) {
+  static std::vector<KernelFactory> factories[2];
+  return factories[for_bytes ? 1 : 0];
 }
 
 class FunctionKernel final : public Kernel {
@@ -31,11 +31,19 @@ bool Lowering::has_one_result() const {
 }
 
 KernelRegistration::KernelRegistration(std::initializer_list<KernelFactory> factories) {
-  registered_factories().insert(registered_factories().end(), factories);
+  std::ranges::copy(factories, std::back_inserter(registered_factories(false)));
+}
+
+ByteKernelRegistration::ByteKernelRegistration(std::initializer_list<KernelFactory> factories) {
+  std::ranges::copy(factories, std::back_inserter(registered_factories(true)));
 }
 
 std::unique_ptr<Kernel> lower(const Lowering& lowering) {
-  for (const KernelFactory factory : registered_factories()) {
+  const Wire* first = lowering.node.input(0);
+  const DType dtype = first && first->fact.is_tensor() ? first->fact.dtype : DType::kUndefined;
+  const bool is_byte = dtype == DType::kInt8 || dtype == DType::kUInt8;
+  if (!is_byte && dtype != DType::kFloat32) return nullptr;
+  for (const KernelFactory factory : registered_factories(is_byte)) {
     if (std::unique_ptr<Kernel> kernel = factory(lowering)) return kernel;
   }
   return nullptr;

@@ -12,7 +12,7 @@
 
 namespace sardonyx::cpu {
 
-/// A node on float32, offered to the tuned kernels. Only `kernels` and the operators outlive the offer.
+/// A node, offered to the tuned kernels. Only `kernels` and the operators outlive the offer.
 struct Lowering {
   const Node& node;
   /// The node's formula, which has a single term unless the node is fused.
@@ -44,12 +44,18 @@ struct Lowering {
 /// Returns null for a node that is not its own.
 using KernelFactory = std::unique_ptr<Kernel> (*)(const Lowering&);
 
-/// A constant of this type registers a file's kernels. No two may take the same node.
+/// A constant of this type registers a file's kernels for nodes whose input 0 is float32. No two may take the
+/// same node.
 struct KernelRegistration {
   KernelRegistration(std::initializer_list<KernelFactory> factories);
 };
 
-/// Offers a node to every registered factory.
+/// The same, for int8 and uint8.
+struct ByteKernelRegistration {
+  ByteKernelRegistration(std::initializer_list<KernelFactory> factories);
+};
+
+/// Offers a node to every factory that is registered for its type.
 std::unique_ptr<Kernel> lower(const Lowering& lowering);
 
 /// A kernel from its planning function, which holds the packed weights. A step may point into that function.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/gemm.h"
+#include "cpu/kernels/bytes.h"
 #include "cpu/lowering.h"
 #include "cpu/window_lines.h"
 #include "ops/fused/channels_last.h"
@@ -37,6 +38,8 @@ std::vector<Stretch> find_stretches(const Window& window) {
   return stretches;
 }
 
+/// `T` is float, or uint8_t for the maximum of codes of either sign.
+template <class T>
 Step plan(const Kernels& kernels, const Pool& pool, const StepShapes& shapes) {
   const Shape input = shapes.input(0);
   const Window window = pool.resolve(std::span(input).subspan(1, input.size() - 2));
@@ -52,7 +55,7 @@ Step plan(const Kernels& kernels, const Pool& pool, const StepShapes& shapes) {
     context.pool().for_ranges(
         batch * lines.output_lines() * count, width * channels * window_taps / count / 4,
         [&](int64_t begin, int64_t end) {
-          std::vector<const float*> taps;
+          std::vector<const T*> taps;
           for (int64_t task = begin; task < end; ++task) {
             const Stretch& stretch = stretches[task % count];
             const int64_t line = task / count % lines.output_lines();
@@ -61,37 +64,43 @@ Step plan(const Kernels& kernels, const Pool& pool, const StepShapes& shapes) {
                 stretch.pixels.begin * window.strides.back() - window.pads_begin.back();
             taps.clear();
             for (const WindowLines::Source& source : lines.sources(line)) {
-              const float* pixels =
-                  floats(context, 0) + (first_line + source.input_line) * window.input.back() * channels;
+              const T* pixels = reinterpret_cast<const T*>(context.input(0).bytes()) +
+                                (first_line + source.input_line) * window.input.back() * channels;
               for (int64_t tap = stretch.taps.begin; tap < stretch.taps.end; ++tap)
                 taps.push_back(pixels + (first_column + tap * window.dilations.back()) * channels);
             }
-            float* out =
-                context.output().data<float>() + (task / count * width + stretch.pixels.begin) * pitch;
-            if (taps.empty()) {
+            T* out = reinterpret_cast<T*>(context.output().bytes()) +
+                     (task / count * width + stretch.pixels.begin) * pitch;
+            const int64_t step = window.strides.back() * channels;
+            if constexpr (std::is_same_v<T, uint8_t>) {
+              kernels.bytes->max_pool_run({taps.data(), std::ssize(taps), stretch.pixels.size(), step,
+                                           channels, out, pitch, context.output().dtype() == DType::kInt8});
+            } else if (taps.empty()) {
               const float nothing = is_max ? -kInfinity : 0;
               kernels.elementwise(
                   {Opcode::kCopy, {&nothing, 0, true}, {}, out, pitch, stretch.pixels.size(), channels});
-              continue;
+            } else {
+              kernels.pool_run(
+                  {taps.data(), std::ssize(taps), stretch.pixels.size(), step, channels, out, pitch, is_max,
+                   is_max ? 1 : 1 / static_cast<float>(divisors[line * width + stretch.pixels.begin])});
             }
-            kernels.pool_run(
-                {taps.data(), std::ssize(taps), stretch.pixels.size(), window.strides.back() * channels,
-                 channels, out, pitch, is_max,
-                 is_max ? 1 : 1 / static_cast<float>(divisors[line * width + stretch.pixels.begin])});
           }
         });
   };
   return {.description = "pool", .run = run, .uses_pitch = shapes.offered_pitch != 0};
 }
 
+template <class T>
 std::unique_ptr<Kernel> lower_pool(const Lowering& lowering) {
   const Pool* pool = channels_last<Pool>(lowering.op());
   if (!pool || pool->function == Pool::Function::kLp) return nullptr;
-  return make_kernel(
-      [&kernels = lowering.kernels, pool](const StepShapes& shapes) { return plan(kernels, *pool, shapes); });
+  return make_kernel([&kernels = lowering.kernels, pool](const StepShapes& shapes) {
+    return plan<T>(kernels, *pool, shapes);
+  });
 }
 
-const KernelRegistration kRegistration{lower_pool};
+const KernelRegistration kRegistration{lower_pool<float>};
+const ByteKernelRegistration kByteRegistration{lower_pool<uint8_t>};
 
 }  // namespace
 }  // namespace sardonyx::cpu

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/kernels/bytes.h"
 #include "cpu/lowering.h"
 
 namespace sardonyx::cpu {
@@ -9,6 +10,7 @@ namespace {
 
 /// Transposes a plane for each position of the other axes. The plane is that of the input's last axis and the
 /// output's; if they are the same axis, its rows are copied.
+template <class T>
 Step plan(const Kernels& kernels, const Transpose& transpose, const StepShapes& shapes) {
   Shape outer = shapes.output();
   std::vector<Ints> strides{permuted(strides_of(shapes.input(0)), transpose.perm(outer.size())),
@@ -45,8 +47,9 @@ Step plan(const Kernels& kernels, const Transpose& transpose, const StepShapes& 
                     const int64_t first = task % parts * part_length;
                     const int64_t count = std::min(part_length, cut_length - first);
                     const Axis& cut = cuts_along ? along : across;
-                    const float* in = floats(context, 0) + first * cut.in_stride;
-                    float* out = context.output().data<float>() + first * cut.out_stride;
+                    const T* in =
+                        reinterpret_cast<const T*>(context.input(0).bytes()) + first * cut.in_stride;
+                    T* out = reinterpret_cast<T*>(context.output().bytes()) + first * cut.out_stride;
                     int64_t rest = task / parts;
                     for (size_t axis = outer.size(); axis-- > 0; rest /= outer[axis]) {
                       in += rest % outer[axis] * strides[0][axis];
@@ -54,7 +57,13 @@ Step plan(const Kernels& kernels, const Transpose& transpose, const StepShapes& 
                     }
                     const int64_t out_rows = cuts_along ? across.length : count;
                     const int64_t out_columns = cuts_along ? count : along.length;
-                    if (copies_rows) {
+                    if constexpr (std::is_same_v<T, uint8_t>) {
+                      if (!copies_rows)
+                        kernels.bytes->transpose(in, along.in_stride, out_columns, out_rows, out,
+                                                 across.out_stride);
+                      for (int64_t row = 0; copies_rows && row < out_rows; ++row)
+                        std::copy_n(in + row * across.in_stride, out_columns, out + row * across.out_stride);
+                    } else if (copies_rows) {
                       kernels.elementwise({Opcode::kCopy,
                                            {in, across.in_stride},
                                            {},
@@ -70,15 +79,17 @@ Step plan(const Kernels& kernels, const Transpose& transpose, const StepShapes& 
           }};
 }
 
+template <class T>
 std::unique_ptr<Kernel> lower_transpose(const Lowering& lowering) {
   const auto* transpose = lowering.as<Transpose>();
   if (!transpose) return nullptr;
   return make_kernel([&kernels = lowering.kernels, transpose](const StepShapes& shapes) {
-    return plan(kernels, *transpose, shapes);
+    return plan<T>(kernels, *transpose, shapes);
   });
 }
 
-const KernelRegistration kRegistration{lower_transpose};
+const KernelRegistration kRegistration{lower_transpose<float>};
+const ByteKernelRegistration kByteRegistration{lower_transpose<uint8_t>};
 
 }  // namespace
 }  // namespace sardonyx::cpu

@@ -6,8 +6,10 @@
 
 #include "ops/elementwise/binary.h"
 #include "ops/fused/channels_last.h"
+#include "ops/fused/integer_product.h"
 #include "ops/linear/matmul.h"
 #include "ops/nn/conv.h"
+#include "ops/quantize/linear.h"
 #include "passes/rule.h"
 
 namespace sardonyx {
@@ -24,6 +26,7 @@ struct Group {
 
 bool is_core(const Node& node) {
   if (!node.output()) return false;
+  if (as_integer_product(node.op.get())) return true;
   if (channels_last<Conv>(node.op.get()) || channels_last<ConvTranspose>(node.op.get())) return true;
   return node.as<MatMul>() && node.input(1)->fact.shape && node.input(1)->fact.shape->size() >= 2;
 }
@@ -35,14 +38,16 @@ class Fuser {
   void run() {
     size_t time = 0;
     for (Node& node : graph_.nodes()) {
+      if (waits_for_reader(&node)) continue;
       const bool is_elementwise = policy_.is_elementwise(node);
       Group* joined = is_elementwise ? group_to_join(node) : nullptr;
       for (const Wire* input : node.inputs()) {
-        if (Group* group = group_of(input); group && group != joined) group->is_closed = true;
+        if (Group* group = group_of(source_of(input)); group && group != joined) group->is_closed = true;
       }
       if (!joined && (is_elementwise || (is_core(node) && policy_.takes_epilogue(node))))
         joined = &groups_.emplace_back();
       if (!joined) continue;
+      std::ranges::copy(waiting_for(node), std::back_inserter(joined->members));
       joined->members.push_back(&node);
       joined->time = ++time;
       group_by_result_[node.output()] = joined;
@@ -58,6 +63,28 @@ class Fuser {
     return found == group_by_result_.end() ? nullptr : found->second;
   }
 
+  bool waits_for_reader(const Node* node) const {
+    if (!node || !node->as<DequantizeLinear>() || !policy_.is_elementwise(*node) ||
+        !node->output()->has_one_use())
+      return false;
+    const Node& reader = *node->output()->uses().front().node;
+    const std::optional<Dims>& shape = node->output()->fact.shape;
+    return policy_.is_elementwise(reader) && shape && shape == reader.output()->fact.shape;
+  }
+
+  std::vector<Node*> waiting_for(const Node& reader) const {
+    std::vector<Node*> nodes;
+    for (const Wire* input : reader.inputs()) {
+      if (input && waits_for_reader(input->producer())) nodes.push_back(input->producer());
+    }
+    return nodes;
+  }
+
+  /// What a node reads, in effect, through one of its inputs.
+  const Wire* source_of(const Wire* input) const {
+    return input && waits_for_reader(input->producer()) ? input->producer()->input(0) : input;
+  }
+
   bool keeps_shape(const Node& node, const Wire& member_result, const Group* group) const {
     if (member_result.fact.shape && member_result.fact.shape == node.output()->fact.shape) return true;
     return std::ranges::all_of(node.inputs(), [&](const Wire* input) {
@@ -66,12 +93,17 @@ class Fuser {
   }
 
   Group* group_to_join(const Node& node) const {
+    const size_t terms = 1 + waiting_for(node).size();
+    const bool has_codes = terms > 1 || node.as<QuantizeLinear>();
     Group* best = nullptr;
     for (const Wire* input : node.inputs()) {
-      Group* group = group_of(input);
-      if (!group || group->is_closed || group->members.size() == policy_.most_terms ||
+      Group* group = group_of(source_of(input));
+      if (!group || group->is_closed || group->members.size() + terms > policy_.most_terms ||
           !keeps_shape(node, *input, group))
         continue;
+      // The kernels of float products know nothing of codes.
+      const Node& first = *group->members.front();
+      if (has_codes && is_core(first) && !as_integer_product(first.op.get())) continue;
       if (!best || group->time > best->time) best = group;
     }
     return best;
@@ -123,6 +155,11 @@ class Fuser {
       outputs.push_back(result);
       fused->outputs.push_back(fused->result_of(index));
     }
+    // Otherwise a core writes to the memory of output 0.
+    const Fact& first_result = members.front()->output()->fact;
+    fused->has_workspace =
+        shared_from != 0 && element_size(first_result.dtype) != element_size(outputs[0]->fact.dtype);
+    if (fused->has_workspace) outputs.emplace_back(graph_.add_wire())->fact = first_result;
     for (const Node* member : members)
       std::ranges::copy(origins_of(*member), std::back_inserter(info.origins));
 
@@ -151,12 +188,16 @@ bool is_row_of(const Wire& operand, const Wire& result) {
 
 void fuse_elementwise(Graph& graph, const FusionPolicy& policy) { Fuser(graph, policy).run(); }
 
+int64_t reader_count(const Fused& formula, int value) {
+  int64_t readers = std::ranges::count(formula.outputs, value);
+  for (const Fused::Term& term : formula.terms) readers += std::ranges::count(term.arguments, value);
+  return readers;
+}
+
 bool continues_alone(const Fused& formula, size_t term) {
   if (term >= formula.terms.size()) return false;
   const int source = formula.result_of(term - 1);
-  int64_t readers = std::ranges::count(formula.outputs, source);
-  for (const Fused::Term& other : formula.terms) readers += std::ranges::count(other.arguments, source);
-  return readers == 1 && std::ranges::count(formula.terms[term].arguments, source) == 1;
+  return reader_count(formula, source) == 1 && std::ranges::count(formula.terms[term].arguments, source) == 1;
 }
 
 LeadingSums find_leading_sums(const Node& node, const Fused& formula, std::optional<size_t> own_bias,

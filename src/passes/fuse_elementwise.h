@@ -16,9 +16,12 @@ struct FusionPolicy {
   size_t most_terms;
 };
 
-/// Joins elementwise nodes to the convolution, product or elementwise node that feeds them.
+/// Joins elementwise nodes to the convolution, product or elementwise node that feeds them. A
+/// DequantizeLinear joins its reader instead, if it has only one, so that its values never reach memory.
 void fuse_elementwise(Graph& graph, const FusionPolicy& policy);
 
+/// How many terms and outputs read a value.
+int64_t reader_count(const Fused& formula, int value);
 /// Whether a term exists, and is the only reader of the one before it.
 bool continues_alone(const Fused& formula, size_t term);
 

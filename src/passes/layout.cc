@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/fused/channels_last.h"
+#include "ops/fused/integer_product.h"
 #include "ops/image/resize.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/normalization.h"
@@ -39,6 +40,12 @@ Wires wrap_float32(const Node& node, Builder& builder) {
   return is_float32(node) ? wrap_always(node, builder) : Wires{};
 }
 
+Wires wrap_integers(const Node& node, Builder& builder) {
+  if (node.as<IntegerProduct>()) return wrap(node, builder, rank_of(node.input(IntegerProduct::kWeights)));
+  const DType dtype = node.input(0)->fact.dtype;
+  return dtype == DType::kInt8 || dtype == DType::kUInt8 ? wrap_always(node, builder) : Wires{};
+}
+
 /// For operators that are as fast in either layout.
 Wires wrap_to_cancel(const Node& node, Builder& builder) {
   const Node* source = produced_by(node.input(0), "Transpose");
@@ -58,6 +65,7 @@ void apply_layout(Graph& graph, bool throughout, const std::vector<Rule>& rules)
 void use_channels_last(Graph& graph, bool throughout) {
   apply_layout(graph, throughout,
                {{"wrap_float32", {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "LRN"}, wrap_float32},
+                {"wrap_integers", {"IntegerConv", "MaxPool"}, wrap_integers},
                 {"wrap_to_cancel",
                  {"Resize", "Upsample", "InstanceNormalization", "GroupNormalization"},
                  wrap_to_cancel}});

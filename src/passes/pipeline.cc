@@ -1,14 +1,17 @@
 #include "passes/pipeline.h"
 
 #include "passes/common_nodes.h"
+#include "passes/quantized.h"
 #include "passes/rule.h"
 #include "passes/shape_arithmetic.h"
 
 namespace sardonyx {
 
-void optimize(Graph& graph, OptimizationLevel level) {
+void optimize(Graph& graph, OptimizationLevel level, bool has_device) {
   graph.remove_unused();
   if (level == OptimizationLevel::kNone) return apply_rules(graph, Stage::kLower);
+  // A device has no integer kernels, so it keeps the layers that a file writes as floats.
+  recognize_quantized_layers(graph, level >= OptimizationLevel::kExtended && !has_device);
   apply_rules(graph, Stage::kSimplify);
   collapse_shape_arithmetic(graph);
   merge_common_nodes(graph);

@@ -37,7 +37,9 @@ struct Layer {
   size_t rank() const { return rank_of(inputs[is_conv() ? kWeights : kInput]); }
 
   /// A constant with one element or one for each channel, as a vector of the latter.
-  Tensor spread(const Tensor& values) const { return broadcast_to(values.reshaped({values.size()}), {channels()}); }
+  Tensor spread(const Tensor& values) const {
+    return broadcast_to(values.reshaped({values.size()}), {channels()});
+  }
 
   /// The same, of a constant that is broadcast against the result. Nothing if it varies along another axis.
   std::optional<Tensor> for_each_channel(const Wire* wire) const {
@@ -95,14 +97,16 @@ std::optional<Tensor> as_integer_bias(const Layer& layer, const Node& decoder) {
   // Tools round the product of the two scales in different ways.
   const auto is_same = [](float a, float b) { return std::abs(a - b) <= 0x1p-21F * std::abs(b); };
   const Tensor given = layer.spread(*scales);
-  return std::ranges::equal(given.values<float>(), layer.inputs[kScales]->constant()->values<float>(), is_same)
+  return std::ranges::equal(given.values<float>(), layer.inputs[kScales]->constant()->values<float>(),
+                            is_same)
              ? std::optional(*integers)
              : std::nullopt;
 }
 
 /// Gives a layer with scales a float32 bias that is constant, or decoded from constants.
 bool take_bias(Layer& layer, Wire* bias, Builder& builder) {
-  if (layer.inputs[kBias] || layer.inputs[kRealBias] || shape_of(bias) != Dims{layer.channels()}) return false;
+  if (layer.inputs[kBias] || layer.inputs[kRealBias] || shape_of(bias) != Dims{layer.channels()})
+    return false;
   if (const Node* decoder = produced_by(bias, "DequantizeLinear")) {
     if (const std::optional<Tensor> integers = as_integer_bias(layer, *decoder)) {
       layer.inputs[kBias] = builder.constant(*integers);
@@ -146,8 +150,9 @@ Wires start_from_floats(const Node& node, Builder& builder) {
   const std::optional<double> input_scale = scalar_value(input->input(1));
   if (!input_scale) layer->inputs[kInputScale] = input->input(1);
   layer->inputs[kScales] =
-      builder.constant(mapped(layer->spread(*weights->input(1)->constant()),
-                              [&](float scale) { return static_cast<float>(input_scale.value_or(1)) * scale; }));
+      builder.constant(mapped(layer->spread(*weights->input(1)->constant()), [&](float scale) {
+        return static_cast<float>(input_scale.value_or(1)) * scale;
+      }));
   if (node.input(2) && !take_bias(*layer, node.input(2), builder)) return {};
   return layer->add(builder);
 }

@@ -79,7 +79,8 @@ Wires encode_before_concat(const Node& node, Builder& builder) {
 }  // namespace
 
 int32_t LinearCode::encode(float value) const {
-  const float code = std::fmax(std::rint(value / scale) + static_cast<float>(zero), static_cast<float>(lowest()));
+  const float code =
+      std::fmax(std::rint(value / scale) + static_cast<float>(zero), static_cast<float>(lowest()));
   return static_cast<int32_t>(std::min(code, static_cast<float>(highest())));
 }
 
@@ -95,12 +96,14 @@ std::optional<LinearCode> linear_code(const Wire* scale, const Wire* zero_point)
 std::optional<LinearCode> linear_code(const Node* node) {
   if (!node || !node->output()) return std::nullopt;
   const auto* encoder = node->as<QuantizeLinear>();
-  if (encoder ? encoder->precision.value_or(DType::kFloat32) != DType::kFloat32 : !node->as<DequantizeLinear>())
+  if (encoder ? encoder->precision.value_or(DType::kFloat32) != DType::kFloat32
+              : !node->as<DequantizeLinear>())
     return std::nullopt;
   const Wire* values = encoder ? node->input(0) : node->output();
   const Wire* codes = encoder ? node->output() : node->input(0);
   const std::optional<LinearCode> code = linear_code(node->input(1), node->input(2));
-  return code && values->fact.dtype == DType::kFloat32 && codes->fact.dtype == code->dtype ? code : std::nullopt;
+  return code && values->fact.dtype == DType::kFloat32 && codes->fact.dtype == code->dtype ? code
+                                                                                           : std::nullopt;
 }
 
 std::vector<Rule> rules_for_moving_codes() {

@@ -17,6 +17,7 @@
 #include "ops/shape/pad.h"
 #include "ops/shape/transpose.h"
 #include "passes/pattern.h"
+#include "passes/quantized.h"
 #include "passes/rule.h"
 
 namespace sardonyx {
@@ -49,7 +50,8 @@ std::optional<Transposed> as_sinkable(const Wire* wire, const Node& node) {
 }
 
 bool is_elementwise(const Node& node) {
-  return node.as<UnaryOp>() || node.as<BinaryOp>() || node.as<Clip>() || node.as<Cast>() || node.is("Where");
+  return node.as<UnaryOp>() || node.as<BinaryOp>() || node.as<Clip>() || node.as<Cast>() ||
+         node.is("Where") || linear_code(&node);
 }
 
 /// Whether undoing `perm` on a wire, broadcast to its rank, would reorder elements.
@@ -117,6 +119,14 @@ Wires sink_through_elementwise(const Node& node, Builder& builder) {
                           builder);
   }
   return {};
+}
+
+Wires sink_through_dynamic_quantization(const Node& node, Builder& builder) {
+  const std::optional<Transposed> input = as_sinkable(node.input(0), node);
+  if (!input || input->perm != to_channels_first(input->perm.size())) return {};
+  Wires results = builder.add_copy(node, {input->source});
+  results[0] = builder.transpose(results[0], input->perm);
+  return results;
 }
 
 Wires sink_through_concat(const Node& node, Builder& builder) {
@@ -249,7 +259,8 @@ Ints gather_groups(std::vector<AxisGroup>& groups, const Dims& source) {
 bool soon_meets_convolution(const Wire* wire, int depth = 3) {
   const auto leads_on = [&](const Wire* next) { return soon_meets_convolution(next, depth - 1); };
   return wire && depth > 0 && std::ranges::any_of(wire->uses(), [&](const Use& use) {
-           return use.node->is("Conv") || std::ranges::any_of(use.node->outputs(), leads_on);
+           return use.node->is("Conv") || use.node->is("IntegerConv") ||
+                  std::ranges::any_of(use.node->outputs(), leads_on);
          });
 }
 
@@ -302,6 +313,7 @@ const RuleRegistration kRegistration{
     Stage::kLayout,
     {
         {"sink_through_concat", {"Concat"}, sink_through_concat},
+        {"sink_through_dynamic_quantization", {"DynamicQuantizeLinear"}, sink_through_dynamic_quantization},
         {"sink_through_elementwise", {}, sink_through_elementwise},
         {"sink_through_pad", {"Pad"}, sink_through_pad},
         {"sink_through_reduce", {}, sink_through_reduce},

@@ -12,7 +12,7 @@ namespace sardonyx {
 namespace {
 
 Graph rewritten(Graph graph, const ProgramOptions& options) {
-  optimize(graph, options.optimization);
+  optimize(graph, options.optimization, std::ranges::any_of(options.providers, &Provider::has_device));
   for (const auto& provider : options.providers) {
     if (options.optimization != OptimizationLevel::kNone || provider->has_device())
       provider->rewrite(graph, options.optimization);

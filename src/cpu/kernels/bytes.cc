@@ -158,7 +158,8 @@ HWY_INLINE void for_values(const Requantization& job, const SumBlock& block, con
   for_vectors(block.columns, [&](int64_t i, auto access) SARDONYX_LAMBDA {
     const int64_t column = block.column + i;
     IntVec offsets = load_ints(job.offsets + column, access);
-    if (job.input_zero != 0) offsets -= splat_int(job.input_zero) * load_ints(job.weight_sums + column, access);
+    if (job.input_zero != 0)
+      offsets -= splat_int(job.input_zero) * load_ints(job.weight_sums + column, access);
     const Vec scales = job.scales ? splat(job.input_scale) * access.load(job.scales + column) : zero();
     const float* sums = static_cast<const float*>(block.sums) + i;
     if (kIsFloat || !job.weight_zeros) {
@@ -173,14 +174,15 @@ HWY_INLINE void for_values(const Requantization& job, const SumBlock& block, con
       }
       const Vec bias = access.load(job.bias + column);
       for (int64_t row = 0; row < rows; ++row)
-        store(totals(row), hn::ConvertTo(Tag(), totals(row)) * scales + bias, first_row + row, column, access);
+        store(totals(row), hn::ConvertTo(Tag(), totals(row)) * scales + bias, first_row + row, column,
+              access);
       return;
     }
     const IntVec weight_zeros = load_ints(job.weight_zeros + column, access);
     const Vec bias = job.bias ? access.load(job.bias + column) : splat(-0.0F);
     for (int64_t row = 0; row < rows; ++row) {
-      const IntVec totals =
-          hn::BitCast(IntTag(), Whole::load(sums + row * pitch)) + offsets - weight_zeros * splat_int(row_sums[row]);
+      const IntVec totals = hn::BitCast(IntTag(), Whole::load(sums + row * pitch)) + offsets -
+                            weight_zeros * splat_int(row_sums[row]);
       store(totals, hn::ConvertTo(Tag(), totals) * scales + bias, first_row + row, column, access);
     }
   });
@@ -191,17 +193,18 @@ HWY_INLINE void for_values(const Requantization& job, const SumBlock& block, con
 template <bool kIsFloat>
 HWY_NOINLINE void store_totals(const Requantization& job, const SumBlock& block) {
   const Destination out = job.reals;
-  for_values<kIsFloat>(job, block, [&](IntVec totals, Vec, int64_t row, int64_t column, auto access) SARDONYX_LAMBDA {
-    access.store(hn::BitCast(Tag(), totals), out.data + row * out.pitch + column);
-  });
+  for_values<kIsFloat>(job, block,
+                       [&](IntVec totals, Vec, int64_t row, int64_t column, auto access) SARDONYX_LAMBDA {
+                         access.store(hn::BitCast(Tag(), totals), out.data + row * out.pitch + column);
+                       });
 }
 
 template <bool kIsFloat>
 HWY_NOINLINE void store_reals(const Requantization& job, const SumBlock& block) {
   const Destination out = job.reals;
-  for_values<kIsFloat>(job, block, [&](IntVec, Vec values, int64_t row, int64_t column, auto access) SARDONYX_LAMBDA {
-    finish(values, out, row, column, access);
-  });
+  for_values<kIsFloat>(job, block,
+                       [&](IntVec, Vec values, int64_t row, int64_t column, auto access)
+                           SARDONYX_LAMBDA { finish(values, out, row, column, access); });
 }
 
 template <bool kIsFloat>
@@ -209,9 +212,10 @@ HWY_NOINLINE void store_rounded(const Requantization& job, const SumBlock& block
   const Encoder encoder(job.rounding);
   uint8_t* data = job.codes.data;
   const int64_t pitch = job.codes.pitch;
-  for_values<kIsFloat>(job, block, [&](IntVec, Vec values, int64_t row, int64_t column, auto access) SARDONYX_LAMBDA {
-    store_codes(encoder.from_steps(values), data + row * pitch + column, access);
-  });
+  for_values<kIsFloat>(job, block,
+                       [&](IntVec, Vec values, int64_t row, int64_t column, auto access) SARDONYX_LAMBDA {
+                         store_codes(encoder.from_steps(values), data + row * pitch + column, access);
+                       });
 }
 
 template <bool kIsFloat>
@@ -222,11 +226,12 @@ HWY_NOINLINE void store_with_addend(const Requantization& job, const SumBlock& b
   const Vec own_scale = splat(out.own_coding.scale);
   const Decoder addend(out.addend_coding);
   const Encoder encoder(out.sum_coding);
-  for_values<kIsFloat>(job, block, [&](IntVec, Vec values, int64_t row, int64_t column, auto access) SARDONYX_LAMBDA {
-    const Vec sum = (own.rounded(values) - own_zero) * own_scale +
-                    addend(load_codes(out.addend + row * out.addend_pitch + column, access));
-    store_codes(encoder(sum), out.data + row * out.pitch + column, access);
-  });
+  for_values<kIsFloat>(
+      job, block, [&](IntVec, Vec values, int64_t row, int64_t column, auto access) SARDONYX_LAMBDA {
+        const Vec sum = (own.rounded(values) - own_zero) * own_scale +
+                        addend(load_codes(out.addend + row * out.addend_pitch + column, access));
+        store_codes(encoder(sum), out.data + row * out.pitch + column, access);
+      });
 }
 
 template <bool kIsFloat>
@@ -269,7 +274,8 @@ void max_pool_run(const CodePoolRun& run) {
       const auto sign = hn::Set(tag, job.is_signed ? 0x80 : 0);
       auto greatest = hn::Zero(tag);
       for (int64_t tap = 0; tap < job.tap_count; ++tap)
-        greatest = hn::Max(greatest, hn::Xor(hn::LoadU(tag, job.taps[tap] + pixel * job.input_step + channel), sign));
+        greatest = hn::Max(greatest,
+                           hn::Xor(hn::LoadU(tag, job.taps[tap] + pixel * job.input_step + channel), sign));
       hn::StoreU(hn::Xor(greatest, sign), tag, job.out + pixel * job.out_pitch + channel);
     });
   }
@@ -277,8 +283,8 @@ void max_pool_run(const CodePoolRun& run) {
 
 constexpr int kSquare = 16;
 
-HWY_INLINE void transpose_plainly(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t columns, uint8_t* out,
-                                  int64_t out_pitch) {
+HWY_INLINE void transpose_plainly(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t columns,
+                                  uint8_t* out, int64_t out_pitch) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column)
       out[column * out_pitch + row] = in[row * in_pitch + column];
@@ -312,11 +318,12 @@ void transpose(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t column
     const ByteTag tag;
     constexpr int64_t kBytes = hn::MaxLanes(tag);
     for (; columns >= kBytes; columns -= kBytes, in += kBytes, out += 3 * kBytes) {
-      hn::StoreInterleaved3(hn::LoadU(tag, in), hn::LoadU(tag, in + in_pitch), hn::LoadU(tag, in + 2 * in_pitch),
-                            tag, out);
+      hn::StoreInterleaved3(hn::LoadU(tag, in), hn::LoadU(tag, in + in_pitch),
+                            hn::LoadU(tag, in + 2 * in_pitch), tag, out);
     }
   }
-  if (rows < kSquare || columns < kSquare) return transpose_plainly(in, in_pitch, rows, columns, out, out_pitch);
+  if (rows < kSquare || columns < kSquare)
+    return transpose_plainly(in, in_pitch, rows, columns, out, out_pitch);
   // The last square of each axis overlaps the one before it.
   for (int64_t next_row = 0; next_row < rows; next_row += kSquare) {
     const int64_t row = HWY_MIN(next_row, rows - kSquare);

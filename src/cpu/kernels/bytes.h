@@ -40,7 +40,8 @@ struct CodeDestination {
   Coding sum_coding;
 };
 
-/// What becomes of the integer sums of a product. Each array has an element for each column, and integers wrap.
+/// What becomes of the integer sums of a product. Each array has an element for each column, and integers
+/// wrap.
 ///   total = sum + offset - input_zero * weight_sum - weight_zero * row_sum
 ///   value = total * (input_scale * scale) + bias
 struct Requantization {
@@ -61,7 +62,8 @@ struct Requantization {
   Coding rounding;
 };
 
-/// Sums for the rows and columns of a Requantization from `row` and `column` on. Rows are whole vectors.
+/// Sums for the rows and columns of a Requantization from `row` and `column` on. The last vector of a row is
+/// read whole.
 struct SumBlock {
   const void* sums;
   int64_t pitch;
@@ -79,7 +81,7 @@ struct Extremes {
   float highest = 0;
 };
 
-/// As PoolRun, for a maximum.
+/// As PoolRun, for a maximum. Without taps, that is the lowest code.
 struct CodePoolRun {
   const uint8_t* const* taps;
   int64_t tap_count;
@@ -89,6 +91,26 @@ struct CodePoolRun {
   uint8_t* out;
   int64_t out_pitch;
   bool is_signed;
+};
+
+/// What a word of each operand of an integer product holds. The right operand's are always signed.
+enum class IntegerWord : uint8_t { kUnsignedBytes, kSignedBytes, kShorts };
+
+/// Where a panel's first row and column lie in a Requantization.
+struct PanelPlace {
+  void (*requantize)(const Requantization&, const SumBlock&);
+  int64_t row = 0;
+  int64_t column = 0;
+  /// As in SumBlock.
+  const int32_t* row_sums = nullptr;
+};
+
+struct Int8Kernels {
+  Tiles tiles;
+  IntegerWord word;
+  /// As those of Tiles.
+  void (*multiply_panel)(const PanelOperands&, const Requantization&, const PanelPlace&);
+  void (*multiply_panels)(const PanelOperands&, const Requantization&, const PanelPlace&);
 };
 
 struct ByteKernels {

@@ -224,6 +224,8 @@ struct Kernels {
   Tiles float_tiles;
   /// Null unless products are to be rounded to bfloat16.
   const Bfloat16Kernels* bfloat16;
+  const struct ByteKernels* bytes;
+  const struct Int8Kernels* int8;
 
   /// out[i] = dot(x, row i)
   void (*dot_rows)(const float* x, const float* rows, int64_t pitch, int64_t count, int64_t length,

@@ -38,6 +38,7 @@ void Fused::infer(ShapeContext& context) const {
             *results[0].shape, *results[i].shape);
   }
   for (size_t i = 0; i < outputs.size(); ++i) context.set_output(i, *values[outputs[i]]);
+  if (has_workspace) context.set_output(outputs.size(), results.front());
 }
 
 void Fused::compute(KernelContext& context) const {
@@ -49,6 +50,7 @@ void Fused::compute(KernelContext& context) const {
     values.push_back(&results[i]);
   }
   for (size_t i = 0; i < outputs.size(); ++i) context.set_output(i, *values[outputs[i]]);
+  if (has_workspace) context.set_output(outputs.size(), results.front());
 }
 
 }  // namespace sardonyx

@@ -36,6 +36,8 @@ class Fused final : public Op {
   std::vector<int> outputs;
   /// Whether every term's result has the same shape, which a kernel then relies on.
   bool is_uniform = true;
+  /// Whether one more output follows, like the first term's result, for a kernel to use as it likes.
+  bool has_workspace = false;
 };
 
 }  // namespace sardonyx

@@ -44,7 +44,8 @@ void IntegerProduct::compute(KernelContext& context) const {
     float value = static_cast<float>(total[i]) * (input_scale * scales[channel_of(i)]);
     if (real_bias) value += real_bias->data<float>()[channel_of(i)];
     if (codes) {
-      value = std::fmax(std::rint(value) + static_cast<float>(codes->zero), static_cast<float>(codes->lowest));
+      value =
+          std::fmax(std::rint(value) + static_cast<float>(codes->zero), static_cast<float>(codes->lowest));
       value = std::min(value, static_cast<float>(codes->highest));
     }
     reals.data<float>()[i] = value;

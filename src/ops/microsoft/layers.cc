@@ -144,7 +144,8 @@ class QEmbedLayerNormalization final : public EmbedLayerNormalization {
     for (size_t i = kWordTable; i < kMask; ++i) {
       if (!plain[i]) continue;
       const size_t scale = kMask + 1 + i - kWordTable;
-      plain[i] = builder.add("DequantizeLinear", {plain[i], inputs[scale], inputs.optional(scale + kWeights)});
+      plain[i] =
+          builder.add("DequantizeLinear", {plain[i], inputs[scale], inputs.optional(scale + kWeights)});
     }
     return EmbedLayerNormalization::expand(builder, {plain, inputs.output_count()});
   }

@@ -75,8 +75,8 @@ class QLinearUnary final : public OnCodes {
   explicit QLinearUnary(AttributeReader& attributes)
       : op_type_(standard_name(attributes)),
         is_channels_last_(op_type_.ends_with("Pool") && attributes.get<bool>("channels_last", false)),
-        attributes_(pass_on(attributes, {"alpha", "auto_pad", "ceil_mode", "count_include_pad", "kernel_shape",
-                                         "pads", "strides"})) {}
+        attributes_(pass_on(attributes, {"alpha", "auto_pad", "ceil_mode", "count_include_pad",
+                                         "kernel_shape", "pads", "strides"})) {}
 
   Wires expand(Builder& builder, const Arguments& inputs) const override {
     Wire* value = decode(builder, inputs, 0);
@@ -186,8 +186,8 @@ class MatMulIntegerToFloat final : public CompositeOp {
   }
 
   Wires expand(Builder& builder, const Arguments& inputs) const override {
-    Wire* sums =
-        builder.add("MatMulInteger", {inputs[kA], inputs[kB], inputs.optional(kAZero), inputs.optional(kBZero)});
+    Wire* sums = builder.add("MatMulInteger",
+                             {inputs[kA], inputs[kB], inputs.optional(kAZero), inputs.optional(kBZero)});
     Wire* result = scaled_sums(builder, sums, inputs[kAScale], inputs[kBScale]);
     return {plus(builder, builder.cast(result, inputs.dtype(kAScale)), inputs.optional(kBias))};
   }

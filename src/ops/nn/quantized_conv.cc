@@ -54,10 +54,12 @@ class QLinearConv final : public CompositeOp {
     Ints along_channels(rank - 1, 1);
     along_channels[0] = -1;
     Wire* x = is_channels_last_ ? builder.transpose(inputs[kX], to_channels_first(rank)) : inputs[kX];
-    Wire* sums = builder.add("ConvInteger", {x, inputs[kWeights], inputs[kXZero], inputs[kWeightsZero]}, attributes_);
-    if (inputs.optional(kBias)) sums = formula::plus(builder, sums, builder.reshape(inputs[kBias], along_channels));
-    Wire* scale = builder.add(
-        "Mul", {builder.reshape(inputs[kXScale], {}), builder.reshape(inputs[kWeightsScale], along_channels)});
+    Wire* sums =
+        builder.add("ConvInteger", {x, inputs[kWeights], inputs[kXZero], inputs[kWeightsZero]}, attributes_);
+    if (inputs.optional(kBias))
+      sums = formula::plus(builder, sums, builder.reshape(inputs[kBias], along_channels));
+    Wire* scale = builder.add("Mul", {builder.reshape(inputs[kXScale], {}),
+                                      builder.reshape(inputs[kWeightsScale], along_channels)});
     Wire* y = formula::requantized(builder, sums, scale, inputs[kYScale], inputs[kYZero]);
     return {is_channels_last_ ? builder.transpose(y, to_channels_last(rank)) : y};
   }
@@ -86,7 +88,8 @@ void ConvInteger::infer(ShapeContext& context) const {
 
 void ConvInteger::compute(KernelContext& context) const {
   conv.convolve(centered(context.input(0), context.optional_input(2)),
-                centered(context.input(1), context.optional_input(3)), nullptr, context.output(), context.pool());
+                centered(context.input(1), context.optional_input(3)), nullptr, context.output(),
+                context.pool());
 }
 
 }  // namespace sardonyx

@@ -19,8 +19,9 @@ Wire* scaled_sums(Builder& builder, Wire* sums, Wire* input_scale, Wire* weight_
 
 Wire* requantized(Builder& builder, Wire* sums, Wire* scale, Wire* output_scale, Wire* output_zero) {
   Wire* ratio = builder.add("Div", {scale, builder.reshape(builder.cast(output_scale, DType::kFloat32), {})});
-  return builder.add("QuantizeLinear", {builder.add("Mul", {builder.cast(sums, DType::kFloat32), ratio}),
-                                        builder.scalar(DType::kFloat32, 1), builder.reshape(output_zero, {})});
+  return builder.add("QuantizeLinear",
+                     {builder.add("Mul", {builder.cast(sums, DType::kFloat32), ratio}),
+                      builder.scalar(DType::kFloat32, 1), builder.reshape(output_zero, {})});
 }
 
 }  // namespace sardonyx::formula

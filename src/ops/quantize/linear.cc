@@ -110,44 +110,21 @@ std::optional<DType> find_type(AttributeReader& attributes, std::string_view nam
   return number == 0 ? std::nullopt : std::optional(dtype_from_onnx(number));
 }
 
-class DynamicQuantizeLinear final : public Op {
- public:
-  void infer(ShapeContext& context) const override {
-    context.set_dtype(0, DType::kUInt8);
-    context.set_output(1, Fact::tensor(DType::kFloat32, Dims{}));
-    context.set_output(2, Fact::tensor(DType::kUInt8, Dims{}));
-    context.set_shape(0, context.shape(0));
+/// Passes over NaN.
+Range range_with_zero(std::span<const float> values) {
+  constexpr size_t kLanes = 16;
+  std::array<float, kLanes> lows{};
+  std::array<float, kLanes> highs{};
+  const auto include = [&](size_t lane, float value) {
+    lows[lane] = value < lows[lane] ? value : lows[lane];
+    highs[lane] = value > highs[lane] ? value : highs[lane];
+  };
+  for (; values.size() >= kLanes; values = values.subspan(kLanes)) {
+    for (size_t lane = 0; lane < kLanes; ++lane) include(lane, values[lane]);
   }
-
-  void compute(KernelContext& context) const override {
-    const Tensor& x = context.input(0);
-    const Range range = range_with_zero(x.values<float>());
-    const float step = range.low == range.high ? 1 : (range.high - range.low) / 255;
-    const Tensor scale = Tensor::of<float>({}, {step});
-    const Tensor zero_point =
-        Tensor::of<float>({}, {std::rint(Range::of(DType::kUInt8).clamp(-range.low / step))});
-    if (context.has_output(0)) quantize_to_bytes({}, x, scale, zero_point, context.output(), context.pool());
-    context.set_output(1, scale);
-    context.set_output(2, converted(zero_point, DType::kUInt8));
-  }
-
- private:
-  /// Passes over NaN.
-  static Range range_with_zero(std::span<const float> values) {
-    constexpr size_t kLanes = 16;
-    std::array<float, kLanes> lows{};
-    std::array<float, kLanes> highs{};
-    const auto include = [&](size_t lane, float value) {
-      lows[lane] = value < lows[lane] ? value : lows[lane];
-      highs[lane] = value > highs[lane] ? value : highs[lane];
-    };
-    for (; values.size() >= kLanes; values = values.subspan(kLanes)) {
-      for (size_t lane = 0; lane < kLanes; ++lane) include(lane, values[lane]);
-    }
-    for (const float value : values) include(0, value);
-    return {std::ranges::min(lows), std::ranges::max(highs)};
-  }
-};
+  for (const float value : values) include(0, value);
+  return {std::ranges::min(lows), std::ranges::max(highs)};
+}
 
 const OpRegistration kRegistration{
     {"DequantizeLinear", make_op<DequantizeLinear>},
@@ -182,6 +159,30 @@ void check_parameters(const Granularity& granularity, const ShapeContext& contex
 }
 
 }  // namespace
+
+std::pair<float, uint8_t> DynamicQuantizeLinear::choose(float lowest, float highest) {
+  const float step = lowest == highest ? 1 : (highest - lowest) / 255;
+  return {step, static_cast<uint8_t>(std::rint(Range::of(DType::kUInt8).clamp(-lowest / step)))};
+}
+
+void DynamicQuantizeLinear::infer(ShapeContext& context) const {
+  context.set_dtype(0, DType::kUInt8);
+  context.set_output(1, Fact::tensor(DType::kFloat32, Dims{}));
+  context.set_output(2, Fact::tensor(DType::kUInt8, Dims{}));
+  context.set_shape(0, context.shape(0));
+}
+
+void DynamicQuantizeLinear::compute(KernelContext& context) const {
+  const Tensor& x = context.input(0);
+  const Range range = range_with_zero(x.values<float>());
+  const auto [step, zero] = choose(range.low, range.high);
+  const Tensor scale = Tensor::of<float>({}, {step});
+  const Tensor zero_point = Tensor::of<uint8_t>({}, {zero});
+  if (context.has_output(0))
+    quantize_to_bytes({}, x, scale, converted(zero_point, DType::kFloat32), context.output(), context.pool());
+  context.set_output(1, scale);
+  context.set_output(2, zero_point);
+}
 
 QuantizeLinear::QuantizeLinear(AttributeReader& attributes)
     : granularity(read_granularity(attributes)),

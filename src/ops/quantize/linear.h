@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "ops/core/op.h"
 
@@ -29,6 +30,15 @@ class QuantizeLinear final : public Op {
  private:
   std::optional<DType> output_dtype_;
   bool saturate_;
+};
+
+class DynamicQuantizeLinear final : public Op {
+ public:
+  /// The scale and the zero point for a range that includes zero.
+  static std::pair<float, uint8_t> choose(float lowest, float highest);
+
+  void infer(ShapeContext& context) const override;
+  void compute(KernelContext& context) const override;
 };
 
 class DequantizeLinear final : public Op {

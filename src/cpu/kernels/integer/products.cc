@@ -1,0 +1,118 @@
+// Products of 8-bit integers. Their sums are exact: no instruction here saturates.
+
+#include "cpu/kernels/bytes.h"
+#include "cpu/kernels/tiles.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardonyx::cpu::SARDONYX_ISA {
+namespace {
+
+using IntTag = hn::RebindToSigned<Tag>;
+using IntVec = hn::Vec<IntTag>;
+
+#if defined(SARDONYX_AVX512_VNNI) || defined(SARDONYX_AVX2_VNNI)
+constexpr IntegerWord kWord = IntegerWord::kUnsignedBytes;
+#elif defined(SARDONYX_NEON_DOT)
+constexpr IntegerWord kWord = IntegerWord::kSignedBytes;
+#else
+constexpr IntegerWord kWord = IntegerWord::kShorts;
+#endif
+
+struct Integers {
+  using Sum = IntVec;
+  static constexpr int kMostVectors = kRegisters == 32 ? 4 : 2;
+  static constexpr int tile_rows(int /*vectors*/) { return 6; }
+
+  HWY_INLINE static IntVec zero() { return hn::Zero(IntTag()); }
+  HWY_INLINE static IntVec load(const Word* words) {
+    int32_t lanes[kLanes];
+    if constexpr (kLanes > 1) return hn::BitCast(IntTag(), Whole::load(words));
+    std::memcpy(lanes, words, sizeof(lanes));
+    return hn::LoadU(IntTag(), lanes);
+  }
+  HWY_INLINE static IntVec broadcast(const Word* word) {
+    int32_t bits = 0;
+    std::memcpy(&bits, word, sizeof(bits));
+    return hn::Set(IntTag(), bits);
+  }
+
+  HWY_INLINE static void add_product(IntVec& sum, IntVec left, IntVec right) {
+#if defined(SARDONYX_AVX512_VNNI)
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+#elif defined(SARDONYX_AVX2_VNNI)
+    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(left.raw), "x"(right.raw));
+#elif defined(SARDONYX_NEON_DOT)
+    asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum.raw)
+        : "w"(left.raw), "w"(right.raw));
+#elif HWY_TARGET == HWY_SCALAR
+    const auto half = [](IntVec word, int shift) { return int32_t{static_cast<int16_t>(word.raw >> shift)}; };
+    sum += hn::Set(IntTag(), half(left, 0) * half(right, 0) + half(left, 16) * half(right, 16));
+#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    IntVec pairs;
+    asm volatile("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0"
+                 : "+v"(sum.raw), "=&v"(pairs.raw)
+                 : "v"(left.raw), "v"(right.raw));
+#elif HWY_ARCH_X86
+    sum += IntVec{_mm_madd_epi16(left.raw, right.raw)};
+#else
+    const int16x8_t a = vreinterpretq_s16_s32(left.raw);
+    const int16x8_t b = vreinterpretq_s16_s32(right.raw);
+    sum += IntVec(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)));
+#endif
+  }
+};
+
+/// A tile is requantised out of line, which keeps each shape of tile small.
+struct IntegerOutput {
+  template <int kRows, int kVectors>
+  HWY_INLINE void prefetch(int64_t first_row) const {
+    const int64_t row = place.row + first_row;
+    if (const CodeDestination& codes = job.codes; codes.data) {
+      prefetch_tile<kRows, kVectors>(codes.data + row * codes.pitch + place.column, codes.pitch);
+      if (codes.addend && codes.addend != codes.data)
+        prefetch_tile<kRows, kVectors>(codes.addend + row * codes.addend_pitch + place.column,
+                                       codes.addend_pitch);
+    } else {
+      const Destination out = job.reals.at(row, place.column);
+      prefetch_tile<kRows, kVectors>(out.data, out.pitch);
+      if (out.addend && out.addend != out.data) prefetch_tile<kRows, kVectors>(out.addend, out.addend_pitch);
+    }
+  }
+
+  template <int kRows, int kVectors>
+  HWY_INLINE void finish(IntVec (&sums)[kRows][kVectors], int64_t columns, int64_t first_row) const {
+    alignas(kLineBytes) int32_t spilled[kRows * kVectors * kLanes];
+    for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA {
+      hn::Store(sums[r][v], IntTag(), spilled + (r * kVectors + v) * kLanes);
+    });
+    place.requantize(job, {spilled, kVectors * kLanes, place.row + first_row, place.column, kRows, columns,
+                           place.row_sums ? place.row_sums + first_row : nullptr});
+  }
+
+  const Requantization& job;
+  const PanelPlace& place;
+};
+
+void multiply_panel(const PanelOperands& operands, const Requantization& job, const PanelPlace& place) {
+  multiply_panel_of<Integers>(operands, IntegerOutput{job, place});
+}
+
+void multiply_panels(const PanelOperands& operands, const Requantization& job, const PanelPlace& place) {
+  multiply_panels_of<Integers, Integers::kMostVectors>(operands, IntegerOutput{job, place});
+}
+
+constexpr Tiles integer_tiles() {
+  Tiles tiles = shapes_of<Integers>();
+  tiles.usual_panel_vectors = Integers::kMostVectors;
+  return tiles;
+}
+
+constexpr Int8Kernels kKernels{integer_tiles(), kWord, multiply_panel, multiply_panels};
+
+}  // namespace
+
+void add_int8_kernels(Kernels& table) { table.int8 = &kKernels; }
+
+}  // namespace sardonyx::cpu::SARDONYX_ISA
+HWY_AFTER_NAMESPACE();
