@@ -4,10 +4,10 @@
 #include <array>
 #include <set>
 
+#include "api/cpu.h"
 #include "api/cuda.h"
 #include "api/names.h"
 #include "base/error.h"
-#include "cpu/cpu_provider.h"
 
 namespace sardonyx {
 namespace {
@@ -27,35 +27,13 @@ ProviderChoice without_options(const ProviderChoice& given, std::vector<std::str
   return {given.name};
 }
 
-/// Callers also pass the CPU the options of ONNX Runtime's allocator, which change no result.
-ProviderChoice settle_cpu_options(const ProviderChoice& given, std::vector<std::string>& warnings) {
-  const auto precision = given.options.find("precision");
-  if (precision == given.options.end()) return {given.name};
-  if (precision->second != "fp32" && precision->second != "bf16") {
-    fail(ErrorCode::kInvalidArgument, "The CPU option precision must be 'fp32' or 'bf16', not '{}'.",
-         precision->second);
-  }
-  if (precision->second == "fp32" || has_bfloat16(default_isa())) return {given.name, {*precision}};
-  warnings.push_back(
-      format_text("The precision bf16 needs AVX-512 BF16, which the instruction set '{}' lacks on this "
-                  "processor. The model "
-                  "runs in fp32.",
-                  default_isa()));
-  return {given.name, {{"precision", "fp32"}}};
-}
-
-std::shared_ptr<const Provider> make_cpu(const ProviderChoice& choice) {
-  const auto precision = choice.options.find("precision");
-  return make_cpu_provider(default_isa(), {.rounds_to_bfloat16 = precision != choice.options.end() &&
-                                                                 precision->second == "bf16"});
-}
-
 constexpr std::array kProviders{
     KnownProvider{"TensorrtExecutionProvider", without_options,
                   [](const ProviderChoice&) { return std::string("it can be reached only from Python."); },
                   nullptr},
     KnownProvider{"CUDAExecutionProvider", settle_cuda_options, cuda_obstacle, make_cuda_provider},
-    KnownProvider{kCpu, settle_cpu_options, [](const ProviderChoice&) { return std::string(); }, make_cpu},
+    KnownProvider{kCpu, settle_cpu_options, [](const ProviderChoice&) { return std::string(); },
+                  make_cpu_provider_for},
 };
 
 const KnownProvider* find_provider(std::string_view name) {

@@ -11,6 +11,7 @@
 #include "ops/fused/integer_product.h"
 #include "passes/fuse_elementwise.h"
 #include "passes/layout.h"
+#include "passes/raise_precision.h"
 
 namespace sardonyx {
 namespace {
@@ -33,8 +34,13 @@ Isa find_isa(const std::string& name, std::string_view asker) {
 
 class CpuProvider final : public Provider {
  public:
-  CpuProvider(const Isa& isa, const CpuOptions& options) : kernels_(isa.kernels()) {
+  CpuProvider(const Isa& isa, const CpuOptions& options)
+      : kernels_(isa.kernels()), rounds_each_node_(options.rounds_each_node) {
     if (kernels_ && options.rounds_to_bfloat16) kernels_->bfloat16 = isa.bfloat16;
+  }
+
+  void choose_types(Graph& graph) const override {
+    if (kernels_ && !rounds_each_node_) raise_precision(graph);
   }
 
   void rewrite(Graph& graph, OptimizationLevel level) const override {
@@ -59,6 +65,7 @@ class CpuProvider final : public Provider {
 
  private:
   std::optional<cpu::Kernels> kernels_;
+  bool rounds_each_node_;
   mutable std::mutex mutex_;
   mutable cpu::WeightMemory memory_;
 };

@@ -45,8 +45,11 @@ bool is_number(const Wire* wire, double number) {
   if (!is_float(wire->fact.dtype) || number == std::round(number)) return false;
   // Exporters print some constants with a digit less than float32 holds.
   constexpr double kTolerance = 3e-7;
+  // A constant that has been widened keeps the type of the file as its declared one.
+  const DType stored =
+      wire->declared && is_float(wire->declared->dtype) ? wire->declared->dtype : wire->fact.dtype;
   return std::abs(*value - number) <= kTolerance * std::abs(number) ||
-         *value == to_double(scalar_tensor(wire->fact.dtype, number));
+         *value == to_double(scalar_tensor(stored, number));
 }
 
 }  // namespace

@@ -109,6 +109,8 @@ bool accumulates(const Node& scatter) {
 
 }  // namespace
 
+PrecisionRole operator_role(const Node& node) { return traits_of(node).role; }
+
 PrecisionRole precision_role(const Node& node) {
   // A square is a Pow by another name.
   if (node.is("Mul") && node.input(0) == node.input(1)) return kWidening;

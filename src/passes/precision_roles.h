@@ -22,6 +22,8 @@ enum class PrecisionRole {
   kComparison,
 };
 
+/// That of the node's operator, whatever its types and attributes.
+PrecisionRole operator_role(const Node& node);
 PrecisionRole precision_role(const Node& node);
 
 /// Whether an input or output is float32, and changes its type when the node is lowered.

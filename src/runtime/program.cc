@@ -12,6 +12,8 @@ namespace sardonyx {
 namespace {
 
 Graph rewritten(Graph graph, const ProgramOptions& options) {
+  if (options.optimization != OptimizationLevel::kNone && !options.providers.empty())
+    options.providers.front()->choose_types(graph);
   optimize(graph, options.optimization, std::ranges::any_of(options.providers, &Provider::has_device));
   for (const auto& provider : options.providers) {
     if (options.optimization != OptimizationLevel::kNone || provider->has_device())

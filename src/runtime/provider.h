@@ -84,6 +84,8 @@ struct Placement {
 class Provider {
  public:
   virtual ~Provider() = default;
+  /// Changes the types that a graph works in, before any other rewriting. Only the first provider is asked.
+  virtual void choose_types(Graph& /*graph*/) const {}
   /// Brings a simplified graph into the form that this provider runs fastest. Every node that it adds still
   /// has a portable kernel.
   virtual void rewrite(Graph& graph, OptimizationLevel level) const = 0;
