@@ -159,6 +159,7 @@ nb::object describe(const CpuSummary& summary) {
   dict["isa"] = to_text(summary.isa);
   dict["available_isas"] = describe_each(summary.available_isas);
   dict["default_threads"] = summary.default_threads;
+  dict["has_bfloat16"] = summary.has_bfloat16;
   return dict;
 }
 

@@ -46,6 +46,7 @@ class CpuSummary(TypedDict):
     isa: str
     available_isas: list[str]
     default_threads: int
+    has_bfloat16: bool
 
 class Step(TypedDict):
     label: str

@@ -27,6 +27,16 @@ int thread_count(int requested) {
   return requested == 0 ? usable_cores() : requested;
 }
 
+void find_narrow_values(const Graph& graph, std::unordered_map<std::string, DType>& found) {
+  for (const Node& node : graph.nodes()) {
+    for (const Graph* subgraph : node.subgraphs()) find_narrow_values(*subgraph, found);
+    for (const Wire* wire : node.outputs()) {
+      if (wire && (wire->fact.dtype == DType::kFloat16 || wire->fact.dtype == DType::kBFloat16))
+        found.emplace(wire->name, wire->fact.dtype);
+    }
+  }
+}
+
 }  // namespace
 
 struct LoadedModel::Overridable {
@@ -66,6 +76,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
   freeze_defaults(model.graph);
   infer(model.graph);
   interface_.refine_outputs(model.graph);
+  find_narrow_values(model.graph, narrow_values_);
   program_ = std::make_unique<const Program>(std::move(model.graph), program_options_, pool_);
   placements_ = program_options_.providers.front()->placements();
   preparation_time_ = std::chrono::steady_clock::now() - start;

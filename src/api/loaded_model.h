@@ -6,6 +6,7 @@
 #include <mutex>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "api/model_interface.h"
@@ -37,6 +38,9 @@ class LoadedModel {
   /// Empty if only the CPU is in use.
   const std::vector<Placement>& placements() const { return placements_; }
 
+  /// The float16 and bfloat16 values that the file names, which a run may hold in float32.
+  const std::unordered_map<std::string, DType>& narrow_values() const { return narrow_values_; }
+
   /// What the constructor took, which leaves out reading the file.
   std::chrono::nanoseconds preparation_time() const { return preparation_time_; }
   /// Runs that start from now on report to it. Null stops that.
@@ -61,6 +65,7 @@ class LoadedModel {
   std::vector<ProviderChoice> providers_;
   std::vector<std::string> warnings_;
   std::vector<Placement> placements_;
+  std::unordered_map<std::string, DType> narrow_values_;
   ProgramOptions program_options_;
   mutable ThreadPool pool_;
   /// Has the overridable initializers as constants, so that they are folded and packed like any weight.

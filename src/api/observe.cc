@@ -3,6 +3,7 @@
 #include <set>
 
 #include "api/loaded_model.h"
+#include "base/convert.h"
 
 namespace sardonyx {
 
@@ -14,8 +15,16 @@ int64_t preparation_nanoseconds(const Session& session) {
   return LoadedModel::of(session).preparation_time().count();
 }
 
-std::vector<Value> watch_values(const Session& session, std::span<const Value> feeds, ValueVisitor visitor) {
-  ValueWatcher watcher(std::move(visitor));
+std::vector<Value> watch_values(const Session& session, std::span<const Value> feeds,
+                                const ValueVisitor& visitor) {
+  const auto& narrow_values = LoadedModel::of(session).narrow_values();
+  ValueWatcher watcher([&](const SeenValue& seen) {
+    const auto narrow = narrow_values.find(seen.name);
+    if (narrow == narrow_values.end()) return visitor(seen);
+    SeenValue as_in_file = seen;
+    as_in_file.read = [&] { return converted(seen.read(), narrow->second); };
+    return visitor(as_in_file);
+  });
   return LoadedModel::of(session).run(feeds, {}, &watcher);
 }
 

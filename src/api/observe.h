@@ -21,7 +21,7 @@ SARDONYX_API int64_t preparation_nanoseconds(const Session& session);
 
 /// As Session::run_by_index, showing the visitor each value on the way.
 SARDONYX_API std::vector<Value> watch_values(const Session& session, std::span<const Value> feeds,
-                                             ValueVisitor visitor);
+                                             const ValueVisitor& visitor);
 
 /// A session with further outputs: the values of the main graph that are named, or else all that it computes.
 SARDONYX_API Session load_exposing(const ModelSource& source, const SessionOptions& options,

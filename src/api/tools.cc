@@ -81,6 +81,8 @@ std::vector<std::pair<std::string, std::string>> registered_operators() {
   return operators;
 }
 
-CpuSummary summarize_cpu() { return {default_isa(), available_isas(), usable_cores()}; }
+CpuSummary summarize_cpu() {
+  return {default_isa(), available_isas(), usable_cores(), has_bfloat16(default_isa())};
+}
 
 }  // namespace sardonyx

@@ -65,6 +65,8 @@ struct CpuSummary {
   std::string isa;
   std::vector<std::string> available_isas;
   int default_threads = 0;
+  /// Whether the CPU provider can work in the precision bf16.
+  bool has_bfloat16 = false;
 };
 
 SARDONYX_API CpuSummary summarize_cpu();

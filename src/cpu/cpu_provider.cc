@@ -6,6 +6,7 @@
 
 #include "cpu/conv_banded.h"
 #include "cpu/epilogue.h"
+#include "cpu/float16_cast.h"
 #include "cpu/isa.h"
 #include "cpu/lowering.h"
 #include "ops/fused/integer_product.h"
@@ -20,7 +21,7 @@ using cpu::Isa;
 using cpu::usable_isas;
 
 Isa find_isa(const std::string& name, std::string_view asker) {
-  const std::vector<Isa> isas = usable_isas();
+  const std::vector<Isa>& isas = usable_isas();
   auto found = std::ranges::find(isas, name, &Isa::name);
   // An instruction set whose extensions the processor lacks is plain already.
   if (found == isas.end() && name.ends_with(Isa::kPlainSuffix))
@@ -59,6 +60,7 @@ class CpuProvider final : public Provider {
 
   std::unique_ptr<Kernel> compile(const Node& node, ThreadPool& pool) const override {
     if (!kernels_) return nullptr;
+    if (auto cast = cpu::lower_float16_cast(node, *kernels_)) return cast;
     const std::lock_guard lock(mutex_);
     return cpu::lower({node, Fused::of(node), *kernels_, pool, memory_});
   }

@@ -40,7 +40,14 @@ using Addition = void (*)(Kernels&);
 }
 
 #if defined(__x86_64__)
-/// Not every compiler's __builtin_cpu_supports() knows it.
+// Not every compiler's __builtin_cpu_supports() knows these two.
+
+bool has_f16c() {
+  unsigned ecx = 0;
+  unsigned unused = 0;
+  return __get_cpuid(1, &unused, &unused, &ecx, &unused) != 0 && (ecx & bit_F16C) != 0;
+}
+
 bool has_avx_vnni() {
   unsigned eax = 0;
   unsigned unused = 0;
@@ -58,20 +65,11 @@ bool has_neon_dot() {
 }
 #endif
 
-}  // namespace
-
-std::optional<Kernels> Isa::kernels() const {
-  if (!make_float_kernels) return std::nullopt;
-  Kernels table = make_float_kernels();
-  for (const Addition add : additions) add(table);
-  return table;
-}
-
-std::vector<Isa> usable_isas() {
+std::vector<Isa> find_usable_isas() {
   std::vector<Isa> isas;
 #if defined(__x86_64__)
-  const bool has_avx2 =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                        __builtin_cpu_supports("bmi2") && has_f16c();
   if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
     add_isa(isas, {"avx512", avx512::make_kernels, {avx512::add_integer_kernels}},
@@ -89,6 +87,21 @@ std::vector<Isa> usable_isas() {
 #endif
   isas.push_back({"baseline", baseline::make_kernels, {baseline::add_integer_kernels}});
   return isas;
+}
+
+}  // namespace
+
+std::optional<Kernels> Isa::kernels() const {
+  if (!make_float_kernels) return std::nullopt;
+  Kernels table = make_float_kernels();
+  for (const Addition add : additions) add(table);
+  return table;
+}
+
+const std::vector<Isa>& usable_isas() {
+  // Asking the processor is slow in a virtual machine.
+  static const std::vector<Isa> kIsas = find_usable_isas();
+  return kIsas;
 }
 
 }  // namespace sardonyx::cpu

@@ -26,6 +26,6 @@ struct Isa {
 };
 
 /// Fastest first. One that uses extensions is followed by its plain form.
-std::vector<Isa> usable_isas();
+const std::vector<Isa>& usable_isas();
 
 }  // namespace sardonyx::cpu

@@ -37,14 +37,23 @@ bool moves_data(const Node& node) {
   return operator_role(node) == PrecisionRole::kMovement && !node.is("CastLike");
 }
 
-/// Leaves only the Cast nodes that change a type, as Cast rather than CastLike.
+/// What a Cast has widened, or else the wire itself.
+Wire* before_widening(Wire* wire) {
+  const Node* cast = wire->producer();
+  return cast && cast->is("Cast") && is_wide(wire->fact.dtype) && is_narrow(cast->input(0)) ? cast->input(0)
+                                                                                            : wire;
+}
+
+/// Removes the casts between floats that change no value, and writes the others as Cast rather than CastLike.
 void simplify_casts(Graph& graph) {
   for (Node& node : graph.nodes()) {
     if (!is_one_of(node, {"Cast", "CastLike"}) || !node.output() || node.input(0)->fact.is_blank()) continue;
     const DType to = node.output()->fact.dtype;
-    if (!is_narrow(to) && !(is_wide(to) && is_narrow(node.input(0)))) continue;
-    if (node.is("Cast") && node.input(0)->fact.dtype != to) continue;
-    Wire* result = Builder(graph, &node).cast(node.input(0), to);
+    if (!is_narrow(to) && !is_wide(to)) continue;
+    Wire* source =
+        before_widening(node.input(0))->fact.dtype == to ? before_widening(node.input(0)) : node.input(0);
+    if (node.is("Cast") && source->fact.dtype != to) continue;
+    Wire* result = Builder(graph, &node).cast(source, to);
     move_names(*node.output(), *result);
     graph.replace_uses(node.output(), result);
   }
@@ -157,8 +166,6 @@ class Raiser {
     if (found == file_types_.end()) return wire;
     Wire*& twin = twins_[wire];
     if (!twin) twin = Builder(graph_, reader).cast(wire, found->second);
-    // The name goes with the type that the caller gets.
-    if (!reader) move_names(*wire, *twin);
     return twin;
   }
 

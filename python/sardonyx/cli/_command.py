@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import sardonyx
+from sardonyx._precision import precision_options
 
 Array = NDArray[Any]
 Report = dict[str, Any]
@@ -100,6 +101,11 @@ def add_provider_arguments(parser: argparse.ArgumentParser, provider_help: str) 
         "--provider", choices=sardonyx.get_all_providers(), metavar="NAME", help=provider_help
     )
     parser.add_argument(
+        "--precision",
+        choices=["fp32", "bf16", "fp16"],
+        help="what a float32 model's products work in: bf16 on the CPU, or either on a GPU (default: fp32)",
+    )
+    parser.add_argument(
         "--provider-option",
         type=_provider_option,
         action="append",
@@ -123,8 +129,13 @@ def open_session(
         raise CommandError("--provider-option needs --provider")
     options = sardonyx.SessionOptions()
     options.intra_op_num_threads = arguments.threads or 0
-    providers = [(arguments.provider or default_provider, dict(arguments.provider_option))]
-    return sardonyx.InferenceSession(model, options, providers, enable_fallback=False)
+    provider = arguments.provider or default_provider
+    provider_options = dict(arguments.provider_option)
+    if arguments.precision:
+        for key, value in precision_options(provider, arguments.precision).items():
+            if provider_options.setdefault(key, value) != value:
+                raise CommandError(f"--precision {arguments.precision} contradicts --provider-option {key}")
+    return sardonyx.InferenceSession(model, options, [(provider, provider_options)], enable_fallback=False)
 
 
 def input_dtype(session: sardonyx.InferenceSession, name: str) -> np.dtype[Any]:

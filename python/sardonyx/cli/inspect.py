@@ -41,6 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Report:
     if (arguments.nodes or arguments.provider_option) and not arguments.provider:
         raise CommandError("--nodes and --provider-option need --provider")
+    if arguments.precision and not (arguments.provider or arguments.as_run):
+        raise CommandError("--precision needs --provider or --as-run")
     model = find_model(arguments.model)
     if arguments.graph or arguments.as_run:
         return {"model": str(model), "graph": _graph_text(model, arguments)}

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sardonyx import _core
 from sardonyx._errors import Error
 from sardonyx._options import GraphOptimizationLevel, SessionOptions
+from sardonyx._precision import precision_options
 from sardonyx._session import InferenceSession
 from sardonyx._values import Feeds, Seen, watch
 
@@ -33,6 +34,10 @@ class Side:
     provider_options: Mapping[str, Any] = field(default_factory=dict)
 
 
+def _cpu_has(precision: str) -> bool:
+    return precision == "bf16" and _core.summarize_cpu()["has_bfloat16"]
+
+
 class ModelSide:
     def __init__(self, side: Side) -> None:
         if side.precision not in ("fp32", *_NARROW_TYPES) or (side.provider, side.precision) == (
@@ -43,12 +48,11 @@ class ModelSide:
         model: str | bytes = os.fsdecode(side.path)
         provider_options = dict(side.provider_options)
         if side.precision != "fp32":
-            if side.provider == _CPU:
+            if side.provider == _CPU and not _cpu_has(side.precision):
                 model = _core.convert_model(model, _NARROW_TYPES[side.precision])
+                provider_options |= {"round_each_node": 1}
             else:
-                provider_options |= (
-                    {"trt_fp16_enable": 1} if side.provider == _TENSORRT else {"precision": side.precision}
-                )
+                provider_options |= precision_options(side.provider, side.precision)
         options = SessionOptions(graph_optimization_level=side.level)
         self.session = InferenceSession(
             model, options, [(side.provider, provider_options)], enable_fallback=False

@@ -246,6 +246,9 @@ struct Kernels {
   void (*pool_run)(const PoolRun&);
 
   void (*elementwise)(const Elementwise&);
+  /// Null where the instruction set has no such conversion.
+  void (*from_float16)(const uint16_t* in, int64_t count, float* out);
+  void (*to_float16)(const float* in, int64_t count, uint16_t* out);
 
   /// out[i] = scale * the reduction of row i
   void (*reduce_rows)(Reduction, const float* in, int64_t rows, int64_t length, float scale, float* out);

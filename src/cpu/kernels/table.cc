@@ -9,6 +9,7 @@ void add_depthwise_kernels(Kernels& table);
 void add_winograd_kernels(Kernels& table);
 void add_elementwise_kernels(Kernels& table);
 void add_reduction_kernels(Kernels& table);
+void add_conversion_kernels(Kernels& table);
 
 /// Only for a processor that has this instruction set.
 Kernels make_kernels() {
@@ -19,6 +20,7 @@ Kernels make_kernels() {
   add_winograd_kernels(table);
   add_elementwise_kernels(table);
   add_reduction_kernels(table);
+  add_conversion_kernels(table);
   return table;
 }
 
