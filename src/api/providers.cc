@@ -4,10 +4,10 @@
 #include <array>
 #include <set>
 
+#include "api/cpu.h"
 #include "api/cuda.h"
 #include "api/names.h"
 #include "base/error.h"
-#include "cpu/cpu_provider.h"
 
 namespace sardonyx {
 namespace {
@@ -23,7 +23,6 @@ struct KnownProvider {
   std::shared_ptr<const Provider> (*make)(const ProviderChoice&);
 };
 
-/// Callers pass the CPU the options of ONNX Runtime's allocator, which change no result.
 ProviderChoice without_options(const ProviderChoice& given, std::vector<std::string>& /*warnings*/) {
   return {given.name};
 }
@@ -33,8 +32,8 @@ constexpr std::array kProviders{
                   [](const ProviderChoice&) { return std::string("it can be reached only from Python."); },
                   nullptr},
     KnownProvider{"CUDAExecutionProvider", settle_cuda_options, cuda_obstacle, make_cuda_provider},
-    KnownProvider{kCpu, without_options, [](const ProviderChoice&) { return std::string(); },
-                  [](const ProviderChoice&) { return make_cpu_provider(); }},
+    KnownProvider{kCpu, settle_cpu_options, [](const ProviderChoice&) { return std::string(); },
+                  make_cpu_provider_for},
 };
 
 const KnownProvider* find_provider(std::string_view name) {

@@ -6,58 +6,26 @@
 
 #include "cpu/conv_banded.h"
 #include "cpu/epilogue.h"
+#include "cpu/float16_cast.h"
+#include "cpu/isa.h"
 #include "cpu/lowering.h"
+#include "ops/fused/integer_product.h"
 #include "passes/fuse_elementwise.h"
 #include "passes/layout.h"
+#include "passes/raise_precision.h"
 
 namespace sardonyx {
-namespace cpu {
-
-// cmake/kernels.cmake compiles those that suit the architecture.
-namespace avx512 {
-Kernels make_kernels();
-}
-namespace avx2 {
-Kernels make_kernels();
-}
-namespace neon {
-Kernels make_kernels();
-}
-namespace baseline {
-Kernels make_kernels();
-}
-
-}  // namespace cpu
-
 namespace {
 
-struct Isa {
-  std::string name;
-  /// Null for the portable kernels alone.
-  cpu::Kernels (*make_kernels)();
-};
-
-std::vector<Isa> usable_isas() {
-  std::vector<Isa> isas;
-#if defined(__x86_64__)
-  const bool has_avx2 =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
-    isas.push_back({"avx512", cpu::avx512::make_kernels});
-  }
-  if (has_avx2) isas.push_back({"avx2", cpu::avx2::make_kernels});
-  if (!__builtin_cpu_supports("ssse3")) return {{"baseline", nullptr}};
-#elif defined(__aarch64__)
-  isas.push_back({"neon", cpu::neon::make_kernels});
-#endif
-  isas.push_back({"baseline", cpu::baseline::make_kernels});
-  return isas;
-}
+using cpu::Isa;
+using cpu::usable_isas;
 
 Isa find_isa(const std::string& name, std::string_view asker) {
-  const std::vector<Isa> isas = usable_isas();
-  const auto found = std::ranges::find(isas, name, &Isa::name);
+  const std::vector<Isa>& isas = usable_isas();
+  auto found = std::ranges::find(isas, name, &Isa::name);
+  // An instruction set whose extensions the processor lacks is plain already.
+  if (found == isas.end() && name.ends_with(Isa::kPlainSuffix))
+    found = std::ranges::find(isas, name.substr(0, name.size() - Isa::kPlainSuffix.size()), &Isa::name);
   if (found == isas.end()) {
     fail(ErrorCode::kInvalidArgument, "{} asks for the instruction set '{}', but this machine has only: {}",
          asker, name, join(available_isas(), ", "));
@@ -67,8 +35,13 @@ Isa find_isa(const std::string& name, std::string_view asker) {
 
 class CpuProvider final : public Provider {
  public:
-  explicit CpuProvider(const Isa& isa) {
-    if (isa.make_kernels) kernels_ = isa.make_kernels();
+  CpuProvider(const Isa& isa, const CpuOptions& options)
+      : kernels_(isa.kernels()), rounds_each_node_(options.rounds_each_node) {
+    if (kernels_ && options.rounds_to_bfloat16) kernels_->bfloat16 = isa.bfloat16;
+  }
+
+  void choose_types(Graph& graph) const override {
+    if (kernels_ && !rounds_each_node_) raise_precision(graph);
   }
 
   void rewrite(Graph& graph, OptimizationLevel level) const override {
@@ -76,31 +49,40 @@ class CpuProvider final : public Provider {
     use_channels_last(graph, level >= OptimizationLevel::kLayout);
     if (level < OptimizationLevel::kExtended) return;
     fuse_elementwise(graph, {[](const Node& node) { return cpu::is_vector_elementwise(node); },
-                             [](const Node& node) { return node.output()->fact.dtype == DType::kFloat32; },
+                             [](const Node& node) {
+                               const IntegerProduct* product = as_integer_product(node.op.get());
+                               return node.output()->fact.dtype == DType::kFloat32 ||
+                                      (product && product->codes);
+                             },
                              cpu::Epilogue::kMostTerms});
     cpu::join_pointwise_to_depthwise(graph);
   }
 
   std::unique_ptr<Kernel> compile(const Node& node, ThreadPool& pool) const override {
-    const auto is_float32 = [](const Wire* wire) {
-      return wire && wire->fact.is_tensor() && wire->fact.dtype == DType::kFloat32;
-    };
-    if (!kernels_ || !is_float32(node.input(0))) return nullptr;
+    if (!kernels_) return nullptr;
+    if (auto cast = cpu::lower_float16_cast(node, *kernels_)) return cast;
     const std::lock_guard lock(mutex_);
     return cpu::lower({node, Fused::of(node), *kernels_, pool, memory_});
   }
 
  private:
   std::optional<cpu::Kernels> kernels_;
+  bool rounds_each_node_;
   mutable std::mutex mutex_;
   mutable cpu::WeightMemory memory_;
 };
 
 }  // namespace
 
-std::vector<std::string> available_isas() {
+std::vector<std::string> isa_variants() {
   std::vector<std::string> names;
   for (const Isa& isa : usable_isas()) names.push_back(isa.name);
+  return names;
+}
+
+std::vector<std::string> available_isas() {
+  std::vector<std::string> names = isa_variants();
+  std::erase_if(names, [](const std::string& name) { return name.ends_with(Isa::kPlainSuffix); });
   return names;
 }
 
@@ -110,13 +92,15 @@ std::string default_isa() {
 }
 
 cpu::Kernels default_kernels() {
-  const Isa isa = find_isa(default_isa(), "SARDONYX_ISA");
-  require(isa.make_kernels != nullptr, "this processor is too old for the tuned kernels");
-  return isa.make_kernels();
+  const std::optional<cpu::Kernels> kernels = find_isa(default_isa(), "SARDONYX_ISA").kernels();
+  require(kernels.has_value(), "this processor is too old for the tuned kernels");
+  return *kernels;
 }
 
-std::shared_ptr<const Provider> make_cpu_provider(const std::string& isa) {
-  return std::make_shared<CpuProvider>(find_isa(isa, "The caller"));
+bool has_bfloat16(const std::string& isa) { return find_isa(isa, "The caller").bfloat16 != nullptr; }
+
+std::shared_ptr<const Provider> make_cpu_provider(const std::string& isa, const CpuOptions& options) {
+  return std::make_shared<CpuProvider>(find_isa(isa, "The caller"), options);
 }
 
 }  // namespace sardonyx

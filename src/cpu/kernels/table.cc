@@ -4,19 +4,23 @@ namespace sardonyx::cpu::SARDONYX_ISA {
 
 // Each file of kernels fills in its part.
 void add_product_kernels(Kernels& table);
+void add_byte_kernels(Kernels& table);
 void add_depthwise_kernels(Kernels& table);
 void add_winograd_kernels(Kernels& table);
 void add_elementwise_kernels(Kernels& table);
 void add_reduction_kernels(Kernels& table);
+void add_conversion_kernels(Kernels& table);
 
 /// Only for a processor that has this instruction set.
 Kernels make_kernels() {
   Kernels table{};
   add_product_kernels(table);
+  add_byte_kernels(table);
   add_depthwise_kernels(table);
   add_winograd_kernels(table);
   add_elementwise_kernels(table);
   add_reduction_kernels(table);
+  add_conversion_kernels(table);
   return table;
 }
 
