@@ -42,7 +42,7 @@ test: $(VENV)/test.installed configure
 
 test-all: test test-slow test-sanitized test-neon lint
 
-test-slow: $(VENV)/slow.installed $(VENV)/tensorrt.installed build
+test-slow: $(VENV)/slow.installed $(VENV)/packages.installed $(VENV)/tensorrt.installed build
 	@tools/install_packages.sh chromium
 	$(BIN)/pytest -q -m slow
 
@@ -121,6 +121,12 @@ $(BIN)/sardonyx: | build-tools
 
 # The bindings alone, whose names are compared with those of the mocks. TensorRT itself takes gigabytes.
 $(VENV)/tensorrt.installed: PIP_FLAGS := --no-deps
+
+# Other packages' tests run where ONNX Runtime is absent, so they have an environment of their own.
+$(VENV)/packages.installed: requirements/packages.txt | $(BIN)/sardonyx
+	$(PYTHON) -m venv --clear $(VENV)/packages
+	$(VENV)/packages/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile -r $<
+	touch $@
 
 $(VENV)/%.installed: $(wildcard requirements/*.txt) | $(BIN)/sardonyx
 	$(BIN)/pip install --quiet --disable-pip-version-check $(PIP_FLAGS) -r requirements/$*.txt

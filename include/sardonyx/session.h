@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -35,13 +36,17 @@ struct SessionOptions {
   std::map<std::string, int64_t> dimension_overrides;
   /// Values in place of the initializers of these names, with the same types and shapes. They are copied.
   std::map<std::string, Tensor> initializers;
+  /// Fixes the inputs' free dimensions that have these denotations, such as "DATA_BATCH", in any case.
+  std::map<std::string, int64_t> denotation_overrides;
 };
 
 struct RunOptions {
-  /// Once another thread sets this, the run throws at its next step.
+  /// Once another thread sets this, the run throws.
   const std::atomic<bool>* terminate = nullptr;
   /// In the order of Session::outputs(). An output beyond the end is allocated on the host.
   std::span<const OutputBinding> outputs;
+  /// Called on the run's own thread about ten times a second. The run stops with whatever this throws.
+  std::function<void()> poll;
 };
 
 /// A loaded model. Any number of threads may run it at once, and copies share it.
@@ -75,6 +80,9 @@ class SARDONYX_API Session {
   /// Takes the feeds in the order of input_index() and returns every output. A feed that is empty, or beyond
   /// the end of `feeds`, is omitted.
   std::vector<Value> run_by_index(std::span<const Value> feeds, const RunOptions& options = {}) const;
+
+  /// Returns to the system the memory that earlier runs left for later ones. Runs under way keep theirs.
+  void release_memory() const;
 
  private:
   friend class LoadedModel;

@@ -32,6 +32,15 @@ void take_gil(PyThreadState* thread) {
   or_wait_for_exit([&] { PyEval_RestoreThread(thread); });
 }
 
+void handle_signals() {
+#ifdef __linux__
+  // Only the main thread handles signals, so no other need wait for the GIL.
+  if (gettid() != getpid()) return;
+#endif
+  const nanobind::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+}
+
 std::shared_ptr<void> keep_alive(nanobind::object object) { return {object.release().ptr(), release}; }
 
 }  // namespace sardonyx::python

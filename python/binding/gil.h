@@ -34,6 +34,9 @@ auto without_gil(const Body& body) {
   }
 }
 
+/// Runs the handlers of signals that have come, and throws what they raise. The caller lacks the GIL.
+void handle_signals();
+
 /// An owner for a tensor. Any thread may drop it, with or without the GIL.
 std::shared_ptr<void> keep_alive(nanobind::object object);
 

@@ -44,13 +44,15 @@ std::vector<ProviderChoice> to_choices(const Providers& providers) {
 
 Session load_session(nb::handle model, int threads, int optimization, const Providers& providers,
                      bool enable_fallback, const std::map<std::string, int64_t>& dimension_overrides,
-                     nb::handle initializers, const std::optional<std::vector<std::string>>& exposed) {
+                     const std::map<std::string, int64_t>& denotation_overrides, nb::handle initializers,
+                     const std::optional<std::vector<std::string>>& exposed) {
   const SessionOptions options{.threads = threads,
                                .optimization = static_cast<OptimizationLevel>(optimization),
                                .providers = to_choices(providers),
                                .enable_fallback = enable_fallback,
                                .dimension_overrides = dimension_overrides,
-                               .initializers = to_tensors(initializers)};
+                               .initializers = to_tensors(initializers),
+                               .denotation_overrides = denotation_overrides};
   const ModelSource source = to_model_source(model);
   return without_gil([&] { return load_exposing(source, options, exposed); });
 }
@@ -79,9 +81,17 @@ void bind_session(nb::module_& module) {
 
   nb::class_<Session>(module, "Session")
       .def_static("load", load_session, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-                  nb::arg(), nb::arg().none())
+                  nb::arg(), nb::arg(), nb::arg().none())
       .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none())
       .def("run_bound", run_bound, nb::arg().none(), nb::arg(), nb::arg().none())
+      .def("release_memory", [](const Session& session) { without_gil([&] { session.release_memory(); }); })
+      .def("external_files",
+           [](const Session& session) {
+             nb::list names;
+             for (const std::string& name : external_files(session))
+               names.append(nb::bytes(name.data(), name.size()));
+             return names;
+           })
       .def("set_profiler", set_profiler, nb::arg().none())
       .def("preparation_nanoseconds", preparation_nanoseconds)
       .def("watch_values", watch)

@@ -19,7 +19,7 @@ RunOptions read_options(nb::handle run_options) {
   RunControl* control = nullptr;
   if (!run_options.is_none() && !nb::try_cast(run_options, control))
     throw nb::type_error(("run_options must be RunOptions, not " + class_of(run_options)).c_str());
-  return {.terminate = control ? &control->terminate : nullptr};
+  return {.terminate = control ? &control->terminate : nullptr, .poll = handle_signals};
 }
 
 std::vector<Value> read_feeds(const Session& session, nb::handle feeds, ValueReader& reader) {

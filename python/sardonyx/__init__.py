@@ -12,7 +12,6 @@ from sardonyx._environment import (
     get_device,
     get_version_string,
     preload_dlls,
-    set_default_logger_severity,
     set_default_logger_verbosity,
 )
 from sardonyx._errors import (
@@ -27,6 +26,7 @@ from sardonyx._errors import (
 )
 from sardonyx._errors import NotImplemented as NotImplemented
 from sardonyx._io_binding import IOBinding
+from sardonyx._logging import set_default_logger_severity
 from sardonyx._options import (
     ExecutionMode,
     ExecutionOrder,

@@ -180,6 +180,7 @@ class Session:
         providers: _Providers,
         enable_fallback: bool,
         dimension_overrides: dict[str, int],
+        denotation_overrides: dict[str, int],
         initializers: Mapping[str, ArrayLike],
         exposed: list[str] | None,
         /,
@@ -187,6 +188,8 @@ class Session:
     def run(
         self, output_names: Sequence[str] | None, feeds: Mapping[str, Any], control: RunControl | None, /
     ) -> list[Any]: ...
+    def release_memory(self) -> None: ...
+    def external_files(self) -> list[bytes]: ...
     def run_bound(
         self,
         feeds: Mapping[str, OrtValue],

@@ -35,12 +35,8 @@ def get_build_info() -> str:
     )
 
 
-def set_default_logger_severity(severity: int, /) -> None:
-    """Has no effect: Sardonyx writes no log, and warns through the warnings module."""
-
-
 def set_default_logger_verbosity(verbosity: int, /) -> None:
-    """Has no effect: Sardonyx writes no log."""
+    """Has no effect: the verbose severity has no degrees."""
 
 
 def disable_telemetry_events() -> None:

@@ -1,5 +1,6 @@
 """Loading a model onto the first provider that can take it. TensorRT is reached from here, not from C++."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from sardonyx import _core, _errors, _tensorrt
 from sardonyx._errors import EPFail
+from sardonyx._model_files import ModelFiles
 from sardonyx._options import GraphOptimizationLevel
 from sardonyx._rewriting import Options, rewrite
 from sardonyx._staged_model import StagedModel
@@ -22,33 +24,34 @@ _CPU = "CPUExecutionProvider"
 class Source:
     """A model, and the settings that were read when its session was made."""
 
-    model: str | bytes
+    model: str | bytes | ModelFiles
     threads: int
     optimization: int
     dimensions: dict[str, int]
+    denotations: dict[str, int]
     initializers: dict[str, NDArray[Any]]
     #: Values to make outputs of too; None for all that the main graph computes.
     exposed: list[str] | None = field(default_factory=list)
 
     def load(self, choices: Choices, enable_fallback: bool) -> _core.Session:
-        return _core.Session.load(
-            self.model,
-            self.threads,
-            self.optimization,
-            choices,
-            enable_fallback,
-            self.dimensions,
-            self.initializers,
-            self.exposed,
-        )
+        with self._opened() as model:
+            return _core.Session.load(
+                model,
+                self.threads,
+                self.optimization,
+                choices,
+                enable_fallback,
+                self.dimensions,
+                self.denotations,
+                self.initializers,
+                self.exposed,
+            )
 
-    def with_initializers_inside(self) -> str | bytes:
+    def with_initializers_inside(self) -> AbstractContextManager[str | bytes]:
         """The model, for an engine that reads only a file."""
-        return (
-            self._rewritten(Options(passes=[], infer_shapes=False)).to_bytes()
-            if self.initializers
-            else self.model
-        )
+        if not self.initializers:
+            return self._opened()
+        return nullcontext(self._rewritten(Options(passes=[], infer_shapes=False)).to_bytes())
 
     def save_optimized(self, path: str) -> None:
         if Path(path).suffix == ".ort":
@@ -63,7 +66,11 @@ class Source:
             staged.commit()
 
     def _rewritten(self, options: Options) -> _core.OptimizedModel:
-        return rewrite(self.model, replace(options, initializers=self.initializers))
+        with self._opened() as model:
+            return rewrite(model, replace(options, initializers=self.initializers))
+
+    def _opened(self) -> AbstractContextManager[str | bytes]:
+        return self.model.opened() if isinstance(self.model, ModelFiles) else nullcontext(self.model)
 
 
 @dataclass(frozen=True)
@@ -93,9 +100,8 @@ def load(source: Source, choices: Choices, enable_fallback: bool) -> Loaded:
 
     plain = replace(source, threads=1, optimization=GraphOptimizationLevel.ORT_DISABLE_ALL.value)
     try:
-        session = _tensorrt.TensorrtSession(
-            source.with_initializers_inside(), options, lambda: plain.load([], False)
-        )
+        with source.with_initializers_inside() as model:
+            session = _tensorrt.TensorrtSession(model, options, lambda: plain.load([], False))
     except _tensorrt.Unusable as reason:
         return yield_to_others(source, others, enable_fallback, reason)
     report = options.report()

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from sardonyx import _core, _counters, _errors
 from sardonyx._ort_value import OrtValue
 
+_SHRINKAGE_KEY = "memory.enable_memory_arena_shrinkage"
+
 
 class _Choice(enum.IntEnum):
     __str__ = enum.Enum.__str__
@@ -63,6 +65,11 @@ class SessionOptions:
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
 
+    #: 1 describes the loading on stderr, and 0 adds the graph that runs. From 3 on, options that have no effect
+    #: give no warning. -1 stands for the default logger's.
+    log_severity_level: int = -1
+    logid: str = ""
+
     # These tune parts that Sardonyx does not have, and have no effect.
     inter_op_num_threads: int = 0
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
@@ -72,9 +79,7 @@ class SessionOptions:
     enable_mem_reuse: bool = True
     use_per_session_threads: bool = True
     use_deterministic_compute: bool = False
-    log_severity_level: int = -1
     log_verbosity_level: int = 0
-    logid: str = ""
 
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _dimensions: dict[str, int] = field(default_factory=dict, init=False, repr=False)
@@ -86,7 +91,8 @@ class SessionOptions:
         self._dimensions[name] = operator.index(length)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, length: int, /) -> None:
-        self._denotations[denotation] = length
+        """Fixes the inputs' dimensions that the model marks in this way, such as "DATA_BATCH"."""
+        self._denotations[denotation] = operator.index(length)
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
         self._entries[key] = value
@@ -103,17 +109,21 @@ class SessionOptions:
     def add_external_initializers(self, names: object, values: object, /) -> None:
         _refuse("giving a model's external data from memory")
 
+    def add_external_initializers_from_files_in_memory(
+        self, names: object, buffers: object, lengths: object, /
+    ) -> None:
+        _refuse("giving a model's external data from memory")
+
     def register_custom_ops_library(self, path: str, /) -> None:
         _refuse("libraries of custom operators")
 
     def _unsupported(self) -> list[str]:
         """What is set but will not be honoured."""
-        names = [f"the configuration entry {key!r}" for key in self._entries if key != _counters.CONFIG_KEY]
-        return names + [f"the dimension override by denotation {key!r}" for key in self._denotations]
+        return [f"the configuration entry {key!r}" for key in self._entries if key != _counters.CONFIG_KEY]
 
 
 class RunOptions(_core.RunControl):
-    """Setting `terminate`, from any thread, makes the runs with these options raise at their next step."""
+    """Setting `terminate`, from any thread, makes the runs with these options raise."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -123,10 +133,17 @@ class RunOptions(_core.RunControl):
         self.logid = ""
         self.only_execute_path_to_fetches = False
         self._entries: dict[str, str] = {}
+        self._releases_memory = False
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
         self._entries[key] = value
-        warn_unsupported([f"the configuration entry {key!r}"])
+        if key == _SHRINKAGE_KEY:
+            self._releases_memory = bool(value)
+        else:
+            warn_unsupported([f"the configuration entry {key!r}"])
+
+    def add_active_adapter(self, adapter: object, /) -> None:
+        _refuse("LoRA adapters")
 
     def get_run_config_entry(self, key: str, /) -> str:
         return _look_up(self._entries, key)

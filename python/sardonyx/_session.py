@@ -1,5 +1,6 @@
 """Loading and running a model."""
 
+import copy
 import operator
 import os
 import threading
@@ -7,11 +8,11 @@ import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias
 
-from sardonyx import _core, _counters, _errors, _io_binding, _loading, _values
+from sardonyx import _background, _core, _counters, _errors, _io_binding, _loading, _logging, _values
 from sardonyx._io_binding import IOBinding
+from sardonyx._model_files import ModelFiles
 from sardonyx._options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
 from sardonyx._ort_value import OrtValue
 from sardonyx._tensorrt import Unusable
@@ -122,15 +123,18 @@ class InferenceSession:
         self._model_path = model if isinstance(model, str) else None
         self._sess_options = options
         self._enable_fallback = bool(enable_fallback)
+        self._logger = _logging.Logger(options.log_severity_level, options.logid)
         self._switching = threading.RLock()
         source = _loading.Source(
             model,
             max(operator.index(options.intra_op_num_threads), 0),
             GraphOptimizationLevel(options.graph_optimization_level).value,
             dict(options._dimensions),
+            dict(options._denotations),
             dict(options._initializers),
         )
         choices = _pair_providers(providers, provider_options, self._enable_fallback)
+        self._choices = choices
         self._trace: Trace | None = None
         trace = self._new_trace() if options.enable_profiling else None
         self._adopt(_loading.load(source, choices, self._enable_fallback))
@@ -141,12 +145,23 @@ class InferenceSession:
             self._start(trace, options.profile_file_prefix)
         if options.optimized_model_filepath:
             source.save_optimized(os.fsdecode(options.optimized_model_filepath))
-        # The working directory may have changed by the time the model is loaded again.
         self._source = (
-            replace(source, model=str(Path(model).absolute())) if isinstance(model, str) else source
+            replace(source, model=ModelFiles(model, self._session.external_files()))
+            if isinstance(model, str)
+            else source
         )
         unknown = [f"the argument {name!r}" for name, value in other_options.items() if value]
-        warn_unsupported(options._unsupported() + unknown)
+        if self._logger.shows(_logging.WARNING):
+            warn_unsupported(options._unsupported() + unknown)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model travels whole, with its external data. A profile under way stays behind."""
+        left_out = {"_session", "_switching", "_trace", "_write_trace"}
+        return {name: value for name, value in vars(self).items() if name not in left_out}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _switching=threading.RLock(), _trace=None)
+        self._adopt(_loading.load(self._source, self._choices, self._enable_fallback))
 
     def run(
         self,
@@ -166,6 +181,29 @@ class InferenceSession:
             return self._run_elsewhere(
                 session, reason, lambda other: other.run(output_names, input_feed, run_options)
             )
+        finally:
+            if run_options is not None:
+                self._finish_run(run_options)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: _background.Callback,
+        user_data: object,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Returns at once. Another thread runs, and calls callback(results, user_data, "" or the error).
+
+        The arrays of the feed must not change until then.
+        """
+        names, feeds = copy.copy(output_names), dict(input_feed)
+        _background.start(lambda: self.run(names, feeds, run_options), callback, user_data)
+
+    def release_memory(self) -> None:
+        """Returns to the system the memory that earlier runs left for later ones."""
+        if isinstance(self._session, _core.Session):
+            self._session.release_memory()
 
     def fetch(self, names: Sequence[str], input_feed: Mapping[str, Any]) -> list[Any]:
         """As run(), for any values that the model names.
@@ -230,6 +268,7 @@ class InferenceSession:
         choices = _pair_providers(providers, provider_options, self._enable_fallback)
         with self._switching:
             self._adopt(_loading.load(self._source, choices, self._enable_fallback))
+            self._choices = choices
 
     def enable_fallback(self) -> None:
         """From now on, a provider that cannot be used gives a warning."""
@@ -299,6 +338,9 @@ class InferenceSession:
         self._other_choices = loaded.others
         if self._trace:
             self._attach_profiler()
+        self._logger.write(_logging.INFO, f"{self._model_path or 'A model'} is loaded on {loaded.providers}.")
+        if self._logger.shows(_logging.VERBOSE) and isinstance(self._session, _core.Session):
+            self._logger.write(_logging.VERBOSE, "\n".join(["It runs as:", *self._session.graph_text()]))
 
     def _run_elsewhere(
         self, failed: _loading.Session, reason: Unusable, run: Callable[[_loading.Session], list[Any]]
@@ -329,6 +371,12 @@ class InferenceSession:
             return self._run_elsewhere(
                 session, reason, lambda other: other.run_bound(feeds, bindings, run_options)
             )
+        finally:
+            self._finish_run(run_options)
+
+    def _finish_run(self, run_options: RunOptions | None) -> None:
+        if isinstance(run_options, RunOptions) and run_options._releases_memory:
+            self.release_memory()
 
     def _profile(
         self, feeds: Mapping[str, Any], runs: int, profiler: _counters.CountingProfiler

@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <mutex>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "api/bound_run.h"
 #include "api/names.h"
 #include "api/providers.h"
 #include "base/core_count.h"
 #include "base/error.h"
+#include "base/float_mode.h"
+#include "base/interruption.h"
 #include "base/memory.h"
+#include "base/mutex.h"
 #include "observers/profiler.h"
 #include "onnx/functions.h"
 #include "ops/core/analysis.h"
@@ -42,18 +48,20 @@ void find_narrow_values(const Graph& graph, std::unordered_map<std::string, DTyp
 struct LoadedModel::Overridable {
   /// Bound, and with all its inputs.
   Graph graph;
-  std::mutex mutex;
+  Mutex mutex;
   /// Made on first use, with the overridable initializers as inputs.
   std::unique_ptr<const Program> program;
 };
 
 LoadedModel::LoadedModel(Model model, const SessionOptions& options)
-    : interface_(model, options.dimension_overrides),
+    : interface_(model, options.dimension_overrides, options.denotation_overrides),
       metadata_(metadata_of(model)),
       warnings_(check_versions(model)),
+      external_files_(model.external_files.begin(), model.external_files.end()),
       program_options_{.optimization = options.optimization},
       pool_(thread_count(options.threads)) {
   const auto start = std::chrono::steady_clock::now();
+  const FloatMode mode(FloatMode::standard());
   PageRecycler recycler;
   ProviderSelection selection = select_providers(options.providers, options.enable_fallback);
   providers_ = std::move(selection.chosen);
@@ -95,7 +103,20 @@ void LoadedModel::infer(Graph& graph) const {
 
 std::vector<Value> LoadedModel::run(std::span<const Value> feeds, const RunOptions& options,
                                     StepObserver* observer) const {
+  const FloatMode mode(FloatMode::standard());
+  const Interruption interruption(options.terminate, options.poll);
   return is_profiled_ && !observer ? run_profiled(feeds, options) : run_observed(feeds, options, observer);
+}
+
+void LoadedModel::release_memory() const {
+  program_->release_memory();
+  if (overridable_) {
+    const std::scoped_lock lock(overridable_->mutex);
+    if (overridable_->program) overridable_->program->release_memory();
+  }
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 void LoadedModel::set_profiler(std::shared_ptr<Profiler> profiler) const {
@@ -120,8 +141,7 @@ std::vector<Value> LoadedModel::run_observed(std::span<const Value> feeds, const
   const std::optional<std::vector<Value>> with_scalars = interface_.with_scalars(feeds);
   if (with_scalars) feeds = *with_scalars;
   interface_.check(feeds);
-  const RunContext context{
-      .pool = pool_, .terminate = options.terminate, .observer = observer, .outputs = options.outputs};
+  const RunContext context{.pool = pool_, .observer = observer, .outputs = options.outputs};
   const size_t input_count = interface_.inputs().size();
   if (feeds.size() < input_count) {
     std::vector<Value> padded(input_count);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "api/model_interface.h"
+#include "base/mutex.h"
 #include "runtime/program.h"
 #include "runtime/provider.h"
 #include "sardonyx/session.h"
@@ -33,6 +34,8 @@ class LoadedModel {
   const ModelMetadata& metadata() const { return metadata_; }
   const std::vector<ProviderChoice>& providers() const { return providers_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
+  /// As Model::external_files.
+  const std::vector<std::string>& external_files() const { return external_files_; }
   /// What runs when no initializer is overridden.
   const Program& program() const { return *program_; }
   /// Empty if only the CPU is in use.
@@ -49,6 +52,7 @@ class LoadedModel {
   /// As Session::run_by_index. A run with an observer of its own is not profiled.
   std::vector<Value> run(std::span<const Value> feeds, const RunOptions& options,
                          StepObserver* observer = nullptr) const;
+  void release_memory() const;
 
  private:
   struct Overridable;
@@ -64,6 +68,7 @@ class LoadedModel {
   ModelMetadata metadata_;
   std::vector<ProviderChoice> providers_;
   std::vector<std::string> warnings_;
+  std::vector<std::string> external_files_;
   std::vector<Placement> placements_;
   std::unordered_map<std::string, DType> narrow_values_;
   ProgramOptions program_options_;
@@ -75,7 +80,7 @@ class LoadedModel {
   std::chrono::nanoseconds preparation_time_{};
   /// Spares a run the lock while there is no profiler.
   mutable std::atomic<bool> is_profiled_ = false;
-  mutable std::mutex profiler_mutex_;
+  mutable Mutex profiler_mutex_;
   mutable std::shared_ptr<Profiler> profiler_;
 };
 

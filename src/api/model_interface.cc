@@ -1,10 +1,12 @@
 #include "api/model_interface.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "api/names.h"
 #include "api/value_types.h"
 #include "base/error.h"
+#include "onnx/value_info.h"
 
 namespace sardonyx {
 namespace {
@@ -14,6 +16,25 @@ void fix_dimensions(ValueType& type, const std::map<std::string, int64_t>& overr
   for (Dimension& dimension : *type.shape) {
     const auto found = overrides.find(dimension.name);
     if (found != overrides.end() && !dimension.name.empty()) dimension = {.length = found->second};
+  }
+}
+
+void fix_denoted_dimensions(Port& port, const Wire& wire, const ModelInterface::Lengths& overrides) {
+  if (!port.type.shape || overrides.empty()) return;
+  const std::vector<std::string_view> denotations = read_denotations(wire.extra_info_fields);
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (size_t axis = 0; axis < std::min(denotations.size(), port.type.shape->size()); ++axis) {
+    Dimension& dimension = (*port.type.shape)[axis];
+    for (const auto& [denotation, length] : overrides) {
+      if (denotation.empty() || !std::ranges::equal(denotation, denotations[axis], {}, lower, lower))
+        continue;
+      if (dimension.length.value_or(length) != length) {
+        fail(ErrorCode::kInvalidArgument,
+             "The dimension '{}' cannot be set to {}, since it is {} in the input '{}'.", denotation, length,
+             *dimension.length, port.name);
+      }
+      dimension = {.length = length};
+    }
   }
 }
 
@@ -33,16 +54,18 @@ std::vector<std::string> names_of(const std::vector<Port>& ports) {
 
 }  // namespace
 
-ModelInterface::ModelInterface(const Model& model,
-                               const std::map<std::string, int64_t>& dimension_overrides) {
-  for (const auto& [name, length] : dimension_overrides) {
-    if (length < 0)
-      fail(ErrorCode::kInvalidArgument, "The dimension '{}' cannot be set to {}.", name, length);
+ModelInterface::ModelInterface(const Model& model, const Lengths& by_name, const Lengths& by_denotation) {
+  for (const Lengths* overrides : {&by_name, &by_denotation}) {
+    for (const auto& [name, length] : *overrides) {
+      if (length < 0)
+        fail(ErrorCode::kInvalidArgument, "The dimension '{}' cannot be set to {}.", name, length);
+    }
   }
   for (const Wire* wire : model.graph.inputs()) {
     if (!wire->default_value) {
       inputs_.push_back({wire->name, type_of(wire->declared)});
-      fix_dimensions(inputs_.back().type, dimension_overrides);
+      fix_dimensions(inputs_.back().type, by_name);
+      fix_denoted_dimensions(inputs_.back(), *wire, by_denotation);
     } else {
       overridables_.push_back({wire->name, overridable_type(*wire)});
     }

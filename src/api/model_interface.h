@@ -15,8 +15,10 @@ namespace sardonyx {
 /// What a model takes and gives.
 class ModelInterface {
  public:
-  /// Takes the types that the file states, with the inputs' dimensions of these names fixed.
-  explicit ModelInterface(const Model& model, const std::map<std::string, int64_t>& dimension_overrides = {});
+  using Lengths = std::map<std::string, int64_t>;
+
+  /// Takes the types that the file states, with the inputs' dimensions of these names and denotations fixed.
+  explicit ModelInterface(const Model& model, const Lengths& by_name = {}, const Lengths& by_denotation = {});
 
   /// Gives the graph's inputs the facts that hold for every feed that check() lets through.
   void describe_inputs(Graph& graph) const;

@@ -28,6 +28,10 @@ std::vector<Value> watch_values(const Session& session, std::span<const Value> f
   return LoadedModel::of(session).run(feeds, {}, &watcher);
 }
 
+const std::vector<std::string>& external_files(const Session& session) {
+  return LoadedModel::of(session).external_files();
+}
+
 Session load_exposing(const ModelSource& source, const SessionOptions& options,
                       const std::optional<std::vector<std::string>>& names) {
   Model model = read_model(source);

@@ -18,6 +18,8 @@ namespace sardonyx {
 SARDONYX_API void set_profiler(const Session& session, std::shared_ptr<Profiler> profiler);
 /// The part of loading that came after reading the file.
 SARDONYX_API int64_t preparation_nanoseconds(const Session& session);
+/// The files of external data that were read, relative to the model's folder.
+SARDONYX_API const std::vector<std::string>& external_files(const Session& session);
 
 /// As Session::run_by_index, showing the visitor each value on the way.
 SARDONYX_API std::vector<Value> watch_values(const Session& session, std::span<const Value> feeds,

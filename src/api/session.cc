@@ -48,4 +48,6 @@ std::vector<Value> Session::run_by_index(std::span<const Value> feeds, const Run
   return model_->run(feeds, options);
 }
 
+void Session::release_memory() const { model_->release_memory(); }
+
 }  // namespace sardonyx

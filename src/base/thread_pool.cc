@@ -11,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/float_mode.h"
+#include "base/interruption.h"
 #include "base/memory.h"
 
 namespace sardonyx {
@@ -60,7 +62,7 @@ class ThreadPool::Team {
 
   /// Returns false, having done nothing, if another loop holds the workers.
   bool try_run(int64_t count, const FunctionRef<void(int64_t, int)>& body) {
-    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    if (!try_claim()) return false;
     start_workers();
     const auto threads = static_cast<int64_t>(shares_.size());
     for (int64_t thread = 0; thread < threads; ++thread) {
@@ -68,6 +70,7 @@ class ThreadPool::Team {
       shares_[thread].end = count * (thread + 1) / threads;
     }
     body_ = &body;
+    float_mode_ = FloatMode::current();
     open_ = true;
     wake_workers();
     work(0);
@@ -75,20 +78,22 @@ class ThreadPool::Team {
     open_ = false;
     for (int spins = 1; inside_ != 0; ++spins) {
       pause_briefly();
-      if (spins % kSpinsPerYield == 0) std::this_thread::yield();
+      if (spins % kSpinsPerYield != 0) continue;
+      std::this_thread::yield();
+      if (!failed_) keeping_failure(Interruption::check);
     }
     const std::exception_ptr error = std::exchange(error_, nullptr);
     failed_.store(false, std::memory_order_relaxed);
-    busy_.store(false, std::memory_order_release);
+    claimed_at_depth_.store(kUnclaimed, std::memory_order_release);
     if (error) std::rethrow_exception(error);
     return true;
   }
 
   std::vector<int> worker_ids() {
-    while (busy_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+    while (!try_claim()) std::this_thread::yield();
     start_workers();
     const size_t count = workers_.size();
-    busy_.store(false, std::memory_order_release);
+    claimed_at_depth_.store(kUnclaimed, std::memory_order_release);
     std::vector<int> ids;
     for (const Share& share : std::span(shares_).subspan(1, count)) {
       while (share.thread_id == 0) std::this_thread::yield();
@@ -105,9 +110,19 @@ class ThreadPool::Team {
     std::atomic<int> thread_id = 0;
   };
 
+  static constexpr int kUnclaimed = -1;
+
+  /// A claim from before a fork belongs to a thread that is not in this process.
+  bool try_claim() {
+    return claimed_at_depth_.exchange(fork_depth(), std::memory_order_acquire) != fork_depth();
+  }
+
   void forget_workers_lost_in_fork() {
     if (std::exchange(born_at_depth_, fork_depth()) == fork_depth()) return;
     workers_.clear();
+    open_ = false;
+    failed_ = false;
+    error_ = nullptr;
     inside_ = 0;
     started_ = 0;
     for (Share& share : shares_) share.thread_id = 0;
@@ -135,6 +150,9 @@ class ThreadPool::Team {
   void serve() {
     const int thread = ++started_;
     shares_[thread].thread_id = system_thread_id();
+    // A worker gives up a long task once the loop has failed.
+    const std::function<void()> no_poll;
+    const Interruption interruption(&failed_, no_poll);
     for (int seen = epoch_; !stopping_; seen = await_epoch_after(seen)) {
       ++inside_;
       if (open_) work(thread);
@@ -157,11 +175,22 @@ class ThreadPool::Team {
   }
 
   void work(int thread) {
-    try {
+    const FloatMode mode(float_mode_);
+    keeping_failure([&] {
       for (size_t step = 0; step < shares_.size(); ++step) {
         Share& share = shares_[(thread + step) % shares_.size()];
-        for (int64_t task = share.next++; task < share.end; task = share.next++) (*body_)(task, thread);
+        for (int64_t task = share.next++; task < share.end && !failed_; task = share.next++) {
+          if (thread == 0) Interruption::check();
+          (*body_)(task, thread);
+        }
       }
+    });
+  }
+
+  template <class Body>
+  void keeping_failure(const Body& body) {
+    try {
+      body();
     } catch (...) {
       if (!failed_.exchange(true)) error_ = std::current_exception();
     }
@@ -171,12 +200,13 @@ class ThreadPool::Team {
   std::vector<pthread_t> workers_;
   int born_at_depth_ = fork_depth();
   const FunctionRef<void(int64_t, int)>* body_ = nullptr;
+  FloatMode::Bits float_mode_ = 0;
   std::exception_ptr error_;
   std::atomic<int> epoch_ = 0;
   std::atomic<int> inside_ = 0;
   std::atomic<int> started_ = 0;
   std::atomic<bool> open_ = false;
-  std::atomic<bool> busy_ = false;
+  std::atomic<int> claimed_at_depth_ = kUnclaimed;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> stopping_ = false;
 };
@@ -195,15 +225,25 @@ std::vector<int> ThreadPool::worker_ids() { return team_ ? team_->worker_ids() :
 
 void ThreadPool::for_each(int64_t count, FunctionRef<void(int64_t, int)> body) {
   if (count > 1 && team_ && team_->try_run(count, body)) return;
-  for (int64_t task = 0; task < count; ++task) body(task, 0);
+  for (int64_t task = 0; task < count; ++task) {
+    if (task > 0) Interruption::check();
+    body(task, 0);
+  }
 }
 
 void ThreadPool::for_ranges(int64_t count, int64_t cost, FunctionRef<void(int64_t, int64_t)> body) {
   if (count <= 0) return;
   constexpr int64_t kLeastCostOfRange = 16384;
   constexpr int64_t kRangesPerThread = 4;
-  const int64_t least_items = std::max<int64_t>(1, kLeastCostOfRange / std::max<int64_t>(cost, 1));
-  const int64_t ranges = team_ ? std::clamp<int64_t>(count / least_items, 1, threads_ * kRangesPerThread) : 1;
+  constexpr int64_t kMostRanges = 1 << 16;
+  // A run can be interrupted only between ranges.
+  constexpr int64_t kMostCostOfRange = int64_t{1} << 26;
+  const auto ranges_of = [&](int64_t limit) {
+    return count / std::max<int64_t>(1, limit / std::max<int64_t>(cost, 1));
+  };
+  const int64_t for_threads = team_ ? std::min(ranges_of(kLeastCostOfRange), threads_ * kRangesPerThread) : 1;
+  const int64_t ranges =
+      std::max({for_threads, std::min(ranges_of(kMostCostOfRange), kMostRanges), int64_t{1}});
   for_each(ranges, [&](int64_t range, int) { body(count * range / ranges, count * (range + 1) / ranges); });
 }
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "base/mutex.h"
 #include "cpu/conv_banded.h"
 #include "cpu/epilogue.h"
 #include "cpu/float16_cast.h"
@@ -68,7 +69,7 @@ class CpuProvider final : public Provider {
  private:
   std::optional<cpu::Kernels> kernels_;
   bool rounds_each_node_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable cpu::WeightMemory memory_;
 };
 

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/mutex.h"
 #include "observers/counters.h"
 #include "observers/profile.h"
 #include "runtime/program.h"
@@ -42,7 +43,7 @@ class SARDONYX_API Profiler {
   /// Opening a process's only counter takes milliseconds, so one of each stays open.
   std::list<Counter> kept_open_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Profile profile_;
   std::vector<int64_t> rows_;
   std::unordered_map<std::string, int64_t> step_numbers_;

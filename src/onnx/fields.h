@@ -102,7 +102,7 @@ namespace shape {
 enum : uint32_t { kDimension = 1 };
 }
 namespace dimension {
-enum : uint32_t { kValue = 1, kName = 2 };
+enum : uint32_t { kValue = 1, kName = 2, kDenotation = 3 };
 }
 namespace tensor {
 enum : uint32_t {

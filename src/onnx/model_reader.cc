@@ -113,6 +113,7 @@ Model read_model(Storage& storage, std::vector<std::string>* faults = nullptr) {
   read_main_graph(parts.graphs.front(), context, model);
   for (const std::string_view function : parts.functions)
     model.functions.push_back(read_function(function, context));
+  model.external_files = storage.external_files();
   return model;
 }
 

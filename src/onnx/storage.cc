@@ -169,6 +169,7 @@ const File& Storage::external_file(std::string_view location) {
   }
   external_file_ = std::make_unique<File>(path.string());
   external_location_ = location;
+  external_files_.insert(relative.string());
   return *external_file_;
 }
 

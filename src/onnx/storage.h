@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -51,6 +52,8 @@ class Storage {
   void copy(std::string_view part, std::byte* to) const;
   /// The file of external data at a path relative to the model's folder, open until the next call.
   const File& external_file(std::string_view location);
+  /// All that have been asked for.
+  const std::set<std::string>& external_files() const { return external_files_; }
 
  private:
   std::string_view content_;
@@ -58,6 +61,7 @@ class Storage {
   std::unique_ptr<File> model_file_;
   std::string external_location_;
   std::unique_ptr<File> external_file_;
+  std::set<std::string> external_files_;
 };
 
 }  // namespace sardonyx

@@ -69,7 +69,26 @@ Fact read_nested_type(std::string_view encoded, int depth) {
   return {};
 }
 
+std::string_view last_field(std::string_view encoded, uint32_t field) {
+  std::string_view found;
+  for (Message message(encoded); message.next();) {
+    if (message.field() == field) found = message.bytes();
+  }
+  return found;
+}
+
 }  // namespace
+
+std::vector<std::string_view> read_denotations(std::string_view extra_fields) {
+  const std::string_view tensor =
+      last_field(last_field(extra_fields, fields::value_info::kType), fields::type::kTensor);
+  std::vector<std::string_view> denotations;
+  for (Message message(last_field(tensor, fields::tensor_type::kShape)); message.next();) {
+    if (message.field() == fields::shape::kDimension)
+      denotations.push_back(last_field(message.bytes(), fields::dimension::kDenotation));
+  }
+  return denotations;
+}
 
 Fact read_type(std::string_view encoded) { return read_nested_type(encoded, 0); }
 

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "graph/fact.h"
 
@@ -20,5 +21,7 @@ struct ValueInfo {
 ValueInfo read_value_info(std::string_view encoded);
 /// Reads a TypeProto. Sparse and opaque types come out as nothing known.
 Fact read_type(std::string_view encoded);
+/// One for each axis of a tensor, from ValueInfo::extra_fields.
+std::vector<std::string_view> read_denotations(std::string_view extra_fields);
 
 }  // namespace sardonyx

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/memory.h"
+#include "base/mutex.h"
 #include "base/shape.h"
 
 namespace sardonyx {
@@ -21,9 +22,11 @@ struct BufferPool::Shelf {
     std::shared_ptr<void> memory;
     int idle_runs = 0;
   };
-  std::mutex mutex;
+  Mutex mutex;
   std::multimap<size_t, Block> blocks;
   std::atomic<bool> was_used = false;
+  /// A block that was out during a clearing is not taken back.
+  int64_t clearings = 0;
 };
 
 BufferPool::BufferPool() : shelf_(std::make_shared<Shelf>()) {}
@@ -33,8 +36,10 @@ std::shared_ptr<void> BufferPool::take(size_t bytes) const {
   std::shared_ptr<void> memory;
   // Some room to spare lets a block serve a value that grows from run to run, as a KV cache does.
   size_t capacity = bytes + bytes / 8;
+  int64_t clearings = 0;
   {
     const std::lock_guard lock(shelf_->mutex);
+    clearings = shelf_->clearings;
     shelf_->was_used = true;
     if (const auto fit = shelf_->blocks.lower_bound(bytes);
         fit != shelf_->blocks.end() && fit->first / 2 <= bytes) {
@@ -45,10 +50,12 @@ std::shared_ptr<void> BufferPool::take(size_t bytes) const {
   }
   if (!memory) memory = allocate(capacity);
   void* data = memory.get();
-  return {data, [home = std::weak_ptr(shelf_), capacity, memory = std::move(memory)](void*) mutable {
+  return {data,
+          [home = std::weak_ptr(shelf_), capacity, clearings, memory = std::move(memory)](void*) mutable {
             if (const std::shared_ptr<Shelf> shelf = home.lock()) {
               const std::lock_guard lock(shelf->mutex);
-              shelf->blocks.emplace(capacity, Shelf::Block{std::move(memory)});
+              if (shelf->clearings == clearings)
+                shelf->blocks.emplace(capacity, Shelf::Block{std::move(memory)});
             }
           }};
 }
@@ -60,6 +67,12 @@ Tensor BufferPool::take(DType dtype, Shape shape) const {
   void* data = memory.get();
   tensor.rebind(data, std::move(memory));
   return tensor;
+}
+
+void BufferPool::clear() const {
+  const std::lock_guard lock(shelf_->mutex);
+  shelf_->blocks.clear();
+  ++shelf_->clearings;
 }
 
 void BufferPool::age() const {

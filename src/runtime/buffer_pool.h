@@ -17,6 +17,7 @@ class BufferPool {
   Tensor take(DType dtype, Shape shape) const;
   /// Called after each run: frees the blocks that recent runs had no use for.
   void age() const;
+  void clear() const;
 
  private:
   struct Shelf;

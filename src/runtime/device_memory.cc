@@ -49,10 +49,7 @@ size_t DeviceMemory::room() const {
 std::shared_ptr<void> DeviceMemory::allocate(size_t bytes) const {
   bytes = std::max<size_t>(bytes, 1);
   if (std::shared_ptr<void> block = account_->try_allocate(bytes)) return block;
-  {
-    const std::lock_guard lock(account_->mutex);
-    account_->spares.clear();
-  }
+  free_spares();
   if (std::shared_ptr<void> block = account_->try_allocate(bytes)) return block;
   if (bytes > room()) {
     fail(ErrorCode::kProviderFailed,
@@ -63,6 +60,11 @@ std::shared_ptr<void> DeviceMemory::allocate(size_t bytes) const {
        "GPU {} is out of memory: {} more bytes are needed beside the {} in use here. Try a smaller batch, a "
        "lower precision or another GPU",
        device().id(), bytes, account_->used->load());
+}
+
+void DeviceMemory::free_spares() const {
+  const std::lock_guard lock(account_->mutex);
+  account_->spares.clear();
 }
 
 Tensor DeviceMemory::take(DType dtype, Shape shape) const {

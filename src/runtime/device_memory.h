@@ -20,6 +20,7 @@ class DeviceMemory {
   std::shared_ptr<void> allocate(size_t bytes) const;
   /// For the outputs of runs: a few freed blocks are kept, because allocating waits for the whole device.
   Tensor take(DType dtype, Shape shape) const;
+  void free_spares() const;
   /// A copy of a tensor that is on the host.
   std::shared_ptr<void> upload(const Tensor& tensor) const;
 

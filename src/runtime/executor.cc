@@ -3,21 +3,16 @@
 #include <algorithm>
 
 #include "base/copy.h"
+#include "base/interruption.h"
 #include "base/memory.h"
 
 namespace sardonyx {
 namespace {
 
-void check_not_terminated(const RunContext& context) {
-  if (context.terminate && context.terminate->load(std::memory_order_relaxed)) {
-    fail(ErrorCode::kFail, "The run was stopped because its terminate flag is set");
-  }
-}
-
 class Subprograms final : public SubgraphRunner {
  public:
   Subprograms(const ScheduledNode& node, const RunContext& outer)
-      : node_(node), context_{outer.pool, outer.terminate, outer.observer, true} {}
+      : node_(node), context_{outer.pool, outer.observer, true} {}
 
   std::vector<Value> run(size_t subgraph, std::span<const Value> inputs) override {
     return node_.subprograms.at(subgraph)->run(inputs, context_);
@@ -99,12 +94,12 @@ void Executor::use(std::shared_ptr<const Plan> plan) {
 }
 
 std::vector<Value> Executor::run(std::span<const Value> inputs, const RunContext& context) {
-  check_not_terminated(context);
+  Interruption::check();
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (schedule_.inputs[i] != kNoSlot) values_[schedule_.inputs[i]] = inputs[i];
   }
   for (const PlannedStep& planned : plan_->steps) {
-    check_not_terminated(context);
+    Interruption::check();
     try {
       if (context.observer) [[unlikely]] {
         run_observed(planned, context);

@@ -66,6 +66,16 @@ void Program::find_subgraphs(MovedGraphs& moved) const {
   }
 }
 
+void Program::release_memory() const {
+  state_->executors.clear();
+  state_->plans.clear();
+  state_->buffers.clear();
+  for (const ScheduledNode& scheduled : state_->schedule.nodes) {
+    for (const auto& subprogram : scheduled.subprograms) subprogram->release_memory();
+    if (const auto* region = scheduled.node->as<Region>()) region->release_memory();
+  }
+}
+
 bool Program::takes_from_device(size_t input, int device) const {
   const Wire& wire = *state_->graph.inputs()[input];
   return !wire.is_graph_output() && std::ranges::all_of(wire.uses(), [&](const Use& use) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <span>
 #include <string>
@@ -53,8 +52,6 @@ class StepObserver {
 
 struct RunContext {
   ThreadPool& pool;
-  /// Checked between steps.
-  const std::atomic<bool>* terminate = nullptr;
   StepObserver* observer = nullptr;
   /// Spares a caller that only reads the outputs the copies that would set them apart.
   bool may_share_outputs = false;
@@ -85,6 +82,8 @@ class Program {
   /// reads them. Returns every output. A numeric output that the run allocates on the host shares memory with
   /// nothing else.
   std::vector<Value> run(std::span<const Value> inputs, const RunContext& context) const;
+  /// Frees what earlier runs left for later ones.
+  void release_memory() const;
 
  private:
   struct State;

@@ -51,6 +51,13 @@ std::vector<Value> Region::run(std::span<const Value* const> inputs,
   return {outputs.begin(), outputs.end()};
 }
 
+void Region::release_memory() const {
+  state_->executors.clear();
+  state_->plans.clear();
+  state_->host_buffers.clear();
+  state_->loaded.accelerator->memory().free_spares();
+}
+
 void Region::infer(ShapeContext& context) const {
   const std::vector<GraphOutput>& outputs = state_->loaded.graph.outputs();
   for (size_t i = 0; i < outputs.size(); ++i) context.set_dtype(i, outputs[i].wire->fact.dtype);

@@ -23,6 +23,7 @@ class Region final : public Op {
   /// null. An output that no one wants on the host stays on the device.
   std::vector<Value> run(std::span<const Value* const> inputs, std::span<const OutputBinding* const> bindings,
                          ThreadPool& pool) const;
+  void release_memory() const;
 
   void infer(ShapeContext& context) const override;
   /// Leaves every output on the host.

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <vector>
 
+#include "base/mutex.h"
+
 // What concurrent runs keep for later ones.
 namespace sardonyx {
 
@@ -31,10 +33,15 @@ class PlanCache {
     return plan;
   }
 
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    plans_.clear();
+  }
+
  private:
   static constexpr size_t kMostPlans = 64;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   /// The most recently used comes first.
   std::list<std::shared_ptr<const Plan>> plans_;
 };
@@ -59,8 +66,13 @@ class IdleExecutors {
     idle_.push_back(std::move(executor));
   }
 
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    idle_.clear();
+  }
+
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::unique_ptr<Executor>> idle_;
 };
 

@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import queue
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -247,10 +249,9 @@ def test_provider_options_of_the_wrong_length():
 def test_what_is_not_supported_warns_or_is_refused():
     options = sardonyx.SessionOptions()
     options.add_session_config_entry("a.key", "1")
-    options.add_free_dimension_override_by_denotation("DATA_BATCH", 1)
     with pytest.warns(UserWarning, match="no effect") as caught:
         sardonyx.InferenceSession(MUL, options, disabled_optimizers=["ConstantFolding"])
-    names = ["a.key", "DATA_BATCH", "disabled_optimizers"]
+    names = ["a.key", "disabled_optimizers"]
     assert all(name in str(warning.message) for name, warning in zip(names, caught, strict=True))
     assert options.get_session_config_entry("a.key") == "1"
 
@@ -278,42 +279,54 @@ def test_a_subclass_can_add_to_the_session():
     assert Tagged(MUL, providers=[CPU]).tag == ([CPU], {CPU: {}})
 
 
-def endless_loop():
-    keep_going = helper.make_tensor_value_info("go", TensorProto.BOOL, [])
-    body = helper.make_graph(
-        [helper.make_node("Identity", ["go"], ["go_on"]), helper.make_node("Neg", ["v"], ["w"])],
-        "body",
-        [helper.make_tensor_value_info("i", TensorProto.INT64, []), keep_going, floats("v", [])],
-        [helper.make_tensor_value_info("go_on", TensorProto.BOOL, []), floats("w", [])],
-    )
-    feeds = {"count": np.array(1), "x": np.array(1, np.float32)}
-    return load(make_model([helper.make_node("Loop", ["count", "", "x"], ["y"], body=body)], feeds, ["y"]))
+def test_dimensions_are_fixed_by_their_denotation():
+    x = floats("x", [None, "channels", 2])
+    for dimension, denotation in zip(
+        x.type.tensor_type.shape.dim, ["DATA_BATCH", "", "DATA_TIME"], strict=True
+    ):
+        dimension.denotation = denotation
+    model = typed_model([helper.make_node("Neg", ["x"], ["y"])], [x], [floats("y", None)])
+    options = sardonyx.SessionOptions()
+    options.add_free_dimension_override_by_denotation("data_batch", 5)
+    session = sardonyx.InferenceSession(model, options)
+    assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == [5, "channels", 2]
+    options.add_free_dimension_override_by_denotation("DATA_TIME", 3)
+    with pytest.raises(sardonyx.InvalidArgument, match="'DATA_TIME' cannot be set to 3, since it is 2"):
+        sardonyx.InferenceSession(model, options)
 
 
-def test_a_run_releases_the_gil_so_that_another_thread_can_terminate_it():
-    session, options = endless_loop(), sardonyx.RunOptions()
-    stopper = threading.Timer(0.05, setattr, (options, "terminate", True))
-    stopper.start()
-    start = time.monotonic()
-    with pytest.raises(sardonyx.Fail, match="terminate"):
-        # Minutes of work, so that a run that cannot be stopped fails the test rather than hanging it.
-        session.run(None, {"count": 10**9, "x": 1}, options)
-    assert time.monotonic() - start < 5
-    options.terminate = False
-    assert session.run(None, {"count": 3, "x": 1}, options) == [-1]
+def test_run_async_gives_the_results_or_the_error_to_the_callback():
+    session, answers = sardonyx.InferenceSession(MUL), queue.Queue()
+    for label, rows in (("good", 3), ("bad", 4)):
+        feeds = {"X": np.ones((rows, 2), np.float32)}
+        session.run_async(["Y"], feeds, lambda *answer: answers.put(answer), label)
+        feeds.clear()
+    given = {label: (results, error) for results, label, error in (answers.get(timeout=60) for _ in range(2))}
+    assert given["good"][0][0].sum() == 21
+    assert given["good"][1] == ""
+    assert given["bad"][0] == []
+    assert "must have length 3, not 4" in given["bad"][1]
+    with pytest.raises(TypeError, match="callable"):
+        session.run_async(None, {}, None, None)
 
 
-def test_concurrent_runs_give_the_bits_of_a_lone_run():
-    nodes = [helper.make_node("MatMul", ["x", "w"], ["p"]), helper.make_node("Tanh", ["p"], ["y"])]
-    inputs = [floats("x", ["n", 64]), floats("w", [64, 96])]
-    model = typed_model(nodes, inputs, [floats("y", None)], {"w": normal(0, 64, 96)})
-    feeds = [
-        {"x": normal(i, 1 + i % 7 * 9, 64)} | ({"w": normal(i, 64, 96)} if i % 2 else {}) for i in range(200)
-    ]
-    alone, shared = load(model), load(model, threads=2)
-    with ThreadPoolExecutor(6) as pool:
-        results = list(pool.map(lambda feed: shared.run(None, feed), feeds))
-    assert_same(results, [alone.run(None, feed) for feed in feeds], rtol=0, atol=0)
+@pytest.mark.parametrize(
+    ("severity", "starts"),
+    [(0, ["[I:sardonyx:mine]", "[V:sardonyx:mine]"]), (1, ["[I:sardonyx:mine]"]), (2, [])],
+)
+def test_low_severities_describe_the_loading(severity, starts, capsys):
+    sardonyx.InferenceSession(MUL, sardonyx.SessionOptions(log_severity_level=severity, logid="mine"))
+    assert re.findall(r"\[.:sardonyx:\w*]", capsys.readouterr().err) == starts
+
+
+def test_a_high_severity_hides_idle_options_but_not_a_fallback(request):
+    request.addfinalizer(lambda: sardonyx.set_default_logger_severity(2))
+    sardonyx.set_default_logger_severity(3)
+    with pytest.warns(UserWarning) as caught:
+        sardonyx.InferenceSession(MUL, None, ["NoSuchProvider"], disabled_optimizers=["ConstantFolding"])
+    assert ["NoSuchProvider" in str(warning.message) for warning in caught] == [True]
+    with pytest.raises(sardonyx.InvalidArgument, match="not 5"):
+        sardonyx.set_default_logger_severity(5)
 
 
 def test_python_exits_cleanly_while_daemon_threads_run_a_model():

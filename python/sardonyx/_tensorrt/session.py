@@ -25,6 +25,7 @@ class TensorrtSession:
         self._plain = plain = load_plain()
         self.inputs, self.outputs, self.metadata = plain.inputs, plain.outputs, plain.metadata
         self.overridable_initializers, self.warnings = plain.overridable_initializers, plain.warnings
+        self.external_files = plain.external_files
         self._output_dtypes = {port["name"]: port["dtype"] for port in plain.outputs()}
         self._output_names = [port["name"] for port in plain.outputs()]
         self._overridable = {port["name"] for port in plain.overridable_initializers()}

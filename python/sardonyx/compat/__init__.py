@@ -28,6 +28,8 @@ _MODULES = {
     "onnxruntime.capi.onnxruntime_inference_collection": "sardonyx",
     "onnxruntime.capi.onnxruntime_pybind11_state": "sardonyx.capi.onnxruntime_pybind11_state",
     "onnxruntime.datasets": "sardonyx.datasets",
+    "onnxruntime.transformers": "sardonyx.compat._empty",
+    "onnxruntime.transformers.io_binding_helper": "sardonyx.compat._io_binding_helper",
 }
 
 

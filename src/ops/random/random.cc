@@ -7,6 +7,7 @@
 
 #include "base/convert.h"
 #include "base/copy.h"
+#include "base/mutex.h"
 #include "ops/core/composite.h"
 #include "ops/core/registry.h"
 
@@ -60,7 +61,7 @@ class Generator {
     return static_cast<double>(high << 26 | low) * 0x1p-53;
   }
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::mt19937 engine_;
 };
 

@@ -1,0 +1,88 @@
+"""The files that a session was loaded from, held so that it can be loaded again or pickled after they are gone."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sardonyx import _errors
+
+_MOST_COPIED_BYTES = 1 << 20
+#: Some models have a file for each tensor, and a process may have only so many open.
+_MOST_HELD_FILES = 32
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class _File:
+    """A small file is copied. A large one is kept open, which outlasts its being deleted or replaced."""
+
+    def __init__(self, path: Path, is_held: bool) -> None:
+        self._path = path
+        self._identity: tuple[int, ...] | None = _identity(path.stat())
+        self._content: bytes | None = None
+        self._descriptor: int | None = None
+        if is_held and path.stat().st_size <= _MOST_COPIED_BYTES:
+            self._content = path.read_bytes()
+        elif is_held:
+            self._descriptor = os.open(path, os.O_RDONLY)
+            weakref.finalize(self, os.close, self._descriptor)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_path": self._path, "_identity": None, "_content": self.read(), "_descriptor": None}
+
+    def is_in_place(self) -> bool:
+        with suppress(OSError):
+            return _identity(self._path.stat()) == self._identity
+        return False
+
+    def is_copied(self) -> bool:
+        return self._content is not None
+
+    def read(self) -> bytes:
+        if self._content is not None:
+            return self._content
+        if self._descriptor is None and self.is_in_place():
+            return self._path.read_bytes()
+        if self._descriptor is not None:
+            # Forked processes share the descriptor's position, so it is not used.
+            pieces: list[bytes] = []
+            while piece := os.pread(self._descriptor, 1 << 30, sum(map(len, pieces))):
+                pieces.append(piece)
+            if _identity(os.fstat(self._descriptor)) == self._identity:
+                return b"".join(pieces)
+        raise _errors.Fail(
+            f"'{self._path}' has been changed since the session was made. The session still runs, but it cannot "
+            "be pickled or loaded again. Make a new one, from bytes if the file may change."
+        )
+
+
+class ModelFiles:
+    def __init__(self, path: str, external_files: Sequence[bytes]) -> None:
+        # The working directory may change.
+        self._path = Path(path).absolute()
+        names = dict.fromkeys([self._path.name, *map(os.fsdecode, external_files)])
+        self._files = {
+            name: _File(self._path.parent / name, index < _MOST_HELD_FILES)
+            for index, name in enumerate(names)
+        }
+
+    @contextmanager
+    def opened(self) -> Iterator[str | bytes]:
+        """The model as it was: its bytes, or a path that holds until the block ends."""
+        main, *others = self._files.values()
+        if not others and (main.is_copied() or not main.is_in_place()):
+            yield main.read()
+        elif all(file.is_in_place() for file in self._files.values()):
+            yield str(self._path)
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                for name, file in self._files.items():
+                    Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                    Path(folder, name).write_bytes(file.read())
+                yield str(Path(folder, self._path.name))

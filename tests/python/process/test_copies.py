@@ -1,0 +1,124 @@
+"""A session is shared between threads, inherited through fork, and pickled, whatever becomes of its files."""
+
+import os
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+
+import sardonyx
+from formulas import formula_model
+from interpreter import succeeds
+from models import Level, assert_same, load, normal
+
+FEEDS = {"x": normal(0, 40, 64)}
+
+
+def layer(columns, seed=1):
+    text = "p = MatMul(x, w)  y = Tanh(p)"
+    return formula_model(text, FEEDS, {"w": normal(seed, 64, columns)}, symbols={40: "n"})
+
+
+def save(folder, columns, is_external, seed=1):
+    folder.mkdir(exist_ok=True)
+    (folder / "parts").mkdir(exist_ok=True)
+    onnx.save(
+        layer(columns, seed), folder / "model.onnx", save_as_external_data=is_external, location="parts/w"
+    )
+    return folder / "model.onnx"
+
+
+def test_concurrent_runs_give_the_bits_of_a_lone_run():
+    model = layer(96)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [64, 96]))
+    feeds = [
+        {"x": normal(i, 1 + i % 7 * 9, 64)} | ({"w": normal(i, 64, 96)} if i % 2 else {}) for i in range(200)
+    ]
+    alone, shared = load(model), load(model, threads=2)
+
+    def run(feed):
+        if len(feed["x"]) == 1:
+            shared.release_memory()
+        return shared.run(None, feed)
+
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(run, feeds))
+    assert_same(results, [alone.run(None, feed) for feed in feeds], rtol=0, atol=0)
+
+
+def test_a_child_that_is_forked_amid_runs_has_all_its_threads(tmp_path):
+    succeeds(f"""
+import os, signal, sys, threading, warnings, numpy as np, sardonyx
+warnings.simplefilter("ignore", DeprecationWarning)
+session = sardonyx.InferenceSession({str(save(tmp_path, 2000, False))!r}, sardonyx.SessionOptions(intra_op_num_threads=3))
+feeds = {{"x": np.linspace(-1, 1, 64 * 64, dtype=np.float32).reshape(64, 64)}}
+expected = session.run(None, feeds)
+def serve():
+    while True:
+        session.run(None, feeds)
+        session.release_memory()
+for _ in range(2):
+    threading.Thread(target=serve, daemon=True).start()
+for _ in range(15):
+    if (child := os.fork()) == 0:
+        signal.alarm(30)
+        assert np.array_equal(session.run(None, feeds), expected)
+        assert len(os.listdir("/proc/self/task")) == 3
+        sys.exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+""")
+
+
+@pytest.mark.parametrize("is_external", [False, True], ids=["whole", "external"])
+@pytest.mark.parametrize("columns", [8, 5000], ids=["small", "large"])
+@pytest.mark.parametrize("fate", ["kept", "deleted", "replaced"])
+def test_a_pickle_holds_the_model_that_was_loaded(fate, columns, is_external, tmp_path):
+    folder = tmp_path / "model"
+    session = sardonyx.InferenceSession(save(folder, columns, is_external))
+    expected = session.run(None, FEEDS)
+    if fate != "kept":
+        shutil.rmtree(folder)
+    if fate == "replaced":
+        save(folder, columns, is_external, seed=2)
+    pickled = pickle.dumps(session)
+    session.set_providers(["CPUExecutionProvider"])
+    shutil.rmtree(folder, ignore_errors=True)
+    for each in (session, pickle.loads(pickled), pickle.loads(pickle.dumps(pickle.loads(pickled)))):
+        assert_same(each.run(None, FEEDS), expected, rtol=0, atol=0)
+        assert each.fetch(["p"], FEEDS)[0].shape == (40, columns)
+
+
+def test_a_large_file_that_is_overwritten_still_runs_but_cannot_be_pickled(tmp_path):
+    path = save(tmp_path, 5000, False)
+    session = sardonyx.InferenceSession(path)
+    expected = session.run(None, FEEDS)
+    path.write_bytes(b"something else")
+    assert_same(session.run(None, {"x": FEEDS["x"][:7]})[0], expected[0][:7], rtol=0, atol=0)
+    with pytest.raises(sardonyx.Fail, match="model.onnx' has been changed"):
+        pickle.dumps(session)
+
+
+def test_a_session_lets_go_of_its_files(tmp_path):
+    path = save(tmp_path, 5000, True)
+    before = len(os.listdir("/proc/self/fd"))
+    sardonyx.InferenceSession(path)
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
+class Labelled(sardonyx.InferenceSession):
+    label = None
+
+
+def test_a_pickle_keeps_the_options_and_a_subclass():
+    options = sardonyx.SessionOptions(graph_optimization_level=Level.ORT_DISABLE_ALL)
+    options.add_free_dimension_override_by_name("n", 40)
+    options.add_initializer("w", np.zeros((64, 8), np.float32))
+    session = Labelled(layer(8), options)
+    session.label = "mine"
+    copy = pickle.loads(pickle.dumps(session))
+    assert (copy.label, copy.get_inputs()[0].shape) == ("mine", [40, 64])
+    assert not copy.run(None, FEEDS)[0].any()
+    assert {step["kernel"] for step in copy._profile_steps(FEEDS)} == {"portable"}

@@ -1,0 +1,93 @@
+"""A run can be stopped, and runs out of memory gracefully. Either way the session stays usable."""
+
+import signal
+import threading
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+import sardonyx
+from formulas import formula_model
+from interpreter import succeeds
+from models import load, make_model, normal
+
+
+def long_loop():
+    """The session, feeds that take minutes, and quick ones with their result."""
+    scalar = lambda name, kind: helper.make_tensor_value_info(name, kind, [])  # noqa: E731
+    body = helper.make_graph(
+        [helper.make_node("Identity", ["go"], ["go_on"]), helper.make_node("Neg", ["v"], ["w"])],
+        "body",
+        [scalar("i", TensorProto.INT64), scalar("go", TensorProto.BOOL), scalar("v", TensorProto.FLOAT)],
+        [scalar("go_on", TensorProto.BOOL), scalar("w", TensorProto.FLOAT)],
+    )
+    feeds = {"count": np.array(3), "x": np.array(1, np.float32)}
+    model = make_model([helper.make_node("Loop", ["count", "", "x"], ["y"], body=body)], feeds, ["y"])
+    return load(model), feeds | {"count": 10**9}, feeds, -1
+
+
+def long_step(threads):
+    """One node, so that only a check within it can stop the run."""
+    feeds = {"q": np.ones((1, 1, 2, 64), np.float32)}
+    model = formula_model("y = Attention(q, q, q)", feeds, symbols={2: "n"}, opset=24)
+    return load(model, threads=threads), {"q": np.ones((1, 1, 150_000, 64), np.float32)}, feeds, 1
+
+
+every_long_run = pytest.mark.parametrize(
+    "make", [long_loop, lambda: long_step(1), lambda: long_step(2)], ids=["loop", "step", "shared step"]
+)
+
+
+@every_long_run
+def test_another_thread_terminates_a_run(make):
+    session, slow, quick, expected = make()
+    options = sardonyx.RunOptions()
+    threading.Timer(0.05, setattr, (options, "terminate", True)).start()
+    with pytest.raises(sardonyx.Fail, match="terminate"):
+        session.run(None, slow, options)
+    options.terminate = False
+    assert (session.run(None, quick, options)[0] == expected).all()
+
+
+@every_long_run
+def test_ctrl_c_stops_a_run(make, tmp_path):
+    session, slow, quick, expected = make()
+    session.start_profiling(str(tmp_path / "trace"))
+    threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        session.run(None, slow)
+    # Python would also raise after a run that had gone on to its end.
+    with open(session.end_profiling()) as trace:
+        assert "model_run" not in trace.read()
+    assert (session.run(None, quick)[0] == expected).all()
+
+
+def test_a_signal_whose_handler_returns_lets_the_run_go_on(request):
+    session, slow, quick, _ = long_loop()
+    options, seen = sardonyx.RunOptions(), []
+
+    def handle(*_):
+        seen.append(session.run(None, quick))
+        threading.Timer(0.05, setattr, (options, "terminate", True)).start()
+
+    before = signal.signal(signal.SIGUSR1, handle)
+    request.addfinalizer(lambda: signal.signal(signal.SIGUSR1, before))
+    threading.Timer(0.05, signal.raise_signal, [signal.SIGUSR1]).start()
+    with pytest.raises(sardonyx.Fail, match="terminate"):
+        session.run(None, slow, options)
+    assert seen == [[-1]]
+
+
+def test_running_out_of_memory_raises(tmp_path):
+    feeds = {"x": normal(0, 2, 1)}
+    model = formula_model("t = Transpose(x)  s = Add(x, t)  y = ReduceMax(s)", feeds, symbols={2: "n"})
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    succeeds(f"""
+import resource, numpy as np, pytest, sardonyx
+session = sardonyx.InferenceSession({str(tmp_path / "model.onnx")!r})
+resource.setrlimit(resource.RLIMIT_AS, (2**34, 2**34))
+with pytest.raises(MemoryError):
+    session.run(None, {{"x": np.ones((100_000, 1), np.float32)}})
+assert session.run(None, {{"x": np.ones((1000, 1), np.float32)}})[0] == 2
+""")
