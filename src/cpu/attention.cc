@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "cpu/gemm.h"
+#include "cpu/float_product.h"
 #include "cpu/lowering.h"
 #include "ops/attention/fused_attention.h"
 
@@ -23,6 +23,10 @@ struct ScratchLayout {
   ScratchLayout(const Kernels& kernels, const Geometry& geometry) {
     packs = geometry.queries >= kLeastQueriesToPack || geometry.key.column_stride != 1 ||
             geometry.value.column_stride != 1;
+    const auto has_adjacent = [](const View& view) {
+      return view.row_stride == 1 || view.column_stride == 1;
+    };
+    rounds = kernels.bfloat16 && packs && has_adjacent(geometry.key) && has_adjacent(geometry.value);
     const int64_t rows = std::min(geometry.queries, kBlockQueries);
     const auto take = [&](int64_t floats) { return std::exchange(size, size + in_whole_lines(floats)); };
     score_pitch = in_whole_lines(geometry.keys) | 16;
@@ -32,9 +36,14 @@ struct ScratchLayout {
     bias = take(geometry.keys);
     keys = take(packs ? geometry.key_features * round_up(geometry.keys, kernels.lanes) : 0);
     values = take(packs ? geometry.keys * round_up(geometry.value_features, kernels.lanes) : 0);
+    pairs = take(rounds ? std::max(geometry.keys * ceil_div(geometry.key_features, 2),
+                                   ceil_div(geometry.keys, 2) * geometry.value_features)
+                        : 0);
   }
 
   bool packs;
+  /// Whether both products work in bfloat16.
+  bool rounds;
   int64_t size = 0;
   int64_t score_pitch;
   int64_t scores;
@@ -43,6 +52,7 @@ struct ScratchLayout {
   int64_t bias;
   int64_t keys;
   int64_t values;
+  int64_t pairs;
 };
 
 /// Some queries of one head.
@@ -73,12 +83,10 @@ class HeadTask {
 
   void run(Range queries) {
     if (layout_.packs && seen_.size() > 0) {
-      key_layout_.emplace(kernels_, geometry_.key_features, seen_.size());
-      key_layout_->pack({keys_, geometry_.key.column_stride, geometry_.key.row_stride},
-                        scratch_ + layout_.keys);
-      value_layout_.emplace(kernels_, seen_.size(), geometry_.value_features);
-      value_layout_->pack({values_, geometry_.value.row_stride, geometry_.value.column_stride},
-                          scratch_ + layout_.values);
+      key_layout_ = pack({keys_, geometry_.key.column_stride, geometry_.key.row_stride},
+                         geometry_.key_features, seen_.size(), scratch_ + layout_.keys);
+      value_layout_ = pack({values_, geometry_.value.row_stride, geometry_.value.column_stride}, seen_.size(),
+                           geometry_.value_features, scratch_ + layout_.values);
     }
     for (int64_t first = queries.begin; first < queries.end; first += kBlockQueries)
       run_block({first, std::min(first + kBlockQueries, queries.end)});
@@ -87,6 +95,17 @@ class HeadTask {
  private:
   float* score_row(int64_t row) const { return scratch_ + layout_.scores + row * layout_.score_pitch; }
   float* sum_row(int64_t row) const { return scratch_ + layout_.sums + row * geometry_.value_features; }
+
+  PanelLayout pack(MatrixSource source, int64_t depth, int64_t columns, Word* packed) const {
+    if (layout_.rounds) {
+      source = pair_along_depth(*kernels_.bfloat16, source, depth, columns, scratch_ + layout_.pairs);
+      depth = ceil_div(depth, 2);
+    }
+    PanelLayout panels(kernels_, layout_.rounds ? kernels_.bfloat16->tiles : kernels_.float_tiles, depth,
+                       columns);
+    panels.pack(source, packed);
+    return panels;
+  }
 
   void run_block(Range queries) {
     const int64_t key_count = visibility_.range(queries.end - 1).end - seen_.begin;
@@ -128,6 +147,12 @@ class HeadTask {
           gathered[row * features + i] = rows[row * pitch + i * geometry_.query.column_stride];
       }
       rows = gathered;
+      pitch = features;
+    }
+    if (layout_.rounds) {
+      kernels_.bfloat16->narrow_rows(rows, pitch, queries.size(), features, scratch_ + layout_.queries,
+                                     features);
+      rows = scratch_ + layout_.queries;
       pitch = features;
     }
     if (layout_.packs) {
@@ -194,9 +219,14 @@ class HeadTask {
                             sum_row(row));
       return;
     }
-    std::array<const float*, kBlockQueries> pointers;
+    if (layout_.rounds) {
+      kernels_.bfloat16->narrow_rows(score_row(0), layout_.score_pitch, rows, key_count, score_row(0),
+                                     layout_.score_pitch);
+    }
+    std::array<const Word*, kBlockQueries> pointers;
     for (int64_t row = 0; row < rows; ++row) pointers[row] = score_row(row);
-    value_layout_->multiply({.rows = std::span(pointers).first(rows), .depth = key_count},
+    value_layout_->multiply({.rows = std::span(pointers).first(rows),
+                             .depth = layout_.rounds ? ceil_div(key_count, 2) : key_count},
                             scratch_ + layout_.values, {0, features}, {sum_row(0), features});
   }
 
@@ -233,7 +263,7 @@ Step plan(const Kernels& kernels, const FusedAttention& attention, const StepSha
           .run({part.begin * kBlockQueries, std::min(part.end * kBlockQueries, geometry.queries)});
     });
   };
-  return {"attention", run, layout.size * shapes.threads * sizeof(float)};
+  return {layout.rounds ? "attention bf16" : "attention", run, layout.size * shapes.threads * sizeof(float)};
 }
 
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering) {

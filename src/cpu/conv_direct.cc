@@ -9,8 +9,15 @@ DirectWeights pack(const ConvWeights& weights, const Bfloat16Kernels* bfloat16) 
   Shape shape = weights.tensor.shape();
   std::shared_ptr<Word> pairs;
   if (bfloat16) {
-    pairs = pair_along_depth(*bfloat16, source, shape[0], shape[1], weights.taps(), weights.pool);
-    shape[1] = ceil_div(shape[1], 2);
+    const int64_t channels = std::exchange(shape[1], ceil_div(shape[1], 2));
+    const int64_t taps = weights.taps();
+    pairs = allocate_floats(element_count(shape));
+    weights.pool.for_ranges(shape[0], channels * taps, [&](int64_t begin, int64_t end) {
+      for (int64_t filter = begin; filter < end; ++filter) {
+        pair_along_depth(*bfloat16, {source + filter * channels * taps, taps, 1}, channels, taps,
+                         pairs.get() + filter * shape[1] * taps);
+      }
+    });
   }
   return DirectWeights::of_convolution(
       weights.kernels, bfloat16 ? bfloat16->tiles : weights.kernels.float_tiles,

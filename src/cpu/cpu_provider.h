@@ -27,7 +27,7 @@ cpu::Kernels default_kernels();
 bool has_bfloat16(const std::string& isa);
 
 struct CpuOptions {
-  /// The operands of float32 products with constant weights, where has_bfloat16(). Sums stay in float32.
+  /// The operands of float32 products, where has_bfloat16(). Sums stay in float32.
   bool rounds_to_bfloat16 = false;
   /// Leaves float16 and bfloat16 nodes in their types, and so on the portable kernels.
   bool rounds_each_node = false;

@@ -2,23 +2,19 @@
 
 namespace sardonyx::cpu {
 
-std::shared_ptr<Word> pair_along_depth(const Bfloat16Kernels& kernels, const float* source, int64_t outer,
-                                       int64_t depth, int64_t inner, ThreadPool& pool) {
-  const int64_t pairs = ceil_div(depth, 2);
-  std::shared_ptr<Word> words = allocate_floats(outer * pairs * inner);
-  if (inner == 1) {
-    kernels.narrow_rows(source, depth, outer, depth, words.get(), pairs);
-    return words;
+MatrixSource pair_along_depth(const Bfloat16Kernels& kernels, const MatrixSource& floats, int64_t depth,
+                              int64_t columns, Word* out) {
+  if (floats.depth_stride == 1) {
+    const int64_t pairs = ceil_div(depth, 2);
+    kernels.narrow_rows(floats.data, floats.column_stride, columns, depth, out, pairs);
+    return {out, 1, pairs};
   }
-  pool.for_ranges(outer * pairs, inner, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      const int64_t first = row % pairs * 2;
-      const float* even = source + (row / pairs * depth + first) * inner;
-      kernels.narrow_two_rows(even, first + 1 < depth ? even + inner : nullptr, inner,
-                              words.get() + row * inner);
-    }
-  });
-  return words;
+  for (int64_t row = 0; row < depth; row += 2) {
+    const float* even = floats.data + row * floats.depth_stride;
+    kernels.narrow_two_rows(even, row + 1 < depth ? even + floats.depth_stride : nullptr, columns,
+                            out + row / 2 * columns);
+  }
+  return {out, columns, 1};
 }
 
 PixelFormat float_pixels(const Bfloat16Kernels* kernels, int64_t channels, int64_t groups) {

@@ -8,9 +8,9 @@
 // Direct products from floats to floats, whose operands may be rounded to bfloat16 on the way.
 namespace sardonyx::cpu {
 
-/// Rounds an array of [outer, depth, inner] to one of [outer, half of depth, inner] words.
-std::shared_ptr<Word> pair_along_depth(const Bfloat16Kernels& kernels, const float* source, int64_t outer,
-                                       int64_t depth, int64_t inner, ThreadPool& pool);
+/// Rounds a matrix of floats, one of whose strides is 1, into half of `depth` times `columns` words at `out`.
+MatrixSource pair_along_depth(const Bfloat16Kernels& kernels, const MatrixSource& floats, int64_t depth,
+                              int64_t columns, Word* out);
 
 /// The pixels of an input in pairs of bfloat16s, or as they are if `kernels` is null.
 PixelFormat float_pixels(const Bfloat16Kernels* kernels, int64_t channels, int64_t groups = 1);

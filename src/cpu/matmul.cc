@@ -14,9 +14,11 @@ DirectWeights pack(const Lowering& lowering, const Tensor& right) {
     return DirectWeights::of_matrix(lowering.kernels, lowering.kernels.float_tiles, {source, columns, 1},
                                     depth, columns, lowering.pool, &lowering.memory);
   }
-  const std::shared_ptr<Word> pairs = pair_along_depth(*bfloat16, source, 1, depth, columns, lowering.pool);
-  return DirectWeights::of_matrix(lowering.kernels, bfloat16->tiles, {pairs.get(), columns, 1},
-                                  ceil_div(depth, 2), columns, lowering.pool, &lowering.memory);
+  const std::shared_ptr<Word> pairs = allocate_floats(ceil_div(depth, 2) * columns);
+  return DirectWeights::of_matrix(
+      lowering.kernels, bfloat16->tiles,
+      pair_along_depth(*bfloat16, {source, columns, 1}, depth, columns, pairs.get()), ceil_div(depth, 2),
+      columns, lowering.pool, &lowering.memory);
 }
 
 Step plan_with_weights(const DirectWeights& weights, const Epilogue::Bound& epilogue, int threads) {

@@ -71,7 +71,8 @@ struct Tiles {
 
 struct Bfloat16Kernels {
   Tiles tiles;
-  /// Rounds rows of floats to pairs of bfloat16s. An odd row ends with a zero.
+  /// Rounds rows of floats to pairs of bfloat16s. An odd row ends with a zero. `out` may be `in`, at one
+  /// pitch.
   void (*narrow_rows)(const float* in, int64_t in_pitch, int64_t rows, int64_t length, Word* out,
                       int64_t out_pitch);
   /// The same, but each word pairs a column of `even` with that of `odd`, which is null for zeros.

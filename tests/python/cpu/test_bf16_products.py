@@ -76,6 +76,49 @@ def test_a_convolution_rounds_its_operands_and_nothing_else(seed):
 
 
 @needs_bf16
+@pytest.mark.parametrize("is_causal", [0, 1])
+@pytest.mark.parametrize(
+    ("queries", "keys", "features"), [(4, 2, 2), (5, 7, 3), (49, 51, 33), (101, 101, 64), (7, 1601, 16)]
+)
+def test_attention_rounds_its_operands_and_its_weights(queries, keys, features, is_causal):
+    feeds = {
+        "q": normal(0, 2, 2, queries, features),
+        "k": normal(1, 2, 1, keys, features),
+        "v": normal(2, 2, 1, keys, features + 2),
+    }
+    q, k, v = (np.float64(array.astype(bfloat16)) for array in feeds.values())
+    scores = np.where(np.tri(queries, keys, 0 if is_causal else keys), q @ k.mT / features**0.5, -np.inf)
+    powers = np.exp(scores - scores.max(-1, keepdims=True))
+    expected = np.float64(powers.astype(bfloat16)) @ v / powers.sum(-1, keepdims=True)
+    model = make_model([make_node("Attention", [*feeds], ["y"], is_causal=is_causal)], feeds, ["y"], opset=23)
+    session = open_session(model)
+    (actual,) = session.run(None, feeds)
+    assert "attention bf16" in [step["kernel"] for step in session._profile_steps(feeds)]
+    # Now and then a weight lies so near a tie that it rounds the other way.
+    errors = np.abs(actual - expected)
+    assert np.quantile(errors, 0.9) < 2e-6
+    assert errors.max() < 2**-8
+    assert_same(open_session(model, threads=3).run(None, feeds), [actual], rtol=0, atol=0)
+
+
+@needs_bf16
+@pytest.mark.parametrize("transposed", ["", "q", "k", "v", "qkv"])
+def test_attention_reads_transposed_operands(transposed):
+    plain = {
+        name: normal(seed, 1, 2, 9, 5).astype(bfloat16).astype(np.float32) for seed, name in enumerate("qkv")
+    }
+    text = "kt = Transpose <perm = [0, 1, 3, 2]> (k) s = MatMul(q, kt) p = Softmax(s) y = MatMul(p, v)"
+    expected = run(formula_model(text, plain), plain)
+    feeds = {
+        f"{n}0" if n in transposed else n: a.mT.copy() if n in transposed else a for n, a in plain.items()
+    }
+    turns = "".join(f"{name} = Transpose <perm = [0, 1, 3, 2]> ({name}0) " for name in transposed)
+    session = open_session(formula_model(turns + text, feeds))
+    assert "attention bf16" in [step["kernel"] for step in session._profile_steps(feeds)]
+    assert_same(session.run(None, feeds), expected, atol=1e-2)
+
+
+@needs_bf16
 def test_a_nan_stays_in_its_own_row_when_the_depth_is_odd():
     x = np.float32([[1, 2, 3], [np.nan, np.inf, 1], [4, 5, 6]])
     model = formula_model("y = MatMul(x, m)", {"x": x}, {"m": np.ones((3, 1), np.float32)})
