@@ -1,5 +1,4 @@
 #include "cpu/convolution.h"
-#include "cpu/float_product.h"
 
 namespace sardonyx::cpu {
 namespace {

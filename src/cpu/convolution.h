@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "cpu/epilogue.h"
+#include "cpu/float_product.h"
 #include "ops/nn/conv.h"
 
 // The algorithms for channels-last convolution.
@@ -27,7 +27,7 @@ struct ConvWeights {
   /// Null unless the direct algorithm rounds its operands. A single channel would leave half of each pair
   /// idle.
   const Bfloat16Kernels* bfloat16() const {
-    return memory && group_channels() > 1 ? kernels.bfloat16 : nullptr;
+    return memory && group_channels() > 1 ? bfloat16_for(kernels, group_channels() * taps()) : nullptr;
   }
   int64_t filters() const { return tensor.dim(0); }
   int64_t group_channels() const { return tensor.dim(1); }

@@ -5,8 +5,7 @@
 namespace sardonyx::cpu {
 namespace {
 
-DirectWeights pack(const Lowering& lowering, const Tensor& right) {
-  const Bfloat16Kernels* bfloat16 = lowering.kernels.bfloat16;
+DirectWeights pack(const Lowering& lowering, const Tensor& right, const Bfloat16Kernels* bfloat16) {
   const float* source = right.data<float>();
   const int64_t depth = right.dim(0);
   const int64_t columns = right.dim(1);
@@ -89,8 +88,9 @@ std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
       return plan_with_packing(kernels, epilogue.bind(shapes), shapes);
     });
   }
+  const Bfloat16Kernels* bfloat16 = bfloat16_for(lowering.kernels, right->dim(0));
   return make_kernel(
-      [epilogue, weights = pack(lowering, *right), bfloat16 = lowering.kernels.bfloat16,
+      [epilogue, weights = pack(lowering, *right, bfloat16), bfloat16,
        depth = right->dim(0)](const StepShapes& shapes) {
         const Epilogue::Bound bound = epilogue.bind(shapes);
         if (!bfloat16) return plan_with_weights(weights, bound, shapes.threads);

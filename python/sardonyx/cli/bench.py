@@ -8,6 +8,7 @@ import numpy as np
 import sardonyx
 from sardonyx import _core
 from sardonyx.cli._command import (
+    CPU,
     Report,
     add_model_argument,
     add_session_arguments,
@@ -40,7 +41,8 @@ def execute(arguments: argparse.Namespace) -> Report:
             runs = range(1 + arguments.warmup + arguments.runs)
             times = [timed(session.run, None, feeds)[1] for _ in runs]
         except sardonyx.EPFail as error:
-            if arguments.provider:
+            # The CPU comes last.
+            if arguments.provider or (provider == CPU and not rows):
                 raise
             warnings.warn(f"{provider} is left out: {error.message}", stacklevel=1)
             continue

@@ -14,8 +14,8 @@ CPU = "CPUExecutionProvider"
 needs_bf16 = pytest.mark.skipif(not _core.summarize_cpu()["has_bfloat16"], reason="needs AVX-512 BF16")
 
 # 1 + 2^-8 lies halfway between two bfloat16s, and goes to the even one, 1.
-TIE = {"x": np.float32([[1 + 2**-8, 0]])}
-TIE_MODEL = formula_model("y = MatMul(x, m)", TIE, {"m": np.float32([[1], [1]])}).SerializeToString()
+TIE = {"x": np.float32([[1 + 2**-8] + [0] * 31])}
+TIE_MODEL = formula_model("y = MatMul(x, m)", TIE, {"m": np.ones((32, 1), np.float32)}).SerializeToString()
 
 
 def open_session(model, precision="bf16", threads=1):
@@ -41,7 +41,7 @@ def check(kernel, nodes, x, w, others):
 
 @needs_bf16
 @pytest.mark.parametrize("rows", [1, 2, 3, 7, 300])
-@pytest.mark.parametrize(("depth", "columns"), [(1, 1), (2, 17), (17, 40), (33, 256), (64, 65), (1601, 70)])
+@pytest.mark.parametrize(("depth", "columns"), [(24, 1), (25, 17), (47, 40), (33, 256), (64, 65), (1601, 70)])
 def test_a_product_rounds_its_operands_and_nothing_else(rows, depth, columns):
     nodes = [
         make_node("MatMul", ["x", "w"], ["p"]),
@@ -62,6 +62,7 @@ def test_a_convolution_rounds_its_operands_and_nothing_else(seed):
         int(rng.choice([3, 6, 17, 48])),
     )
     kernel = rng.choice([1, 2, 5], rank) if seed % 4 else np.ones(rank, int)
+    channels += 24 if channels * kernel.prod() < 24 else 0
     attributes = {
         "group": groups,
         "strides": rng.integers(1, 3, rank).tolist(),
@@ -120,9 +121,17 @@ def test_attention_reads_transposed_operands(transposed):
 
 @needs_bf16
 def test_a_nan_stays_in_its_own_row_when_the_depth_is_odd():
-    x = np.float32([[1, 2, 3], [np.nan, np.inf, 1], [4, 5, 6]])
-    model = formula_model("y = MatMul(x, m)", {"x": x}, {"m": np.ones((3, 1), np.float32)})
-    np.testing.assert_array_equal(open_session(model).run(None, {"x": x})[0], [[6], [np.nan], [15]])
+    x = np.ones((3, 25), np.float32)
+    x[1, 0] = np.nan
+    model = formula_model("y = MatMul(x, m)", {"x": x}, {"m": np.ones((25, 1), np.float32)})
+    np.testing.assert_array_equal(open_session(model).run(None, {"x": x})[0], [[25], [np.nan], [25]])
+
+
+@needs_bf16
+def test_a_shallow_product_keeps_its_positions():
+    feeds = {"x": np.float32([[257], [4097]])}
+    model = formula_model("y = MatMul(x, m)", feeds, {"m": np.float32([[1, 0.5]])})
+    assert open_session(model).run(None, feeds)[0].tolist() == [[257, 128.5], [4097, 2048.5]]
 
 
 @needs_bf16
