@@ -119,6 +119,7 @@ void PanelLayout::pack(const MatrixSource& source, Word* packed, ThreadPool& poo
 template <class Body>
 void PanelLayout::walk(const LeftRows& left, const Word* packed, Range columns, const Body& body) const {
   static constexpr int64_t kSingleRun = 0;
+  const auto at = [packed](int64_t place) { return packed ? packed + place : nullptr; };
 
   for (const Block& block : blocks_) {
     const bool is_last = &block == &blocks_.back() || block.first_row + block.depth() >= left.depth;
@@ -139,8 +140,8 @@ void PanelLayout::walk(const LeftRows& left, const Word* packed, Range columns, 
                          .run_offsets = left.run_offsets ? left.run_offsets + block.first_run : &kSingleRun,
                          .run_count = block.runs,
                          .run_length = length,
-                         .panel = packed + offset(block, column),
-                         .upcoming = packed + (next < columns.end ? offset(block, next) : following),
+                         .panel = at(offset(block, column)),
+                         .upcoming = at(next < columns.end ? offset(block, next) : following),
                          .columns = next - column},
            Stage{column, joins, &block == &blocks_.front(), is_last});
     }
@@ -156,16 +157,7 @@ void PanelLayout::for_panels(const LeftRows& left, const Word* packed, Range col
 void PanelLayout::multiply(const LeftRows& left, const Word* packed, Range columns,
                            const Destination& out) const {
   walk(left, packed, columns, [&](const PanelOperands& operands, const Stage& stage) {
-    Destination part = out.at(0, stage.first_column);
-    if (!stage.is_first_block) {
-      part.bias = nullptr;
-      part.addend = part.data;
-      part.addend_pitch = part.pitch;
-    }
-    if (!stage.is_last_block) {
-      part.lowest = -kInfinity;
-      part.highest = kInfinity;
-    }
+    const Destination part = out.at(0, stage.first_column).partial(stage.is_first_block, stage.is_last_block);
     (stage.joins ? tiles_->multiply_panels : tiles_->multiply_panel)(operands, part);
   });
 }

@@ -87,7 +87,8 @@ class PanelLayout {
     bool is_first_block;
     bool is_last_block;
   };
-  /// Calls `body` for each block and panel of `columns`, which start at a panel.
+  /// Calls `body` for each block and panel of `columns`, which start at a panel. `packed` is null if `body`
+  /// supplies the panels.
   void for_panels(const LeftRows& left, const Word* packed, Range columns,
                   FunctionRef<void(const PanelOperands&, const Stage&)> body) const;
 

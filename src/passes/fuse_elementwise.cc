@@ -8,6 +8,7 @@
 #include "ops/fused/channels_last.h"
 #include "ops/fused/integer_product.h"
 #include "ops/linear/matmul.h"
+#include "ops/microsoft/matmul_nbits.h"
 #include "ops/nn/conv.h"
 #include "ops/quantize/linear.h"
 #include "passes/rule.h"
@@ -28,6 +29,7 @@ bool is_core(const Node& node) {
   if (!node.output()) return false;
   if (as_integer_product(node.op.get())) return true;
   if (channels_last<Conv>(node.op.get()) || channels_last<ConvTranspose>(node.op.get())) return true;
+  if (const auto* blocked = node.as<MatMulNBits>()) return blocked->has_plain_weights(node);
   return node.as<MatMul>() && node.input(1)->fact.shape && node.input(1)->fact.shape->size() >= 2;
 }
 

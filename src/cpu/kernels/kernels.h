@@ -29,6 +29,20 @@ struct Destination {
     if (addend) part.addend += row * addend_pitch + column;
     return part;
   }
+  /// For a product whose depth is taken in blocks, each of which adds to what the one before has stored.
+  Destination partial(bool is_first_block, bool is_last_block) const {
+    Destination part = *this;
+    if (!is_first_block) {
+      part.bias = nullptr;
+      part.addend = data;
+      part.addend_pitch = pitch;
+    }
+    if (!is_last_block) {
+      part.lowest = -kInfinity;
+      part.highest = kInfinity;
+    }
+    return part;
+  }
 };
 
 /// Four bytes along the depth of a product: a float, two bfloat16s or four bytes. Only a register tile looks
@@ -225,6 +239,8 @@ struct Kernels {
   Tiles float_tiles;
   /// Null unless products are to be rounded to bfloat16.
   const Bfloat16Kernels* bfloat16;
+  const struct BlockedFloatKernels* blocked_floats;
+  const struct BlockedByteKernels* blocked_bytes;
   const struct ByteKernels* bytes;
   const struct Int8Kernels* int8;
 

@@ -5,6 +5,7 @@ namespace sardonyx::cpu::SARDONYX_ISA {
 // Each file of kernels fills in its part.
 void add_product_kernels(Kernels& table);
 void add_byte_kernels(Kernels& table);
+void add_blocked_float_kernels(Kernels& table);
 void add_depthwise_kernels(Kernels& table);
 void add_winograd_kernels(Kernels& table);
 void add_elementwise_kernels(Kernels& table);
@@ -16,6 +17,7 @@ Kernels make_kernels() {
   Kernels table{};
   add_product_kernels(table);
   add_byte_kernels(table);
+  add_blocked_float_kernels(table);
   add_depthwise_kernels(table);
   add_winograd_kernels(table);
   add_elementwise_kernels(table);

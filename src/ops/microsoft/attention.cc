@@ -1,3 +1,4 @@
+#include "ops/attention/append_to_cache.h"
 #include "ops/attention/lowering.h"
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"
@@ -308,8 +309,9 @@ class GroupQueryAttention final : public CompositeOp {
 
     Wire* none = builder.ints({0});
     const auto append = [&](Wire* past, Wire* update) {
-      Wire* cache = pad_to(builder, past ? past : slice(builder, update, 2, none, none), 2, total);
-      return builder.add("TensorScatter", {cache, update, call.query_starts});
+      const Wires arguments = {past ? past : slice(builder, update, 2, none, none), update, call.query_starts,
+                               total};
+      return builder.add_op("AppendToCache", share(new AppendToCache), arguments).front();
     };
     call.key = append(inputs.optional(kPastKey), call.key);
     call.value = append(inputs.optional(kPastValue), call.value);
