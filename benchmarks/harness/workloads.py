@@ -69,6 +69,7 @@ class Decode:
                 "attention_mask": np.ones((1, position + 1), np.int64),
                 "position_ids": np.array([[position]], np.int64),
             }
+            step = {name: array for name, array in step.items() if name in self.feeds}
             logits, *cache = run(step | dict(zip(names, cache, strict=True)))
         return [logits, *cache]
 

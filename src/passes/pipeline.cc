@@ -1,5 +1,6 @@
 #include "passes/pipeline.h"
 
+#include "passes/blocked_weights.h"
 #include "passes/common_nodes.h"
 #include "passes/quantized.h"
 #include "passes/rule.h"
@@ -12,6 +13,7 @@ void optimize(Graph& graph, OptimizationLevel level, bool has_device) {
   if (level == OptimizationLevel::kNone) return apply_rules(graph, Stage::kLower);
   // A device has no integer kernels, so it keeps the layers that a file writes as floats.
   recognize_quantized_layers(graph, level >= OptimizationLevel::kExtended && !has_device);
+  if (!has_device) keep_weights_in_blocks(graph);
   apply_rules(graph, Stage::kSimplify);
   collapse_shape_arithmetic(graph);
   merge_common_nodes(graph);

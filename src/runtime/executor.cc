@@ -85,6 +85,7 @@ Executor::Executor(const Schedule& schedule, const BufferPool& buffers)
 }
 
 void Executor::use(std::shared_ptr<const Plan> plan) {
+  if (plan == plan_) return;
   plan_ = std::move(plan);
   if (!arena_ || plan_->arena_bytes > arena_bytes_) {
     // Pages that are never touched cost nothing, and spare a slowly growing input a new arena for each run.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/buffer_pool.h"
+#include "runtime/growth.h"
 #include "runtime/plan.h"
 #include "runtime/region.h"
 
@@ -18,6 +19,8 @@ class Executor {
   /// Null before the first use().
   const Plan* plan() const { return plan_.get(); }
   void use(std::shared_ptr<const Plan> plan);
+  /// That of the runs which did not fit the plan.
+  Growth& growth() { return growth_; }
   std::vector<Value> run(std::span<const Value> inputs, const RunContext& context);
 
  private:
@@ -39,6 +42,7 @@ class Executor {
   const Schedule& schedule_;
   const BufferPool& buffers_;
   std::shared_ptr<const Plan> plan_;
+  Growth growth_;
   std::shared_ptr<void> arena_;
   size_t arena_bytes_ = 0;
   /// Of the last step that was planned in the run.

@@ -43,16 +43,33 @@ void compute_now(const ScheduledNode& node, std::span<const Fact* const> argumen
   std::ranges::transform(outputs, results.begin(), Fact::of);
 }
 
-/// Runs the shape rules on concrete shapes, and computes what depends on nothing else.
+bool has_open_length(const SizedSlot& input) { return std::ranges::count(input.shape, kOpenLength) != 0; }
+
+Fact fact_of(const SizedSlot& input) {
+  if (input.dtype == DType::kUndefined) return {};
+  Dims shape;
+  for (const int64_t length : input.shape) shape.push_back(length == kOpenLength ? Dim::unknown() : length);
+  return Fact::tensor(input.dtype, std::move(shape));
+}
+
+/// Whether a run will tell a shape rule nothing more about an input than its elements that are data.
+bool is_settled(const Fact* fact) {
+  return !fact || (fact->is_sized() && (!fact->elements || all_known(*fact->elements)));
+}
+
+/// Runs the shape rules on a signature's shapes, and computes what depends on nothing else.
 class ConcreteFacts {
  public:
-  ConcreteFacts(const Schedule& schedule, std::span<const Value> inputs)
-      : schedule_(schedule), facts_(schedule.wires.size()), outputs_(schedule.nodes.size()) {
+  ConcreteFacts(const Schedule& schedule, const Signature& inputs)
+      : schedule_(schedule),
+        is_open_(std::ranges::any_of(inputs, has_open_length)),
+        facts_(schedule.wires.size()),
+        outputs_(schedule.nodes.size()) {
     for (size_t slot = 0; slot < facts_.size(); ++slot) facts_[slot] = &schedule.wires[slot]->fact;
     inputs_.resize(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (schedule.inputs[i] == kNoSlot) continue;
-      inputs_[i] = inputs[i].is_tensor() ? Fact::of(inputs[i]).without_values() : Fact{};
+      inputs_[i] = fact_of(inputs[i]);
       facts_[schedule.inputs[i]] = &inputs_[i];
     }
     for (size_t index = 0; index < outputs_.size(); ++index) infer(schedule.nodes[index], outputs_[index]);
@@ -60,6 +77,12 @@ class ConcreteFacts {
 
   const std::vector<const Fact*>& by_slot() const { return facts_; }
   const std::vector<Fact>& outputs(size_t node) const { return outputs_[node]; }
+
+  bool must_defer(size_t index) const {
+    const ScheduledNode& node = schedule_.nodes[index];
+    return !node.subprograms.empty() || !std::ranges::all_of(outputs_[index], &Fact::is_sized) ||
+           (is_open_ && !std::ranges::all_of(inputs(node), is_settled));
+  }
 
   std::vector<const Fact*> inputs(const ScheduledNode& node) const {
     std::vector<const Fact*> facts(node.inputs.size());
@@ -71,9 +94,12 @@ class ConcreteFacts {
  private:
   void infer(const ScheduledNode& node, std::vector<Fact>& results) {
     const std::vector<const Fact*> arguments = inputs(node);
-    const auto is_settled = [](const Fact* fact) { return !fact || fact->is_sized(); };
+    // An open length is a symbol, as on loading, and many results do not depend on it.
+    const auto is_usable = [&](const Fact* fact) {
+      return !fact || fact->is_sized() || (is_open_ && fact->is_tensor() && !fact->is_blank() && fact->shape);
+    };
     try {
-      if (std::ranges::all_of(arguments, is_settled) && node.subprograms.empty()) {
+      if (std::ranges::all_of(arguments, is_usable) && node.subprograms.empty()) {
         results = infer_outputs(*node.node->op, arguments, node.outputs.size());
         fold(node, arguments, results);
       } else {
@@ -103,6 +129,7 @@ class ConcreteFacts {
   }
 
   const Schedule& schedule_;
+  bool is_open_;
   std::vector<const Fact*> facts_;
   std::vector<Fact> inputs_;
   std::vector<std::vector<Fact>> outputs_;
@@ -134,6 +161,33 @@ std::vector<size_t> find_live_nodes(const Schedule& schedule, const ConcreteFact
   return live;
 }
 
+void add_steps(const Schedule& schedule, const ConcreteFacts& facts, std::span<const size_t> live, Plan& plan) {
+  const ConcatPlaces places = find_concat_places(schedule, live, facts.by_slot());
+  plan.steps.reserve(live.size());
+  for (const size_t index : live) {
+    const ScheduledNode& node = schedule.nodes[index];
+    PlannedStep& planned = plan.steps.emplace_back(PlannedStep{PlannedStep::Mode::kDeferred, index});
+    if (facts.must_defer(index)) continue;
+    const std::vector<const Fact*> arguments = facts.inputs(node);
+    const auto place = places.find(node.outputs.front());
+    try {
+      planned.step = plan_step(
+          node, {arguments, facts.outputs(index), plan.threads, place == places.end() ? 0 : place->second.pitch});
+      planned.mode = planned.step.is_view ? PlannedStep::Mode::kView : PlannedStep::Mode::kKernel;
+    } catch (
+        const NotKnownYet&) {  // NOLINT(bugprone-empty-catch): the kernel needs values, so it stays deferred.
+    } catch (const Error& error) {
+      fail_in_node(*node.node, arguments, error);
+    }
+  }
+  for (const Slot slot : schedule.outputs) {
+    const Fact& fact = *facts.by_slot()[slot];
+    plan.outputs.push_back(fact.is_sized() ? SizedSlot{slot, fact.dtype, to_shape(*fact.shape)}
+                                           : SizedSlot{slot});
+  }
+  plan_memory(schedule, facts.by_slot(), places, plan);
+}
+
 }  // namespace
 
 bool Plan::fits(std::span<const Value> inputs, int thread_count) const {
@@ -151,33 +205,26 @@ Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int thre
     plan.signature.push_back(
         input.is_tensor() ? SizedSlot{kNoSlot, input.tensor().dtype(), input.tensor().shape()} : SizedSlot{});
   }
-  const ConcreteFacts facts(schedule, inputs);
-  const std::vector<size_t> live = find_live_nodes(schedule, facts, plan);
-  const ConcatPlaces places = find_concat_places(schedule, live, facts.by_slot());
-  plan.steps.reserve(live.size());
-  for (const size_t index : live) {
-    const ScheduledNode& node = schedule.nodes[index];
-    PlannedStep& planned = plan.steps.emplace_back(PlannedStep{PlannedStep::Mode::kDeferred, index});
-    if (!node.subprograms.empty() || !std::ranges::all_of(facts.outputs(index), &Fact::is_sized)) continue;
-    const std::vector<const Fact*> arguments = facts.inputs(node);
-    const auto place = places.find(node.outputs.front());
-    try {
-      planned.step = plan_step(
-          node, {arguments, facts.outputs(index), threads, place == places.end() ? 0 : place->second.pitch});
-      planned.mode = planned.step.is_view ? PlannedStep::Mode::kView : PlannedStep::Mode::kKernel;
-    } catch (
-        const NotKnownYet&) {  // NOLINT(bugprone-empty-catch): the kernel needs values, so it stays deferred.
-    } catch (const Error& error) {
-      fail_in_node(*node.node, arguments, error);
-    }
-  }
-  for (const Slot slot : schedule.outputs) {
-    const Fact& fact = *facts.by_slot()[slot];
-    plan.outputs.push_back(fact.is_sized() ? SizedSlot{slot, fact.dtype, to_shape(*fact.shape)}
-                                           : SizedSlot{slot});
-  }
-  plan_memory(schedule, facts.by_slot(), places, plan);
+  const ConcreteFacts facts(schedule, plan.signature);
+  add_steps(schedule, facts, find_live_nodes(schedule, facts, plan), plan);
   return plan;
+}
+
+Plan make_open_plan(const Schedule& schedule, const Signature& signature, int threads) {
+  // A deferred node costs somewhat more than a planned one and its planning together.
+  constexpr int64_t kLeastNodesPerDeferred = 3;
+  try {
+    Plan plan{signature, threads};
+    const ConcreteFacts facts(schedule, signature);
+    const std::vector<size_t> live = find_live_nodes(schedule, facts, plan);
+    const int64_t deferred = std::ranges::count_if(live, [&](size_t node) { return facts.must_defer(node); });
+    if (deferred * kLeastNodesPerDeferred <= std::ssize(live)) {
+      add_steps(schedule, facts, live, plan);
+      return plan;
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): an exact plan names the fault, with real shapes.
+  }
+  return {signature, threads};
 }
 
 }  // namespace sardonyx

@@ -11,11 +11,17 @@ namespace sardonyx {
 /// A tensor whose type and shape the plan knows.
 struct SizedSlot {
   bool describes(const Tensor& tensor) const { return tensor.dtype() == dtype && tensor.shape() == shape; }
+  bool operator==(const SizedSlot&) const = default;
 
   Slot slot = kNoSlot;
   DType dtype = DType::kUndefined;
   Shape shape;
 };
+
+/// The type and shape of each input; kUndefined for one that is not a tensor.
+using Signature = std::vector<SizedSlot>;
+/// In a signature, any length.
+inline constexpr int64_t kOpenLength = -1;
 
 struct PlannedStep {
   enum class Mode {
@@ -23,7 +29,7 @@ struct PlannedStep {
     kKernel,
     /// Gives input 0 the shape of the one entry of `sized_outputs`.
     kView,
-    /// Some shape depends on data, so the node is planned in each run. Later steps rely on `sized_outputs`.
+    /// Some shape depends on data or on an open length, so the node is planned in each run. Later steps rely on `sized_outputs`.
     kDeferred,
   };
 
@@ -42,11 +48,10 @@ struct PlannedStep {
 
 /// All that can be decided from the shapes of a graph's inputs.
 struct Plan {
-  /// Whether the plan was made for such inputs and this many threads.
+  /// Whether the plan was made for exactly such inputs and this many threads.
   bool fits(std::span<const Value> inputs, int thread_count) const;
 
-  /// The type and shape of each input; kUndefined for one that is not a tensor.
-  std::vector<SizedSlot> signature;
+  Signature signature;
   int threads = 1;
   /// What follows from the shapes alone, such as the targets of Reshape nodes.
   std::vector<std::pair<Slot, Tensor>> constants;
@@ -61,5 +66,9 @@ struct Plan {
 };
 
 Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int threads);
+
+/// A plan for every value of a signature's open lengths, which defers the nodes that depend on them. It has no
+/// steps if those are too many for it to pay.
+Plan make_open_plan(const Schedule& schedule, const Signature& signature, int threads);
 
 }  // namespace sardonyx

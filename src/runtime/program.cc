@@ -32,7 +32,17 @@ struct Program::State {
         graph(rewritten(std::move(source), options)),
         schedule(graph, options, pool) {}
 
-  std::shared_ptr<const Plan> plan_for(std::span<const Value> inputs, int threads) {
+  std::shared_ptr<const Plan> plan_for(std::span<const Value> inputs, int threads, Growth& growth) {
+    if (growth.note(inputs)) {
+      const Signature& signature = growth.open_signature();
+      std::shared_ptr<const Plan> open = open_plans.find_or_make(
+          [&](const Plan& plan) { return plan.threads == threads && plan.signature == signature; },
+          [&] { return make_open_plan(schedule, signature, threads); });
+      if (!open->steps.empty()) {
+        guard.check(inputs);
+        return open;
+      }
+    }
     return plans.find_or_make([&](const Plan& plan) { return plan.fits(inputs, threads); },
                               [&] {
                                 guard.check(inputs);
@@ -47,6 +57,7 @@ struct Program::State {
   Schedule schedule;
   BufferPool buffers;
   PlanCache<Plan> plans;
+  PlanCache<Plan> open_plans;
   IdleExecutors<Executor> executors;
 };
 
@@ -79,7 +90,7 @@ std::vector<Value> Program::run(std::span<const Value> inputs, const RunContext&
           state.graph.name, state.schedule.inputs.size(), inputs.size());
   std::unique_ptr<Executor> executor = state.executors.take(state.schedule, state.buffers);
   if (!executor->plan() || !executor->plan()->fits(inputs, context.pool.threads())) {
-    executor->use(state.plan_for(inputs, context.pool.threads()));
+    executor->use(state.plan_for(inputs, context.pool.threads(), executor->growth()));
   }
   std::vector<Value> outputs = executor->run(inputs, context);
   state.buffers.age();
