@@ -57,9 +57,9 @@ def assemble_llama(weights: dict[str, NDArray[Any]], config: dict[str, Any]) -> 
         values.append(helper.make_tensor_value_info(name, dtype, ["batch", *shape]))
         return name
 
-    tokens = declare(graph.input, "input_ids", TensorProto.INT64, "new")
+    tokens = declare(graph.input, "input_ids", TensorProto.INT64, "length")
     mask = declare(graph.input, "attention_mask", TensorProto.INT64, "total")
-    declare(graph.output, "logits", TensorProto.FLOAT, "new", config["vocab_size"])
+    declare(graph.output, "logits", TensorProto.FLOAT, "length", config["vocab_size"])
     one = constant(np.array([1]))
     last_keys = add("Cast", add("Sub", add("ReduceSum", mask, one, keepdims=0), one), to=TensorProto.INT32)
     total = add("Cast", add("Gather", add("Shape", mask), constant(np.array(1))), to=TensorProto.INT32)

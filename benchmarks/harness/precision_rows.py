@@ -10,9 +10,9 @@ import onnx
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper
 
-from . import narrowing, samples
+from . import language_model, narrowing, samples
 from .engines import SUBJECT, Run
-from .rows import repeat
+from .rows import decode, repeat
 from .workloads import Workload
 
 
@@ -44,6 +44,14 @@ def embed(run: Run, _path: Path) -> np.ndarray:
 
 PHOTOS = Task(classify, has_classes=True)
 SENTENCES = Task(embed, has_classes=False)
+DECODING = Task(
+    partial(language_model.predict_tokens, prompt_length=1), has_classes=True, make_workload=decode
+)
+PROMPTS = Task(
+    partial(language_model.predict_tokens, prompt_length=128),
+    has_classes=True,
+    make_workload=language_model.prompt,
+)
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,8 @@ class Row:
 
 
 _QDQ = partial(narrowing.static_int8, form="QDQ")
+_INT4 = partial(language_model.int4, accuracy_level=0)
+_INT4_LEVEL_4 = partial(language_model.int4, accuracy_level=4)
 _FLOAT16_TARGET = 1 / 1.1
 
 ROWS = [
@@ -95,6 +105,15 @@ ROWS = [
     ),
     Row("mobilenet_v2 int8 qdq", MOBILENET_V2, _QDQ, over_float32=1),
     Row("minilm int8 dynamic", MINILM, narrowing.dynamic_int8, over_peer=1.3, over_float32=1),
+    Row("smollm2 int4 decoding", Source(language_model.smollm2, DECODING), _INT4, over_peer=1.15),
+    Row(
+        "smollm2 int4 decoding level 4",
+        Source(language_model.smollm2, DECODING),
+        _INT4_LEVEL_4,
+        over_peer=1.15,
+    ),
+    Row("smollm2 int4 prompt", Source(language_model.smollm2, PROMPTS), _INT4),
+    Row("smollm2 int4 prompt level 4", Source(language_model.smollm2, PROMPTS), _INT4_LEVEL_4),
     Row("bert_base precision bf16", BERT_BASE, None, over_peer=1.7, engine="sardonyx bf16"),
     Row("resnet50 precision bf16", RESNET_50, None, over_peer=1.5, engine="sardonyx bf16"),
     Row(

@@ -27,7 +27,8 @@ Parameters narrowest(const Tensor& floats, std::initializer_list<DType> types) {
   const auto is_kept = [](float a, float b) { return a == b && std::isfinite(a); };
   for (const DType dtype : types) {
     const Tensor narrow = converted(floats, dtype);
-    if (std::ranges::equal(floats.values<float>(), converted(narrow, DType::kFloat32).values<float>(), is_kept))
+    if (std::ranges::equal(floats.values<float>(), converted(narrow, DType::kFloat32).values<float>(),
+                           is_kept))
       return {narrow};
   }
   return {floats};
@@ -96,7 +97,8 @@ BlockedWeights::BlockedWeights(const Lowering& lowering, const MatMulNBits::Sett
       scales.copy(parameter, record, lane);
       if (stores_zero_points) zero_points.copy(parameter, record + matrix_.zero_points_offset, lane);
       auto* words = reinterpret_cast<uint32_t*>(record + matrix_.codes_offset) + lane;
-      for (int64_t k = first; k < first + matrix_.block; k += matrix_.bits == 4 ? 8 : 4, words += bundle_columns_)
+      for (int64_t k = first; k < first + matrix_.block;
+           k += matrix_.bits == 4 ? 8 : 4, words += bundle_columns_)
         *words = word_at(codes, k, settings.bits);
     }
   };

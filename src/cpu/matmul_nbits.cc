@@ -78,15 +78,17 @@ class BlockedProduct {
         job.panel = job.upcoming = panel;
         kernels_.blocked_floats->unpack(weights_.matrix(), job.shift, round_up(job.run_length, kLeastBlock),
                                         column, job.columns, panel);
-        kernels_.float_tiles.multiply_panel(job,
-                                            out.at(0, column).partial(stage.is_first_block, stage.is_last_block));
+        kernels_.float_tiles.multiply_panel(
+            job, out.at(0, column).partial(stage.is_first_block, stage.is_last_block));
       }
     });
   }
 
   Step plan_with_panels(const Epilogue::Bound& bound, int threads) const {
-    const int64_t slice = in_whole_lines(round_up(layout_.block_depth(), kLeastBlock) * layout_.panel_width());
-    const auto run = [this, bound, slice, grid = Grid(layout_, bound.rows(), threads)](KernelContext& context) {
+    const int64_t slice =
+        in_whole_lines(round_up(layout_.block_depth(), kLeastBlock) * layout_.panel_width());
+    const auto run = [this, bound, slice,
+                      grid = Grid(layout_, bound.rows(), threads)](KernelContext& context) {
       const Destination out = bound.destination(context);
       context.pool().for_each(grid.size(), [&](int64_t block, int thread) {
         const Range rows = grid.rows(block);
@@ -113,7 +115,8 @@ class BlockedProduct {
       context.pool().for_ranges(rows, pitch, [&](int64_t begin, int64_t end) {
         for (int64_t row = begin; row < end; ++row) {
           kernels_.blocked_bytes->round_row(floats(context, 0) + row * settings_.depth, settings_.depth,
-                                            matrix.block, codes + row * pitch, summaries + row * matrix.blocks);
+                                            matrix.block, codes + row * pitch,
+                                            summaries + row * matrix.blocks);
         }
       });
       const Destination out = bound.destination(context);
@@ -122,13 +125,14 @@ class BlockedProduct {
         const RoundedRows left{codes + first * pitch, summaries + first * matrix.blocks,
                                std::min(kMostRoundedRows, rows - first)};
         const Range columns = columns_of(parts, task % parts);
-        kernels_.blocked_bytes->multiply(matrix, left, columns.begin / weights_.bundle_columns(), columns.size(),
-                                         out.at(first, columns.begin));
+        kernels_.blocked_bytes->multiply(matrix, left, columns.begin / weights_.bundle_columns(),
+                                         columns.size(), out.at(first, columns.begin));
         bound.finish(context, {first, first + left.count}, columns);
       });
     };
     constexpr int64_t kSummaryFloats = sizeof(BlockSummary) / sizeof(float);
-    return bound.step("blocked gemm in int8", run, code_floats + rows * weights_.matrix().blocks * kSummaryFloats);
+    return bound.step("blocked gemm in int8", run,
+                      code_floats + rows * weights_.matrix().blocks * kSummaryFloats);
   }
 
   const Kernels& kernels_;

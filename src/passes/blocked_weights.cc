@@ -87,14 +87,15 @@ Wires multiply_blocks(const Node& node, Builder& builder) {
        builder.constant(blocks->scales), builder.constant(packed(blocks->zero_points, settings.blocks()))});
 }
 
-Wires add_gather(Builder& builder, const Blocks& blocks, Wire* indices, int64_t axis, bool rejects_bad_index) {
+Wires add_gather(Builder& builder, const Blocks& blocks, Wire* indices, int64_t axis,
+                 bool rejects_bad_index) {
   if (blocks.codes.dim(-1) * blocks.bits() % 8 != 0) return {};
   const GatherBlockQuantized::Settings settings{axis, static_cast<int64_t>(blocks.axis), blocks.block_size,
                                                 blocks.bits(), rejects_bad_index};
-  return builder.add_op("GatherBlockQuantized", share(new GatherBlockQuantized(settings)),
-                        {builder.constant(packed(blocks.codes, blocks.codes.dim(-1))), indices,
-                         builder.constant(blocks.scales),
-                         builder.constant(packed(blocks.zero_points, blocks.zero_points.dim(-1)))});
+  return builder.add_op(
+      "GatherBlockQuantized", share(new GatherBlockQuantized(settings)),
+      {builder.constant(packed(blocks.codes, blocks.codes.dim(-1))), indices, builder.constant(blocks.scales),
+       builder.constant(packed(blocks.zero_points, blocks.zero_points.dim(-1)))});
 }
 
 Wires gather_blocks(const Node& node, Builder& builder) {

@@ -206,7 +206,8 @@ ConcatPlaces find_concat_places(const Schedule& schedule, std::span<const size_t
     if (!concat) continue;
     const Slot whole = node.outputs[0];
     const auto is_sized = [&](Slot slot) { return facts[slot]->is_sized(); };
-    if (!is_sized(whole) || !std::ranges::all_of(node.inputs, is_sized) || may_leave_graph(*schedule.wires[whole]))
+    if (!is_sized(whole) || !std::ranges::all_of(node.inputs, is_sized) ||
+        may_leave_graph(*schedule.wires[whole]))
       continue;
     const Dims& shape = *facts[whole]->shape;
     if (normalize_axis(concat->axis, shape.size()) + 1 != shape.size()) continue;

@@ -161,7 +161,8 @@ std::vector<size_t> find_live_nodes(const Schedule& schedule, const ConcreteFact
   return live;
 }
 
-void add_steps(const Schedule& schedule, const ConcreteFacts& facts, std::span<const size_t> live, Plan& plan) {
+void add_steps(const Schedule& schedule, const ConcreteFacts& facts, std::span<const size_t> live,
+               Plan& plan) {
   const ConcatPlaces places = find_concat_places(schedule, live, facts.by_slot());
   plan.steps.reserve(live.size());
   for (const size_t index : live) {
@@ -171,8 +172,8 @@ void add_steps(const Schedule& schedule, const ConcreteFacts& facts, std::span<c
     const std::vector<const Fact*> arguments = facts.inputs(node);
     const auto place = places.find(node.outputs.front());
     try {
-      planned.step = plan_step(
-          node, {arguments, facts.outputs(index), plan.threads, place == places.end() ? 0 : place->second.pitch});
+      planned.step = plan_step(node, {arguments, facts.outputs(index), plan.threads,
+                                      place == places.end() ? 0 : place->second.pitch});
       planned.mode = planned.step.is_view ? PlannedStep::Mode::kView : PlannedStep::Mode::kKernel;
     } catch (
         const NotKnownYet&) {  // NOLINT(bugprone-empty-catch): the kernel needs values, so it stays deferred.

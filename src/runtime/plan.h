@@ -29,7 +29,8 @@ struct PlannedStep {
     kKernel,
     /// Gives input 0 the shape of the one entry of `sized_outputs`.
     kView,
-    /// Some shape depends on data or on an open length, so the node is planned in each run. Later steps rely on `sized_outputs`.
+    /// Some shape depends on data or on an open length, so the node is planned in each run. Later steps rely
+    /// on `sized_outputs`.
     kDeferred,
   };
 
@@ -67,8 +68,8 @@ struct Plan {
 
 Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int threads);
 
-/// A plan for every value of a signature's open lengths, which defers the nodes that depend on them. It has no
-/// steps if those are too many for it to pay.
+/// A plan for every value of a signature's open lengths, which defers the nodes that depend on them. It has
+/// no steps if those are too many for it to pay.
 Plan make_open_plan(const Schedule& schedule, const Signature& signature, int threads);
 
 }  // namespace sardonyx

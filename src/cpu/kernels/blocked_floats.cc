@@ -51,11 +51,13 @@ void unpack_with(const BlockedMatrix& given, int64_t first_row, int64_t rows, in
       for (; position < matrix.block && rest > 0; position += kStep, rest -= kStep) {
         const std::byte* row = record + matrix.codes_offset + position / kStep * kWordRowBytes;
         // The next panel, as a rule.
-        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(row) + vector * kLanes * 4 +
-                                                         matrix.blocks * matrix.record_bytes),
-                           0, 2);
+        __builtin_prefetch(
+            reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(row) + vector * kLanes * 4 +
+                                          matrix.blocks * matrix.record_bytes),
+            0, 2);
         const Words words = load_vector_of<int32_t>(row, vector);
-        SARDONYX_UNROLL for (int i = 0; i < kStep; ++i, out += pitch) Whole::store(decoder.weights(words, i), out);
+        SARDONYX_UNROLL for (int i = 0; i < kStep; ++i, out += pitch)
+            Whole::store(decoder.weights(words, i), out);
       }
     }
   }

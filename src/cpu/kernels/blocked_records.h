@@ -28,7 +28,8 @@ HWY_INLINE Vec load_scales(const BlockedMatrix& matrix, const std::byte* record,
   if (matrix.scales == BlockedMatrix::Scales::kFloat32) return load_vector_of<float>(record, vector);
   if (matrix.scales == BlockedMatrix::Scales::kFloat16)
     return hn::PromoteTo(Tag(), load_vector_of<hwy::float16_t>(record, vector));
-  return hn::BitCast(Tag(), hn::ShiftLeft<16>(hn::PromoteTo(WordTag(), load_vector_of<int16_t>(record, vector))));
+  return hn::BitCast(Tag(),
+                     hn::ShiftLeft<16>(hn::PromoteTo(WordTag(), load_vector_of<int16_t>(record, vector))));
 }
 
 HWY_INLINE Vec load_zero_points(const BlockedMatrix& matrix, const std::byte* record, int64_t vector) {
@@ -43,8 +44,8 @@ HWY_INLINE Vec load_zero_points(const BlockedMatrix& matrix, const std::byte* re
 HWY_INLINE void prefetch_beyond(const std::byte* bytes, int64_t count) {
   constexpr uintptr_t kDistance = 4096;
   SARDONYX_UNROLL for (int64_t offset = 0; offset < count; offset += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(bytes) + kDistance + offset), 0,
-                       3);
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(bytes) + kDistance + offset),
+                       0, 3);
   }
 }
 

@@ -23,7 +23,8 @@ class CodeRows {
       : bytes_(reinterpret_cast<const uint8_t*>(tensor.bytes())),
         row_bytes_(tensor.dim(-1)),
         bits_(tensor.dtype() == DType::kUInt8 ? settings.bits : 8) {
-    Tensor codes(tensor.dtype(), {1 << (tensor.dtype() == DType::kUInt8 ? bits_ : bit_width(tensor.dtype()))});
+    Tensor codes(tensor.dtype(),
+                 {1 << (tensor.dtype() == DType::kUInt8 ? bits_ : bit_width(tensor.dtype()))});
     for (int64_t code = 0; code < codes.size(); ++code) codes.bytes()[code] = static_cast<std::byte>(code);
     std::ranges::copy(converted(codes, DType::kFloat32).values<float>(), values_.begin());
   }
@@ -105,7 +106,8 @@ void check_parameters(const Gather::Settings& settings, const ShapeContext& cont
   for (size_t axis = 0; is_float(dtype) && axis < std::min(scales.size(), expected.size()); ++axis) {
     if (scales[axis] == 1 && &expected[axis] != &blocks) expected[axis] = 1;
   }
-  require(may_equal(scales, expected), "the scales must have the shape {}, but they have {}", expected, scales);
+  require(may_equal(scales, expected), "the scales must have the shape {}, but they have {}", expected,
+          scales);
   if (!context.has_input(Gather::kZeroPoints)) return;
   const DType given = context.dtype(Gather::kZeroPoints);
   require(given == dtype || given == DType::kUndefined, "the data is {}, but the zero points are {}", dtype,
@@ -151,7 +153,8 @@ void GatherBlockQuantized::infer(ShapeContext& context) const {
 
 void GatherBlockQuantized::compute(KernelContext& context) const {
   const Table table(settings, context);
-  const AxisSplit split = split_at_axis(table.shape(), normalize_axis(settings.gather_axis, table.shape().size()));
+  const AxisSplit split =
+      split_at_axis(table.shape(), normalize_axis(settings.gather_axis, table.shape().size()));
   const Ints indices = to_ints(context.input(kIndices));
   const int64_t row_length = table.shape().back();
   const int64_t run = std::min(split.inner, row_length);

@@ -27,7 +27,8 @@ MatMulNBits::Settings read_settings(AttributeReader& attributes) {
   const auto level = attributes.get<int64_t>("accuracy_level", 0);
   require(level >= 0 && level <= 4, "the attribute 'accuracy_level' is {}, but must be from 0 to 4", level);
   if (attributes.get<int64_t>("weight_prepacked", 0) != 0)
-    fail(ErrorCode::kNotImplemented, "weights that are packed for a GPU ('weight_prepacked') are not supported");
+    fail(ErrorCode::kNotImplemented,
+         "weights that are packed for a GPU ('weight_prepacked') are not supported");
   return {read_length(attributes, "K"), read_length(attributes, "N"), read_bit_count(attributes), block_size,
           level == 4};
 }

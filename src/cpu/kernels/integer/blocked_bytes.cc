@@ -22,7 +22,9 @@ HWY_INLINE void add_dot(Words& sums, Words codes, Words left) {
 #elif defined(SARDONYX_AVX2_VNNI)
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(codes.raw), "x"(left.raw));
 #elif defined(SARDONYX_NEON_DOT)
-  asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sums.raw) : "w"(codes.raw), "w"(left.raw));
+  asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
+      : "+w"(sums.raw)
+      : "w"(codes.raw), "w"(left.raw));
 #elif HWY_TARGET == HWY_SCALAR
   for (int shift = 0; shift < 32; shift += 8)
     sums.raw += (codes.raw >> shift & 0xFF) * static_cast<int8_t>(left.raw >> shift);
@@ -74,7 +76,8 @@ HWY_INLINE void add_block(Words (&sums)[kRows][kBundleVectors], const std::byte*
   const auto low = [](Words all) SARDONYX_LAMBDA { return low_halves(all); };
   const auto high = [](Words all) SARDONYX_LAMBDA { return high_halves(all); };
   if constexpr (kBits == 8 && !kTakesWholeBytes) {
-    for (int64_t k = 0; k < block; k += 4) add_row(sums, words + k / 4 * kWordRowBytes, left + k, pitch, high);
+    for (int64_t k = 0; k < block; k += 4)
+      add_row(sums, words + k / 4 * kWordRowBytes, left + k, pitch, high);
     for_tile<kRows>([&](int r, int v) SARDONYX_LAMBDA { sums[r][v] = hn::ShiftLeft<4>(sums[r][v]); });
   }
   const int8_t* const end = left + block;
@@ -144,7 +147,8 @@ HWY_INLINE BlockSummary round_block(const float* values, int64_t count, int8_t* 
   // The reciprocal of anything less would overflow.
   constexpr float kLeastMagnitude = 0x1p-120F;
   Vec magnitudes = zero();
-  for (int64_t i = 0; i < count; i += kLanes) magnitudes = hn::Max(magnitudes, hn::Abs(Whole::load(values + i)));
+  for (int64_t i = 0; i < count; i += kLanes)
+    magnitudes = hn::Max(magnitudes, hn::Abs(Whole::load(values + i)));
   const float greatest = hn::GetLane(hn::MaxOfLanes(Tag(), magnitudes));
   const Vec factor = splat(greatest >= kLeastMagnitude ? kMostCode / greatest : 0);
   const hn::Rebind<int8_t, Tag> bytes;
