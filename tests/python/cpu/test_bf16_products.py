@@ -25,7 +25,7 @@ def open_session(model, precision="bf16", threads=1):
 
 
 def check(kernel, nodes, x, w, others):
-    """Expects the exact result for rounded `x` and `w`, and the same bits at any thread count and batch size."""
+    """Expects the exact result for rounded `x` and `w`, and the same bits however the work is cut."""
     exact = {"x": np.float64(x.astype(bfloat16))}
     constants = {"w": np.float64(w.astype(bfloat16))} | {name: np.float64(a) for name, a in others.items()}
     expected = np.float32(run(make_model(nodes, exact, ["y"], constants), exact)[0])
@@ -152,5 +152,5 @@ def test_without_the_instructions_the_model_runs_in_fp32_with_a_warning(monkeypa
 
 
 def test_another_precision_is_refused():
-    with pytest.raises(sardonyx.Error, match="CPU option precision must be one of .*'bf16', not 'fp16'"):
+    with pytest.raises(sardonyx.Error, match=r"CPU option precision must be one of .*'bf16', not 'fp16'"):
         open_session(TIE_MODEL, "fp16")

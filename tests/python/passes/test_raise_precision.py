@@ -138,7 +138,8 @@ def test_a_table_stays_narrow():
 def test_subgraphs_and_sequences_get_the_types_of_the_file():
     feeds = {"x": np.float16([1, 2]), "c": np.array(True)}
     text = """s = Add(x, x) q = SequenceConstruct(s, x) j = ConcatFromSequence <axis = 0> (q)
-    b = If <then_branch = a () => (float16[4] t) { t = Mul(j, j) }, else_branch = b () => (float16[2] e) { e = Neg(s) }> (c)
+    b = If <then_branch = a () => (float16[4] t) { t = Mul(j, j) },
+            else_branch = b () => (float16[2] e) { e = Neg(s) }> (c)
     y = Neg(b)"""
     assert_same(run_formula(text, feeds), [np.float16([-4, -16, -1, -4])], rtol=0, atol=0)
 
