@@ -10,7 +10,6 @@
 
 #include "base/copy.h"
 #include "base/error.h"
-#include "cpu/cpu_provider.h"
 #include "ops/fused/channels_last.h"
 
 namespace sardonyx {
@@ -178,8 +177,9 @@ Wire* KernelCase::weights(const Tensor& tensor) { return constant(guarded(tensor
 void KernelCase::output(Wire* wire) { owned_graph_->add_output({.wire = wire}); }
 
 std::unique_ptr<Program> KernelCase::load(const std::string& isa) const {
-  return std::make_unique<Program>(
-      owned_graph_->clone(), ProgramOptions{.providers = {make_cpu_provider(isa)}}, ThreadPool::serial());
+  return std::make_unique<Program>(owned_graph_->clone(),
+                                   ProgramOptions{.providers = {make_cpu_provider(isa, options)}},
+                                   ThreadPool::serial());
 }
 
 std::vector<std::set<std::string>> KernelCase::check() const {

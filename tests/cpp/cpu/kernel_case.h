@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "cpu/cpu_provider.h"
 #include "ops/core/builder.h"
 #include "runtime/program.h"
 
@@ -64,6 +65,7 @@ class KernelCase : public Builder {
   int64_t batch = 1;
   /// The greatest difference from the portable kernels, as a share of the greatest finite output or of 1.
   double tolerance = 1e-5;
+  CpuOptions options;
 
   /// The graph on one instruction set.
   std::unique_ptr<Program> load(const std::string& isa) const;
