@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/interruption.h"
+
 namespace sardonyx::cpu {
 namespace {
 
@@ -156,6 +158,8 @@ void PanelLayout::for_panels(const LeftRows& left, const Word* packed, Range col
 
 void PanelLayout::multiply(const LeftRows& left, const Word* packed, Range columns,
                            const Destination& out) const {
+  // The tasks of attention and of recurrent layers have no bound on their length, but all come through here.
+  Interruption::check();
   walk(left, packed, columns, [&](const PanelOperands& operands, const Stage& stage) {
     const Destination part = out.at(0, stage.first_column).partial(stage.is_first_block, stage.is_last_block);
     (stage.joins ? tiles_->multiply_panels : tiles_->multiply_panel)(operands, part);

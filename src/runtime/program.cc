@@ -80,6 +80,7 @@ void Program::find_subgraphs(MovedGraphs& moved) const {
 void Program::release_memory() const {
   state_->executors.clear();
   state_->plans.clear();
+  state_->open_plans.clear();
   state_->buffers.clear();
   for (const ScheduledNode& scheduled : state_->schedule.nodes) {
     for (const auto& subprogram : scheduled.subprograms) subprogram->release_memory();
