@@ -1,5 +1,8 @@
 """Files in float16 and bfloat16, which the CPU runs on its float32 kernels."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -142,6 +145,17 @@ def test_subgraphs_and_sequences_get_the_types_of_the_file():
             else_branch = b () => (float16[2] e) { e = Neg(s) }> (c)
     y = Neg(b)"""
     assert_same(run_formula(text, feeds), [np.float16([-4, -16, -1, -4])], rtol=0, atol=0)
+
+
+def test_a_gpu_gets_the_file_as_it_is(monkeypatch):
+    build = Path(__file__).parents[3] / os.environ.get("SARDONYX_BUILD_DIR", "build")
+    monkeypatch.setenv("SARDONYX_CUDA_LIBRARY", str(build / "libsardonyx_emulator.so"))
+    feeds = {"x": normal(0, 2, 8, dtype=np.float16)}
+    model = formula_model("y = MatMul(x, w)", feeds, {"w": normal(1, 8, 8, dtype=np.float16)})
+    session = sardonyx.InferenceSession(
+        model.SerializeToString(), providers=["CUDAExecutionProvider"], enable_fallback=False
+    )
+    assert [node["op_type"] for node in session._session.node_places()] == ["MatMul"]
 
 
 def test_a_fetched_value_has_the_type_of_the_file():
