@@ -61,30 +61,31 @@ DepthwiseLines::DepthwiseLines(const Kernels& kernels, const float* weights, con
              .is_far = is_far},
       epilogue_(shapes.epilogue) {}
 
-void DepthwiseLines::convolve(int64_t line, Range pixels, FunctionRef<const float*(int64_t)> input_line,
-                              Pointers& pointers, const Destination& out) const {
-  pointers.resize(2 * lines_.kernel_lines());
-  const float** rows = pointers.data();
-  const float** row_weights = rows + lines_.kernel_lines();
+DepthwiseRow DepthwiseLines::job(int64_t line, Range pixels, FunctionRef<const void*(int64_t)> input_line,
+                                 Pointers& pointers) const {
+  pointers.rows.resize(lines_.kernel_lines());
+  pointers.weights.resize(lines_.kernel_lines());
   DepthwiseRow job = whole_;
-  job.rows = rows;
-  job.weights = row_weights;
+  job.rows = pointers.rows.data();
+  job.weights = pointers.weights.data();
   for (const WindowLines::Source& source : lines_.sources(line % lines_.output_lines())) {
-    rows[job.row_count] = input_line(line / lines_.output_lines() * lines_.input_lines() + source.input_line);
-    row_weights[job.row_count++] =
+    pointers.rows[job.row_count] =
+        input_line(line / lines_.output_lines() * lines_.input_lines() + source.input_line);
+    pointers.weights[job.row_count++] =
         weights_ + source.kernel_line * job.kernel_width * job.group_size * job.channels;
   }
   job.output_width = pixels.size();
   job.pad_begin -= pixels.begin * job.stride;
-  job.out = out;
-  kernels_->depthwise_row(job);
+  return job;
 }
 
 void DepthwiseLines::compute(const KernelContext& context, int64_t line, Range pixels,
-                             FunctionRef<const float*(int64_t)> input_line, Pointers& pointers) const {
+                             FunctionRef<const void*(int64_t)> input_line, Pointers& pointers) const {
   const int64_t first = line * width() + pixels.begin;
-  convolve(line, pixels, input_line, pointers, epilogue_.destination(context).at(first, 0));
-  epilogue_.finish(context, {first, first + pixels.size()}, {0, whole_.channels});
+  DepthwiseRow row = job(line, pixels, input_line, pointers);
+  row.out = epilogue_.destination(context).at(first, 0);
+  kernels_->depthwise_row(row);
+  epilogue_.finish(context, {first, first + pixels.size()}, {0, row.channels});
 }
 
 ConvPlanner depthwise_convolution(const ConvWeights& weights) {

@@ -15,7 +15,10 @@ std::shared_ptr<float> pack_depthwise(const ConvWeights& weights);
 class DepthwiseLines {
  public:
   /// Room for the pointers of one line.
-  using Pointers = std::vector<const float*>;
+  struct Pointers {
+    std::vector<const void*> rows;
+    std::vector<const Word*> weights;
+  };
 
   /// `group_size` and `is_far` are those of DepthwiseRow.
   DepthwiseLines(const Kernels& kernels, const float* weights, const ConvShapes& shapes,
@@ -26,13 +29,12 @@ class DepthwiseLines {
   int64_t cost_of_pixel() const {
     return whole_.channels * whole_.group_size * whole_.kernel_width * lines_.kernel_lines() / 4;
   }
-  const WindowLines& lines() const { return lines_; }
-  /// Without the epilogue. `out` is that of the first of the pixels.
-  void convolve(int64_t line, Range pixels, FunctionRef<const float*(int64_t)> input_line, Pointers& pointers,
-                const Destination& out) const;
+  /// A job for a kernel, but for its `out`.
+  DepthwiseRow job(int64_t line, Range pixels, FunctionRef<const void*(int64_t)> input_line,
+                   Pointers& pointers) const;
   /// `input_line` gives the elements of a line of the input.
   void compute(const KernelContext& context, int64_t line, Range pixels,
-               FunctionRef<const float*(int64_t)> input_line, Pointers& pointers) const;
+               FunctionRef<const void*(int64_t)> input_line, Pointers& pointers) const;
 
  private:
   const Kernels* kernels_;

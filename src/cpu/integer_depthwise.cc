@@ -1,8 +1,8 @@
-// A depthwise IntegerProduct has too few taps to fill dot products. It is computed on the float kernel, a few
-// lines at a time, which is exact since its sums are whole numbers below 2^24.
+// An IntegerProduct that is depthwise, or has narrow groups.
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
+#include <cstring>
 
 #include "base/convert.h"
 #include "cpu/conv_depthwise.h"
@@ -15,37 +15,23 @@ using enum IntegerProduct::Input;
 
 // The sums of a piece of a line stay in the first-level cache.
 constexpr int64_t kSumsOfPiece = 2048;
+constexpr int64_t kLeastOutputsOfTask = 8192;
 
-/// The lines of the input that a thread has decoded last.
-class LineCache {
- public:
-  LineCache(float* memory, int64_t slots, int64_t line_size)
-      : memory_(memory), size_(line_size), lines_(slots, -1) {}
-
-  /// `needed` are the lines of the output line in hand, counted from `first_line`. There is a slot for each.
-  template <class Decode>
-  const float* find(int64_t line, std::span<const WindowLines::Source> needed, int64_t first_line,
-                    const Decode& decode) {
-    auto slot = std::ranges::find(lines_, line);
-    if (slot != lines_.end()) return memory_ + (slot - lines_.begin()) * size_;
-    slot = std::ranges::find_if(lines_, [&](int64_t held) {
-      return std::ranges::count(needed, held - first_line, &WindowLines::Source::input_line) == 0;
-    });
-    *slot = line;
-    float* memory = memory_ + (slot - lines_.begin()) * size_;
-    decode(memory);
-    return memory;
+/// Less their zero points, and each in a word.
+Tensor centred_weights(const Lowering& lowering) {
+  const Tensor weights = converted(*lowering.weights(kWeights), DType::kInt32);
+  const Ints zeros = weight_zeros_of(lowering, weights.dim(0));
+  const int64_t filter_size = weights.size() / weights.dim(0);
+  Tensor words(DType::kFloat32, weights.shape());
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    const uint32_t bits = static_cast<uint16_t>(weights.data<int32_t>()[i] - zeros[i / filter_size]);
+    words.data<Word>()[i] = std::bit_cast<Word>(bits);
   }
-
- private:
-  float* memory_;
-  int64_t size_;
-  Ints lines_;
-};
+  return words;
+}
 
 class DepthwiseLayer {
  public:
-  /// `weights` are floats, less their zero points.
   DepthwiseLayer(const Lowering& lowering, const IntegerProduct& product, const Tensor& weights)
       : kernels_(lowering.kernels),
         layer_(lowering, product),
@@ -60,38 +46,36 @@ class DepthwiseLayer {
     const DepthwiseLines lines(kernels_, packed_.get(), conv, group_size_);
     const int64_t channels = conv.channels;
     const int64_t line_size = conv.window.input.back() * channels;
-    const int64_t slots = lines.lines().kernel_lines();
     const int64_t piece_width = round_up(ceil_div(kSumsOfPiece, channels), kDepthwisePixels);
     const int64_t pieces = ceil_div(lines.width(), piece_width);
     const int64_t sums_size = in_whole_lines(piece_width * channels + kernels_.lanes);
-    const int64_t slice = sums_size + slots * in_whole_lines(line_size);
-    const int64_t tasks =
-        std::min<int64_t>(shapes.threads, ceil_div(lines.count() * lines.width() * channels, 8192));
+    const int64_t slice = sums_size + in_whole_lines(ceil_div(channels, sizeof(Word)));
+    const int64_t outputs = lines.count() * lines.width() * channels;
+    const int64_t tasks = std::min<int64_t>(shapes.threads, ceil_div(outputs, kLeastOutputsOfTask));
 
     const auto run = [=, this, epilogue = conv.epilogue](KernelContext& context) {
-      const Requantization job = layer_.requantization(context, epilogue, 0);
+      const Requantization out = layer_.requantization(context, epilogue, 0);
       const Coding coding{.zero = IntegerLayer::input_zero(context), .is_signed = layer_.is_input_signed};
-      const std::byte* image = context.input(kInput).bytes();
+      const auto input_line = [image = context.input(kInput).bytes(), line_size](int64_t line) {
+        return image + line * line_size;
+      };
       context.pool().for_each(tasks, [&](int64_t task, int /*thread*/) {
-        float* sums = scratch_floats(context) + task * slice;
-        LineCache cache(sums + sums_size, slots, in_whole_lines(line_size));
+        Word* sums = scratch_floats(context) + task * slice;
+        std::memset(sums + sums_size, coding.zero, channels);
         DepthwiseLines::Pointers pointers;
         const Range share = share_of(lines.count() * pieces, tasks, task);
         for (int64_t index = share.begin; index < share.end; ++index) {
           const int64_t line = index / pieces;
           const int64_t first = index % pieces * piece_width;
-          const Range pixels{first, std::min(first + piece_width, lines.width())};
-          const auto needed = lines.lines().sources(line % lines.lines().output_lines());
-          const int64_t first_line = line / lines.lines().output_lines() * lines.lines().input_lines();
-          const auto input_line = [&](int64_t wanted) {
-            return cache.find(wanted, needed, first_line, [&](float* out) {
-              kernels_.bytes->decode({image + wanted * line_size, 0, out, 0, 1, line_size, coding});
-            });
-          };
-          lines.convolve(line, pixels, input_line, pointers, {sums, channels});
+          DepthwiseRow job =
+              lines.job(line, {first, std::min(first + piece_width, lines.width())}, input_line, pointers);
+          job.zeros = sums + sums_size;
+          job.out = {sums, channels};
+          kernels_.int8->depthwise_row(job, coding);
           const int64_t row = line * lines.width() + first;
-          kernels_.bytes->requantize_floats(job, {sums, channels, row, 0, pixels.size(), channels});
-          epilogue.finish(context, {row, row + pixels.size()}, {0, channels});
+          kernels_.bytes->requantize(
+              out, {reinterpret_cast<const int32_t*>(sums), channels, row, 0, job.output_width, channels});
+          epilogue.finish(context, {row, row + job.output_width}, {0, channels});
         }
       });
     };
@@ -111,16 +95,7 @@ IntegerPlanner integer_depthwise(const Lowering& lowering, const IntegerProduct&
   if (!product.conv() ||
       !has_narrow_groups(*product.conv(), *lowering.node.input(kWeights), lowering.kernels.lanes))
     return {};
-  Tensor weights = converted(*lowering.weights(kWeights), DType::kFloat32);
-  const int64_t size = weights.size() / weights.dim(0);
-  float* filter = weights.data<float>();
-  for (const int64_t zero : weight_zeros_of(lowering, weights.dim(0))) {
-    double reach = 0;
-    for (float* end = filter + size; filter != end; ++filter)
-      reach += 255 * std::abs(*filter -= static_cast<float>(zero));
-    if (reach >= 0x1p24) return {};
-  }
-  return [layer = std::make_shared<const DepthwiseLayer>(lowering, product, weights)](
+  return [layer = std::make_shared<const DepthwiseLayer>(lowering, product, centred_weights(lowering))](
              const StepShapes& shapes) { return layer->plan(shapes); };
 }
 

@@ -198,6 +198,7 @@ class DirectLayer {
     if (ones_) {
       static constexpr int32_t kNoOffset = 0;
       const Requantization plain{.offsets = &kNoOffset,
+                                 .weight_sums = &kNoOffset,
                                  .reals = {.data = reinterpret_cast<float*>(row_sums.data()), .pitch = 1}};
       multiply(task.left, ones_->layout, ones_->group(0), {0, 1}, plain, {kernels_.bytes->requantize});
     }

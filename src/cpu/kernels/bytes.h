@@ -65,7 +65,7 @@ struct Requantization {
 /// Sums for the rows and columns of a Requantization from `row` and `column` on. The last vector of a row is
 /// read whole.
 struct SumBlock {
-  const void* sums;
+  const int32_t* sums;
   int64_t pitch;
   int64_t row;
   int64_t column;
@@ -111,15 +111,16 @@ struct Int8Kernels {
   /// As those of Tiles.
   void (*multiply_panel)(const PanelOperands&, const Requantization&, const PanelPlace&);
   void (*multiply_panels)(const PanelOperands&, const Requantization&, const PanelPlace&);
+  /// Each weight is an int16 with a zero above it, and the sums that it stores are int32. The zero point is
+  /// taken off.
+  void (*depthwise_row)(const DepthwiseRow&, const Coding& input);
 };
 
 struct ByteKernels {
   void (*encode)(const Recoding&);
   void (*decode)(const Recoding&);
   Extremes (*find_extremes)(const float* values, int64_t count);
-  /// For int32 sums, and for whole numbers that are held as float32.
   void (*requantize)(const Requantization&, const SumBlock&);
-  void (*requantize_floats)(const Requantization&, const SumBlock&);
   /// out = in ^ mask, as bytes and as 16-bit words.
   void (*flip)(const uint8_t* in, int64_t count, uint8_t mask, uint8_t* out);
   void (*widen)(const uint8_t* in, int64_t count, uint8_t mask, int16_t* out);

@@ -101,8 +101,8 @@ inline constexpr int kDepthwisePixels = 7;
 struct DepthwiseRow {
   /// The input rows that the kernel reaches, each [input_width, channels], and for each its weights,
   /// [kernel_width, group_size, channels].
-  const float* const* rows;
-  const float* const* weights;
+  const void* const* rows;
+  const Word* const* weights;
   int64_t row_count;
   int64_t channels;
   /// The channels of a group, which has as many filters. It divides the lanes of a vector.
@@ -114,7 +114,7 @@ struct DepthwiseRow {
   int64_t dilation;
   int64_t pad_begin;
   /// A pixel of padding.
-  const float* zeros;
+  const void* zeros;
   /// A row of it for each pixel. It has no addend.
   Destination out;
   /// Whether the last input row and the output row lie beyond the caches of the core, and so are prefetched.

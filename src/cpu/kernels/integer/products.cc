@@ -1,14 +1,11 @@
 // Products of 8-bit integers. Their sums are exact: no instruction here saturates.
 
-#include "cpu/kernels/bytes.h"
+#include "cpu/kernels/integer/dot.h"
 #include "cpu/kernels/tiles.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
 namespace {
-
-using IntTag = hn::RebindToSigned<Tag>;
-using IntVec = hn::Vec<IntTag>;
 
 #if defined(SARDONYX_AVX512_VNNI) || defined(SARDONYX_AVX2_VNNI)
 constexpr IntegerWord kWord = IntegerWord::kUnsignedBytes;
@@ -24,12 +21,7 @@ struct Integers {
   static constexpr int tile_rows(int /*vectors*/) { return 6; }
 
   HWY_INLINE static IntVec zero() { return hn::Zero(IntTag()); }
-  HWY_INLINE static IntVec load(const Word* words) {
-    int32_t lanes[kLanes];
-    if constexpr (kLanes > 1) return hn::BitCast(IntTag(), Whole::load(words));
-    std::memcpy(lanes, words, sizeof(lanes));
-    return hn::LoadU(IntTag(), lanes);
-  }
+  HWY_INLINE static IntVec load(const Word* words) { return hn::BitCast(IntTag(), Whole::load(words)); }
   HWY_INLINE static IntVec broadcast(const Word* word) {
     int32_t bits = 0;
     std::memcpy(&bits, word, sizeof(bits));
@@ -45,20 +37,8 @@ struct Integers {
     asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
         : "w"(left.raw), "w"(right.raw));
-#elif HWY_TARGET == HWY_SCALAR
-    const auto half = [](IntVec word, int shift) { return int32_t{static_cast<int16_t>(word.raw >> shift)}; };
-    sum += hn::Set(IntTag(), half(left, 0) * half(right, 0) + half(left, 16) * half(right, 16));
-#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-    IntVec pairs;
-    asm volatile("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0"
-                 : "+v"(sum.raw), "=&v"(pairs.raw)
-                 : "v"(left.raw), "v"(right.raw));
-#elif HWY_ARCH_X86
-    sum += IntVec{_mm_madd_epi16(left.raw, right.raw)};
 #else
-    const int16x8_t a = vreinterpretq_s16_s32(left.raw);
-    const int16x8_t b = vreinterpretq_s16_s32(right.raw);
-    sum += IntVec(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)));
+    add_short_products(sum, left, right);
 #endif
   }
 };
@@ -108,7 +88,8 @@ constexpr Tiles integer_tiles() {
   return tiles;
 }
 
-constexpr Int8Kernels kKernels{integer_tiles(), kWord, multiply_panel, multiply_panels};
+constexpr Int8Kernels kKernels{integer_tiles(), kWord, multiply_panel, multiply_panels,
+                               depthwise_row_of_codes};
 
 }  // namespace
 
