@@ -196,12 +196,13 @@ size_t Epilogue::absorb_coded_sum(const Lowering& lowering) {
   const int addend = formula.terms[3 - own].arguments[0];
   const Operation clamp = operation(4);
   const size_t last = clamp.opcode == Opcode::kClamp && clamp.alpha <= clamp.beta ? 5 : 4;
-  if (addend >= formula.input_count || !continues_alone(formula, last) || !operation(last).encodes ||
+  if (operation(own).code->zero != as_integer_product(lowering.op())->codes->zero ||
+      addend >= formula.input_count || !continues_alone(formula, last) || !operation(last).encodes ||
       lowering.node.input(addend)->fact.shape != lowering.node.output()->fact.shape)
     return 1;
   const LinearCode code = *operation(last).code;
   addend_input_ = addend;
-  coded_sum_ = {.own_coding = coding_of(*operation(own).code),
+  coded_sum_ = {.own_scale = operation(own).code->scale,
                 .addend_coding = coding_of(*operation(3 - own).code),
                 .sum_coding = coding_of(code)};
   if (last == 5) {

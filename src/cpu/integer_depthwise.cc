@@ -73,7 +73,7 @@ class DepthwiseLayer {
           job.out = {sums, channels};
           kernels_.int8->depthwise_row(job, coding);
           const int64_t row = line * lines.width() + first;
-          kernels_.bytes->requantize(
+          kernels_.int8->requantize(
               out, {reinterpret_cast<const int32_t*>(sums), channels, row, 0, job.output_width, channels});
           epilogue.finish(context, {row, row + job.output_width}, {0, channels});
         }

@@ -200,11 +200,10 @@ class DirectLayer {
       const Requantization plain{.offsets = &kNoOffset,
                                  .weight_sums = &kNoOffset,
                                  .reals = {.data = reinterpret_cast<float*>(row_sums.data()), .pitch = 1}};
-      multiply(task.left, ones_->layout, ones_->group(0), {0, 1}, plain, {kernels_.bytes->requantize});
+      multiply(task.left, ones_->layout, ones_->group(0), {0, 1}, plain, {});
     }
-    multiply(
-        task.left, weights_->layout, task.weights, task.columns, job,
-        {kernels_.bytes->requantize, task.rows.begin, task.first_filter, ones_ ? row_sums.data() : nullptr});
+    multiply(task.left, weights_->layout, task.weights, task.columns, job,
+             {task.rows.begin, task.first_filter, ones_ ? row_sums.data() : nullptr});
   }
 
   const Kernels& kernels_;

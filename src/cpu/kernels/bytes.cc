@@ -149,7 +149,6 @@ void transpose(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t column
 constexpr ByteKernels kKernels{.encode = encode,
                                .decode = decode,
                                .find_extremes = find_extremes,
-                               .requantize = requantize,
                                .flip = flip,
                                .widen = widen,
                                .max_pool_run = max_pool_run,

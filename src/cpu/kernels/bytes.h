@@ -35,7 +35,8 @@ struct CodeDestination {
   /// Rows like those of `data`, and possibly the same ones; or null.
   const uint8_t* addend = nullptr;
   int64_t addend_pitch = 0;
-  Coding own_coding;
+  /// Decodes the product's own codes, whose zero point stays what it was.
+  float own_scale = 1;
   Coding addend_coding;
   Coding sum_coding;
 };
@@ -98,7 +99,6 @@ enum class IntegerWord : uint8_t { kUnsignedBytes, kSignedBytes, kShorts };
 
 /// Where a panel's first row and column lie in a Requantization.
 struct PanelPlace {
-  void (*requantize)(const Requantization&, const SumBlock&);
   int64_t row = 0;
   int64_t column = 0;
   /// As in SumBlock.
@@ -114,13 +114,13 @@ struct Int8Kernels {
   /// Each weight is an int16 with a zero above it, and the sums that it stores are int32. The zero point is
   /// taken off.
   void (*depthwise_row)(const DepthwiseRow&, const Coding& input);
+  void (*requantize)(const Requantization&, const SumBlock&);
 };
 
 struct ByteKernels {
   void (*encode)(const Recoding&);
   void (*decode)(const Recoding&);
   Extremes (*find_extremes)(const float* values, int64_t count);
-  void (*requantize)(const Requantization&, const SumBlock&);
   /// out = in ^ mask, as bytes and as 16-bit words.
   void (*flip)(const uint8_t* in, int64_t count, uint8_t mask, uint8_t* out);
   void (*widen)(const uint8_t* in, int64_t count, uint8_t mask, int16_t* out);

@@ -93,21 +93,21 @@ class Encoder {
         lowest_bytes_(splat_int(static_cast<int32_t>(0x01010101U * (coding.lowest & 0xFF)))) {}
 
   HWY_INLINE Vec in_steps(Vec values) const { return values / scale_; }
-  /// A code, less the zero point, plus kRounder.
-  HWY_INLINE Vec rounded(Vec steps) const {
-    return hn::Min(raised_to(steps, lowest_), highest_) + splat(kRounder);
-  }
+  /// A code, less the zero point.
+  HWY_INLINE Vec rounded(Vec steps) const { return hn::Round(clamped(steps)); }
 
   template <int kVectors, class Access>
   HWY_INLINE void store(const Vec (&steps)[kVectors], uint8_t* to, Access access) const {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
     if constexpr (kVectors > 1) return store_packed(steps, to);
 #endif
-    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v)
-        store_codes(hn::BitCast(IntTag(), rounded(steps[v])) + zero_, to + v * kLanes, access);
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) store_codes(
+        hn::BitCast(IntTag(), clamped(steps[v]) + splat(kRounder)) + zero_, to + v * kLanes, access);
   }
 
  private:
+  HWY_INLINE Vec clamped(Vec steps) const { return hn::Min(raised_to(steps, lowest_), highest_); }
+
   // Packing saturates at the lowest code, which is also where a NaN ends. It interleaves the vectors by 4
   // lanes.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
@@ -162,8 +162,6 @@ class Decoder {
   Vec zero_;
   Vec scale_;
 };
-
-void requantize(const Requantization& job, const SumBlock& block);
 
 }  // namespace sardonyx::cpu::SARDONYX_ISA
 HWY_AFTER_NAMESPACE();

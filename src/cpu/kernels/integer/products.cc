@@ -1,6 +1,7 @@
 // Products of 8-bit integers. Their sums are exact: no instruction here saturates.
 
 #include "cpu/kernels/integer/dot.h"
+#include "cpu/kernels/integer/requantizer.h"
 #include "cpu/kernels/tiles.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,7 +18,7 @@ constexpr IntegerWord kWord = IntegerWord::kShorts;
 
 struct Integers {
   using Sum = IntVec;
-  static constexpr int kMostVectors = kRegisters == 32 ? 4 : 2;
+  static constexpr int kMostVectors = kGroup;
   static constexpr int tile_rows(int /*vectors*/) { return 6; }
 
   HWY_INLINE static IntVec zero() { return hn::Zero(IntTag()); }
@@ -43,8 +44,10 @@ struct Integers {
   }
 };
 
-/// A tile is requantised out of line, which keeps each shape of tile small.
 struct IntegerOutput {
+  HWY_INLINE IntegerOutput(const Requantization& requantization, const PanelPlace& panel_place)
+      : job(requantization), place(panel_place), requantizer(job) {}
+
   template <int kRows, int kVectors>
   HWY_INLINE void prefetch(int64_t first_row) const {
     const int64_t row = place.row + first_row;
@@ -62,24 +65,33 @@ struct IntegerOutput {
 
   template <int kRows, int kVectors>
   HWY_INLINE void finish(IntVec (&sums)[kRows][kVectors], int64_t columns, int64_t first_row) const {
+    const int32_t* row_sums = place.row_sums ? place.row_sums + first_row : nullptr;
+    // The rarer shapes go through memory, which keeps the code small.
+    if constexpr (kRows >= 5) {
+      if (columns == kVectors * kLanes)
+        return requantizer.finish(sums, place.row + first_row, 0, row_sums, Whole{});
+    }
     alignas(kLineBytes) int32_t spilled[kRows * kVectors * kLanes];
     for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA {
       hn::Store(sums[r][v], IntTag(), spilled + (r * kVectors + v) * kLanes);
     });
-    place.requantize(job, {spilled, kVectors * kLanes, place.row + first_row, place.column, kRows, columns,
-                           place.row_sums ? place.row_sums + first_row : nullptr});
+    const SumBlock block{spilled, kVectors * kLanes, place.row + first_row, place.column, kRows, columns, row_sums};
+    kVectors > kGroup ? requantize(job, block) : requantizer.finish(block);
   }
 
   const Requantization& job;
-  const PanelPlace& place;
+  const PanelPlace place;
+  Requantizer requantizer;
 };
 
 void multiply_panel(const PanelOperands& operands, const Requantization& job, const PanelPlace& place) {
-  multiply_panel_of<Integers>(operands, IntegerOutput{job, place});
+  IntegerOutput out(job, place);
+  out.requantizer.choose_columns(place.column, operands.columns);
+  multiply_panel_of<Integers>(operands, out);
 }
 
 void multiply_panels(const PanelOperands& operands, const Requantization& job, const PanelPlace& place) {
-  multiply_panels_of<Integers, Integers::kMostVectors>(operands, IntegerOutput{job, place});
+  multiply_panels_of<Integers, Integers::kMostVectors>(operands, IntegerOutput(job, place));
 }
 
 constexpr Tiles integer_tiles() {
@@ -88,8 +100,8 @@ constexpr Tiles integer_tiles() {
   return tiles;
 }
 
-constexpr Int8Kernels kKernels{integer_tiles(), kWord, multiply_panel, multiply_panels,
-                               depthwise_row_of_codes};
+constexpr Int8Kernels kKernels{integer_tiles(),        kWord,     multiply_panel, multiply_panels,
+                               depthwise_row_of_codes, requantize};
 
 }  // namespace
 
