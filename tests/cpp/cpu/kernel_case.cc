@@ -182,7 +182,7 @@ std::unique_ptr<Program> KernelCase::load(const std::string& isa) const {
                                    ThreadPool::serial());
 }
 
-std::vector<std::set<std::string>> KernelCase::check() const {
+std::vector<std::set<std::string>> KernelCase::check(const std::vector<std::string>& isas) const {
   static ThreadPool pools[] = {ThreadPool(2), ThreadPool(3), ThreadPool(5)};
   SCOPED_TRACE(format_text("a batch of {} through{}", batch, describe(*owned_graph_)));
   ThreadPool& serial = ThreadPool::serial();
@@ -193,7 +193,7 @@ std::vector<std::set<std::string>> KernelCase::check() const {
   const std::vector<Value> poison = poisoned(feeds_);
 
   std::vector<std::set<std::string>> reached;
-  for (const std::string& isa : available_isas()) {
+  for (const std::string& isa : isas) {
     SCOPED_TRACE(isa);
     const std::unique_ptr<Program> program = load(isa);
     KernelNames kernels;
@@ -222,8 +222,7 @@ void KernelCase::check_last_sample(const Program& program, const std::vector<Val
 }
 
 void check_cases(int count, std::initializer_list<const char*> kernels,
-                 const std::function<void(KernelCase&)>& build) {
-  const std::vector<std::string> isas = available_isas();
+                 const std::function<void(KernelCase&)>& build, const std::vector<std::string>& isas) {
   std::vector<std::set<std::string>> reached(isas.size());
   const auto first_miss = [&]() -> std::string {
     for (size_t isa = 0; isa < isas.size(); ++isa) {
@@ -240,7 +239,7 @@ void check_cases(int count, std::initializer_list<const char*> kernels,
     SCOPED_TRACE(format_text("seed {}", seed));
     KernelCase test(seed);
     build(test);
-    std::vector<std::set<std::string>> ran = test.check();
+    std::vector<std::set<std::string>> ran = test.check(isas);
     if (testing::Test::HasFailure()) return;
     for (size_t isa = 0; isa < isas.size(); ++isa) reached[isa].merge(ran[isa]);
   }

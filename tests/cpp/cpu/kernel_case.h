@@ -72,8 +72,8 @@ class KernelCase : public Builder {
   const std::vector<Value>& feeds() const { return feeds_; }
 
   /// Expects the portable kernels' values, and the same bits at any thread count and for a sample alone.
-  /// Returns what ran on each of available_isas().
-  std::vector<std::set<std::string>> check() const;
+  /// Returns what ran on each of `isas`.
+  std::vector<std::set<std::string>> check(const std::vector<std::string>& isas = available_isas()) const;
 
  private:
   explicit KernelCase(std::unique_ptr<Graph> graph) : Builder(*graph), owned_graph_(std::move(graph)) {}
@@ -89,7 +89,8 @@ class KernelCase : public Builder {
 /// Checks `count` cases, and expects each of `kernels` to be part of the name of something that ran, on every
 /// instruction set.
 void check_cases(int count, std::initializer_list<const char*> kernels,
-                 const std::function<void(KernelCase&)>& build);
+                 const std::function<void(KernelCase&)>& build,
+                 const std::vector<std::string>& isas = available_isas());
 
 /// The parts, one after another.
 Ints joined(Ints first, const Ints& second);

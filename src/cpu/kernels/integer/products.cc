@@ -75,7 +75,8 @@ struct IntegerOutput {
     for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA {
       hn::Store(sums[r][v], IntTag(), spilled + (r * kVectors + v) * kLanes);
     });
-    const SumBlock block{spilled, kVectors * kLanes, place.row + first_row, place.column, kRows, columns, row_sums};
+    const SumBlock block{spilled, kVectors * kLanes, place.row + first_row, place.column, kRows,
+                         columns, row_sums};
     kVectors > kGroup ? requantize(job, block) : requantizer.finish(block);
   }
 

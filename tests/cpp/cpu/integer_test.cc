@@ -1,0 +1,248 @@
+// The kernels for 8-bit codes must give the very bits of the portable ones, with and without dot products.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "base/convert.h"
+#include "base/copy.h"
+#include "cpu/epilogues.h"
+
+namespace sardonyx {
+namespace {
+
+void check_exactly(int count, std::initializer_list<const char*> kernels,
+                   const std::function<void(KernelCase&)>& build) {
+  const auto build_exact = [&](KernelCase& test) {
+    test.tolerance = 0;
+    build(test);
+  };
+  check_cases(count, kernels, build_exact, isa_variants());
+}
+
+DType any_byte(KernelCase& test) { return test.one_in(2) ? DType::kInt8 : DType::kUInt8; }
+
+Tensor codes(KernelCase& test, DType dtype, const Shape& shape) {
+  const int64_t lowest = dtype == DType::kInt8 ? -128 : 0;
+  return converted(ints_tensor(test.several(element_count(shape), lowest, lowest + 255)), dtype)
+      .reshaped(shape);
+}
+
+Wire* scale(KernelCase& test, double typical) {
+  return test.scalar(DType::kFloat32, typical * static_cast<double>(test.between(700, 1400)) / 1000);
+}
+
+void output_as_float(KernelCase& test, Wire* wire) { test.output(test.cast(wire, DType::kFloat32)); }
+
+/// Codes, and what they stand for.
+struct Coded {
+  Coded(KernelCase& test, DType dtype, double step)
+      : scale(sardonyx::scale(test, step)), zero(test.constant(codes(test, dtype, {}))) {}
+
+  Wire* encode(KernelCase& test, Wire* values) const {
+    return test.add("QuantizeLinear", {values, scale, zero});
+  }
+  Wire* decode(KernelCase& test, Wire* wire) const {
+    return test.add("DequantizeLinear", {wire, scale, zero});
+  }
+
+  Wire* scale;
+  Wire* zero;
+};
+
+/// The operands of a product, each of whose filters has `depth` weights.
+struct Operands {
+  Operands(KernelCase& test, Wire* input_codes, const Shape& weights_shape, int64_t filters)
+      : input(input_codes), input_code(test, input->fact.dtype, 0.02) {
+    const DType dtype = any_byte(test);
+    const Shape each = test.one_in(2) ? Shape{filters} : Shape{};
+    const auto depth = static_cast<double>(element_count(weights_shape) / filters);
+    weights = test.weights(codes(test, dtype, weights_shape));
+    weight_zeros = test.weights(test.one_in(2) ? zeros(dtype, each) : codes(test, dtype, each));
+    weight_scales = test.compute("Abs", {test.constant(test.noise(each, 0.005 / std::sqrt(depth)))});
+  }
+
+  Wire* input;
+  Coded input_code;
+  Wire* weights;
+  Wire* weight_zeros;
+  Wire* weight_scales;
+};
+
+Shape shape_of_result(const KernelCase& test, const Wire* wire) {
+  Shape shape;
+  for (const Dim& length : *wire->fact.shape)
+    shape.push_back(length.is_known() ? length.value() : test.batch);
+  return shape;
+}
+
+/// Follows a layer's codes with what a quantised model has between layers.
+void output_codes(KernelCase& test, Wire* wire, const Coded& code, bool is_image) {
+  if (test.one_in(3)) return output_as_float(test, wire);
+  Wire* value = code.decode(test, wire);
+  if (test.one_in(5)) output_as_float(test, wire);
+  if (!test.one_in(4)) {
+    const Coded other(test, any_byte(test), 0.03);
+    const Tensor feed = codes(test, other.zero->fact.dtype, shape_of_result(test, wire));
+    Wire* addend = is_image ? test.image_input(feed) : test.batch_input(feed);
+    // A step's result, whose memory the sum may take.
+    if (test.one_in(2)) addend = test.add("BitwiseNot", {addend});
+    addend = other.decode(test, addend);
+    value = test.add(test.one_in(5) ? "Mul" : "Add",
+                     test.one_in(2) ? Wires{value, addend} : Wires{addend, value});
+  }
+  if (test.one_in(3)) value = test.add("Relu", {value});
+  if (test.one_in(5)) return test.output(value);
+  Wire* result = Coded(test, any_byte(test), 0.04).encode(test, value);
+  output_as_float(test,
+                  test.one_in(3) ? test.add("Concat", {result, result}, {{"axis", int64_t{1}}}) : result);
+}
+
+/// Scales sums as dynamic quantisation does.
+void output_sums(KernelCase& test, Wire* sums, Wire* weight_scales, bool is_image) {
+  if (test.one_in(3)) return output_as_float(test, sums);
+  Wire* factor = test.add("Mul", {test.input(Tensor::of<float>({}, {0.02F})), weight_scales});
+  Wire* value = test.add("Mul", {test.cast(sums, DType::kFloat32), factor});
+  if (test.one_in(3)) {
+    value = test.add("Abs", {value});
+    if (test.one_in(2)) test.output(value);
+    return output_as_float(test, Coded(test, any_byte(test), 0.02).encode(test, value));
+  }
+  test.tolerance = 1e-5;
+  output_with_epilogue(test, value, is_image);
+}
+
+/// `channels` and `filters` are those of one group.
+void convolve(KernelCase& test, int64_t groups, int64_t channels, int64_t filters, const Ints& kernel) {
+  const size_t rank = kernel.size();
+  const Ints dilations = test.several(rank, 1, test.one_in(4) ? 2 : 1);
+  Ints pads(2 * rank);
+  Ints size;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    for (const size_t end : {axis, axis + rank}) pads[end] = test.between(0, kernel[axis] - 1);
+    size.push_back((kernel[axis] - 1) * dilations[axis] + test.between(1, rank == 1   ? 60
+                                                                          : rank == 2 ? 11
+                                                                                      : 3));
+  }
+  const Attributes attributes{
+      {"strides", test.several(rank, 1, 2)}, {"dilations", dilations}, {"pads", pads}, {"group", groups}};
+  Wire* images = test.image_input(codes(test, any_byte(test), joined({test.batch, groups * channels}, size)));
+  const Operands in(test, images, joined({groups * filters, channels}, kernel), groups * filters);
+  if (test.one_in(3)) {
+    Wire* sums =
+        test.add("ConvInteger", {images, in.weights, in.input_code.zero, in.weight_zeros}, attributes);
+    return output_sums(test, sums, test.reshape(in.weight_scales, joined({-1}, Ints(rank, 1))), true);
+  }
+  const Coded out(test, images->fact.dtype, 0.02);
+  Wire* bias =
+      test.constant(converted(ints_tensor(test.several(groups * filters, -9999, 9999)), DType::kInt32));
+  Wire* result = test.add("QLinearConv",
+                          {images, in.input_code.scale, in.input_code.zero, in.weights, in.weight_scales,
+                           in.weight_zeros, out.scale, out.zero, test.one_in(3) ? nullptr : bias},
+                          attributes);
+  output_codes(test, result, out, true);
+}
+
+TEST(Integers, ConvolveDirectly) {
+  check_exactly(90, {"int8 direct", "int8 pointwise", "FusedIntegerConv"}, [](KernelCase& test) {
+    const int64_t rank = test.pick({1, 2, 2, 2, 3});
+    convolve(test, test.pick({1, 1, 1, 2, 3}), test.pick({1, 2, 3, 4, 5, 8, 19}),
+             test.pick({3, 16, 24, 48, 64, 70}), test.several(rank, 1, test.one_in(3) ? 1 : 3));
+  });
+}
+
+TEST(Integers, ConvolveDepthwise) {
+  check_exactly(60, {"int8 depthwise"}, [](KernelCase& test) {
+    const int64_t members = test.pick({1, 1, 1, 2, 4});
+    convolve(test, test.pick({2, 5, 16, 21, 40}), members, members,
+             Ints(test.between(1, 2), test.pick({2, 3, 3, 5, 7})));
+  });
+}
+
+TEST(Integers, MultiplyMatrices) {
+  check_exactly(90, {"int8 gemm", "FusedIntegerMatMul"}, [](KernelCase& test) {
+    const int64_t depth = test.pick({1, 3, 4, 30, 64, 131});
+    const int64_t columns = test.pick({1, 7, 32, 48, 100, 300});
+    Wire* left =
+        test.batch_input(codes(test, any_byte(test), {test.batch, test.pick({1, 1, 5, 6, 23}), depth}));
+    const Operands in(test, left, {depth, columns}, columns);
+    if (test.one_in(2)) {
+      Wire* zero = test.one_in(4) ? nullptr : test.input(codes(test, left->fact.dtype, {}));
+      return output_sums(test, test.add("MatMulInteger", {left, in.weights, zero, in.weight_zeros}),
+                         in.weight_scales, false);
+    }
+    const Coded out(test, left->fact.dtype, 0.02);
+    Wire* result = test.add("QLinearMatMul", {left, in.input_code.scale, in.input_code.zero, in.weights,
+                                              in.weight_scales, in.weight_zeros, out.scale, out.zero});
+    output_codes(test, result, out, false);
+  });
+}
+
+TEST(Integers, NeverSaturateASum) {
+  constexpr int64_t kDepth = 4099;
+  const auto filled = [](DType dtype, const Shape& shape, double value) {
+    return broadcast_to(scalar_tensor(dtype, value), shape);
+  };
+  for (const auto& [left, right] :
+       {std::pair{255, -128}, {255, 127}, {255, 255}, {-128, -128}, {-128, 255}}) {
+    const auto type_of = [](int code) { return code > 127 ? DType::kUInt8 : DType::kInt8; };
+    KernelCase test(0);
+    test.output(test.add("MatMulInteger", {test.input(filled(type_of(left), {7, kDepth}, left)),
+                                           test.weights(filled(type_of(right), {kDepth, 70}, right))}));
+    for (const std::string& isa : isa_variants()) {
+      KernelNames kernels;
+      const std::vector<Value> sums =
+          test.load(isa)->run(test.feeds(), {.pool = ThreadPool::serial(), .observer = &kernels});
+      EXPECT_EQ(to_ints(sums[0].tensor()), Ints(490, kDepth * left * right)) << isa;
+      EXPECT_EQ(kernels.names, std::set<std::string>{"IntegerMatMul int8 gemm"});
+    }
+  }
+}
+
+TEST(Codes, AreMadeAndReadAsTheStandardSays) {
+  check_exactly(40, {"QuantizeLinear elementwise", "FusedElementwise"}, [](KernelCase& test) {
+    Tensor values = test.noise({test.batch, test.pick({1, 15, 32, 50, 64, 1111})});
+    // With a scale of 1/4, half of these lie exactly between two codes.
+    if (test.one_in(2)) {
+      for (float& value : values.values<float>()) value = std::round(value * 80) / 8;
+    }
+    Coded code(test, any_byte(test), 0.01);
+    if (test.one_in(2)) code.scale = test.scalar(DType::kFloat32, 0.25);
+    Wire* wire =
+        code.encode(test, test.batch_input(test.sprinkled(values, {kNaN, kInf, -kInf, 3e9F, -3e9F})));
+    output_codes(test, wire, code, false);
+  });
+}
+
+TEST(Codes, AreChosenForTheRangeOfTheValues) {
+  check_exactly(20, {"dynamic quantize"}, [](KernelCase& test) {
+    const Tensor values = test.noise({test.pick({1, 9, 70, 1000, 50001})}, test.one_in(6) ? 0 : 3);
+    Wire* input = test.input(test.one_in(3) ? test.sprinkled(values, {kNaN}) : values);
+    if (test.one_in(3)) input = test.add("Abs", {input});
+    for (Wire* result : test.add_many("DynamicQuantizeLinear", {input}, {}, 3)) output_as_float(test, result);
+  });
+}
+
+TEST(Codes, ArePooled) {
+  check_exactly(24, {"MaxPoolChannelsLast pool"}, [](KernelCase& test) {
+    const Shape shape = joined({test.batch, test.pick({1, 9, 64, 77})}, test.several(2, 3, 9));
+    const Attributes window{{"kernel_shape", test.several(2, 2, 3)},
+                            {"strides", test.several(2, 1, 2)},
+                            {"pads", test.several(4, 0, 1)}};
+    Wire* images = test.image_input(codes(test, any_byte(test), shape));
+    if (test.one_in(2)) return output_as_float(test, test.add("MaxPool", {images}, window));
+    test.output(test.add("MaxPool", {Coded(test, images->fact.dtype, 0.1).decode(test, images)}, window));
+  });
+}
+
+TEST(Codes, AreTransposed) {
+  check_exactly(30, {"Transpose transpose"}, [](KernelCase& test) {
+    const Shape shape{test.pick({1, 3}), test.pick({3, 16, 21}), test.pick({2, 16, 37, 150})};
+    Wire* moved = test.transpose(test.input(codes(test, any_byte(test), shape)), test.permutation(3));
+    // A Cast would draw the transposition past itself.
+    output_as_float(test, test.add("Gather", {moved, test.ints(iota(moved->fact.shape->front().value()))}));
+  });
+}
+
+}  // namespace
+}  // namespace sardonyx
