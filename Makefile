@@ -1,6 +1,7 @@
 # Each target installs what it needs: Debian packages through apt, and Python packages into .venv.
 
 PYTHON ?= python3
+PYTHONS ?= $(PYTHON)
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 VENV ?= .venv
@@ -9,6 +10,7 @@ GPU_PYTHON_VERSION ?= 3.12
 
 BIN := $(abspath $(VENV))/bin
 SANITIZED := $(BUILD)-sanitize
+THREADED := $(BUILD)-threads
 GPU_BUILD := $(BUILD)-gpu
 GPU_DEPS := $(BUILD)-gpu-deps
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
@@ -23,7 +25,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export SARDONYX_BUILD_DIR := $(BUILD)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-all test-slow test-sanitized test-neon lint format configure build-tools lint-tools \
+.PHONY: build demo test test-all test-slow test-sanitized test-threads test-installs test-neon lint format configure build-tools lint-tools \
         gpu-deps gpu-check gpu-rehearsal
 .DELETE_ON_ERROR:
 
@@ -55,6 +57,18 @@ test-sanitized: $(VENV)/test.installed
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=allocator_may_return_null=1:detect_leaks=0 PYTHONPATH=$(abspath $(SANITIZED))/python \
 	  $(BIN)/pytest -q --capture=sys tests/python/ops tests/python/test_node_cases.py
+
+# ThreadSanitizer needs its libraries at fixed addresses, and cannot follow a fork that starts threads.
+test-threads: $(VENV)/test.installed
+	$(CONFIGURE) -B $(THREADED) -DSARDONYX_SANITIZE=thread -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-Og
+	cmake --build $(THREADED) -j $(JOBS) --target _core
+	tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx | tar -C $(THREADED)/python -x
+	setarch -R env LD_PRELOAD="$$($(CXX) -print-file-name=libtsan.so)" TSAN_OPTIONS=halt_on_error=1 \
+	  PYTHONPATH=$(abspath $(THREADED))/python $(BIN)/python -m pytest -q --capture=sys \
+	  tests/python/process tests/python/test_profiling.py -k 'not forked and not out_of_memory and not reused'
+
+test-installs: demo
+	tools/check_installs.sh $(PYTHONS)
 
 test-neon: build-tools
 	@tools/install_packages.sh g++-aarch64-linux-gnu googletest qemu-user

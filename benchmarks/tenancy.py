@@ -1,4 +1,4 @@
-"""Measures how Sardonyx behaves in a long-lived process: idle threads, several models, memory and stopping."""
+"""Measures Sardonyx in a long-lived process: idle threads, several models, memory and stopping."""
 
 import argparse
 import os
@@ -76,15 +76,13 @@ def denormals(models: Path) -> str:
 
 
 def shapes(models: Path) -> str:
-    path = models / "silero_vad_sequence.onnx"
-    session, feeds = load(path), make_feeds(path)
-    lengths = np.random.default_rng(0).integers(1, 200, 10_000)
-    levels = []
-    for part in np.split(lengths, 4):
-        for length in part:
-            session.run(None, feeds | {"input": np.zeros((length, feeds["input"].shape[1]), np.float32)})
+    session, levels = load(models / "rapidocr_orient.onnx"), []
+    sizes = np.random.default_rng(0).permutation([(h, w) for h in range(33, 133) for w in range(33, 133)])
+    for part in np.split(sizes, 4):
+        for size in part:
+            session.run(None, {"x": np.zeros((1, 3, *size), np.float32)})
         levels.append(f"{resident_megabytes():.0f}")
-    return f"{', '.join(levels)} MB after each quarter of 10,000 runs of varying length"
+    return f"{', '.join(levels)} MB after each quarter of 10,000 different shapes"
 
 
 def loads(models: Path) -> str:

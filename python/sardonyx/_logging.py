@@ -1,4 +1,4 @@
-"""How much a session says. Severities are ONNX Runtime's: 0 verbose, 1 info, 2 warning, 3 error and 4 fatal."""
+"""How much a session says. The severities are 0 verbose, 1 info, 2 warning, 3 error and 4 fatal."""
 
 import operator
 import sys

@@ -1,4 +1,4 @@
-"""The files that a session was loaded from, held so that it can be loaded again or pickled after they are gone."""
+"""A session's files, held so that it can be loaded again or pickled after they are gone."""
 
 import os
 import tempfile
@@ -57,8 +57,8 @@ class _File:
             if _identity(os.fstat(self._descriptor)) == self._identity:
                 return b"".join(pieces)
         raise _errors.Fail(
-            f"'{self._path}' has been changed since the session was made. The session still runs, but it cannot "
-            "be pickled or loaded again. Make a new one, from bytes if the file may change."
+            f"'{self._path}' has been changed since the session was made. The session still runs, but it "
+            "cannot be pickled or loaded again. Make a new one, from bytes if the file may change."
         )
 
 

@@ -65,8 +65,8 @@ class SessionOptions:
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
 
-    #: 1 describes the loading on stderr, and 0 adds the graph that runs. From 3 on, options that have no effect
-    #: give no warning. -1 stands for the default logger's.
+    #: 1 describes the loading on stderr, and 0 adds the graph that runs. From 3 on, options that have no
+    #: effect give no warning. -1 stands for the default logger's.
     log_severity_level: int = -1
     logid: str = ""
 

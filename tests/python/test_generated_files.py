@@ -8,7 +8,9 @@ import pytest
 TOOLS = Path(__file__).parents[2] / "tools"
 
 
-@pytest.mark.parametrize("script", ["generate_signatures.py", "generate_operator_table.py"])
+@pytest.mark.parametrize(
+    "script", ["generate_signatures.py", "generate_operator_table.py", "generate_surface.py"]
+)
 def test_is_current(script):
     generator = runpy.run_path(str(TOOLS / script))
     committed = generator["OUTPUT"].read_text()

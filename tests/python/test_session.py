@@ -4,9 +4,6 @@ import os
 import pickle
 import queue
 import re
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np

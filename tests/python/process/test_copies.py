@@ -53,7 +53,8 @@ def test_a_child_that_is_forked_amid_runs_has_all_its_threads(tmp_path):
     succeeds(f"""
 import os, signal, sys, threading, warnings, numpy as np, sardonyx
 warnings.simplefilter("ignore", DeprecationWarning)
-session = sardonyx.InferenceSession({str(save(tmp_path, 2000, False))!r}, sardonyx.SessionOptions(intra_op_num_threads=3))
+options = sardonyx.SessionOptions(intra_op_num_threads=3)
+session = sardonyx.InferenceSession({str(save(tmp_path, 2000, False))!r}, options)
 feeds = {{"x": np.linspace(-1, 1, 64 * 64, dtype=np.float32).reshape(64, 64)}}
 expected = session.run(None, feeds)
 def serve():
@@ -97,7 +98,7 @@ def test_a_large_file_that_is_overwritten_still_runs_but_cannot_be_pickled(tmp_p
     expected = session.run(None, FEEDS)
     path.write_bytes(b"something else")
     assert_same(session.run(None, {"x": FEEDS["x"][:7]})[0], expected[0][:7], rtol=0, atol=0)
-    with pytest.raises(sardonyx.Fail, match="model.onnx' has been changed"):
+    with pytest.raises(sardonyx.Fail, match=r"model\.onnx' has been changed"):
         pickle.dumps(session)
 
 

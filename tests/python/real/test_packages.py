@@ -30,7 +30,8 @@ def files_for(job, folder):
     if job == "rapidocr":
         return [Path(data.data_dir, "page.png")]
     if job == "piper":
-        return [[from_hub("rhasspy/piper-voices", name) for name in (VOICE, f"{VOICE}.json")][0]]
+        from_hub("rhasspy/piper-voices", f"{VOICE}.json")
+        return [from_hub("rhasspy/piper-voices", VOICE)]
     if job == "faster_whisper":
         np.save(folder / "sound.npy", speech(16000))
         return [folder / "sound.npy"]
