@@ -26,7 +26,7 @@ def generate(session: sardonyx.InferenceSession, prompt: list[int], count: int) 
 
 
 def answer(question: str, most_tokens: int = 100) -> str:
-    tokenizer = Tokenizer.from_file(hf_hub_download(SMOLLM2, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(SMOLLM2, "tokenizer.json")).compile()
     model = download_llama()
     quantize_weights(model)
     session = sardonyx.InferenceSession(model.SerializeToString())

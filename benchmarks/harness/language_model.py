@@ -41,7 +41,7 @@ def prompt(path: Path) -> Workload:
 
 def predict_tokens(run: Run, path: Path, prompt_length: int) -> np.ndarray:
     """The logits after each of the first 128 tokens of 8 texts. Those after the prompt go one at a time."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(SMOLLM2, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(SMOLLM2, "tokenizer.json")).compile()
     texts = np.int64(tokenizer.encode(" ".join(samples.sentences(128))).ids[: 8 * 128]).reshape(8, 1, 128)
     empty = {name: array for name, array in make_feeds(path, past=0).items() if name.startswith("past")}
     rows = []

@@ -10,6 +10,10 @@ namespace {
 /// A code that is put into the lowest bits of this float adds its value to it, with no conversion.
 constexpr float kCarrier = 0x1p23F;
 
+HWY_INLINE Words with_code_lowest(Words words, int index) {
+  return hn::ShiftRightSame(words, index % 4 * 8 + index / 4 * 4);
+}
+
 /// The weights of one vector of columns in one block.
 template <int kBits, bool kHasWholeZeroPoints>
 struct Decoder {
@@ -22,7 +26,7 @@ struct Decoder {
   }
 
   HWY_INLINE Vec weights(Words words, int index) const {
-    const Words shifted = hn::ShiftRightSame(words, index % 4 * 8 + index / 4 * 4);
+    const Words shifted = with_code_lowest(words, index);
     const Words mask = hn::Set(WordTag(), (1 << kBits) - 1);
     Vec codes = hn::OrAnd(splat(kCarrier), hn::BitCast(Tag(), shifted), hn::BitCast(Tag(), mask));
     if constexpr (!kHasWholeZeroPoints) codes -= splat(kCarrier);
@@ -32,6 +36,30 @@ struct Decoder {
   Vec scales;
   Vec offsets;
 };
+
+#if HWY_TARGET == HWY_AVX3
+/// A vector holds the value of every 4-bit code, and looking one up ignores the higher bits.
+template <bool kSharesZeroPoint>
+struct TableDecoder {
+  static constexpr int kCodesPerWord = 8;
+
+  HWY_INLINE void read(const BlockedMatrix& matrix, const std::byte* record, int64_t vector) {
+    scales = load_scales(matrix, record, vector);
+    zero_points = kSharesZeroPoint ? splat(matrix.shared_zero_point) : load_zero_points(matrix, record, vector);
+  }
+
+  HWY_INLINE Vec weights(Words words, int index) const {
+    const Vec codes{_mm512_setr_ps(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)};
+    const auto look_up = [&](Vec table) SARDONYX_LAMBDA {
+      return Vec{_mm512_permutexvar_ps(with_code_lowest(words, index).raw, table.raw)};
+    };
+    return (kSharesZeroPoint ? look_up(codes - zero_points) : look_up(codes) - zero_points) * scales;
+  }
+
+  Vec scales;
+  Vec zero_points;
+};
+#endif
 
 template <class Decoder>
 void unpack_with(const BlockedMatrix& given, int64_t first_row, int64_t rows, int64_t first_column,
@@ -95,8 +123,13 @@ void multiply_bundle(const BlockedMatrix& matrix, const float* left, int64_t dep
 template <class Body>
 HWY_INLINE void with_decoder(const BlockedMatrix& matrix, const Body& body) {
   const bool is_whole = matrix.zero_points != BlockedMatrix::ZeroPoints::kFloats;
-  if (matrix.bits == 4) return is_whole ? body(Decoder<4, true>{}) : body(Decoder<4, false>{});
-  return is_whole ? body(Decoder<8, true>{}) : body(Decoder<8, false>{});
+  if (matrix.bits == 8) return is_whole ? body(Decoder<8, true>{}) : body(Decoder<8, false>{});
+#if HWY_TARGET == HWY_AVX3
+  const bool is_shared = matrix.zero_points == BlockedMatrix::ZeroPoints::kShared;
+  return is_shared ? body(TableDecoder<true>{}) : body(TableDecoder<false>{});
+#else
+  return is_whole ? body(Decoder<4, true>{}) : body(Decoder<4, false>{});
+#endif
 }
 
 void unpack(const BlockedMatrix& matrix, int64_t first_row, int64_t rows, int64_t first_column,

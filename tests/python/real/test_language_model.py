@@ -18,7 +18,7 @@ def test_example_answers_a_question():
 
 
 def test_logits_and_tokens_are_those_of_the_peer():
-    tokenizer = Tokenizer.from_file(hf_hub_download(SMOLLM2, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(SMOLLM2, "tokenizer.json")).compile()
     prompt = tokenizer.encode("The days of the week are Monday, Tuesday,").ids
     model = download_llama()
     quantize_weights(model, accuracy_level=0)
