@@ -4,7 +4,7 @@
 
 #include "cpu/kernels/blocked.h"
 #include "cpu/lowering.h"
-#include "ops/microsoft/matmul_nbits.h"
+#include "ops/quantize/matmul_nbits.h"
 
 namespace sardonyx::cpu {
 

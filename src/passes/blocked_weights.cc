@@ -5,8 +5,8 @@
 
 #include "base/copy.h"
 #include "ops/core/registry.h"
-#include "ops/microsoft/gather_block_quantized.h"
-#include "ops/microsoft/matmul_nbits.h"
+#include "ops/quantize/gather_block_quantized.h"
+#include "ops/quantize/matmul_nbits.h"
 #include "ops/quantize/linear.h"
 #include "ops/shape/transpose.h"
 #include "passes/pattern.h"

@@ -1,5 +1,4 @@
-#include <algorithm>
-
+#include "ops/attention/rotation.h"
 #include "ops/core/registry.h"
 
 namespace sardonyx {
@@ -48,12 +47,7 @@ class RotaryEmbedding final : public FloatOp {
     const Tensor& input = context.input(kInput);
     const Tensor& cosines = context.input(kCosines);
     const Tensor* positions = context.optional_input(kPositions);
-    if (positions) {
-      for (const int64_t position : positions->values<int64_t>()) {
-        require(position >= 0 && position < cosines.dim(0),
-                "the position {} is out of range for a cache of {}", position, cosines.dim(0));
-      }
-    }
+    if (positions) check_positions(positions->values<int64_t>(), cosines.dim(0));
     const Tensor& tokens = positions ? *positions : cosines;
     const int64_t length = input.dim(-2);
     const Ints token_strides =
@@ -71,27 +65,14 @@ class RotaryEmbedding final : public FloatOp {
         const int64_t token =
             row / rows_per_sample * token_strides[0] + row / rows_per_token % length * token_strides[1];
         const int64_t angles = (positions ? positions->data<int64_t>()[token] : token) * pairs;
-        const int64_t start = row * features;
-        rotate(from + start, cosines.data<float>() + angles, context.input(kSines).data<float>() + angles,
-               pairs, to + start);
-        std::copy(from + start + 2 * pairs, from + start + features, to + start + 2 * pairs);
+        Rotation{features, pairs, is_interleaved_}.apply(from + row * features, cosines.data<float>() + angles,
+            context.input(kSines).data<float>() + angles, to + row * features);
       }
     });
   }
 
  private:
   enum Input : uint8_t { kInput, kCosines, kSines, kPositions };
-
-  void rotate(const float* from, const float* cosines, const float* sines, int64_t pairs, float* to) const {
-    const int64_t step = is_interleaved_ ? 2 : 1;
-    const int64_t partner = is_interleaved_ ? 1 : pairs;
-    for (int64_t pair = 0; pair < pairs; ++pair) {
-      const float real = from[pair * step];
-      const float imaginary = from[pair * step + partner];
-      to[pair * step] = cosines[pair] * real - sines[pair] * imaginary;
-      to[pair * step + partner] = sines[pair] * real + cosines[pair] * imaginary;
-    }
-  }
 
   int64_t heads_;
   int64_t rotated_;

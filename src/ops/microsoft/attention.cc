@@ -1,5 +1,5 @@
-#include "ops/attention/append_to_cache.h"
 #include "ops/attention/lowering.h"
+#include "ops/attention/rotate_and_cache.h"
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
@@ -218,12 +218,6 @@ class MultiHeadAttention final : public PaddedAttention {
   }
 };
 
-Wire* rotate(Builder& builder, const Wires& inputs, int64_t rotated, bool is_interleaved, int64_t heads = 0) {
-  return builder.add(
-      "RotaryEmbedding", inputs,
-      {{"rotary_embedding_dim", rotated}, {"interleaved", int64_t{is_interleaved}}, {"num_heads", heads}});
-}
-
 /// [start, query] positions that count up from each of `starts`.
 Wire* positions_from(Builder& builder, Wire* starts, Wire* count) {
   return builder.add("Add", {builder.reshape(starts, {-1, 1}), positions(builder, count)});
@@ -249,8 +243,8 @@ class RotaryEmbedding final : public CompositeOp {
       require(inputs.shape(kCosines).size() == 2, "cos_cache must be a matrix");
       heads = floor_div(inputs.shape(kInput).back(), inputs.shape(kCosines).back() * 2).value();
     }
-    return {rotate(builder, {inputs[kInput], inputs[kCosines], inputs[kSines], places}, rotated_,
-                   is_interleaved_, heads)};
+    return {builder.add("RotaryEmbedding", {inputs[kInput], inputs[kCosines], inputs[kSines], places},
+        {{"rotary_embedding_dim", rotated_}, {"interleaved", int64_t{is_interleaved_}}, {"num_heads", heads}})};
   }
 
  private:
@@ -288,33 +282,27 @@ class GroupQueryAttention final : public CompositeOp {
   Wires expand(Builder& builder, const Arguments& inputs) const override {
     refuse_if(inputs.optional(kQueryNorm) || inputs.optional(kKeyNorm), "normalising the query and key");
     AttentionCall call{.settings = settings_};
-    if (inputs.optional(kKey)) {
-      call.query = split_heads(builder, inputs[kQuery], query_heads_);
-      call.key = split_heads(builder, inputs[kKey], key_heads_);
-      call.value = split_heads(builder, inputs[kValue], key_heads_);
-    } else {
-      unpack(builder, inputs[kQuery], query_heads_, key_heads_, call);
-    }
     const auto integers = [&](Input input) {
       return builder.reshape(builder.cast(inputs[input], DType::kInt64), {-1});
     };
     Wire* total = integers(kTotalLength);
-    Wire* queries = length(builder, call.query, 2);
+    Wire* queries = length(builder, inputs[kQuery], 1);
     call.key_counts = builder.add("Add", {integers(kLastKeys), builder.ints({1})});
     // A prompt that is padded on the right has fewer keys than queries.
     Wire* fresh = inputs.optional(kQueryCounts) ? integers(kQueryCounts)
                                                 : builder.add("Min", {queries, call.key_counts});
     call.query_starts = builder.add("Sub", {call.key_counts, fresh});
-    if (rotates_) add_rotation(builder, inputs, total, call);
-
-    Wire* none = builder.ints({0});
-    const auto append = [&](Wire* past, Wire* update) {
-      const Wires arguments = {past ? past : slice(builder, update, 2, none, none), update, call.query_starts,
-                               total};
-      return builder.add_op("AppendToCache", share(new AppendToCache), arguments).front();
-    };
-    call.key = append(inputs.optional(kPastKey), call.key);
-    call.value = append(inputs.optional(kPastValue), call.value);
+    Wires arguments = {inputs[kQuery], inputs.optional(kKey), inputs.optional(kKey) ? inputs[kValue] : nullptr,
+                       inputs.optional(kPastKey), inputs.optional(kPastValue), call.query_starts, total};
+    if (rotates_) {
+      arguments.insert(arguments.end(), {inputs[kCosines], inputs[kSines],
+                                         find_positions(builder, inputs, call.query_starts, queries, total)});
+    }
+    const Wires heads = builder.add_op(
+        "RotateAndCache", share(new RotateAndCache({query_heads_, key_heads_, is_interleaved_})), arguments, 3);
+    call.query = heads[0];
+    call.key = heads[1];
+    call.value = heads[2];
     if (Wire* bias = inputs.optional(kScoreBias)) {
       Wire* keys = length(builder, call.key, 2);
       call.bias = slice(builder, pad_to(builder, bias, 3, keys), 3, builder.ints({0}), keys);
@@ -346,19 +334,12 @@ class GroupQueryAttention final : public CompositeOp {
     kQueryCounts,
   };
 
-  void add_rotation(Builder& builder, const Arguments& inputs, Wire* total, AttentionCall& call) const {
-    Wire* queries = length(builder, call.query, 2);
-    Wire* places = positions_from(builder, call.query_starts, queries);
-    if (Wire* given = inputs.optional(kPositions)) {
-      // A first prompt counts up from the very first of them.
-      Wire* counted = positions_from(builder, slice(builder, builder.reshape(given, {-1}), 0, 0, 1), queries);
-      places = builder.add("Where", {builder.add("Equal", {queries, total}), counted, given});
-    }
-    require(inputs.shape(kCosines).size() == 2, "cos_cache must be a matrix");
-    const int64_t rotated = (inputs.shape(kCosines).back() * 2).value();
-    for (Wire** operand : {&call.query, &call.key})
-      *operand =
-          rotate(builder, {*operand, inputs[kCosines], inputs[kSines], places}, rotated, is_interleaved_);
+  static Wire* find_positions(Builder& builder, const Arguments& inputs, Wire* starts, Wire* queries, Wire* total) {
+    Wire* given = inputs.optional(kPositions);
+    if (!given) return positions_from(builder, starts, queries);
+    // A first prompt counts up from the very first of them.
+    Wire* counted = positions_from(builder, slice(builder, builder.reshape(given, {-1}), 0, 0, 1), queries);
+    return builder.add("Where", {builder.add("Equal", {queries, total}), counted, given});
   }
 
   /// A sink is one more score for each head, by default zero, whose share of the weights is thrown away.

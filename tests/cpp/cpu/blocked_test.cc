@@ -4,7 +4,7 @@
 
 #include "cpu/epilogues.h"
 #include "ops/core/registry.h"
-#include "ops/microsoft/matmul_nbits.h"
+#include "ops/quantize/matmul_nbits.h"
 
 namespace sardonyx {
 namespace {

@@ -208,6 +208,9 @@ def test_group_query_attention_options():
     check_grouped([*inputs, *[None] * 9, np.int32([1, 1])])
 
 
+GROUPED = grouped_inputs(1, 2, [3])
+
+
 @pytest.mark.parametrize(
     ("op_type", "inputs", "attributes", "message"),
     [
@@ -221,6 +224,19 @@ def test_group_query_attention_options():
             grouped_inputs(1, 2, [3]),
             {"num_heads": 4, "kv_num_heads": 2, "k_quant_type": "PER_TENSOR"},
             "quantised cache is not supported",
+        ),
+        *(
+            ("GroupQueryAttention", inputs, {"num_heads": 4, "kv_num_heads": 2, "do_rotary": len(inputs) > 7}, text)
+            for inputs, text in [
+                ([*GROUPED[:3], normal(0, 1, 3, 2, 32), *GROUPED[4:]], "a cache must have the shape"),
+                ([GROUPED[0], normal(0, 1, 2, 64), *GROUPED[2:]], "another operand for 1 of 2"),
+                ([*GROUPED[:2], np.float16(GROUPED[2]), *GROUPED[3:]], "another operand is float16"),
+                ([*GROUPED[:5], np.int32([3]), GROUPED[6]], "do not fit in a cache of length 3"),
+                ([*GROUPED[:5], np.int32([2, 2]), GROUPED[6]], "one sequence length for each sample"),
+                ([*GROUPED, normal(0, 9, 17), normal(0, 9, 17)], "34 features cannot be rotated"),
+                ([*GROUPED, normal(0, 9, 8), normal(0, 8, 8)], "differ in shape"),
+                ([*GROUPED, normal(0, 2, 8), normal(0, 2, 8)], "position 2 is out of range"),
+            ]
         ),
     ],
 )

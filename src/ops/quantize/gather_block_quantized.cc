@@ -1,11 +1,11 @@
-#include "ops/microsoft/gather_block_quantized.h"
+#include "ops/quantize/gather_block_quantized.h"
 
 #include <algorithm>
 #include <array>
 
 #include "base/convert.h"
 #include "ops/core/registry.h"
-#include "ops/microsoft/matmul_nbits.h"
+#include "ops/quantize/matmul_nbits.h"
 
 namespace sardonyx {
 namespace {

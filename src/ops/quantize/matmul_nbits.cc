@@ -1,4 +1,4 @@
-#include "ops/microsoft/matmul_nbits.h"
+#include "ops/quantize/matmul_nbits.h"
 
 #include <bit>
 
