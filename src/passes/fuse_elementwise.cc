@@ -8,9 +8,9 @@
 #include "ops/fused/channels_last.h"
 #include "ops/fused/integer_product.h"
 #include "ops/linear/matmul.h"
-#include "ops/quantize/matmul_nbits.h"
 #include "ops/nn/conv.h"
 #include "ops/quantize/linear.h"
+#include "ops/quantize/matmul_nbits.h"
 #include "passes/rule.h"
 
 namespace sardonyx {

@@ -213,7 +213,7 @@ Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int thre
 
 Plan make_open_plan(const Schedule& schedule, const Signature& signature, int threads) {
   // A deferred node costs somewhat more than a planned one and its planning together.
-  constexpr int64_t kLeastNodesPerDeferred = 3;
+  constexpr int64_t kLeastNodesPerDeferred = 2;
   try {
     Plan plan{signature, threads};
     const ConcreteFacts facts(schedule, signature);

@@ -45,7 +45,8 @@ struct TableDecoder {
 
   HWY_INLINE void read(const BlockedMatrix& matrix, const std::byte* record, int64_t vector) {
     scales = load_scales(matrix, record, vector);
-    zero_points = kSharesZeroPoint ? splat(matrix.shared_zero_point) : load_zero_points(matrix, record, vector);
+    zero_points =
+        kSharesZeroPoint ? splat(matrix.shared_zero_point) : load_zero_points(matrix, record, vector);
   }
 
   HWY_INLINE Vec weights(Words words, int index) const {

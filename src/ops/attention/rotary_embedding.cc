@@ -65,7 +65,8 @@ class RotaryEmbedding final : public FloatOp {
         const int64_t token =
             row / rows_per_sample * token_strides[0] + row / rows_per_token % length * token_strides[1];
         const int64_t angles = (positions ? positions->data<int64_t>()[token] : token) * pairs;
-        Rotation{features, pairs, is_interleaved_}.apply(from + row * features, cosines.data<float>() + angles,
+        Rotation{features, pairs, is_interleaved_}.apply(
+            from + row * features, cosines.data<float>() + angles,
             context.input(kSines).data<float>() + angles, to + row * features);
       }
     });

@@ -64,7 +64,8 @@ class HeadWriter {
     if (!cache) return;
     const int64_t start = context_.input(kStarts).template data<int64_t>()[sample];
     require(start >= 0 && start <= cache->dim(2) - tokens_,
-            "{} steps from the write index {} do not fit in a cache of length {}", tokens_, start, cache->dim(2));
+            "{} steps from the write index {} do not fit in a cache of length {}", tokens_, start,
+            cache->dim(2));
     const int64_t features = cache->dim(3);
     const int64_t matrix = sample * settings_.key_heads + head;
     T* out = cache->data<T>() + matrix * cache->dim(2) * features;
@@ -80,7 +81,8 @@ class HeadWriter {
  private:
   void write_tokens(size_t operand, int64_t sample, int64_t head, int64_t features, T* out) const {
     const bool is_packed = !context_.has_input(kKey);
-    if (is_packed && operand != kQuery) head += settings_.query_heads + (operand == kValue ? settings_.key_heads : 0);
+    if (is_packed && operand != kQuery)
+      head += settings_.query_heads + (operand == kValue ? settings_.key_heads : 0);
     const Tensor& source = context_.input(is_packed ? size_t{kQuery} : operand);
     const T* in = source.data<T>() + sample * tokens_ * source.dim(2) + head * features;
     const Tensor* positions = operand == kValue ? nullptr : context_.optional_input(kPositions);
@@ -147,7 +149,9 @@ void RotateAndCache::compute(KernelContext& context) const {
         const int64_t sample = part / 2 / settings.key_heads;
         const int64_t index = part % (2 * settings.key_heads);
         writer.write_cache(kKey + index % 2, sample, index / 2);
-        const auto first_query_head = [&](int64_t i) { return i * settings.query_heads / (2 * settings.key_heads); };
+        const auto first_query_head = [&](int64_t i) {
+          return i * settings.query_heads / (2 * settings.key_heads);
+        };
         for (int64_t head = first_query_head(index); head < first_query_head(index + 1); ++head)
           writer.write_query(sample, head);
       }

@@ -33,7 +33,8 @@ struct Rotation {
 /// Throws unless a table of angles for `count` positions has them all.
 inline void check_positions(std::span<const int64_t> positions, int64_t count) {
   for (const int64_t position : positions)
-    require(position >= 0 && position < count, "the position {} is out of range for a cache of {}", position, count);
+    require(position >= 0 && position < count, "the position {} is out of range for a cache of {}", position,
+            count);
 }
 
 }  // namespace sardonyx

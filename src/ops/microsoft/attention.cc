@@ -244,7 +244,9 @@ class RotaryEmbedding final : public CompositeOp {
       heads = floor_div(inputs.shape(kInput).back(), inputs.shape(kCosines).back() * 2).value();
     }
     return {builder.add("RotaryEmbedding", {inputs[kInput], inputs[kCosines], inputs[kSines], places},
-        {{"rotary_embedding_dim", rotated_}, {"interleaved", int64_t{is_interleaved_}}, {"num_heads", heads}})};
+                        {{"rotary_embedding_dim", rotated_},
+                         {"interleaved", int64_t{is_interleaved_}},
+                         {"num_heads", heads}})};
   }
 
  private:
@@ -292,14 +294,20 @@ class GroupQueryAttention final : public CompositeOp {
     Wire* fresh = inputs.optional(kQueryCounts) ? integers(kQueryCounts)
                                                 : builder.add("Min", {queries, call.key_counts});
     call.query_starts = builder.add("Sub", {call.key_counts, fresh});
-    Wires arguments = {inputs[kQuery], inputs.optional(kKey), inputs.optional(kKey) ? inputs[kValue] : nullptr,
-                       inputs.optional(kPastKey), inputs.optional(kPastValue), call.query_starts, total};
+    Wires arguments = {inputs[kQuery],
+                       inputs.optional(kKey),
+                       inputs.optional(kKey) ? inputs[kValue] : nullptr,
+                       inputs.optional(kPastKey),
+                       inputs.optional(kPastValue),
+                       call.query_starts,
+                       total};
     if (rotates_) {
       arguments.insert(arguments.end(), {inputs[kCosines], inputs[kSines],
                                          find_positions(builder, inputs, call.query_starts, queries, total)});
     }
-    const Wires heads = builder.add_op(
-        "RotateAndCache", share(new RotateAndCache({query_heads_, key_heads_, is_interleaved_})), arguments, 3);
+    const Wires heads =
+        builder.add_op("RotateAndCache",
+                       share(new RotateAndCache({query_heads_, key_heads_, is_interleaved_})), arguments, 3);
     call.query = heads[0];
     call.key = heads[1];
     call.value = heads[2];
@@ -334,7 +342,8 @@ class GroupQueryAttention final : public CompositeOp {
     kQueryCounts,
   };
 
-  static Wire* find_positions(Builder& builder, const Arguments& inputs, Wire* starts, Wire* queries, Wire* total) {
+  static Wire* find_positions(Builder& builder, const Arguments& inputs, Wire* starts, Wire* queries,
+                              Wire* total) {
     Wire* given = inputs.optional(kPositions);
     if (!given) return positions_from(builder, starts, queries);
     // A first prompt counts up from the very first of them.

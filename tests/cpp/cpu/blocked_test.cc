@@ -62,8 +62,9 @@ TEST(MatMulNBits, InFloats) {
 }
 
 TEST(MatMulNBits, InBytes) {
-  check_cases(90, {"FusedMatMulNBits blocked gemm in int8"},
-              [](KernelCase& test) { add_product(test, true); });
+  check_cases(
+      90, {"FusedMatMulNBits blocked gemm in int8"}, [](KernelCase& test) { add_product(test, true); },
+      isa_variants());
 }
 
 }  // namespace

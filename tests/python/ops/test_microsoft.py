@@ -226,7 +226,12 @@ GROUPED = grouped_inputs(1, 2, [3])
             "quantised cache is not supported",
         ),
         *(
-            ("GroupQueryAttention", inputs, {"num_heads": 4, "kv_num_heads": 2, "do_rotary": len(inputs) > 7}, text)
+            (
+                "GroupQueryAttention",
+                inputs,
+                {"num_heads": 4, "kv_num_heads": 2, "do_rotary": len(inputs) > 7},
+                text,
+            )
             for inputs, text in [
                 ([*GROUPED[:3], normal(0, 1, 3, 2, 32), *GROUPED[4:]], "a cache must have the shape"),
                 ([GROUPED[0], normal(0, 1, 2, 64), *GROUPED[2:]], "another operand for 1 of 2"),
