@@ -13,6 +13,7 @@
 #include "ops/fused/integer_product.h"
 #include "passes/fuse_elementwise.h"
 #include "passes/layout.h"
+#include "passes/quantized.h"
 #include "passes/raise_precision.h"
 
 namespace sardonyx {
@@ -49,6 +50,7 @@ class CpuProvider final : public Provider {
     if (!kernels_) return;
     use_channels_last(graph, level >= OptimizationLevel::kLayout);
     if (level < OptimizationLevel::kExtended) return;
+    tabulate_functions_of_codes(graph);
     fuse_elementwise(graph, {[](const Node& node) { return cpu::is_vector_elementwise(node); },
                              [](const Node& node) {
                                const IntegerProduct* product = as_integer_product(node.op.get());

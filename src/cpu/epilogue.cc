@@ -8,6 +8,7 @@
 #include "ops/elementwise/clip.h"
 #include "ops/elementwise/unary.h"
 #include "ops/fused/integer_product.h"
+#include "ops/fused/look_up.h"
 #include "ops/quantize/linear.h"
 #include "passes/fuse_elementwise.h"
 #include "passes/pattern.h"
@@ -28,6 +29,8 @@ struct Operation {
   /// For QuantizeLinear and DequantizeLinear, which count as copies.
   std::optional<LinearCode> code;
   bool encodes = false;
+  /// For a LookUp.
+  const uint8_t* table = nullptr;
 
   bool decodes() const { return code && !encodes; }
 };
@@ -101,6 +104,8 @@ std::optional<Operation> operation_of(const Fused::Term& term, const Node& node)
   if (const auto* unary = dynamic_cast<const UnaryOp*>(term.op.get())) return unary_operation(*unary);
   if (const auto* binary = dynamic_cast<const BinaryOp*>(term.op.get()))
     return binary_operation(*binary, scalar(1));
+  if (const auto* look_up = dynamic_cast<const LookUp*>(term.op.get()))
+    return Operation{.opcode = Opcode::kCopy, .table = look_up->table.data()};
   const bool encodes = dynamic_cast<const QuantizeLinear*>(term.op.get()) != nullptr;
   if ((encodes || dynamic_cast<const DequantizeLinear*>(term.op.get())) && is_given(2)) {
     const std::optional<LinearCode> code =
@@ -117,6 +122,7 @@ std::optional<Operation> operation_of(const Fused::Term& term, const Node& node)
 }  // namespace
 
 bool is_vector_elementwise(const Node& node) {
+  if (node.as<LookUp>()) return true;
   if (node.as<QuantizeLinear>() || node.as<DequantizeLinear>()) return linear_code(&node).has_value();
   return node.output() && node.output()->fact.dtype == DType::kFloat32 && !node.as<Fused>() &&
          operation_of(Fused::of(node).terms.front(), node);
@@ -162,9 +168,9 @@ Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
     }
     instructions_.push_back({operation.opcode, operation.alpha, operation.beta, place_of(term.arguments[0]),
                              operation.opcode < Opcode::kCopy ? place_of(term.arguments[1]) : Place{}, result,
-                             operation.code ? coding_of(*operation.code) : Coding{}});
-    instructions_.back().a.holds_codes = operation.decodes();
-    instructions_.back().result.holds_codes = operation.encodes;
+                             operation.code ? coding_of(*operation.code) : Coding{}, operation.table});
+    instructions_.back().a.holds_codes = operation.decodes() || operation.table;
+    instructions_.back().result.holds_codes = operation.encodes || operation.table;
   }
 }
 
@@ -314,8 +320,9 @@ void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range 
         if (instruction.a.holds_codes || instruction.result.holds_codes) {
           // These have the shape of their result, so neither repeats an element along a row.
           const ByteKernels& bytes = *epilogue.kernels_->bytes;
-          (instruction.a.holds_codes ? bytes.decode : bytes.encode)(
-              {a.data, a.pitch, result.data, result.pitch, height, length, instruction.coding});
+          const Recoding job{a.data, a.pitch, result.data, result.pitch, height, length, instruction.coding};
+          instruction.table ? bytes.look_up(job, instruction.table)
+                            : (instruction.a.holds_codes ? bytes.decode : bytes.encode)(job);
           continue;
         }
         epilogue.kernels_->elementwise({instruction.opcode, a.floats(),

@@ -84,6 +84,8 @@ class Epilogue {
     Place result;
     /// Of `a` or of `result`, if it holds codes.
     Coding coding;
+    /// If both do.
+    const uint8_t* table;
   };
 
   /// Moves terms into the Destination. Returns the first that remains.

@@ -7,6 +7,7 @@
 #include "base/convert.h"
 #include "cpu/conv_depthwise.h"
 #include "cpu/integer_layer.h"
+#include "cpu/integer_operands.h"
 
 namespace sardonyx::cpu {
 namespace {
@@ -54,8 +55,9 @@ class DepthwiseLayer {
     const int64_t tasks = std::min<int64_t>(shapes.threads, ceil_div(outputs, kLeastOutputsOfTask));
 
     const auto run = [=, this, epilogue = conv.epilogue](KernelContext& context) {
-      const Requantization out = layer_.requantization(context, epilogue, 0);
-      const Coding coding{.zero = IntegerLayer::input_zero(context), .is_signed = layer_.is_input_signed};
+      const Requantization out = layer_.requantization(context, epilogue);
+      const Coding coding{.zero = zero_point_of(context.optional_input(kInputZero)),
+                          .is_signed = context.input(kInput).dtype() == DType::kInt8};
       const auto input_line = [image = context.input(kInput).bytes(), line_size](int64_t line) {
         return image + line * line_size;
       };

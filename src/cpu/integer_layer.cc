@@ -9,22 +9,17 @@ using enum IntegerProduct::Input;
 IntegerLayer::IntegerLayer(const Lowering& lowering, const IntegerProduct& integer_product)
     : product(integer_product),
       epilogue(lowering, Epilogue::Core{}),
-      is_input_signed(lowering.node.input(kInput)->fact.dtype == DType::kInt8),
-      offsets(lowering.weights(kWeights)->dim(product.conv() ? 0 : 1)),
-      weight_sums(offsets.size()) {
+      offsets_(lowering.weights(kWeights)->dim(product.conv() ? 0 : 1)) {
   if (const Tensor* bias = lowering.weights(kBias))
-    std::ranges::copy(bias->values<int32_t>(), offsets.begin());
+    std::ranges::copy(bias->values<int32_t>(), offsets_.begin());
 }
 
-Requantization IntegerLayer::requantization(const KernelContext& context, const Epilogue::Bound& bound,
-                                            int32_t input_zero) const {
+Requantization IntegerLayer::requantization(const KernelContext& context,
+                                            const Epilogue::Bound& bound) const {
   const auto optional_floats = [&](size_t input) {
     return context.has_input(input) ? floats(context, input) : nullptr;
   };
-  Requantization job{.offsets = offsets.data(),
-                     .weight_sums = weight_sums.data(),
-                     .input_zero = input_zero,
-                     .weight_zeros = weight_zeros.empty() ? nullptr : weight_zeros.data(),
+  Requantization job{.offsets = offsets_.data(),
                      .scales = optional_floats(kScales),
                      .input_scale = context.has_input(kInputScale) ? *floats(context, kInputScale) : 1,
                      .bias = optional_floats(kRealBias)};
@@ -35,12 +30,6 @@ Requantization IntegerLayer::requantization(const KernelContext& context, const 
     job.reals = bound.destination(context);
   }
   return job;
-}
-
-int32_t IntegerLayer::input_zero(const KernelContext& context) {
-  const Tensor* zero = context.optional_input(kInputZero);
-  if (!zero) return 0;
-  return zero->dtype() == DType::kInt8 ? int32_t{*zero->data<int8_t>()} : int32_t{*zero->data<uint8_t>()};
 }
 
 Ints weight_zeros_of(const Lowering& lowering, int64_t filters) {

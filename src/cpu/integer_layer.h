@@ -13,19 +13,14 @@ class IntegerLayer {
  public:
   IntegerLayer(const Lowering& lowering, const IntegerProduct& product);
 
-  /// For one run. `input_zero` is the zero point that the input still had when it was multiplied.
-  Requantization requantization(const KernelContext& context, const Epilogue::Bound& bound,
-                                int32_t input_zero) const;
-  /// The input's zero point in a run.
-  static int32_t input_zero(const KernelContext& context);
+  /// For one run, as if neither operand had a zero point.
+  Requantization requantization(const KernelContext& context, const Epilogue::Bound& bound) const;
 
   const IntegerProduct& product;
   const Epilogue epilogue;
-  const bool is_input_signed;
-  /// As in Requantization. The last is empty if the packed weights have no zero points left.
-  std::vector<int32_t> offsets;
-  std::vector<int32_t> weight_sums;
-  std::vector<int32_t> weight_zeros;
+
+ private:
+  std::vector<int32_t> offsets_;
 };
 
 /// Holds packed weights, and plans steps that point into it.

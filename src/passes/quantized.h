@@ -12,6 +12,9 @@ namespace sardonyx {
 /// DequantizeLinear and QuantizeLinear are taken only if `takes_float_layers`.
 void recognize_quantized_layers(Graph& graph, bool takes_float_layers);
 
+/// Replaces each chain of elementwise nodes that leads from one tensor of codes to another by a LookUp.
+void tabulate_functions_of_codes(Graph& graph);
+
 /// The rules that keep 8-bit codes as they are through operators that only move or select them.
 std::vector<Rule> rules_for_moving_codes();
 

@@ -79,6 +79,37 @@ void widen(const uint8_t* in, int64_t count, uint8_t mask, int16_t* out) {
   });
 }
 
+/// A shuffle looks among 16 entries, so each sixteenth of the table is tried in turn.
+template <class Codes>
+HWY_INLINE int64_t look_up_vectors(Codes tag, const uint8_t* in, int64_t done, int64_t count,
+                                   const uint8_t* table, uint8_t* out) {
+  for (const auto lanes = static_cast<int64_t>(hn::Lanes(tag)); done + lanes <= count; done += lanes) {
+    const auto codes = hn::LoadU(tag, in + done);
+    const auto low = hn::And(codes, hn::Set(tag, 15));
+    const auto high = hn::Xor(codes, low);
+    auto found = hn::Zero(tag);
+    SARDONYX_UNROLL for (int first = 0; first < 256; first += 16) {
+      const auto entries = hn::TableLookupBytes(hn::LoadDup128(tag, table + first), low);
+      found = hn::IfThenElse(high == hn::Set(tag, first), entries, found);
+    }
+    hn::StoreU(found, tag, out + done);
+  }
+  return done;
+}
+
+void look_up(const Recoding& job, const uint8_t* table) {
+  const bool is_dense = job.in_pitch == job.columns && job.out_pitch == job.columns;
+  const int64_t count = is_dense ? job.rows * job.columns : job.columns;
+  for (int64_t row = 0; row < (is_dense ? 1 : job.rows); ++row) {
+    const uint8_t* in = static_cast<const uint8_t*>(job.in) + row * job.in_pitch;
+    uint8_t* out = static_cast<uint8_t*>(job.out) + row * job.out_pitch;
+    int64_t done = 0;
+    if constexpr (hn::MaxLanes(ByteTag()) >= 16)
+      done = look_up_vectors(ByteTag(), in, done, count, table, out);
+    for (; done < count; ++done) out[done] = table[in[done]];
+  }
+}
+
 void max_pool_run(const CodePoolRun& run) {
   const CodePoolRun job = run;
   for (int64_t pixel = 0; pixel < job.pixels; ++pixel) {
@@ -148,6 +179,7 @@ void transpose(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t column
 
 constexpr ByteKernels kKernels{.encode = encode,
                                .decode = decode,
+                               .look_up = look_up,
                                .find_extremes = find_extremes,
                                .flip = flip,
                                .widen = widen,

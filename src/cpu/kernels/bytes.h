@@ -47,6 +47,7 @@ struct CodeDestination {
 ///   value = total * (input_scale * scale) + bias
 struct Requantization {
   const int32_t* offsets;
+  /// Unread if `input_zero` is 0.
   const int32_t* weight_sums;
   int32_t input_zero;
   /// Null for zeros.
@@ -120,6 +121,8 @@ struct Int8Kernels {
 struct ByteKernels {
   void (*encode)(const Recoding&);
   void (*decode)(const Recoding&);
+  /// From codes to codes, through a table of 256. Here `out` may be `in`.
+  void (*look_up)(const Recoding&, const uint8_t* table);
   Extremes (*find_extremes)(const float* values, int64_t count);
   /// out = in ^ mask, as bytes and as 16-bit words.
   void (*flip)(const uint8_t* in, int64_t count, uint8_t mask, uint8_t* out);

@@ -178,6 +178,21 @@ TEST(Integers, MultiplyMatrices) {
   });
 }
 
+TEST(Integers, MultiplyActivations) {
+  check_exactly(30, {"int8 gemm with packing"}, [](KernelCase& test) {
+    const int64_t depth = test.pick({1, 3, 32, 45});
+    const int64_t heads = test.pick({1, 2, 7});
+    Wire* left =
+        test.batch_input(codes(test, any_byte(test), {test.batch, heads, test.pick({1, 6, 23}), depth}));
+    Wire* right =
+        test.input(codes(test, any_byte(test), {test.one_in(2) ? 1 : heads, depth, test.pick({1, 17, 80})}));
+    const auto zero = [&](const Wire* of) {
+      return test.one_in(4) ? nullptr : test.input(codes(test, of->fact.dtype, {}));
+    };
+    output_as_float(test, test.add("MatMulInteger", {left, right, zero(left), zero(right)}));
+  });
+}
+
 TEST(Integers, NeverSaturateASum) {
   constexpr int64_t kDepth = 4099;
   const auto filled = [](DType dtype, const Shape& shape, double value) {
@@ -220,6 +235,17 @@ TEST(Codes, AreChosenForTheRangeOfTheValues) {
     Wire* input = test.input(test.one_in(3) ? test.sprinkled(values, {kNaN}) : values);
     if (test.one_in(3)) input = test.add("Abs", {input});
     for (Wire* result : test.add_many("DynamicQuantizeLinear", {input}, {}, 3)) output_as_float(test, result);
+  });
+}
+
+TEST(Codes, AreLookedUpAfterAnyActivation) {
+  check_exactly(20, {"LookUp elementwise"}, [](KernelCase& test) {
+    Wire* input = test.batch_input(codes(test, any_byte(test), {test.batch, test.pick({1, 15, 64, 700})}));
+    Wire* value = Coded(test, input->fact.dtype, 0.03).decode(test, input);
+    const Coded inner(test, any_byte(test), 0.004);
+    Wire* gate =
+        inner.decode(test, inner.encode(test, test.add(test.pick({"Sigmoid", "Tanh", "Atan"}), {value})));
+    output_as_float(test, Coded(test, any_byte(test), 0.02).encode(test, test.add("Mul", {value, gate})));
   });
 }
 

@@ -19,8 +19,9 @@ class Requantizer {
   HWY_INLINE void choose_columns(int64_t first, int64_t count) {
     column_ = first;
     for_vectors(count, [&](int64_t i, auto access) SARDONYX_LAMBDA {
-      offsets_[i / kLanes] = load_ints(job_.offsets + first + i, access) -
-                             splat_int(job_.input_zero) * load_ints(job_.weight_sums + first + i, access);
+      offsets_[i / kLanes] = load_ints(job_.offsets + first + i, access);
+      if (job_.input_zero != 0)
+        offsets_[i / kLanes] -= splat_int(job_.input_zero) * load_ints(job_.weight_sums + first + i, access);
       if (job_.scales) scales_[i / kLanes] = splat(job_.input_scale) * access.load(job_.scales + first + i);
     });
   }

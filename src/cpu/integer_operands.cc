@@ -1,0 +1,173 @@
+#include "cpu/integer_operands.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+namespace sardonyx::cpu {
+namespace {
+
+int64_t elements_of_word(IntegerWord word) { return word == IntegerWord::kShorts ? 2 : 4; }
+
+/// Puts numbers that are [filters, channels, taps] into words that are [filters, channel words, taps], and
+/// sums each filter's. `numbers` is given a filter, and returns a function of the index within it.
+template <class Element, class Numbers>
+void fill_words(const AxisSplit& box, const Numbers& numbers, Word* words, int32_t* sums, ThreadPool& pool) {
+  static constexpr int64_t kElements = sizeof(Word) / sizeof(Element);
+  const int64_t channel_words = ceil_div(box.length, kElements);
+  pool.for_ranges(box.outer, box.length * box.inner, [&](int64_t begin, int64_t end) {
+    const auto [filters, channels, taps] = box;
+    for (int64_t filter = begin; filter < end; ++filter) {
+      const auto number = numbers(filter);
+      Word* out = words + filter * channel_words * taps;
+      std::fill_n(out + (channel_words - 1) * taps, taps, Word{});
+      uint32_t sum = 0;
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        auto* first = reinterpret_cast<std::byte*>(out + tap);
+        for (size_t channel = 0; channel < static_cast<size_t>(channels); ++channel) {
+          const auto element = static_cast<Element>(number(channel * taps + tap));
+          std::memcpy(
+              first + channel / kElements * taps * sizeof(Word) + channel % kElements * sizeof(Element),
+              &element, sizeof(Element));
+          sum += static_cast<uint32_t>(element);
+        }
+      }
+      sums[filter] = static_cast<int32_t>(sum);
+    }
+  });
+}
+
+}  // namespace
+
+int32_t zero_point_of(const Tensor* tensor) {
+  if (!tensor) return 0;
+  return tensor->dtype() == DType::kInt8 ? int32_t{*tensor->data<int8_t>()}
+                                         : int32_t{*tensor->data<uint8_t>()};
+}
+
+InputWords::InputWords(const Kernels& kernels, DType dtype)
+    : bytes_(kernels.bytes),
+      word_(kernels.int8->word),
+      mask_((dtype == DType::kInt8) == (word_ == IntegerWord::kSignedBytes) ? 0 : 0x80),
+      shift_(dtype == DType::kInt8 ? mask_ : -mask_) {}
+
+Word InputWords::repeated(int32_t shifted_code) const {
+  const uint32_t ones = word_ == IntegerWord::kShorts ? 0x00010001 : 0x01010101;
+  return std::bit_cast<Word>(ones * static_cast<uint8_t>(shifted_code));
+}
+
+PixelFormat InputWords::format(int64_t groups, int64_t length) const {
+  const int64_t words = ceil_div(length, elements_of_word(word_));
+  PixelFormat format{groups * length, groups * words, {}};
+  if (mask_ == 0 && length == words * 4) return format;
+  format.convert = [*this, groups, length](const std::byte* input, int64_t pixels, Word* out) {
+    const auto* in = reinterpret_cast<const uint8_t*>(input);
+    length % elements_of_word(word_) == 0 ? write(in, pixels * groups * length, out)
+                                          : write_rows(in, pixels * groups, length, out);
+  };
+  return format;
+}
+
+void InputWords::write(const uint8_t* in, int64_t count, Word* out) const {
+  word_ == IntegerWord::kShorts ? bytes_->widen(in, count, mask_, reinterpret_cast<int16_t*>(out))
+                                : bytes_->flip(in, count, mask_, reinterpret_cast<uint8_t*>(out));
+}
+
+// What fills the last word of a row meets weights of zero.
+void InputWords::write_rows(const uint8_t* in, int64_t rows, int64_t length, Word* out) const {
+  const int64_t words = ceil_div(length, elements_of_word(word_));
+  if (length < 4 && word_ != IntegerWord::kShorts) {
+    // The pixels of a colour image, whole words of which can be read until near their end.
+    for (const uint32_t masks = mask_ * 0x01010101U; rows * length >= 4; --rows, in += length) {
+      uint32_t bits = 0;
+      std::memcpy(&bits, in, sizeof(bits));
+      *out++ = std::bit_cast<Word>(bits ^ masks);
+    }
+  }
+  for (; rows > 0; --rows, in += length, out += words) {
+    out[words - 1] = 0;
+    write(in, length, out);
+  }
+}
+
+IntegerWeights::IntegerWeights(const Kernels& kernels, const Tensor& codes, Ints zeros,
+                               const WindowAttributes& window, int64_t groups, ThreadPool& pool,
+                               WeightMemory* memory)
+    : kernels_(kernels.int8), sums_(zeros.size()) {
+  AxisSplit box = split_at_axis(codes.shape(), 1);
+  const int64_t depth = box.length * box.inner;
+  Shape shape = codes.shape();
+  shape[1] = ceil_div(shape[1], elements_of_word(kernels_->word));
+  const std::shared_ptr<Word> words = allocate_floats(element_count(shape));
+  const auto pack = [&] {
+    return DirectWeights::of_convolution(kernels, kernels_->tiles, words.get(), shape, window, groups, pool,
+                                         memory);
+  };
+
+  // Shorts have room for weights less their zero points. Bytes are only made signed.
+  const bool is_short = kernels_->word == IntegerWord::kShorts;
+  const bool is_signed = codes.dtype() == DType::kInt8;
+  if (!is_signed) std::ranges::for_each(zeros, [](int64_t& zero) { zero -= 128; });
+  const auto numbers = [&](int64_t filter) {
+    return [bytes = reinterpret_cast<const uint8_t*>(codes.bytes()) + filter * depth,
+            mask = is_signed ? 0x80 : 0,
+            offset = 128 + (is_short ? zeros[filter] : 0)](size_t i) { return (bytes[i] ^ mask) - offset; };
+  };
+  is_short ? fill_words<int16_t>(box, numbers, words.get(), sums_.data(), pool)
+           : fill_words<int8_t>(box, numbers, words.get(), sums_.data(), pool);
+  packed_ = pack();
+  if (is_short || std::ranges::none_of(zeros, std::identity())) return;
+
+  for (size_t filter = 0; filter < zeros.size(); ++filter) {
+    zeros_.push_back(static_cast<int32_t>(zeros[filter]));
+    sums_[filter] = static_cast<int32_t>(sums_[filter] - zeros[filter] * depth);
+  }
+  shape[0] = box.outer = groups;
+  std::vector<int32_t> unused(groups);
+  const auto ones = [](int64_t /*filter*/) { return [](size_t /*index*/) { return 1; }; };
+  fill_words<int8_t>(box, ones, words.get(), unused.data(), pool);
+  ones_ = pack();
+}
+
+IntegerWeights IntegerWeights::of_matrix(const Kernels& kernels, const Tensor& codes, Ints zeros,
+                                         ThreadPool& pool, WeightMemory* memory) {
+  const int64_t depth = codes.dim(0);
+  const int64_t filters = codes.dim(1);
+  Tensor pointwise(codes.dtype(), {filters, depth, 1});
+  kernels.bytes->transpose(reinterpret_cast<const uint8_t*>(codes.bytes()), filters, depth, filters,
+                           reinterpret_cast<uint8_t*>(pointwise.bytes()), depth);
+  return {kernels, pointwise, std::move(zeros), {}, 1, pool, memory};
+}
+
+Requantization IntegerWeights::completed(Requantization job, int32_t input_zero) const {
+  job.weight_sums = sums_.data();
+  job.input_zero = input_zero;
+  job.weight_zeros = ones_ ? zeros_.data() : nullptr;
+  return job;
+}
+
+void IntegerWeights::multiply(const LeftRows& left, const PanelLayout& layout, const Word* weights,
+                              Range columns, const Requantization& job, PanelPlace place) const {
+  const int64_t first_filter = place.column;
+  layout.for_panels(
+      left, weights, columns, [&](const PanelOperands& operands, const PanelLayout::Stage& stage) {
+        place.column = first_filter + stage.first_column;
+        (stage.joins ? kernels_->multiply_panels : kernels_->multiply_panel)(operands, job, place);
+      });
+}
+
+void IntegerWeights::multiply(const DirectProduct::Task& task, const Requantization& job) const {
+  std::array<int32_t, PanelLayout::kMostRows> row_sums;
+  if (ones_) {
+    static constexpr int32_t kNoOffset = 0;
+    const Requantization plain{.offsets = &kNoOffset,
+
+                               .reals = {.data = reinterpret_cast<float*>(row_sums.data()), .pitch = 1}};
+    multiply(task.left, ones_->layout, ones_->group(0), {0, 1}, plain, {});
+  }
+  multiply(task.left, packed_->layout, task.weights, task.columns, job,
+           {task.rows.begin, task.first_filter, ones_ ? row_sums.data() : nullptr});
+}
+
+}  // namespace sardonyx::cpu
