@@ -4,7 +4,7 @@
 
 #include "cpu/epilogues.h"
 #include "ops/core/registry.h"
-#include "ops/microsoft/matmul_nbits.h"
+#include "ops/quantize/matmul_nbits.h"
 
 namespace sardonyx {
 namespace {
@@ -62,8 +62,9 @@ TEST(MatMulNBits, InFloats) {
 }
 
 TEST(MatMulNBits, InBytes) {
-  check_cases(90, {"FusedMatMulNBits blocked gemm in int8"},
-              [](KernelCase& test) { add_product(test, true); });
+  check_cases(
+      90, {"FusedMatMulNBits blocked gemm in int8"}, [](KernelCase& test) { add_product(test, true); },
+      isa_variants());
 }
 
 }  // namespace
