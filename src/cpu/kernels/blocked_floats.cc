@@ -1,5 +1,8 @@
 // Weights that are quantised in blocks, turned into the very floats that they stand for.
 
+#include <array>
+#include <bit>
+
 #include "cpu/kernels/blocked_records.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -7,30 +10,28 @@ namespace sardonyx::cpu::SARDONYX_ISA {
 namespace blocked {
 namespace {
 
-/// A code that is put into the lowest bits of this float adds its value to it, with no conversion.
-constexpr float kCarrier = 0x1p23F;
-
-HWY_INLINE Words with_code_lowest(Words words, int index) {
-  return hn::ShiftRightSame(words, index % 4 * 8 + index / 4 * 4);
-}
-
-/// The weights of one vector of columns in one block.
-template <int kBits, bool kHasWholeZeroPoints>
+/// The weights of one vector of columns in one block. A zero point that is a power of two has an exact
+/// product with the scale, so a fused multiply-add gives the same weights in one step.
+template <int kBits, bool kIsFused>
 struct Decoder {
   static constexpr int kCodesPerWord = 32 / kBits;
 
   HWY_INLINE void read(const BlockedMatrix& matrix, const std::byte* record, int64_t vector) {
     scales = load_scales(matrix, record, vector);
-    offsets = load_zero_points(matrix, record, vector);
-    if constexpr (kHasWholeZeroPoints) offsets += splat(kCarrier);
+    offsets = kIsFused ? scales * splat(-matrix.shared_zero_point) : load_zero_points(matrix, record, vector);
   }
 
   HWY_INLINE Vec weights(Words words, int index) const {
-    const Words shifted = with_code_lowest(words, index);
-    const Words mask = hn::Set(WordTag(), (1 << kBits) - 1);
-    Vec codes = hn::OrAnd(splat(kCarrier), hn::BitCast(Tag(), shifted), hn::BitCast(Tag(), mask));
-    if constexpr (!kHasWholeZeroPoints) codes -= splat(kCarrier);
-    return (codes - offsets) * scales;
+    if constexpr (kBits == 4) words = index < 4 ? low_halves(words) : high_halves(words);
+    // One byte of each word, and zeros above it.
+    alignas(16) static constexpr auto kPicks =
+        std::to_array<std::array<uint32_t, 4>>({{0x80808000, 0x80808004, 0x80808008, 0x8080800C},
+                                                {0x80808001, 0x80808005, 0x80808009, 0x8080800D},
+                                                {0x80808002, 0x80808006, 0x8080800A, 0x8080800E},
+                                                {0x80808003, 0x80808007, 0x8080800B, 0x8080800F}});
+    const auto picks = hn::LoadDup128(hn::RebindToUnsigned<Tag>(), kPicks[index % 4].data());
+    const Vec codes = hn::ConvertTo(Tag(), hn::TableLookupBytesOr0(words, hn::BitCast(WordTag(), picks)));
+    return kIsFused ? hn::MulAdd(codes, scales, offsets) : (codes - offsets) * scales;
   }
 
   Vec scales;
@@ -52,7 +53,8 @@ struct TableDecoder {
   HWY_INLINE Vec weights(Words words, int index) const {
     const Vec codes{_mm512_setr_ps(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)};
     const auto look_up = [&](Vec table) SARDONYX_LAMBDA {
-      return Vec{_mm512_permutexvar_ps(with_code_lowest(words, index).raw, table.raw)};
+      return Vec{
+          _mm512_permutexvar_ps(hn::ShiftRightSame(words, index % 4 * 8 + index / 4 * 4).raw, table.raw)};
     };
     return (kSharesZeroPoint ? look_up(codes - zero_points) : look_up(codes) - zero_points) * scales;
   }
@@ -123,13 +125,14 @@ void multiply_bundle(const BlockedMatrix& matrix, const float* left, int64_t dep
 
 template <class Body>
 HWY_INLINE void with_decoder(const BlockedMatrix& matrix, const Body& body) {
-  const bool is_whole = matrix.zero_points != BlockedMatrix::ZeroPoints::kFloats;
-  if (matrix.bits == 8) return is_whole ? body(Decoder<8, true>{}) : body(Decoder<8, false>{});
-#if HWY_TARGET == HWY_AVX3
   const bool is_shared = matrix.zero_points == BlockedMatrix::ZeroPoints::kShared;
+  constexpr bool kCanFuse = HWY_NATIVE_FMA;
+  const bool fuses = is_shared && std::has_single_bit(static_cast<unsigned>(matrix.shared_zero_point));
+  if (matrix.bits == 8) return fuses ? body(Decoder<8, kCanFuse>{}) : body(Decoder<8, false>{});
+#if HWY_TARGET == HWY_AVX3
   return is_shared ? body(TableDecoder<true>{}) : body(TableDecoder<false>{});
 #else
-  return is_whole ? body(Decoder<4, true>{}) : body(Decoder<4, false>{});
+  return fuses ? body(Decoder<4, kCanFuse>{}) : body(Decoder<4, false>{});
 #endif
 }
 

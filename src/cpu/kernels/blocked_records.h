@@ -19,6 +19,9 @@ HWY_INLINE void for_bundle(const Body& body) {
   SARDONYX_UNROLL for (int vector = 0; vector < kBundleVectors; ++vector) body(vector);
 }
 
+HWY_INLINE Words low_halves(Words words) { return hn::And(words, hn::Set(WordTag(), 0x0F0F0F0F)); }
+HWY_INLINE Words high_halves(Words words) { return low_halves(hn::ShiftRight<4>(words)); }
+
 template <class T>
 HWY_INLINE auto load_vector_of(const std::byte* row, int64_t vector) {
   return hn::LoadU(hn::Rebind<T, Tag>(), reinterpret_cast<const T*>(row) + vector * kLanes);

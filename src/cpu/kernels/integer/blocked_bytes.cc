@@ -41,9 +41,6 @@ HWY_INLINE void add_dot(Words& sums, Words codes, Words left) {
 #endif
 }
 
-HWY_INLINE Words low_halves(Words words) { return hn::And(words, hn::Set(WordTag(), 0x0F0F0F0F)); }
-HWY_INLINE Words high_halves(Words words) { return low_halves(hn::ShiftRight<4>(words)); }
-
 HWY_INLINE Words broadcast_word(const int8_t* bytes) {
   int32_t word = 0;
   std::memcpy(&word, bytes, sizeof(word));
