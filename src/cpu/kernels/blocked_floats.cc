@@ -16,6 +16,9 @@ template <int kBits, bool kIsFused>
 struct Decoder {
   static constexpr int kCodesPerWord = 32 / kBits;
 
+  // An implicit one would lack the instruction set.
+  HWY_INLINE Decoder() {}  // NOLINT(modernize-use-equals-default)
+
   HWY_INLINE void read(const BlockedMatrix& matrix, const std::byte* record, int64_t vector) {
     scales = load_scales(matrix, record, vector);
     offsets = kIsFused ? scales * splat(-matrix.shared_zero_point) : load_zero_points(matrix, record, vector);

@@ -22,7 +22,7 @@ HWY_INLINE void add_dot(Words& sums, Words codes, Words left) {
 #elif defined(SARDONYX_AVX2_VNNI)
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(codes.raw), "x"(left.raw));
 #elif defined(SARDONYX_NEON_DOT)
-  asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
+  asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
       : "+w"(sums.raw)
       : "w"(codes.raw), "w"(left.raw));
 #elif HWY_TARGET == HWY_SCALAR
