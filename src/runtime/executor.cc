@@ -171,7 +171,9 @@ std::string Executor::run_deferred(const PlannedStep& planned, const RunContext&
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!arguments.outputs[i]) continue;
       *arguments.outputs[i] =
-          outputs[i].is_sized() ? buffers_.take(outputs[i].dtype, to_shape(*outputs[i].shape)) : Value();
+          outputs[i].is_sized()
+              ? allocate_output({node.outputs[i], outputs[i].dtype, to_shape(*outputs[i].shape)}, context)
+              : Value();
     }
     const std::shared_ptr<void> scratch = step.scratch_bytes ? buffers_.take(step.scratch_bytes) : nullptr;
     Subprograms subprograms(node, context);

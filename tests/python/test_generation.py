@@ -119,3 +119,14 @@ def test_open_lengths_that_come_to_differ_are_an_error():
         assert_same(session.run(None, feeds)[0], (feeds["x"] + feeds["z"]).sum(keepdims=True))
     with pytest.raises(Exception, match="broadcast"):
         session.run(None, growing_feeds(7, 8))
+
+
+def test_bound_outputs_of_a_growing_input():
+    session = load(growing_model([make_node("Neg", ["x"], ["y"])]))
+    for rows in range(1, 6):
+        feeds, y, binding = growing_feeds(rows, 1), np.zeros((rows, 4), np.float32), session.io_binding()
+        for name, array in feeds.items():
+            binding.bind_cpu_input(name, array)
+        binding.bind_output("y", "cpu", 0, np.float32, y.shape, y.ctypes.data)
+        session.run_with_iobinding(binding)
+        assert_same(y, -feeds["x"])
