@@ -35,7 +35,7 @@ struct Integers {
 #elif defined(SARDONYX_AVX2_VNNI)
     asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(left.raw), "x"(right.raw));
 #elif defined(SARDONYX_NEON_DOT)
-    asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
+    asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
         : "w"(left.raw), "w"(right.raw));
 #else
