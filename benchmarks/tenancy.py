@@ -109,6 +109,8 @@ def stopping(models: Path) -> str:
     path = models / "vgg11.onnx"
     session, feeds = load(path), make_feeds(path, 128)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
     def interrupted() -> None:
         threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
         with suppress(KeyboardInterrupt):

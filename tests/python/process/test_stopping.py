@@ -1,5 +1,6 @@
 """A run can be stopped, and runs out of memory gracefully. Either way the session stays usable."""
 
+import functools
 import signal
 import threading
 
@@ -34,6 +35,14 @@ def long_step(threads):
     return load(model, threads=threads), {"q": np.ones((1, 1, 150_000, 64), np.float32)}, feeds, 1
 
 
+@pytest.fixture
+def set_handler(request):
+    def until_the_end(number, handler):
+        request.addfinalizer(functools.partial(signal.signal, number, signal.signal(number, handler)))
+
+    return until_the_end
+
+
 every_long_run = pytest.mark.parametrize(
     "make", [long_loop, lambda: long_step(1), lambda: long_step(2)], ids=["loop", "step", "shared step"]
 )
@@ -51,8 +60,10 @@ def test_another_thread_terminates_a_run(make):
 
 
 @every_long_run
-def test_ctrl_c_stops_a_run(make, tmp_path):
+def test_ctrl_c_stops_a_run(make, tmp_path, set_handler):
     session, slow, quick, expected = make()
+    # A shell makes its background jobs ignore the signal.
+    set_handler(signal.SIGINT, signal.default_int_handler)
     session.start_profiling(str(tmp_path / "trace"))
     threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
@@ -63,7 +74,7 @@ def test_ctrl_c_stops_a_run(make, tmp_path):
     assert (session.run(None, quick)[0] == expected).all()
 
 
-def test_a_signal_whose_handler_returns_lets_the_run_go_on(request):
+def test_a_signal_whose_handler_returns_lets_the_run_go_on(set_handler):
     session, slow, quick, _ = long_loop()
     options, seen = sardonyx.RunOptions(), []
 
@@ -71,8 +82,7 @@ def test_a_signal_whose_handler_returns_lets_the_run_go_on(request):
         seen.append(session.run(None, quick))
         threading.Timer(0.05, setattr, (options, "terminate", True)).start()
 
-    before = signal.signal(signal.SIGUSR1, handle)
-    request.addfinalizer(lambda: signal.signal(signal.SIGUSR1, before))
+    set_handler(signal.SIGUSR1, handle)
     threading.Timer(0.05, signal.raise_signal, [signal.SIGUSR1]).start()
     with pytest.raises(sardonyx.Fail, match="terminate"):
         session.run(None, slow, options)
