@@ -58,12 +58,13 @@ test-sanitized: $(VENV)/test.installed
 	  ASAN_OPTIONS=allocator_may_return_null=1:detect_leaks=0 PYTHONPATH=$(abspath $(SANITIZED))/python \
 	  $(BIN)/pytest -q --capture=sys tests/python/ops tests/python/test_node_cases.py
 
-# ThreadSanitizer needs its libraries at fixed addresses, and cannot follow a fork that starts threads.
+# ThreadSanitizer needs its libraries at fixed addresses, and cannot follow a fork that starts threads, nor the
+# locks of NumPy's BLAS.
 test-threads: $(VENV)/test.installed
 	$(CONFIGURE) -B $(THREADED) -DSARDONYX_SANITIZE=thread -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-Og
 	cmake --build $(THREADED) -j $(JOBS) --target _core
 	tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx | tar -C $(THREADED)/python -x
-	setarch -R env LD_PRELOAD="$$($(CXX) -print-file-name=libtsan.so)" TSAN_OPTIONS=halt_on_error=1 \
+	setarch -R env LD_PRELOAD="$$($(CXX) -print-file-name=libtsan.so)" TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 \
 	  PYTHONPATH=$(abspath $(THREADED))/python $(BIN)/python -m pytest -q --capture=sys \
 	  tests/python/process tests/python/cpu tests/python/test_profiling.py -k 'not forked and not out_of_memory and not reused'
 
