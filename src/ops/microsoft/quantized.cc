@@ -208,6 +208,35 @@ class DynamicQuantizeMatMul final : public CompositeOp {
   enum Input : uint8_t { kA, kB, kBScale, kBZero, kBias };
 };
 
+/// Only its weights are quantised here, so it is nearer to the float32 layer than in ONNX Runtime.
+class DynamicQuantizeLstm final : public CompositeOp {
+ public:
+  explicit DynamicQuantizeLstm(AttributeReader& attributes)
+      : attributes_(pass_on(attributes, {"activation_alpha", "activation_beta", "activations", "clip",
+                                         "direction", "hidden_size", "input_forget"})) {}
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    Wires plain(kLstmInputs);
+    for (size_t i = 0; i < plain.size(); ++i) plain[i] = inputs.optional(i);
+    // Both weights are [direction, input, gate], with parameters for each direction or for each gate too.
+    for (const size_t weights : {1, 2}) {
+      check_bytes(inputs[weights], format_text("input {}", weights));
+      const auto parameter = [&](size_t offset) {
+        Wire* given = inputs[kLstmInputs + 2 * (weights - 1) + offset];
+        return builder.reshape(builder.cast(given, DType::kFloat32), {0, 1, -1});
+      };
+      Wire* centred = builder.add("Sub", {builder.cast(inputs[weights], DType::kFloat32), parameter(1)});
+      plain[weights] = builder.transpose(builder.add("Mul", {centred, parameter(0)}), {0, 2, 1});
+    }
+    return builder.add_many("LSTM", plain, attributes_, inputs.output_count());
+  }
+
+ private:
+  static constexpr size_t kLstmInputs = 8;
+
+  Attributes attributes_;
+};
+
 /// QuantizeLinear and DequantizeLinear, which tools put in this domain for types that older opsets lack.
 class Adopted final : public CompositeOp {
  public:
@@ -225,6 +254,7 @@ class Adopted final : public CompositeOp {
 
 const OpRegistration kRegistration{
     {"DequantizeLinear", make_op<Adopted>, kMicrosoftDomain},
+    {"DynamicQuantizeLSTM", make_op<DynamicQuantizeLstm>, kMicrosoftDomain},
     {"DynamicQuantizeMatMul", make_op<DynamicQuantizeMatMul>, kMicrosoftDomain},
     {"MatMulIntegerToFloat", make_op<MatMulIntegerToFloat>, kMicrosoftDomain},
     {"QGemm", make_op<QGemm>, kMicrosoftDomain},

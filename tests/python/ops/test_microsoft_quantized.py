@@ -159,6 +159,19 @@ def test_attention(dtype, has_past):
     )
 
 
+@each_sign
+@pytest.mark.parametrize("each", [(2,), (2, 20)])
+def test_lstm(dtype, each):
+    """ONNX Runtime also rounds the inputs and the states to 8 bits."""
+    weights = [codes(0, dtype, 2, 6, 20), codes(1, dtype, 2, 5, 20)]
+    scales = [np.float32((1 + abs(normal(seed, *each))) / 500) for seed in (2, 3)]
+    zero = np.full(each, 128 if dtype == np.uint8 else 0, dtype)
+    inputs = [normal(4, 7, 3, 6), *weights, normal(5, 2, 40), *[None] * 4, scales[0], zero, scales[1], zero]
+    arguments = {"fed": (0,), "outputs": 3, "hidden_size": 5, "direction": "bidirectional"}
+    model, feeds = microsoft_model("DynamicQuantizeLSTM", inputs, **arguments)
+    assert_same(run(model, feeds), run_peer(model, feeds), atol=0.02)
+
+
 def test_embedding():
     ids, segments = np.int32([[3, 1, 4], [1, 5, 9]]), np.int32([[0, 0, 1], [0, 1, 1]])
     tables = [
