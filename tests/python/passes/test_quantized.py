@@ -1,6 +1,8 @@
 """Quantised layers, in each form that tools write, become integer steps with codes between them."""
 
+import os
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +11,7 @@ from onnxruntime import quantization
 
 from formulas import VIEWS, formula_model
 from models import LEVELS, Level, assert_same, load, normal, reference, run
+from on_gpu import load_on_gpu, step_types
 from peer import run_peer
 
 IMAGE = {"x": normal(0, 1, 3, 16, 16)}
@@ -182,3 +185,24 @@ def test_a_scale_for_each_row_is_not_taken_for_one_for_each_column():
 def test_the_basic_level_leaves_float_layers():
     model = formula_model(f"{INPUT}  {KERNEL}  y = Conv(a, k)", X, CONSTANTS)
     assert "ConvChannelsLast" in [step["op_type"] for step in steps_of(model, X, Level.ORT_ENABLE_BASIC)]
+
+
+@pytest.mark.parametrize(
+    ("text", "on_host"),
+    [
+        (f"{KERNEL}  y = Conv(a, k)", set()),
+        (
+            "c = QLinearConv(q, step, zero, w, w_step, w_zero, coarse, zero)  p = Cast<to=1>(c)  y = Neg(p)",
+            {CONV},
+        ),
+    ],
+)
+def test_a_gpu_keeps_float_layers_and_leaves_integer_ones(monkeypatch, text, on_host):
+    build = Path(__file__).parents[3] / os.environ.get("SARDONYX_BUILD_DIR", "build")
+    monkeypatch.setenv("SARDONYX_CUDA_LIBRARY", str(build / "libsardonyx_emulator.so"))
+    model = formula_model(f"{INPUT}  {text}", X, CONSTANTS)
+    session = load_on_gpu(model)
+    assert_same(session.run(None, X), run(model, X, Level.ORT_DISABLE_ALL))
+    steps = step_types(session, X)
+    assert "Region" in steps
+    assert {step for step in steps if "Conv" in step} == on_host
