@@ -11,7 +11,7 @@
 #include "cpu/kernels/kernels.h"
 
 // Highway 1.0 knows none of the extensions, so the kernels' own functions add them to its target. Arm's dot
-// products are written as assembly after `.arch_extension dotprod`, since compilers disagree on their target.
+// products are written as assembly with an `.arch` directive, since compilers disagree on their target.
 #if defined(SARDONYX_AVX512_VNNI)
 #undef HWY_TARGET_STR
 #define HWY_TARGET_STR HWY_TARGET_STR_AVX3 ",avx512vnni"
