@@ -56,7 +56,7 @@ struct Operands {
       : input(input_codes), input_code(test, input->fact.dtype, 0.02) {
     const DType dtype = any_byte(test);
     const Shape each = test.one_in(2) ? Shape{filters} : Shape{};
-    const auto depth = static_cast<double>(element_count(weights_shape) / filters);
+    const auto depth = static_cast<double>(element_count(weights_shape)) / static_cast<double>(filters);
     weights = test.weights(codes(test, dtype, weights_shape));
     weight_zeros = test.weights(test.one_in(2) ? zeros(dtype, each) : codes(test, dtype, each));
     weight_scales = test.compute("Abs", {test.constant(test.noise(each, 0.005 / std::sqrt(depth)))});

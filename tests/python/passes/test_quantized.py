@@ -137,7 +137,8 @@ CONV, MATMUL = "IntegerConvChannelsLast", "IntegerMatMul"
         (f"{KERNEL}  c = Conv(a, k)  p = Clip(c, high, low)  {OUTPUT}", [f"Fused{CONV}"]),
         (f"{KERNEL}  c = Conv(a, k)  s = Add(c, a)  p = Relu(s)  {OUTPUT}", [f"Fused{CONV}"]),
         (
-            "v = QuantizeLinear(real_w, w_step, w_zero)  k = DequantizeLinear(v, w_step, w_zero)  y = Conv(a, k)",
+            "v = QuantizeLinear(real_w, w_step, w_zero)  k = DequantizeLinear(v, w_step, w_zero)"
+            "  y = Conv(a, k)",
             [CONV],
         ),
         ("k = DequantizeLinear<axis=0>(w, w_steps)  y = Conv(a, k)", [CONV]),
