@@ -54,17 +54,22 @@ def narrow_file(row: Row, original: Path, folder: Path) -> Path:
     return path
 
 
-@functools.cache
 def answers(engine: str, path: Path, task: Task) -> np.ndarray:
-    return task.answers(VARIANTS[engine](path).load(len(os.sched_getaffinity(0)), None), path).astype(
-        np.float64
-    )
+    run = VARIANTS[engine](path).load(len(os.sched_getaffinity(0)), None)
+    return task.answers(run, path).astype(np.float32, copy=False)
+
+
+# A language model's logits take 200 MB.
+@functools.lru_cache(maxsize=2)
+def expected_answers(original: Path, task: Task) -> np.ndarray:
+    return answers(REFERENCE, original, task)
 
 
 def accuracy(engine: str, path: Path, original: Path, task: Task) -> str:
     """The mean cosine similarity with ONNX Runtime in float32, and the share with the same top 1."""
-    actual, expected = answers(engine, path, task), answers(REFERENCE, original, task)
-    cosines = (actual * expected).sum(1) / np.linalg.norm(actual, axis=1) / np.linalg.norm(expected, axis=1)
+    actual, expected = answers(engine, path, task), expected_answers(original, task)
+    dot = functools.partial(np.einsum, "ij,ij->i", dtype=np.float64)
+    cosines = dot(actual, expected) / np.sqrt(dot(actual, actual) * dot(expected, expected))
     agreement = np.mean(actual.argmax(1) == expected.argmax(1))
     return f"{cosines.mean():.6f}" + (f", {agreement:.0%}" if task.has_classes else "")
 
