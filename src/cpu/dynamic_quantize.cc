@@ -8,7 +8,7 @@
 namespace sardonyx::cpu {
 namespace {
 
-constexpr int64_t kLeastElementsOfTask = 16384;
+constexpr int64_t kLeastElementsOfTask = 8192;
 
 Step plan(const ByteKernels& kernels, const StepShapes& shapes) {
   const int64_t size = element_count(shapes.input(0));

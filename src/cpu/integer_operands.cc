@@ -95,15 +95,11 @@ IntegerWeights::IntegerWeights(const Kernels& kernels, const Tensor& codes, Ints
                                const WindowAttributes& window, int64_t groups, ThreadPool& pool,
                                WeightMemory* memory)
     : kernels_(kernels.int8), sums_(zeros.size()) {
-  AxisSplit box = split_at_axis(codes.shape(), 1);
+  const AxisSplit box = split_at_axis(codes.shape(), 1);
   const int64_t depth = box.length * box.inner;
   Shape shape = codes.shape();
   shape[1] = ceil_div(shape[1], elements_of_word(kernels_->word));
   const std::shared_ptr<Word> words = allocate_floats(element_count(shape));
-  const auto pack = [&] {
-    return DirectWeights::of_convolution(kernels, kernels_->tiles, words.get(), shape, window, groups, pool,
-                                         memory);
-  };
 
   // Shorts have room for weights less their zero points. Bytes are only made signed.
   const bool is_short = kernels_->word == IntegerWord::kShorts;
@@ -116,18 +112,22 @@ IntegerWeights::IntegerWeights(const Kernels& kernels, const Tensor& codes, Ints
   };
   is_short ? fill_words<int16_t>(box, numbers, words.get(), sums_.data(), pool)
            : fill_words<int8_t>(box, numbers, words.get(), sums_.data(), pool);
-  packed_ = pack();
+  packed_ = DirectWeights::of_convolution(kernels, kernels_->tiles, words.get(), shape, window, groups, pool,
+                                          memory);
   if (is_short || std::ranges::none_of(zeros, std::identity())) return;
 
   for (size_t filter = 0; filter < zeros.size(); ++filter) {
     zeros_.push_back(static_cast<int32_t>(zeros[filter]));
     sums_[filter] = static_cast<int32_t>(sums_[filter] - zeros[filter] * depth);
   }
-  shape[0] = box.outer = groups;
-  std::vector<int32_t> unused(groups);
-  const auto ones = [](int64_t /*filter*/) { return [](size_t /*index*/) { return 1; }; };
-  fill_words<int8_t>(box, ones, words.get(), unused.data(), pool);
-  ones_ = pack();
+  // Each tap's channels end with a word that may be partly idle.
+  for (int64_t tap = 0; tap < box.inner; ++tap) {
+    for (int64_t channel = 0; channel < box.length; channel += sizeof(Word)) {
+      std::array<int8_t, sizeof(Word)> ones{};
+      std::fill_n(ones.begin(), std::min(box.length - channel, std::ssize(ones)), 1);
+      ones_.push_back(std::bit_cast<Word>(ones));
+    }
+  }
 }
 
 IntegerWeights IntegerWeights::of_matrix(const Kernels& kernels, const Tensor& codes, Ints zeros,
@@ -143,31 +143,23 @@ IntegerWeights IntegerWeights::of_matrix(const Kernels& kernels, const Tensor& c
 Requantization IntegerWeights::completed(Requantization job, int32_t input_zero) const {
   job.weight_sums = sums_.data();
   job.input_zero = input_zero;
-  job.weight_zeros = ones_ ? zeros_.data() : nullptr;
+  job.weight_zeros = zeros_.empty() ? nullptr : zeros_.data();
   return job;
-}
-
-void IntegerWeights::multiply(const LeftRows& left, const PanelLayout& layout, const Word* weights,
-                              Range columns, const Requantization& job, PanelPlace place) const {
-  const int64_t first_filter = place.column;
-  layout.for_panels(
-      left, weights, columns, [&](const PanelOperands& operands, const PanelLayout::Stage& stage) {
-        place.column = first_filter + stage.first_column;
-        (stage.joins ? kernels_->multiply_panels : kernels_->multiply_panel)(operands, job, place);
-      });
 }
 
 void IntegerWeights::multiply(const DirectProduct::Task& task, const Requantization& job) const {
   std::array<int32_t, PanelLayout::kMostRows> row_sums;
-  if (ones_) {
-    static constexpr int32_t kNoOffset = 0;
-    const Requantization plain{.offsets = &kNoOffset,
-
-                               .reals = {.data = reinterpret_cast<float*>(row_sums.data()), .pitch = 1}};
-    multiply(task.left, ones_->layout, ones_->group(0), {0, 1}, plain, {});
-  }
-  multiply(task.left, packed_->layout, task.weights, task.columns, job,
-           {task.rows.begin, task.first_filter, ones_ ? row_sums.data() : nullptr});
+  PanelPlace place{.row = task.rows.begin};
+  packed_->layout.for_panels(task.left, task.weights, task.columns,
+                             [&](const PanelOperands& operands, const PanelLayout::Stage& stage) {
+                               if (!ones_.empty() && !place.row_sums) {
+                                 kernels_->sum_rows(operands, ones_.data(), row_sums.data());
+                                 place.row_sums = row_sums.data();
+                               }
+                               place.column = task.first_filter + stage.first_column;
+                               (stage.joins ? kernels_->multiply_panels : kernels_->multiply_panel)(
+                                   operands, job, place);
+                             });
 }
 
 }  // namespace sardonyx::cpu

@@ -47,15 +47,12 @@ class IntegerWeights {
   void multiply(const DirectProduct::Task& task, const Requantization& job) const;
 
  private:
-  void multiply(const LeftRows& left, const PanelLayout& layout, const Word* weights, Range columns,
-                const Requantization& job, PanelPlace place) const;
-
   const Int8Kernels* kernels_;
   std::optional<DirectWeights> packed_;
   std::vector<int32_t> sums_;
   /// For weights that still have zero points: those, and a filter that sums each window.
   std::vector<int32_t> zeros_;
-  std::optional<DirectWeights> ones_;
+  std::vector<Word> ones_;
 };
 
 }  // namespace sardonyx::cpu

@@ -112,6 +112,8 @@ struct Int8Kernels {
   /// As those of Tiles.
   void (*multiply_panel)(const PanelOperands&, const Requantization&, const PanelPlace&);
   void (*multiply_panels)(const PanelOperands&, const Requantization&, const PanelPlace&);
+  /// The product of each row with one column, whose words are adjacent. The panel is not read.
+  void (*sum_rows)(const PanelOperands&, const Word* column, int32_t* out);
   /// Each weight is an int16 with a zero above it, and the sums that it stores are int32. The zero point is
   /// taken off.
   void (*depthwise_row)(const DepthwiseRow&, const Coding& input);

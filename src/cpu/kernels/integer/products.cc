@@ -95,13 +95,28 @@ void multiply_panels(const PanelOperands& operands, const Requantization& job, c
   multiply_panels_of<Integers, Integers::kMostVectors>(operands, IntegerOutput(job, place));
 }
 
+void sum_rows(const PanelOperands& given, const Word* ones, int32_t* out) {
+  const PanelOperands job = given;
+  for (int64_t row = 0; row < job.row_count; ++row) {
+    IntVec sums = Integers::zero();
+    for (int64_t run = 0; run < job.run_count; ++run) {
+      const Word* words = job.rows[row] + job.shift + job.run_offsets[run];
+      for_vectors(job.run_length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+        Integers::add_product(sums, hn::BitCast(IntTag(), access.load(words + i)),
+                              hn::BitCast(IntTag(), access.load(ones + run * job.run_length + i)));
+      });
+    }
+    out[row] = hn::GetLane(hn::SumOfLanes(IntTag(), sums));
+  }
+}
+
 constexpr Tiles integer_tiles() {
   Tiles tiles = shapes_of<Integers>();
   tiles.usual_panel_vectors = Integers::kMostVectors;
   return tiles;
 }
 
-constexpr Int8Kernels kKernels{integer_tiles(),        kWord,     multiply_panel, multiply_panels,
+constexpr Int8Kernels kKernels{integer_tiles(),        kWord,     multiply_panel, multiply_panels, sum_rows,
                                depthwise_row_of_codes, requantize};
 
 }  // namespace
