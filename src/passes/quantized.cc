@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "base/convert.h"
 #include "base/copy.h"
@@ -16,6 +17,10 @@ namespace sardonyx {
 namespace {
 
 using enum IntegerProduct::Input;
+
+constexpr int64_t kGreatestSum = std::numeric_limits<int32_t>::max();
+/// Of a code from its zero point.
+constexpr int64_t kGreatestDistance = 255;
 
 bool is_single(const Wire* wire) { return product(shape_of(wire)) == 1; }
 
@@ -35,6 +40,24 @@ struct Layer {
   size_t weights_axis() const { return is_conv() ? 0 : 1; }
   int64_t channels() const { return inputs[kWeights]->constant()->dim(is_conv() ? 0 : 1); }
   size_t rank() const { return rank_of(inputs[is_conv() ? kWeights : kInput]); }
+
+  /// Whether no input can make a sum wrap, with `addend` more. Integer operators may, but float ones may not.
+  bool has_room_for(int64_t addend) const {
+    const Tensor& weights = *inputs[kWeights]->constant();
+    const int64_t room = (kGreatestSum - addend) / kGreatestDistance;
+    if (weights.size() / channels() * kGreatestDistance <= room) return true;
+    const Ints zeros = inputs[kWeightZeros] ? to_ints(*inputs[kWeightZeros]->constant()) : Ints(channels());
+    const AxisSplit split = split_at_axis(weights.shape(), weights_axis());
+    const Tensor codes = converted(weights, DType::kInt16);
+    const auto* code = codes.data<int16_t>();
+    Ints magnitudes(channels());
+    for (int64_t row = 0; row < split.outer; ++row) {
+      for (int64_t channel = 0; channel < split.length; ++channel) {
+        for (int64_t i = 0; i < split.inner; ++i) magnitudes[channel] += std::abs(*code++ - zeros[channel]);
+      }
+    }
+    return std::ranges::max(magnitudes) <= room;
+  }
 
   /// A constant with one element or one for each channel, as a vector of the latter.
   Tensor spread(const Tensor& values) const {
@@ -92,8 +115,12 @@ std::optional<Tensor> as_integer_bias(const Layer& layer, const Node& decoder) {
   const Wire* zeros = decoder.input(2);
   if (layer.inputs[kInputScale] || !integers || integers->dtype() != DType::kInt32 ||
       integers->shape() != Shape{layer.channels()} || !scales || scales->dtype() != DType::kFloat32 ||
+      decoder.as<DequantizeLinear>()->granularity.block_size != 0 ||
       (zeros && (!zeros->constant() || std::ranges::any_of(to_ints(*zeros->constant()), std::identity()))))
     return std::nullopt;
+  // Tools give a channel with tiny weights a bias at the very end of the range.
+  const auto [least, greatest] = std::ranges::minmax(to_ints(*integers));
+  if (!layer.has_room_for(std::max(-least, greatest))) return std::nullopt;
   // Tools round the product of the two scales in different ways.
   const auto is_same = [](float a, float b) { return std::abs(a - b) <= 0x1p-21F * std::abs(b); };
   const Tensor given = layer.spread(*scales);
@@ -143,7 +170,7 @@ Wires start_from_floats(const Node& node, Builder& builder) {
   }
   std::optional<Layer> layer =
       start_layer(sums, {input->input(0), weights->input(0), input->input(2), weights->input(2)}, builder);
-  if (!layer) return {};
+  if (!layer || !layer->has_room_for(0)) return {};
   const int64_t axis = weights->as<DequantizeLinear>()->granularity.axis;
   if (!is_single(weights->input(1)) && normalize_axis(axis, rank_of(node.input(1))) != layer->weights_axis())
     return {};

@@ -183,6 +183,22 @@ def test_a_scale_for_each_row_is_not_taken_for_one_for_each_column():
     assert_same(run(model, feeds), reference(model, feeds), rtol=0, atol=0)
 
 
+def test_a_bias_at_the_end_of_its_range_does_not_wrap():
+    text = f"{INPUT}  {KERNEL}  b = DequantizeLinear(ints, sum_step)  y = Conv(a, k, b)"
+    model = formula_model(text, X, CONSTANTS | {"ints": np.int32([2**31 - 1, -(2**31), 5] * 4)})
+    assert_same(run(model, X), reference(model, X), rtol=1e-6, atol=0)
+    assert CONV in [step["op_type"] for step in steps_of(model, X)]
+
+
+@pytest.mark.parametrize(("weight", "operator"), [(-1, MATMUL), (-128, "MatMul")])
+def test_a_layer_whose_sums_could_wrap_stays_in_floats(weight, operator):
+    feeds = {"q": np.full((1, 2**17), 192, np.uint8)}
+    text = "a = DequantizeLinear(q, step)  k = DequantizeLinear(m, w_step)  y = MatMul(a, k)"
+    model = formula_model(text, feeds, CONSTANTS | {"m": np.tile(np.int8([1, weight]), (2**17, 1))})
+    assert run(model, feeds)[0].tolist() == [[192 * 64, 192 * 64 * weight]]
+    assert steps_of(model, feeds)[-1]["op_type"] == operator
+
+
 def test_the_basic_level_leaves_float_layers():
     model = formula_model(f"{INPUT}  {KERNEL}  y = Conv(a, k)", X, CONSTANTS)
     assert "ConvChannelsLast" in [step["op_type"] for step in steps_of(model, X, Level.ORT_ENABLE_BASIC)]
