@@ -14,11 +14,25 @@ bool has_option(const ProviderChoice& choice, const std::string& name, std::stri
   return found != choice.options.end() && found->second == value;
 }
 
-std::string one_of(const std::vector<std::string>& choices, const std::string& name,
-                   const std::string& value) {
-  if (std::ranges::count(choices, value) != 0) return value;
-  fail(ErrorCode::kInvalidArgument, "The CPU option {} must be one of {}, not '{}'.", name,
-       quoted_list(choices), value);
+/// Callers may give every provider the same options, so a precision that only others have is no error.
+std::string usable_precision(const std::string& asked, std::vector<std::string>& warnings) {
+  if (asked == "fp32" || (asked == "bf16" && has_bfloat16(default_isa()))) return asked;
+  const std::string obstacle =
+      asked == "bf16"
+          ? format_text("The precision bf16 needs AVX-512 BF16, which the instruction set '{}' lacks here.",
+                        default_isa())
+          : format_text("The CPU has the precisions 'fp32' and 'bf16', but not '{}'.", asked);
+  warnings.push_back(obstacle + " The model runs in fp32.");
+  return "fp32";
+}
+
+std::string as_flag(const std::string& name, const std::string& value) {
+  const std::vector<std::string> choices = {"0", "1", "False", "True"};
+  if (std::ranges::count(choices, value) == 0) {
+    fail(ErrorCode::kInvalidArgument, "The CPU option {} must be one of {}, not '{}'.", name,
+         quoted_list(choices), value);
+  }
+  return value == "1" || value == "True" ? "1" : "0";
 }
 
 }  // namespace
@@ -27,18 +41,8 @@ ProviderChoice settle_cpu_options(const ProviderChoice& given, std::vector<std::
   // Callers also pass the options of ONNX Runtime's allocator, which change no result.
   ProviderChoice settled{given.name};
   for (const auto& [name, value] : given.options) {
-    if (name == "precision") settled.options[name] = one_of({"fp32", "bf16"}, name, value);
-    if (name == "round_each_node") {
-      const std::string flag = one_of({"0", "1", "False", "True"}, name, value);
-      settled.options[name] = flag == "1" || flag == "True" ? "1" : "0";
-    }
-  }
-  if (has_option(settled, "precision", "bf16") && !has_bfloat16(default_isa())) {
-    warnings.push_back(
-        format_text("The precision bf16 needs AVX-512 BF16, which the instruction set '{}' lacks here. The "
-                    "model runs in fp32.",
-                    default_isa()));
-    settled.options["precision"] = "fp32";
+    if (name == "precision") settled.options[name] = usable_precision(value, warnings);
+    if (name == "round_each_node") settled.options[name] = as_flag(name, value);
   }
   return settled;
 }

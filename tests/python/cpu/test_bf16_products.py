@@ -151,6 +151,8 @@ def test_without_the_instructions_the_model_runs_in_fp32_with_a_warning(monkeypa
     assert session.run(None, TIE)[0].item() == 1 + 2**-8
 
 
-def test_another_precision_is_refused():
-    with pytest.raises(sardonyx.Error, match=r"CPU option precision must be one of .*'bf16', not 'fp16'"):
-        open_session(TIE_MODEL, "fp16")
+def test_another_precision_runs_in_fp32_with_a_warning():
+    with pytest.warns(match="but not 'fp16'. The model runs in fp32"):
+        session = open_session(TIE_MODEL, "fp16")
+    assert session.get_provider_options() == {CPU: {"precision": "fp32"}}
+    assert session.run(None, TIE)[0].item() == 1 + 2**-8
