@@ -47,12 +47,13 @@ class ModelSide:
             raise ValueError(f"{side.provider} has no precision {side.precision!r}.")
         model: str | bytes = os.fsdecode(side.path)
         provider_options = dict(side.provider_options)
-        if side.precision != "fp32":
-            if side.provider == _CPU and not _cpu_has(side.precision):
+        if side.provider == _CPU and not _cpu_has(side.precision):
+            # Widened to float32, a 16-bit model would hide the overflows that a diff is there to find.
+            provider_options.setdefault("round_each_node", 1)
+            if side.precision != "fp32":
                 model = _core.convert_model(model, _NARROW_TYPES[side.precision])
-                provider_options |= {"round_each_node": 1}
-            else:
-                provider_options |= precision_options(side.provider, side.precision)
+        elif side.precision != "fp32":
+            provider_options |= precision_options(side.provider, side.precision)
         options = SessionOptions(graph_optimization_level=side.level)
         self.session = InferenceSession(
             model, options, [(side.provider, provider_options)], enable_fallback=False

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
 from cli_models import save_model
 from sardonyx import _core
@@ -61,3 +61,18 @@ def test_a_diff_shows_the_rounding_on_any_processor(cli, model, monkeypatch, isa
     monkeypatch.setenv("SARDONYX_ISA", isa)
     (row,) = cli.json("diff", model, "--precisions", "fp32", "bf16", "--inputs", "x.npy")["tensors"]
     assert row["diff"] == pytest.approx(2**-9, rel=1e-3)
+
+
+def test_a_diff_finds_the_overflow_in_a_float16_file(cli):
+    np.save("x.npy", np.float32([[300]]))
+    for name, dtype in [("wide.onnx", TensorProto.FLOAT), ("narrow.onnx", TensorProto.FLOAT16)]:
+        nodes = [
+            helper.make_node("Cast", ["x"], ["a"], to=dtype),
+            helper.make_node("Mul", ["a", "a"], ["square"]),
+            helper.make_node("Div", ["square", "a"], ["b"]),
+            helper.make_node("Cast", ["b"], ["y"], to=TensorProto.FLOAT),
+        ]
+        save_model(name, nodes, {"x": [1, 1]}, ["y"])
+    outcome = cli("diff", "wide.onnx", "narrow.onnx", "--inputs", "x.npy")
+    assert outcome.status == 1
+    assert "1 infinite in B" in outcome.out
