@@ -6,6 +6,8 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 VENV ?= .venv
 BUILD ?= build
+FUZZ_TARGETS ?= load optimize run
+FUZZ_SECONDS ?= 900
 GPU_PYTHON_VERSION ?= 3.12
 
 BIN := $(abspath $(VENV))/bin
@@ -26,7 +28,7 @@ export SARDONYX_BUILD_DIR := $(BUILD)
 
 .NOTPARALLEL:
 .PHONY: build demo test test-all test-slow test-sanitized test-threads test-installs test-neon lint format configure build-tools lint-tools \
-        gpu-deps gpu-check gpu-rehearsal
+        fuzz gpu-deps gpu-check gpu-rehearsal
 .DELETE_ON_ERROR:
 
 build: configure

@@ -2,9 +2,12 @@
 
 #include <sys/mman.h>
 
+#include <array>
 #include <cstdint>
 #include <new>
 #include <utility>
+
+#include "base/load_budget.h"
 
 namespace sardonyx {
 namespace {
@@ -32,6 +35,14 @@ thread_local PageRecycler* recycler = nullptr;
                               }};
   if (recycler) recycler->fill(start, huge_bytes);
   return block;
+}
+
+std::shared_ptr<void> new_block(size_t bytes) {
+#ifndef __SANITIZE_ADDRESS__
+  if (bytes >= kHugePage) return map_pages(bytes);
+#endif
+  constexpr std::align_val_t kAlignment{kCacheLine};
+  return {::operator new(bytes, kAlignment), [](void* block) { ::operator delete(block, kAlignment); }};
 }
 
 }  // namespace
@@ -67,11 +78,13 @@ void PageRecycler::fill([[maybe_unused]] std::byte* start, [[maybe_unused]] size
 }
 
 std::shared_ptr<void> allocate(size_t bytes) {
-#ifndef __SANITIZE_ADDRESS__
-  if (bytes >= kHugePage) return map_pages(bytes);
-#endif
-  constexpr std::align_val_t kAlignment{kCacheLine};
-  return {::operator new(bytes, kAlignment), [](void* block) { ::operator delete(block, kAlignment); }};
+  std::shared_ptr<void> share = LoadBudget::hold(bytes);
+  std::shared_ptr<void> block = new_block(bytes);
+  if (!share) return block;
+  void* data = block.get();
+  return {
+      std::make_shared<std::array<std::shared_ptr<void>, 2>>(std::array{std::move(block), std::move(share)}),
+      data};
 }
 
 }  // namespace sardonyx

@@ -4,12 +4,14 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/rank_limit.h"
 
 namespace sardonyx {
 
 int64_t element_count(std::span<const int64_t> shape) {
   // Leaves room to multiply by an element size, and bounds the strides of empty tensors too.
   constexpr int64_t kLimit = int64_t{1} << 56;
+  check_rank_limit(shape.size());
   int64_t count = 1;
   bool empty = false;
   for (const int64_t length : shape) {

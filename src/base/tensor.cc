@@ -2,6 +2,7 @@
 
 #include "base/copy.h"
 #include "base/error.h"
+#include "base/load_budget.h"
 #include "base/memory.h"
 #include "base/shape.h"
 
@@ -16,8 +17,9 @@ Tensor::~Tensor() = default;
 
 Tensor::Tensor(DType dtype, Shape shape) : Tensor(dtype, std::move(shape), nullptr) {
   if (dtype == DType::kString) {
-    auto strings = std::make_shared<std::vector<std::string>>(size_);
-    rebind(strings->data(), strings);
+    auto strings = std::make_shared<std::pair<std::shared_ptr<void>, std::vector<std::string>>>(
+        LoadBudget::hold(byte_size()), size_);
+    rebind(strings->second.data(), strings);
   } else {
     owner_ = allocate(byte_size());
     data_ = owner_.get();

@@ -14,6 +14,7 @@ namespace {
 
 // A few functions that each call the next twice describe more nodes than memory holds.
 constexpr size_t kMostInlinedNodes = size_t{1} << 20;
+constexpr size_t kMostInlinedBytes = size_t{1} << 30;
 constexpr int kDeepestNesting = 200;
 
 using Values = std::vector<ScopedWire>;
@@ -72,6 +73,37 @@ Wire* copy_wire(const Wire& original, Frame& frame, const Scope& scope) {
   wire->extra_tensor_fields = original.extra_tensor_fields;
   frame.values[&original] = {wire, &scope};
   return wire;
+}
+
+/// Roughly what a copy takes. The elements of tensors are shared, and graphs are counted on their own.
+template <class T>
+size_t copy_bytes(const T& item) {
+  size_t bytes = sizeof(T);
+  if constexpr (std::ranges::range<T>) {
+    for (const auto& part : item) bytes += copy_bytes(part);
+  }
+  return bytes;
+}
+
+size_t copy_bytes(const Attribute& attribute) {
+  return sizeof(Attribute) + attribute.name.size() + attribute.extra_fields.size() +
+         std::visit([](const auto& content) { return copy_bytes(content); }, attribute.content);
+}
+
+size_t copy_bytes(const Graph& graph, size_t prefix) {
+  size_t bytes = graph.name.size() + graph.extra_fields.size();
+  for (const Wire& wire : graph.wires()) {
+    bytes += sizeof(Wire) + prefix + wire.name.size() + wire.extra_info_fields.size() +
+             wire.extra_tensor_fields.size();
+  }
+  for (const Node& node : graph.nodes()) {
+    bytes += sizeof(Node) + prefix + node.name.size() + node.op_type.size() + node.domain.size() +
+             node.overload.size() + node.extra_fields.size() +
+             sizeof(Use) * (node.inputs().size() + node.outputs().size() + node.attributes.size());
+  }
+  for (const GraphOutput& output : graph.outputs())
+    bytes += sizeof(GraphOutput) + output.name.size() + output.extra_fields.size();
+  return bytes;
 }
 
 /// Follows a reference to the caller's attribute. Nothing if it has no such attribute and no default.
@@ -146,6 +178,11 @@ class Inliner {
   }
 
  private:
+  void count_bytes(size_t bytes) {
+    if ((inlined_bytes_ += bytes) > kMostInlinedBytes)
+      fail(ErrorCode::kInvalidGraph, "The model's functions expand to over {} MiB", kMostInlinedBytes >> 20);
+  }
+
   void copy_content(const Graph& original, Frame& frame, Scope& scope) {
     if (++depth_ > kDeepestNesting) {
       fail(ErrorCode::kInvalidGraph, "Functions and subgraphs are nested over {} deep", kDeepestNesting);
@@ -153,6 +190,8 @@ class Inliner {
     if (frame.call && (inlined_nodes_ += original.nodes().size()) > kMostInlinedNodes) {
       fail(ErrorCode::kInvalidGraph, "The model's functions expand to over {} nodes", kMostInlinedNodes);
     }
+    // A graph from outside all functions is copied once for each reference to it.
+    count_bytes(copy_bytes(original, frame.call ? frame.call->prefix.size() : 0));
     for (const Wire& wire : original.wires()) {
       if (!wire.producer() && !wire.is_graph_input()) copy_wire(wire, frame, scope);
     }
@@ -175,6 +214,7 @@ class Inliner {
     for (const Attribute& attribute : node.attributes) {
       const std::optional<Closure> closure = resolve(attribute, node, frame);
       if (!closure) continue;
+      count_bytes(copy_bytes(*closure->attribute));
       Attribute& copy = info.attributes.emplace_back(*closure->attribute);
       copy.name = attribute.name;
       if (auto* subgraph = std::get_if<std::shared_ptr<Graph>>(&copy.content)) {
@@ -221,6 +261,7 @@ class Inliner {
 
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const Function*> functions_;
   size_t inlined_nodes_ = 0;
+  size_t inlined_bytes_ = 0;
   int depth_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/load_budget.h"
 #include "onnx/attribute_decoder.h"
 #include "onnx/fields.h"
 #include "onnx/graph_reader.h"
@@ -98,6 +99,7 @@ ModelParts read_header(std::string_view encoded, Model& model) {
 
 Model read_model(Storage& storage, std::vector<std::string>* faults = nullptr) {
   if (storage.content().empty()) fail(ErrorCode::kInvalidProtobuf, "it is empty");
+  const LoadBudget budget(storage.content().size());
   Model model;
   ModelParts parts;
   try {

@@ -11,6 +11,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/load_budget.h"
 
 namespace sardonyx {
 namespace {
@@ -160,16 +161,19 @@ const File& Storage::external_file(std::string_view location) {
   require(!relative.empty() && relative.is_relative() && *relative.begin() != "..",
           "its external data is at '{}', which is not a path inside the model's folder", location);
   const fs::path path = folder_ / relative;
-  // A path that leads nowhere is for File to report.
-  if (const fs::path target = real_path(path); !target.empty()) {
-    const fs::path folder = real_path(folder_);
-    const fs::path linked_folder = model_file_ ? real_path(model_file_->path()).parent_path() : fs::path();
-    require(is_inside(target, folder) || is_inside(target, linked_folder) || is_cache_blob(target, folder),
-            "its external data '{}' is a link that leads out of the model's folder", location);
+  const fs::path target = real_path(path);
+  if (target.empty()) {
+    // This reports a missing file. Yet the system can open some links that it cannot resolve to a path, such
+    // as those whose expansion is too long, and these may lead anywhere.
+    const File unresolved(path.string());
   }
+  const fs::path folder = real_path(folder_);
+  const fs::path linked_folder = model_file_ ? real_path(model_file_->path()).parent_path() : fs::path();
+  require(is_inside(target, folder) || is_inside(target, linked_folder) || is_cache_blob(target, folder),
+          "its external data '{}' is a link that leads out of the model's folder", location);
   external_file_ = std::make_unique<File>(path.string());
   external_location_ = location;
-  external_files_.insert(relative.string());
+  if (external_files_.insert(relative.string()).second) LoadBudget::add_weights(external_file_->size());
   return *external_file_;
 }
 

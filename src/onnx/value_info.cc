@@ -1,6 +1,7 @@
 #include "onnx/value_info.h"
 
 #include "base/dtype.h"
+#include "base/rank_limit.h"
 #include "onnx/fields.h"
 #include "onnx/message.h"
 
@@ -25,6 +26,7 @@ Dims read_shape(std::string_view encoded) {
   for (Message message(encoded); message.next();) {
     if (message.field() == fields::shape::kDimension)
       dims.push_back(read_dimension(message.bytes(), dims.empty()));
+    check_rank_limit(dims.size());
   }
   return dims;
 }
@@ -106,7 +108,8 @@ ValueInfo read_value_info(std::string_view encoded) {
   try {
     if (Fact fact = read_type(type); !fact.is_blank()) info.type = std::move(fact);
   } catch (const Error& error) {
-    fail(error.code(), "in the type of '{}': {}", info.name, error.what());
+    fail(error.code() == ErrorCode::kRuntime ? ErrorCode::kInvalidGraph : error.code(),
+         "in the type of '{}': {}", info.name, error.what());
   }
   return info;
 }

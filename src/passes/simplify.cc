@@ -47,6 +47,9 @@ Wires fold_constants(const Node& node, Builder& builder) {
     return {};
   if (node.op->is_view())
     return {builder.constant(node.input(0)->constant()->reshaped(to_shape(shape_of(node.output()))))};
+  std::vector<Fact> outputs;
+  for (const Wire* wire : node.outputs()) outputs.push_back(wire ? wire->fact : Fact{});
+  if (multiplies_text(node, outputs)) return {};
   for (const Value& value : evaluate_node(node)) results.push_back(builder.constant(value.tensor()));
   return results;
 }

@@ -3,11 +3,16 @@
 #include <new>
 
 #include "base/memory.h"
+#include "runtime/arena_guard.h"
 
 namespace sardonyx {
 namespace {
 
-size_t in_whole_lines(size_t bytes) { return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine; }
+size_t in_whole_lines(size_t bytes) {
+  // Without a gap, an overrun of one operand could land in another.
+  if (ArenaGuard::kIsEnabled && bytes > 0) ++bytes;
+  return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
+}
 
 }  // namespace
 

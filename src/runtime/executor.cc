@@ -5,6 +5,7 @@
 #include "base/copy.h"
 #include "base/interruption.h"
 #include "base/memory.h"
+#include "runtime/arena_guard.h"
 
 namespace sardonyx {
 namespace {
@@ -135,6 +136,14 @@ void Executor::run_observed(const PlannedStep& planned, const RunContext& contex
 
 void Executor::run_step(const PlannedStep& planned, const RunContext& context) {
   const Arguments& arguments = arguments_[planned.node];
+  std::optional<ArenaGuard> guard;
+  if constexpr (ArenaGuard::kIsEnabled) {
+    const auto* arena = static_cast<const std::byte*>(arena_.get());
+    guard.emplace(std::span(arena, arena_bytes_));
+    guard->allow(arena + planned.scratch_offset, planned.step.scratch_bytes);
+    for (const Value* input : arguments.inputs) guard->allow(input);
+    for (const Value* output : arguments.outputs) guard->allow(output, planned.output_pitch);
+  }
   switch (planned.mode) {
     case PlannedStep::Mode::kKernel: {
       for (const SizedSlot& output : planned.sized_outputs)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/load_budget.h"
 #include "passes/pipeline.h"
 #include "runtime/executor.h"
 #include "runtime/region.h"
@@ -21,6 +22,19 @@ Graph rewritten(Graph graph, const ProgramOptions& options) {
   }
   graph.remove_unused();
   return graph;
+}
+
+/// Before rewriting, so that they are what the file stores.
+uint64_t weight_bytes(const Graph& graph) {
+  uint64_t bytes = 0;
+  for (const Wire& wire : graph.wires()) {
+    const bool is_stored = wire.producer() ? wire.producer()->is("Constant") : !wire.is_graph_input();
+    if (is_stored && wire.constant()) bytes += wire.constant()->byte_size();
+  }
+  for (const Node& node : graph.nodes()) {
+    for (const Graph* subgraph : node.subgraphs()) bytes += weight_bytes(*subgraph);
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -61,8 +75,10 @@ struct Program::State {
   IdleExecutors<Executor> executors;
 };
 
-Program::Program(Graph graph, const ProgramOptions& options, ThreadPool& pool)
-    : state_(std::make_unique<State>(std::move(graph), options, pool)) {}
+Program::Program(Graph graph, const ProgramOptions& options, ThreadPool& pool) {
+  const LoadBudget budget(weight_bytes(graph));
+  state_ = std::make_unique<State>(std::move(graph), options, pool);
+}
 
 Program::~Program() = default;
 

@@ -246,6 +246,21 @@ def test_bad_external_data(tmp_path, entries, error, message):
         load(path)
 
 
+def test_a_link_that_cannot_be_resolved_is_not_followed(tmp_path):
+    """The system opens this chain, although the path that it stands for is too long to write down."""
+    (tmp_path / "outside.bin").write_bytes(WEIGHTS.tobytes())
+    folder, name, depth = tmp_path / "model", "d" * 240, 20
+    folder.mkdir()
+    place = folder
+    for _ in range(depth):
+        (place / name).mkdir()
+        (place / "s").symlink_to(name)
+        place /= "s"
+    (place / "w.bin").symlink_to(tmp_path / "outside.bin")
+    with pytest.raises(errors.InvalidGraph, match="link that leads out"):
+        load(save_external(folder / "model.onnx", location="s/" * depth + "w.bin"))
+
+
 def test_external_data_needs_a_path(tmp_path):
     with pytest.raises(errors.InvalidArgument, match=r"'w'.*'w\.bin'.*Load from a path"):
         load(save_external(tmp_path / "model.onnx", location="w.bin").read_bytes())

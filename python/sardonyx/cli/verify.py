@@ -80,6 +80,8 @@ def _unpack(archive_path: Path, folder: Path) -> Path:
             path = folder / member.name
             if not (member.isfile() or member.isdir()) or not path.resolve().is_relative_to(folder.resolve()):
                 raise CommandError(f"'{member.name}' is not a plain file inside the archive")
+            if member.size > shutil.disk_usage(folder).free // 2:
+                raise CommandError(f"'{member.name}' would take over half of the free space in {folder}")
             if content := archive.extractfile(member):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as copy:

@@ -49,9 +49,40 @@ void bind_all(Graph& graph, bool is_subgraph = false) {
 /// The type that the file states, without its shape.
 Fact declared_type(const std::optional<Fact>& declared) { return declared ? either(*declared, {}) : Fact{}; }
 
+size_t inner_node_count(const Node& node) {
+  size_t count = 0;
+  for (const Graph* subgraph : node.subgraphs()) {
+    for (const Node& inner : subgraph->nodes()) count += 1 + inner_node_count(inner);
+  }
+  return count;
+}
+
+/// A loop's body is inferred again until its shapes settle, so the work can double with each nested loop.
+/// This bounds it for the outermost node.
+class InferenceBudget {
+ public:
+  explicit InferenceBudget(const Node& node) {
+    constexpr int64_t kFreeVisits = 1 << 15;
+    constexpr int64_t kVisitsPerNode = 256;
+    if (depth_++ == 0)
+      visits_left_ = kFreeVisits + kVisitsPerNode * static_cast<int64_t>(inner_node_count(node));
+  }
+  InferenceBudget(const InferenceBudget&) = delete;
+  InferenceBudget& operator=(const InferenceBudget&) = delete;
+  ~InferenceBudget() { --depth_; }
+
+  static void spend(int64_t visits) {
+    require((visits_left_ -= visits) >= 0, "its loops are nested too deeply for their shapes to be inferred");
+  }
+
+ private:
+  static inline thread_local int depth_ = 0;
+  static inline thread_local int64_t visits_left_ = 0;
+};
+
 class NodeSubgraphs final : public SubgraphInference {
  public:
-  explicit NodeSubgraphs(const Node& node) : graphs_(node.subgraphs()) {}
+  explicit NodeSubgraphs(const Node& node) : graphs_(node.subgraphs()), budget_(node) {}
 
   std::vector<Fact> infer(size_t subgraph, std::vector<Fact> inputs) override {
     Graph& graph = *graphs_.at(subgraph);
@@ -61,7 +92,11 @@ class NodeSubgraphs final : public SubgraphInference {
       Wire& wire = *graph.inputs()[i];
       wire.fact = inputs[i].is_blank() ? declared_type(wire.declared) : std::move(inputs[i]);
     }
-    for (Node& node : graph.nodes()) infer_leniently(node);
+    InferenceBudget::spend(1);
+    for (Node& node : graph.nodes()) {
+      infer_leniently(node);
+      InferenceBudget::spend(1);
+    }
     std::vector<Fact> outputs;
     for (const GraphOutput& output : graph.outputs()) {
       outputs.push_back(output.wire->fact.is_blank() ? declared_type(output.declared) : output.wire->fact);
@@ -81,6 +116,7 @@ class NodeSubgraphs final : public SubgraphInference {
   }
 
   std::vector<Graph*> graphs_;
+  InferenceBudget budget_;
 };
 
 void compute_small_constants(const Node& node, std::vector<Fact>& outputs) {
@@ -89,7 +125,7 @@ void compute_small_constants(const Node& node, std::vector<Fact>& outputs) {
   };
   const auto is_constant = [](const Wire* wire) { return !wire || wire->constant(); };
   if (!std::ranges::all_of(node.inputs(), is_constant) || !std::ranges::all_of(outputs, is_small) ||
-      !is_pure(node))
+      !is_pure(node) || multiplies_text(node, outputs))
     return;
   std::ranges::transform(evaluate_node(node), outputs.begin(), Fact::of);
 }
@@ -169,6 +205,32 @@ void assume_declared_types(const Node& node) {
 }
 
 bool is_pure(const Node& node) { return node.op->is_deterministic() && node.subgraphs().empty(); }
+
+bool multiplies_text(const Node& node, std::span<const Fact> outputs) {
+  constexpr double kMostLetters = 1 << 16;
+  double copies = 0;
+  for (const Fact& output : outputs) {
+    if (output.dtype == DType::kString)
+      copies += output.is_sized() ? static_cast<double>(output.size()) : kMostLetters;
+  }
+  if (copies == 0 || node.is("Constant")) return false;
+  // An attribute or a number's digits may supply the text too.
+  size_t longest = 16;
+  const auto note = [&](const std::string& text) { longest = std::max(longest, text.size()); };
+  for (const Wire* wire : node.inputs()) {
+    if (wire && wire->fact.dtype == DType::kString)
+      std::ranges::for_each(wire->constant()->values<std::string>(), note);
+  }
+  for (const Attribute& attribute : node.attributes) {
+    if (const auto* text = std::get_if<std::string>(&attribute.content)) note(*text);
+    if (const auto* texts = std::get_if<std::vector<std::string>>(&attribute.content))
+      std::ranges::for_each(*texts, note);
+    if (const auto* tensor = std::get_if<Tensor>(&attribute.content);
+        tensor && tensor->dtype() == DType::kString)
+      std::ranges::for_each(tensor->values<std::string>(), note);
+  }
+  return copies * static_cast<double>(longest) > kMostLetters;
+}
 
 std::vector<Value> evaluate_node(const Node& node) {
   std::vector<Value> values(node.inputs().size());

@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "base/copy.h"
+#include "base/rank_limit.h"
 
 namespace sardonyx {
 namespace {
@@ -96,7 +97,10 @@ std::vector<Fact> infer_outputs(const Op& op, std::span<const Fact* const> input
     if (op.is_view()) context.set_elements(0, context.input(0).elements);
   } catch (const NotKnownYet&) {  // NOLINT(bugprone-empty-catch): what the rule has set so far stands.
   }
-  for (Fact& output : outputs) settle_elements(output);
+  for (Fact& output : outputs) {
+    if (output.shape) check_rank_limit(output.shape->size());
+    settle_elements(output);
+  }
   return outputs;
 }
 

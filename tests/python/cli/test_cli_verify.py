@@ -1,6 +1,7 @@
 import io
 import shutil
 import tarfile
+import types
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +124,15 @@ def test_an_archive_cannot_reach_outside(cli, tmp_path, monkeypatch, name, kind)
         archive.addfile(member, io.BytesIO())
     assert f"'{member.name}' is not a plain file inside the archive" in cli.error("verify", "bad.tar.gz")
     assert [path.name for path in tmp_path.iterdir()] == ["bad.tar.gz"]
+
+
+def test_an_archive_cannot_fill_the_disk(cli, monkeypatch):
+    member = tarfile.TarInfo("model.onnx")
+    member.size = 2**20
+    with tarfile.open("bomb.tar.gz", "w:gz") as archive:
+        archive.addfile(member, io.BytesIO(bytes(member.size)))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=2**20))
+    assert "'model.onnx' would take over half of the free space" in cli.error("verify", "bomb.tar.gz")
 
 
 def test_nothing_to_check_is_an_error(cli):
