@@ -13,6 +13,7 @@ GPU_PYTHON_VERSION ?= 3.12
 BIN := $(abspath $(VENV))/bin
 SANITIZED := $(BUILD)-sanitize
 THREADED := $(BUILD)-threads
+FUZZ_BUILD := $(BUILD)-fuzz
 GPU_BUILD := $(BUILD)-gpu
 GPU_DEPS := $(BUILD)-gpu-deps
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
@@ -71,6 +72,16 @@ test-threads: $(VENV)/test.installed
 
 test-installs: demo
 	tools/check_installs.sh $(PYTHONS)
+
+# Checks that are called rather than inlined keep this build to minutes.
+fuzz: $(VENV)/test.installed build
+	@tools/install_packages.sh clang-22 libclang-rt-22-dev llvm-22
+	cmake -S . -B $(FUZZ_BUILD) -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_BUILD_TYPE=None \
+	  -DSARDONYX_SANITIZE=address,undefined,fuzzer-no-link \
+	  -DCMAKE_CXX_FLAGS='-O1 -gline-tables-only -fno-sanitize-address-use-after-scope -fsanitize-address-outline-instrumentation'
+	cmake --build $(FUZZ_BUILD) -j $(JOBS) --target sardonyx_fuzzer
+	[ -d $(FUZZ_BUILD)/seeds ] || $(BIN)/python tests/python/fuzz_seeds.py $(FUZZ_BUILD)/seeds
+	for target in $(FUZZ_TARGETS); do tools/fuzz.sh $(FUZZ_BUILD) $$target $(FUZZ_SECONDS) || exit; done
 
 test-neon: build-tools
 	@tools/install_packages.sh g++-aarch64-linux-gnu googletest qemu-user

@@ -73,7 +73,7 @@ class ModelMutator {
   }
 
   void mutate() {
-    const size_t kind = dice_.below(20);
+    const size_t kind = dice_.below(19);
     if (kind < 6 && !attributes_.empty()) {
       std::visit([&](auto& content) { change(content); }, dice_.among(attributes_)->content);
     } else if (kind < 13 && !tensors_.empty()) {
@@ -83,17 +83,18 @@ class ModelMutator {
     } else if (kind < 18 && !nodes_.empty()) {
       const auto [graph, node] = dice_.among(nodes_);
       reconnect(*graph, *node);
-    } else if (kind == 18 && model_.opsets.contains("")) {
+    } else if (model_.opsets.contains("")) {
       model_.opsets[""] = 1 + static_cast<int>(dice_.below(26));
-    } else {
-      model_.model_version = static_cast<int64_t>(dice_.below(dice_.one_in(4) ? 32 : 8));
     }
   }
 
   /// Declares each input like its default value, which may have changed.
   void redeclare() {
+    const bool omits_ranks = dice_.one_in(8);
     for (Wire* input : model_.graph.inputs()) {
-      if (input->default_value) input->declared = Fact::of(*input->default_value).without_values();
+      if (!input->default_value) continue;
+      input->declared = Fact::of(*input->default_value).without_values();
+      if (omits_ranks) input->declared->shape.reset();
     }
   }
 
@@ -213,6 +214,58 @@ class ModelMutator {
   std::vector<Tensor*> tensors_;
 };
 
+/// Kernels that pack their weights are chosen only where those are constants.
+void freeze_weights(Graph& graph, Dice& dice) {
+  const Wires inputs = graph.inputs();
+  for (size_t i = 1; i < inputs.size(); ++i) {
+    if (inputs[i]->default_value && !dice.one_in(6)) graph.freeze_input(inputs[i], *inputs[i]->default_value);
+  }
+}
+
+/// Omits an output of the last node, or adds one.
+void change_outputs(Graph& graph, Dice& dice) {
+  if (graph.nodes().empty()) return;
+  Node& node = graph.nodes().back();
+  const NodeInfo info = node;
+  const Wires inputs = node.inputs();
+  Wires outputs = node.outputs();
+  if (outputs.empty() || dice.one_in(2)) {
+    outputs.push_back(graph.add_wire("added"));
+    graph.add_output({"added", outputs.back()});
+  } else {
+    const Wire* omitted = std::exchange(dice.among(outputs), nullptr);
+    for (GraphOutput& output : graph.take_outputs()) {
+      if (output.wire != omitted) graph.add_output(std::move(output));
+    }
+  }
+  graph.erase(node);
+  graph.add_node(info, inputs, outputs);
+}
+
+/// Loading forgives the faults of a branch, so its nodes reach the passes and kernels unchecked.
+Graph in_branches(Graph graph) {
+  Graph outer;
+  Wires inputs{outer.add_wire("condition")};
+  inputs[0]->default_value = Tensor::of<bool>({}, {true});
+  inputs[0]->declared = Fact::tensor(DType::kBool, Dims{});
+  for (Wire* inner : graph.inputs()) {
+    inputs.push_back(outer.add_wire(inner->name));
+    inputs.back()->declared = inner->declared;
+    inputs.back()->default_value = std::exchange(inner->default_value, std::nullopt);
+  }
+  for (Wire* input : inputs) outer.add_input(input);
+  Wires outputs;
+  for (const GraphOutput& output : graph.outputs()) {
+    outputs.push_back(outer.add_wire("chosen_" + output.name));
+    outer.add_output({outputs.back()->name, outputs.back()});
+  }
+  NodeInfo choice{.op_type = "If", .capture_count = graph.inputs().size()};
+  choice.attributes.emplace_back("else_branch", std::make_shared<Graph>(graph.clone()));
+  choice.attributes.emplace_back("then_branch", std::make_shared<Graph>(std::move(graph)));
+  outer.add_node(std::move(choice), inputs, outputs);
+  return outer;
+}
+
 std::vector<Message> fields_of(std::string_view encoded) try {
   std::vector<Message> fields;
   for (Message message(encoded); message.next();) fields.push_back(message);
@@ -256,6 +309,12 @@ std::string mutate_model(Bytes bytes, uint32_t seed) try {
     mutator.mutate();
   } while (dice.one_in(3));
   mutator.redeclare();
+  if (dice.one_in(2))
+    model.model_version = static_cast<int64_t>(dice.below(64) & (dice.one_in(4) ? 63 : dice.below(64)));
+  if (dice.one_in(3)) freeze_weights(model.graph, dice);
+  if (dice.one_in(10)) change_outputs(model.graph, dice);
+  if (dice.one_in(5) && !model.graph.nodes().empty() && !model.graph.nodes().back().is("If"))
+    model.graph = in_branches(std::move(model.graph));
   return write_model(model);
 } catch (const Error&) {
   return mutate_fields(bytes, seed);

@@ -17,7 +17,14 @@ namespace sardonyx::fuzz {
 namespace {
 
 /// The bits of a model's version.
-enum Choice { kPortable = 1, kConstantFeeds = 2, kFreeLengths = 4, kThreads = 8, kNarrow = 16 };
+enum Choice {
+  kPortable = 1,
+  kConstantFeeds = 2,
+  kFreeLengths = 4,
+  kThreads = 8,
+  kNarrow = 16,
+  kFreeRank = 32
+};
 
 bool is_accepted(FunctionRef<void()> work) try {
   work();
@@ -56,6 +63,7 @@ std::map<std::string, Value> take_feeds(Graph& graph, int64_t choices) {
       feeds[input->name] = feed;
       input->fact = Fact::tensor(feed.dtype(),
                                  choices & kFreeLengths ? unknown_dims(feed.rank()) : to_dims(feed.shape()));
+      if (choices & kFreeRank) input->fact.shape.reset();
       input->declared = input->fact;
     }
   }

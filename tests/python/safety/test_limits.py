@@ -59,7 +59,8 @@ def nested_loops(depth):
     for level in range(depth):
         inner = body.replace("y =", f"z{level} =", 1)
         body = f"""y = Loop(one, , x) <body = b (int64 i{level}, bool c{level}, float[?] s{level})
-            => (bool c{level}, float[?] t{level}) {{ {inner} t{level} = Concat<axis = 0>(s{level}, z{level}) }}>"""
+            => (bool c{level}, float[?] t{level}) {{
+            {inner} t{level} = Concat<axis = 0>(s{level}, z{level}) }}>"""
     return parse(f"(float[1] x) => (float[?] y) {{ {body} }}", one=np.int64(1))
 
 
