@@ -11,8 +11,18 @@
 namespace sardonyx {
 namespace {
 
+/// Loading passes over a fault in a branch, and one that only rewriting reveals, but a kernel trusts the shapes
+/// of the weights that it packs. If such a node ever runs, planning reports the fault.
+bool has_faulty_weights(const Node& node) try {
+  if (std::ranges::any_of(node.inputs(), [](const Wire* wire) { return wire && wire->constant(); }))
+    infer_outputs(*node.op, input_facts(node), node.outputs().size());
+  return false;
+} catch (const Error&) {
+  return true;
+}
+
 std::unique_ptr<Kernel> compile(const Node& node, const ProgramOptions& options, ThreadPool& pool) {
-  if (options.optimization == OptimizationLevel::kNone) return nullptr;
+  if (options.optimization == OptimizationLevel::kNone || has_faulty_weights(node)) return nullptr;
   for (const auto& provider : options.providers) {
     if (std::unique_ptr<Kernel> kernel = provider->compile(node, pool)) return kernel;
   }
