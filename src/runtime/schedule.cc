@@ -11,8 +11,8 @@
 namespace sardonyx {
 namespace {
 
-/// Loading passes over a fault in a branch, and one that only rewriting reveals, but a kernel trusts the shapes
-/// of the weights that it packs. If such a node ever runs, planning reports the fault.
+/// Loading passes over a fault in a branch, and one that only rewriting reveals, but a kernel trusts the
+/// shapes of the weights that it packs. If such a node ever runs, planning reports the fault.
 bool has_faulty_weights(const Node& node) try {
   if (std::ranges::any_of(node.inputs(), [](const Wire* wire) { return wire && wire->constant(); }))
     infer_outputs(*node.op, input_facts(node), node.outputs().size());
