@@ -1,6 +1,8 @@
 """Quantised layers, in each form that tools write, become integer steps with codes between them."""
 
+import os
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +11,7 @@ from onnxruntime import quantization
 
 from formulas import VIEWS, formula_model
 from models import LEVELS, Level, assert_same, load, normal, reference, run
+from on_gpu import load_on_gpu, step_types
 from peer import run_peer
 
 IMAGE = {"x": normal(0, 1, 3, 16, 16)}
@@ -134,7 +137,8 @@ CONV, MATMUL = "IntegerConvChannelsLast", "IntegerMatMul"
         (f"{KERNEL}  c = Conv(a, k)  p = Clip(c, high, low)  {OUTPUT}", [f"Fused{CONV}"]),
         (f"{KERNEL}  c = Conv(a, k)  s = Add(c, a)  p = Relu(s)  {OUTPUT}", [f"Fused{CONV}"]),
         (
-            "v = QuantizeLinear(real_w, w_step, w_zero)  k = DequantizeLinear(v, w_step, w_zero)  y = Conv(a, k)",
+            "v = QuantizeLinear(real_w, w_step, w_zero)  k = DequantizeLinear(v, w_step, w_zero)"
+            "  y = Conv(a, k)",
             [CONV],
         ),
         ("k = DequantizeLinear<axis=0>(w, w_steps)  y = Conv(a, k)", [CONV]),
@@ -179,6 +183,43 @@ def test_a_scale_for_each_row_is_not_taken_for_one_for_each_column():
     assert_same(run(model, feeds), reference(model, feeds), rtol=0, atol=0)
 
 
+def test_a_bias_at_the_end_of_its_range_does_not_wrap():
+    text = f"{INPUT}  {KERNEL}  b = DequantizeLinear(ints, sum_step)  y = Conv(a, k, b)"
+    model = formula_model(text, X, CONSTANTS | {"ints": np.int32([2**31 - 1, -(2**31), 5] * 4)})
+    assert_same(run(model, X), reference(model, X), rtol=1e-6, atol=0)
+    assert CONV in [step["op_type"] for step in steps_of(model, X)]
+
+
+@pytest.mark.parametrize(("weight", "operator"), [(-1, MATMUL), (-128, "MatMul")])
+def test_a_layer_whose_sums_could_wrap_stays_in_floats(weight, operator):
+    feeds = {"q": np.full((1, 2**17), 192, np.uint8)}
+    text = "a = DequantizeLinear(q, step)  k = DequantizeLinear(m, w_step)  y = MatMul(a, k)"
+    model = formula_model(text, feeds, CONSTANTS | {"m": np.tile(np.int8([1, weight]), (2**17, 1))})
+    assert run(model, feeds)[0].tolist() == [[192 * 64, 192 * 64 * weight]]
+    assert steps_of(model, feeds)[-1]["op_type"] == operator
+
+
 def test_the_basic_level_leaves_float_layers():
     model = formula_model(f"{INPUT}  {KERNEL}  y = Conv(a, k)", X, CONSTANTS)
     assert "ConvChannelsLast" in [step["op_type"] for step in steps_of(model, X, Level.ORT_ENABLE_BASIC)]
+
+
+@pytest.mark.parametrize(
+    ("text", "on_host"),
+    [
+        (f"{KERNEL}  y = Conv(a, k)", set()),
+        (
+            "c = QLinearConv(q, step, zero, w, w_step, w_zero, coarse, zero)  p = Cast<to=1>(c)  y = Neg(p)",
+            {CONV},
+        ),
+    ],
+)
+def test_a_gpu_keeps_float_layers_and_leaves_integer_ones(monkeypatch, text, on_host):
+    build = Path(__file__).parents[3] / os.environ.get("SARDONYX_BUILD_DIR", "build")
+    monkeypatch.setenv("SARDONYX_CUDA_LIBRARY", str(build / "libsardonyx_emulator.so"))
+    model = formula_model(f"{INPUT}  {text}", X, CONSTANTS)
+    session = load_on_gpu(model)
+    assert_same(session.run(None, X), run(model, X, Level.ORT_DISABLE_ALL))
+    steps = step_types(session, X)
+    assert "Region" in steps
+    assert {step for step in steps if "Conv" in step} == on_host
