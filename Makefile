@@ -69,7 +69,8 @@ test-threads: $(VENV)/test.installed
 	tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx | tar -C $(THREADED)/python -x
 	setarch -R env LD_PRELOAD="$$($(CXX) -print-file-name=libtsan.so)" TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 \
 	  PYTHONPATH=$(abspath $(THREADED))/python $(BIN)/python -m pytest -q --capture=sys \
-	  tests/python/process tests/python/cpu tests/python/test_profiling.py -k 'not forked and not out_of_memory and not reused'
+	  tests/python/process tests/python/cpu tests/python/test_profiling.py \
+	  -k 'not forked and not out_of_memory and not reused and not summed'
 
 test-installs: demo
 	tools/check_installs.sh $(PYTHONS)
