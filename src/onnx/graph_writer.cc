@@ -1,5 +1,6 @@
 #include "onnx/graph_writer.h"
 
+#include "base/error.h"
 #include "onnx/attribute_encoder.h"
 #include "onnx/fields.h"
 #include "onnx/type_writer.h"

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/convert.h"
+#include "base/error.h"
 #include "passes/arguments.h"
 #include "passes/fold_into_weights.h"
 #include "passes/pattern.h"
