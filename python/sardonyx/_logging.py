@@ -1,26 +1,22 @@
 """How much a session says. The severities are 0 verbose, 1 info, 2 warning, 3 error and 4 fatal."""
 
-import operator
 import sys
 from dataclasses import dataclass
-
-from sardonyx import _errors
+from numbers import Integral
 
 VERBOSE, INFO, WARNING = range(3)
-_FATAL = 4
 _default_severity = WARNING
 
 
-def _checked(severity: int) -> int:
-    if not VERBOSE <= operator.index(severity) <= _FATAL:
-        raise _errors.InvalidArgument(f"A severity is from 0 (verbose) to 4 (fatal), not {severity}.")
-    return severity
+def _severity_or(default: int, given: object) -> int:
+    """No value is refused, since a setting of the log should not stop a program."""
+    return int(given) if isinstance(given, Integral) and int(given) >= VERBOSE else default
 
 
 def set_default_logger_severity(severity: int, /) -> None:
     """For later sessions whose options leave log_severity_level at -1."""
     global _default_severity
-    _default_severity = _checked(severity)
+    _default_severity = _severity_or(WARNING, severity)
 
 
 @dataclass
@@ -29,7 +25,7 @@ class Logger:
     name: str = ""
 
     def __post_init__(self) -> None:
-        self.severity = _default_severity if self.severity == -1 else _checked(self.severity)
+        self.severity = _severity_or(_default_severity, self.severity)
 
     def shows(self, severity: int) -> bool:
         return severity >= self.severity

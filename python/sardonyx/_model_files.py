@@ -1,6 +1,7 @@
 """A session's files, held so that it can be loaded again or pickled after they are gone."""
 
 import os
+import stat
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
@@ -24,14 +25,20 @@ class _File:
 
     def __init__(self, path: Path, is_held: bool) -> None:
         self._path = path
-        self._identity: tuple[int, ...] | None = _identity(path.stat())
+        self._identity: tuple[int, ...] | None = None
         self._content: bytes | None = None
         self._descriptor: int | None = None
-        if is_held and path.stat().st_size <= _MOST_COPIED_BYTES:
-            self._content = path.read_bytes()
-        elif is_held:
-            self._descriptor = os.open(path, os.O_RDONLY)
-            weakref.finalize(self, os.close, self._descriptor)
+        # Loading reports a bad path, and a file that cannot be held matters only when it is read.
+        with suppress(OSError, ValueError):
+            status = path.stat()
+            self._identity = _identity(status)
+            if not is_held or not stat.S_ISREG(status.st_mode):
+                return
+            if status.st_size <= _MOST_COPIED_BYTES:
+                self._content = path.read_bytes()
+            else:
+                self._descriptor = os.open(path, os.O_RDONLY)
+                weakref.finalize(self, os.close, self._descriptor)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_path": self._path, "_identity": None, "_content": self.read(), "_descriptor": None}
@@ -63,14 +70,17 @@ class _File:
 
 
 class ModelFiles:
-    def __init__(self, path: str, external_files: Sequence[bytes]) -> None:
+    """Made before the model is loaded, since its file may be replaced meanwhile."""
+
+    def __init__(self, path: str) -> None:
         # The working directory may change.
         self._path = Path(path).absolute()
-        names = dict.fromkeys([self._path.name, *map(os.fsdecode, external_files)])
-        self._files = {
-            name: _File(self._path.parent / name, index < _MOST_HELD_FILES)
-            for index, name in enumerate(names)
-        }
+        self._files = {self._path.name: _File(self._path, is_held=True)}
+
+    def hold_external(self, names: Sequence[bytes]) -> None:
+        for name in map(os.fsdecode, names):
+            if name not in self._files:
+                self._files[name] = _File(self._path.parent / name, len(self._files) < _MOST_HELD_FILES)
 
     @contextmanager
     def opened(self) -> Iterator[str | bytes]:

@@ -8,7 +8,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, Self, SupportsIndex, TypeAlias
 
 from sardonyx import _background, _core, _counters, _errors, _io_binding, _loading, _logging, _values
 from sardonyx._io_binding import IOBinding
@@ -53,6 +53,19 @@ class ModelMetadata:
     graph_name: str
     graph_description: str
     custom_metadata_map: dict[str, str]
+
+
+class _ProcessLock:
+    """Each process has its own, since the thread that holds it during a fork is not in the child."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.RLock] = {}
+
+    def __enter__(self) -> None:
+        self._locks.setdefault(os.getpid(), threading.RLock()).acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._locks[os.getpid()].release()
 
 
 def _node_args(ports: "list[Port]") -> list[NodeArg]:
@@ -123,21 +136,26 @@ class InferenceSession:
         self._model_path = model if isinstance(model, str) else None
         self._sess_options = options
         self._enable_fallback = bool(enable_fallback)
-        self._logger = _logging.Logger(options.log_severity_level, options.logid)
-        self._switching = threading.RLock()
+        # Subclasses often have a _logger of their own.
+        self.__logger = _logging.Logger(options.log_severity_level, options.logid)
+        self._switching = _ProcessLock()
         source = _loading.Source(
             model,
             max(operator.index(options.intra_op_num_threads), 0),
             GraphOptimizationLevel(options.graph_optimization_level).value,
             dict(options._dimensions),
             dict(options._denotations),
-            dict(options._initializers),
+            {name: value.copy() for name, value in options._initializers.items()},
         )
         choices = _pair_providers(providers, provider_options, self._enable_fallback)
-        self._choices = choices
+        self.__choices = choices
         self._trace: Trace | None = None
         trace = self._new_trace() if options.enable_profiling else None
+        files = ModelFiles(model) if isinstance(model, str) else None
         self._adopt(_loading.load(source, choices, self._enable_fallback))
+        if files:
+            files.hold_external(self._session.external_files())
+        self._source = replace(source, model=files or model)
         if trace:
             if isinstance(self._session, _core.Session):
                 preparation = self._session.preparation_nanoseconds()
@@ -145,14 +163,15 @@ class InferenceSession:
             self._start(trace, options.profile_file_prefix)
         if options.optimized_model_filepath:
             source.save_optimized(os.fsdecode(options.optimized_model_filepath))
-        self._source = (
-            replace(source, model=ModelFiles(model, self._session.external_files()))
-            if isinstance(model, str)
-            else source
-        )
         unknown = [f"the argument {name!r}" for name, value in other_options.items() if value]
-        if self._logger.shows(_logging.WARNING):
+        if self.__logger.shows(_logging.WARNING):
             warn_unsupported(options._unsupported() + unknown)
+
+    def __copy__(self) -> Self:
+        """Shares the loaded model."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         """The model travels whole, with its external data. A profile under way stays behind."""
@@ -160,8 +179,8 @@ class InferenceSession:
         return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _switching=threading.RLock(), _trace=None)
-        self._adopt(_loading.load(self._source, self._choices, self._enable_fallback))
+        vars(self).update(state, _switching=_ProcessLock(), _trace=None)
+        self._adopt(_loading.load(self._source, self.__choices, self._enable_fallback))
 
     def run(
         self,
@@ -268,7 +287,7 @@ class InferenceSession:
         choices = _pair_providers(providers, provider_options, self._enable_fallback)
         with self._switching:
             self._adopt(_loading.load(self._source, choices, self._enable_fallback))
-            self._choices = choices
+            self.__choices = choices
 
     def enable_fallback(self) -> None:
         """From now on, a provider that cannot be used gives a warning."""
@@ -338,9 +357,9 @@ class InferenceSession:
         self._other_choices = loaded.others
         if self._trace:
             self._attach_profiler()
-        self._logger.write(_logging.INFO, f"{self._model_path or 'A model'} is loaded on {loaded.providers}.")
-        if self._logger.shows(_logging.VERBOSE) and isinstance(self._session, _core.Session):
-            self._logger.write(_logging.VERBOSE, "\n".join(["It runs as:", *self._session.graph_text()]))
+        self.__logger.write(_logging.INFO, f"{self._model_path or 'A model'} is loaded on {loaded.providers}.")
+        if self.__logger.shows(_logging.VERBOSE) and isinstance(self._session, _core.Session):
+            self.__logger.write(_logging.VERBOSE, "\n".join(["It runs as:", *self._session.graph_text()]))
 
     def _run_elsewhere(
         self, failed: _loading.Session, reason: Unusable, run: Callable[[_loading.Session], list[Any]]

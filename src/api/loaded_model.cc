@@ -33,6 +33,13 @@ int thread_count(int requested) {
   return requested == 0 ? usable_cores() : requested;
 }
 
+/// Preparing a model holds locks. A poll under them could wait for a thread that is in fork(), or take them
+/// again.
+Interruption uninterrupted() {
+  static const std::function<void()> no_poll;
+  return {nullptr, no_poll};
+}
+
 void find_narrow_values(const Graph& graph, std::unordered_map<std::string, DType>& found) {
   for (const Node& node : graph.nodes()) {
     for (const Graph* subgraph : node.subgraphs()) find_narrow_values(*subgraph, found);
@@ -62,6 +69,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
       pool_(thread_count(options.threads)) {
   const auto start = std::chrono::steady_clock::now();
   const FloatMode mode(FloatMode::standard());
+  const Interruption none = uninterrupted();
   PageRecycler recycler;
   ProviderSelection selection = select_providers(options.providers, options.enable_fallback);
   providers_ = std::move(selection.chosen);
@@ -156,6 +164,7 @@ std::vector<Value> LoadedModel::run_observed(std::span<const Value> feeds, const
 std::vector<Value> LoadedModel::run_with_overrides(std::span<const Value> feeds,
                                                    const RunContext& context) const {
   if (const std::scoped_lock lock(overridable_->mutex); !overridable_->program) {
+    const Interruption none = uninterrupted();
     Graph graph = overridable_->graph.clone();
     infer(graph);
     overridable_->program = std::make_unique<const Program>(std::move(graph), program_options_, pool_);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/float_mode.h"
 
 namespace sardonyx {
 namespace {
@@ -36,6 +37,8 @@ void Interruption::check() {
   if (own->terminate_ && own->terminate_->load(std::memory_order_relaxed))
     fail(ErrorCode::kFail, "The run was stopped because its terminate flag is set");
   if (!own->poll_ || coarse_time() - own->last_poll_ < kPollPeriod) return;
+  // The step around this may be flushing denormals.
+  const FloatMode mode(FloatMode::standard());
   own->poll_();
   own->last_poll_ = coarse_time();
 }

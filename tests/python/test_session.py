@@ -322,8 +322,14 @@ def test_a_high_severity_hides_idle_options_but_not_a_fallback(request):
     with pytest.warns(UserWarning) as caught:
         sardonyx.InferenceSession(MUL, None, ["NoSuchProvider"], disabled_optimizers=["ConstantFolding"])
     assert ["NoSuchProvider" in str(warning.message) for warning in caught] == [True]
-    with pytest.raises(sardonyx.InvalidArgument, match="not 5"):
-        sardonyx.set_default_logger_severity(5)
+
+
+@pytest.mark.parametrize(("severity", "warnings"), [(5, 0), (np.int64(3), 0), (-2, 1), (None, 1)])
+def test_no_severity_is_refused(severity, warnings, request, recwarn):
+    request.addfinalizer(lambda: sardonyx.set_default_logger_severity(2))
+    sardonyx.set_default_logger_severity(severity)
+    sardonyx.InferenceSession(MUL, sardonyx.SessionOptions(log_severity_level=severity), unknown=True)
+    assert len(recwarn) == warnings
 
 
 def test_python_exits_cleanly_while_daemon_threads_run_a_model():

@@ -1,8 +1,11 @@
 """A session is shared between threads, inherited through fork, and pickled, whatever becomes of its files."""
 
+import copy
+import logging
 import os
 import pickle
 import shutil
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -119,7 +122,68 @@ def test_a_pickle_keeps_the_options_and_a_subclass():
     options.add_initializer("w", np.zeros((64, 8), np.float32))
     session = Labelled(layer(8), options)
     session.label = "mine"
-    copy = pickle.loads(pickle.dumps(session))
-    assert (copy.label, copy.get_inputs()[0].shape) == ("mine", [40, 64])
-    assert not copy.run(None, FEEDS)[0].any()
-    assert {step["kernel"] for step in copy._profile_steps(FEEDS)} == {"portable"}
+    twin = pickle.loads(pickle.dumps(session))
+    assert (twin.label, twin.get_inputs()[0].shape) == ("mine", [40, 64])
+    assert not twin.run(None, FEEDS)[0].any()
+    assert {step["kernel"] for step in twin._profile_steps(FEEDS)} == {"portable"}
+
+
+def test_a_pickle_keeps_an_initializer_as_it_was_given():
+    options, weights = sardonyx.SessionOptions(), np.zeros((64, 8), np.float32)
+    options.add_initializer("w", weights)
+    session = sardonyx.InferenceSession(layer(8), options)
+    weights[:] = 1
+    assert not pickle.loads(pickle.dumps(session)).run(None, FEEDS)[0].any()
+
+
+def test_a_shallow_copy_loads_nothing(tmp_path):
+    path = save(tmp_path, 5000, False)
+    session = Labelled(path)
+    session.label = "mine"
+    path.write_bytes(b"something else")
+    twin = copy.copy(session)
+    assert twin.label == "mine"
+    assert_same(twin.run(None, FEEDS), session.run(None, FEEDS), rtol=0, atol=0)
+
+
+def test_a_subclass_may_have_a_logger():
+    session = Labelled(layer(8))
+    session._logger = logging.getLogger()
+    session.set_providers(["CPUExecutionProvider"])
+    assert session._logger is logging.getLogger()
+
+
+@pytest.mark.parametrize("columns", [8, 5000], ids=["small", "large"])
+@pytest.mark.parametrize("is_replaced", [False, True], ids=["deleted", "replaced"])
+def test_a_file_may_go_while_it_is_being_loaded(is_replaced, columns, tmp_path):
+    path = save(tmp_path, columns, False)
+
+    def disturb(*_):
+        path.unlink()
+        if is_replaced:
+            save(tmp_path, columns, False, seed=2)
+
+    # The warning comes once the engine has read the file.
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = disturb
+        session = sardonyx.InferenceSession(path, providers=["NoSuchProvider"])
+    with pytest.warns(UserWarning, match="NoSuchProvider"):
+        twin = pickle.loads(pickle.dumps(session))
+    assert_same(twin.run(None, FEEDS), session.run(None, FEEDS), rtol=0, atol=0)
+
+
+def test_a_child_that_is_forked_amid_a_change_of_providers_can_change_them():
+    succeeds("""
+import os, signal, threading, warnings, sardonyx
+session = sardonyx.InferenceSession(sardonyx.datasets.get_example("mul_1.onnx"))
+inside = threading.Event()
+warnings.simplefilter("ignore", DeprecationWarning)
+warnings.showwarning = lambda *_: (inside.set(), threading.Event().wait())
+threading.Thread(target=session.set_providers, args=[["NoSuchProvider"]], daemon=True).start()
+inside.wait()
+if (child := os.fork()) == 0:
+    signal.alarm(10)
+    session.set_providers(["CPUExecutionProvider"])
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+""")

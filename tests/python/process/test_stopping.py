@@ -89,6 +89,36 @@ def test_a_signal_whose_handler_returns_lets_the_run_go_on(set_handler):
     assert seen == [[-1]]
 
 
+def test_a_handler_keeps_its_denormals(set_handler):
+    session, slow, _, _ = long_step(1)
+    least = 5e-324
+
+    def handle(*_):
+        raise TimeoutError(least + least)
+
+    set_handler(signal.SIGUSR1, handle)
+    threading.Timer(0.05, signal.raise_signal, [signal.SIGUSR1]).start()
+    with pytest.raises(TimeoutError, match="1e-323"):
+        session.run(None, slow)
+
+
+def test_no_handler_runs_under_the_locks_of_a_second_preparation(tmp_path):
+    """There a handler that used the session would hang, as would a fork in any thread."""
+    text = "c = Expand(one, lengths)  p = MatMul(c, c)  s = ReduceMax(p)  t = Add(x, w)  y = Add(s, t)"
+    constants = {"one": np.float32(1), "lengths": np.array([1000, 1000]), "w": normal(1, 1)}
+    model = formula_model(text, {"x": normal(0, 1)}, constants)
+    model.graph.input.append(helper.make_tensor_value_info("w", TensorProto.FLOAT, [1]))
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    succeeds(f"""
+import faulthandler, signal, numpy as np, sardonyx
+faulthandler.dump_traceback_later(20, exit=True)
+session = sardonyx.InferenceSession({str(tmp_path / "model.onnx")!r})
+signal.signal(signal.SIGALRM, lambda *_: session.release_memory())
+signal.setitimer(signal.ITIMER_REAL, 0.02)
+assert session.run(None, dict.fromkeys("xw", np.ones(1, np.float32)))[0] == 1002
+""")
+
+
 def test_running_out_of_memory_raises(tmp_path):
     feeds = {"x": normal(0, 2, 1)}
     model = formula_model("t = Transpose(x)  s = Add(x, t)  y = ReduceMax(s)", feeds, symbols={2: "n"})
