@@ -20,8 +20,7 @@ void require_driver() {
   if (status == cudaErrorStubLibrary)
     fail(
         "The libcuda.so.1 that was loaded is the toolkit's stub, and no NVIDIA driver. Take its folder out "
-        "of "
-        "LD_LIBRARY_PATH.");
+        "of LD_LIBRARY_PATH.");
   check(status, "give the driver's version");
   if (version == 0)
     fail("No NVIDIA driver was found (libcuda.so.1). Install one, or start the container with `--gpus all`.");
@@ -38,8 +37,7 @@ void require_device(int device) {
   if (count == 0)
     fail(
         "The NVIDIA driver finds no GPU. See that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does "
-        "not "
-        "hide it.");
+        "not hide it.");
   if (device < 0 || device >= count)
     fail("There is no GPU with device_id " + to_string(device) + ". Choose " +
          (count == 1 ? "0, which is the only one." : "one from 0 to " + to_string(count - 1) + "."));

@@ -4,7 +4,6 @@
 
 #include "gpu/lowering.h"
 #include "ops/fused/channels_last.h"
-#include "ops/shape/transpose.h"
 
 namespace sardonyx::gpu {
 namespace {

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/dtype.h"
-#include "ops/core/op.h"
 #include "passes/rule.h"
 
 namespace sardonyx {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-
 namespace sardonyx {
 
 WireNames::WireNames(const Graph& graph, const WireNames* outer, std::span<Wire* const> captures)

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <map>
 
-#include "base/convert.h"
 #include "ops/attention/fused_attention.h"
 #include "ops/elementwise/binary.h"
 #include "ops/elementwise/cast.h"

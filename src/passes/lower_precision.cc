@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/dtype.h"
 #include "ops/core/analysis.h"
 #include "ops/core/builder.h"
 #include "passes/precision_choice.h"

@@ -6,7 +6,6 @@
 #include <unordered_set>
 
 #include "base/convert.h"
-#include "base/dtype.h"
 #include "ops/core/analysis.h"
 #include "ops/core/builder.h"
 #include "passes/precision_roles.h"

@@ -6,7 +6,6 @@
 
 #include "base/memory.h"
 #include "base/mutex.h"
-#include "base/shape.h"
 
 namespace sardonyx {
 namespace {

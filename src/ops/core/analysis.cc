@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "base/copy.h"
 #include "ops/core/registry.h"
 #include "ops/core/signature.h"
 

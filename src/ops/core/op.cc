@@ -1,7 +1,5 @@
 #include "ops/core/op.h"
 
-#include <algorithm>
-
 #include "base/convert.h"
 #include "base/copy.h"
 #include "base/rank_limit.h"

@@ -1,6 +1,5 @@
 // Where and Clip: each result is one of the inputs' elements.
 
-#include <algorithm>
 #include <limits>
 #include <string>
 

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "base/convert.h"
 #include "ops/core/registry.h"
 #include "ops/ml/forest.h"
 #include "ops/ml/lookup.h"

@@ -1,6 +1,5 @@
 #include "ops/quantize/formulas.h"
 
-#include "base/dtype.h"
 #include "base/error.h"
 
 namespace sardonyx::formula {

@@ -1,11 +1,9 @@
 // DequantizePacked, which decodes the block formats of GGUF files.
 
-#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
 
-#include "base/convert.h"
 #include "base/narrow_float.h"
 #include "ops/core/registry.h"
 
