@@ -357,7 +357,9 @@ class InferenceSession:
         self._other_choices = loaded.others
         if self._trace:
             self._attach_profiler()
-        self.__logger.write(_logging.INFO, f"{self._model_path or 'A model'} is loaded on {loaded.providers}.")
+        self.__logger.write(
+            _logging.INFO, f"{self._model_path or 'A model'} is loaded on {loaded.providers}."
+        )
         if self.__logger.shows(_logging.VERBOSE) and isinstance(self._session, _core.Session):
             self.__logger.write(_logging.VERBOSE, "\n".join(["It runs as:", *self._session.graph_text()]))
 
