@@ -107,3 +107,13 @@ def test_a_script_finds_its_folder_as_it_does_under_python(tmp_path):
     (tmp_path / "script.py").write_text("import sys; print(__file__, sys.path[0])")
     result = python("-m", "sardonyx.compat", "script.py", cwd=tmp_path)
     assert result.stdout == python("script.py", cwd=tmp_path).stdout != ""
+
+
+def test_the_modules_of_capi_need_no_import_of_their_own():
+    succeeds("""
+import sardonyx.compat
+sardonyx.compat.install()
+import onnxruntime as ort
+assert ort.capi._pybind_state.Fail is ort.Fail
+assert ort.capi.onnxruntime_inference_collection.InferenceSession is ort.InferenceSession
+""")

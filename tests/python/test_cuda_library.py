@@ -40,7 +40,7 @@ def test_it_holds_code_for_ampere_and_hopper_and_ptx_for_later_gpus(tmp_path):
         kind, header_size, size, architecture = struct.unpack_from("<H2xIQ12xI", data, offset)
         images.add((kind, architecture))
         offset += header_size + size
-    assert images == {(MACHINE_CODE, 80), (MACHINE_CODE, 90), (PTX, 80)}
+    assert images == {(MACHINE_CODE, 80), (MACHINE_CODE, 90), (PTX, 90)}
 
 
 def test_it_exports_only_its_entry():

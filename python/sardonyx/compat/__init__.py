@@ -70,6 +70,10 @@ class _Importer(MetaPathFinder, Loader):
             vars(module).update(__version__=_VERSIONS[module.__name__])
         if module.__name__ == _PEER:
             vars(module).update(get_version_string=lambda: _PEER_VERSION)
+            # ONNX Runtime imports these itself, so programs reach them as attributes.
+            for name in _MODULES:
+                if name.startswith(f"{_PEER}.capi."):
+                    importlib.import_module(name)
 
 
 _IMPORTER = _Importer()
