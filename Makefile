@@ -28,8 +28,8 @@ export ORT_DISABLE_TELEMETRY := 1
 export SARDONYX_BUILD_DIR := $(BUILD)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-all test-slow test-sanitized test-threads test-installs test-neon lint format configure build-tools lint-tools \
-        fuzz gpu-deps gpu-check gpu-rehearsal
+.PHONY: build demo test test-all test-slow test-sanitized test-threads test-installs test-neon lint format \
+        configure build-tools lint-tools fuzz gpu-deps gpu-check gpu-rehearsal
 .DELETE_ON_ERROR:
 
 build: configure
@@ -67,8 +67,8 @@ test-threads: $(VENV)/test.installed
 	$(CONFIGURE) -B $(THREADED) -DSARDONYX_SANITIZE=thread -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-Og
 	cmake --build $(THREADED) -j $(JOBS) --target _core
 	tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx | tar -C $(THREADED)/python -x
-	setarch -R env LD_PRELOAD="$$($(CXX) -print-file-name=libtsan.so)" TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 \
-	  PYTHONPATH=$(abspath $(THREADED))/python $(BIN)/python -m pytest -q --capture=sys \
+	setarch -R env LD_PRELOAD="$$($(CXX) -print-file-name=libtsan.so)" TSAN_OPTIONS=halt_on_error=1 \
+	  OPENBLAS_NUM_THREADS=1 PYTHONPATH=$(abspath $(THREADED))/python $(BIN)/python -m pytest -q --capture=sys \
 	  tests/python/process tests/python/cpu tests/python/test_profiling.py \
 	  -k 'not forked and not out_of_memory and not reused and not summed'
 

@@ -9,6 +9,9 @@ target_include_directories(_core PRIVATE python src)
 target_link_libraries(_core PRIVATE sardonyx Python::NumPy)
 target_compile_definitions(_core PRIVATE SARDONYX_VERSION="${PROJECT_VERSION}"
                            SARDONYX_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+# A RUNPATH would hide the interpreter's own search path. In a conda environment the system's older C++ runtime would
+# then be loaded, and PyTorch could no longer be imported.
+target_link_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
 
 if(SKBUILD)
   set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")

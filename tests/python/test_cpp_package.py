@@ -27,3 +27,9 @@ def test_the_example_builds_against_the_installed_package(tmp_path):
     sardonyx.save_tensor(tmp_path / "x.pb", np.full((3, 2), 2, np.float32))
     printed = call(build / "run_model", sardonyx.datasets.get_example("mul_1.onnx"), tmp_path / "x.pb")
     assert printed == "Y: tensor(float) 2 4 6 8 10 12\n"
+
+
+def test_the_extension_leaves_the_choice_of_the_cpp_runtime_to_the_interpreter():
+    entries = call("readelf", "--dynamic", sardonyx._core.__file__)
+    assert "(RPATH)" in entries
+    assert "(RUNPATH)" not in entries
