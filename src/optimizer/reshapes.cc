@@ -25,6 +25,8 @@ Ints unit_axes(const Node& node) {
   if (std::ranges::min(*axes) < 0)
     axes = normalize_axes(*axes, rank_of(node.is("Squeeze") ? node.input(0) : node.output()));
   std::ranges::sort(*axes);
+  // Where the rank is unknown, no shape rule has checked them.
+  if (axes->back() > INT32_MAX) throw NotKnownYet{};
   return *axes;
 }
 

@@ -33,7 +33,8 @@ Ints merged_pads(const Node& window, const Padding& padding, size_t spatial_rank
   for (size_t i = 0; i < padding.widths.size(); ++i) {
     const bool is_spatial = i % rank >= 2;
     if (is_spatial ? padding.widths[i] < 0 : padding.widths[i] != 0) throw NotKnownYet{};
-    if (is_spatial) *next++ += padding.widths[i];
+    if (is_spatial && __builtin_add_overflow(*next, padding.widths[i], &*next)) throw NotKnownYet{};
+    next += is_spatial ? 1 : 0;
   }
   return pads;
 }

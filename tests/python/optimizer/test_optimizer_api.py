@@ -336,3 +336,24 @@ def test_a_list_of_graphs_is_refused():
     model.graph.node[0].attribute.append(helper.make_attribute("cases", [parse(LINEAR).graph]))
     with pytest.raises(sardonyx.Error, match="'cases' is a list of graphs"):
         simplify(model)
+
+
+@pytest.mark.parametrize(
+    ("name", "nodes", "constants"),
+    [
+        (
+            "fuse_consecutive_unsqueezes",
+            "t = Unsqueeze(u, a) y = Unsqueeze(t, b)",
+            {"a": [2**63 - 1], "b": [0]},
+        ),
+        ("fuse_consecutive_squeezes", "t = Squeeze(u, b) y = Squeeze(t, a)", {"a": [2**63 - 1], "b": [0]}),
+        (
+            "fuse_pad_into_conv",
+            "t = Pad(u, a) y = Conv<pads = [1, 1]>(t, w)",
+            {"a": [0, 0, 2**63 - 1, 0, 0, 0], "w": normal(0, 1, 1, 1)},
+        ),
+    ],
+)
+def test_numbers_that_no_shape_rule_has_seen_are_not_summed_beyond_their_range(name, nodes, constants):
+    model = parse(f"(float[N] x) => (float[M] y) {{ u = custom.Unknown(x) {nodes} }}", **constants)
+    assert operators(optimizer.optimize(model, [name]).graph) == operators(model.graph)
