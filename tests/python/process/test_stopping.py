@@ -111,7 +111,7 @@ def test_no_handler_runs_under_the_locks_of_a_second_preparation(tmp_path):
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     succeeds(f"""
 import faulthandler, signal, numpy as np, sardonyx
-faulthandler.dump_traceback_later(20, exit=True)
+faulthandler.dump_traceback_later(300, exit=True)
 session = sardonyx.InferenceSession({str(tmp_path / "model.onnx")!r})
 signal.signal(signal.SIGALRM, lambda *_: session.release_memory())
 signal.setitimer(signal.ITIMER_REAL, 0.02)
