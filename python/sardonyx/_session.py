@@ -217,7 +217,7 @@ class InferenceSession:
         The arrays of the feed must not change until then.
         """
         names, feeds = copy.copy(output_names), dict(input_feed)
-        _background.start(lambda: self.run(names, feeds, run_options), callback, user_data)
+        _background.start(self, lambda: self.run(names, feeds, run_options), callback, user_data)
 
     def release_memory(self) -> None:
         """Returns to the system the memory that earlier runs left for later ones."""
@@ -327,8 +327,8 @@ class InferenceSession:
     def _start(self, trace: Trace, prefix: str) -> None:
         trace.create_file(os.fsdecode(prefix))
         self._trace = trace
-        # This also writes it when the session is destroyed or the interpreter exits.
-        self._write_trace = weakref.finalize(self, trace.write)
+        # This also writes it at exit, or when the lock goes with the last shallow copy of the session.
+        self._write_trace = weakref.finalize(self._switching, trace.write)
         self._attach_profiler()
 
     def _attach_profiler(self) -> None:
