@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +21,24 @@ def _identity(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def _is_rewritten(before: os.stat_result, now: os.stat_result) -> bool:
+    """Copying may restore the time of modification, but not that of any change. So only a change is excused
+    that has another cause in sight."""
+    causes = attrgetter("st_nlink", "st_mode", "st_uid", "st_gid")
+    return before.st_ctime_ns != now.st_ctime_ns and causes(before) == causes(now)
+
+
 class _File:
     """A small file is copied. A large one is kept open, which outlasts its being deleted or replaced."""
 
     def __init__(self, path: Path, is_held: bool) -> None:
         self._path = path
-        self._identity: tuple[int, ...] | None = None
+        self._status: os.stat_result | None = None
         self._content: bytes | None = None
         self._descriptor: int | None = None
         # Loading reports a bad path, and a file that cannot be held matters only when it is read.
         with suppress(OSError, ValueError):
-            status = path.stat()
-            self._identity = _identity(status)
+            self._status = status = path.stat()
             if not is_held or not stat.S_ISREG(status.st_mode):
                 return
             if status.st_size <= _MOST_COPIED_BYTES:
@@ -41,12 +48,20 @@ class _File:
                 weakref.finalize(self, os.close, self._descriptor)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_path": self._path, "_identity": None, "_content": self.read(), "_descriptor": None}
+        return {"_path": self._path, "_status": None, "_content": self.read(), "_descriptor": None}
 
     def is_in_place(self) -> bool:
+        now = self._status_in_place()
+        return bool(self._status and now and not _is_rewritten(self._status, now))
+
+    def _status_in_place(self) -> os.stat_result | None:
         with suppress(OSError):
-            return _identity(self._path.stat()) == self._identity
-        return False
+            if self._has_identity(status := self._path.stat()):
+                return status
+        return None
+
+    def _has_identity(self, status: os.stat_result) -> bool:
+        return self._status is not None and _identity(status) == _identity(self._status)
 
     def is_copied(self) -> bool:
         return self._content is not None
@@ -61,7 +76,10 @@ class _File:
             pieces: list[bytes] = []
             while piece := os.pread(self._descriptor, 1 << 30, sum(map(len, pieces))):
                 pieces.append(piece)
-            if _identity(os.fstat(self._descriptor)) == self._identity:
+            # Moving a file away is another cause of a change.
+            if self._has_identity(os.fstat(self._descriptor)) and (
+                self.is_in_place() or not self._status_in_place()
+            ):
                 return b"".join(pieces)
         raise _errors.Fail(
             f"'{self._path}' has been changed since the session was made. The session still runs, but it "

@@ -7,6 +7,7 @@ import pickle
 import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -78,14 +79,19 @@ for _ in range(15):
 
 @pytest.mark.parametrize("is_external", [False, True], ids=["whole", "external"])
 @pytest.mark.parametrize("columns", [8, 5000], ids=["small", "large"])
-@pytest.mark.parametrize("fate", ["kept", "deleted", "replaced"])
+@pytest.mark.parametrize("fate", ["kept", "deleted", "replaced", "moved", "protected"])
 def test_a_pickle_holds_the_model_that_was_loaded(fate, columns, is_external, tmp_path):
     folder = tmp_path / "model"
     session = sardonyx.InferenceSession(save(folder, columns, is_external))
     expected = session.run(None, FEEDS)
-    if fate != "kept":
+    if fate in ("deleted", "replaced"):
         shutil.rmtree(folder)
-    if fate == "replaced":
+    for index, file in enumerate(filter(Path.is_file, list(folder.rglob("*")))):
+        if fate == "moved":
+            file.rename(tmp_path / f"{index}.old")
+        if fate == "protected":
+            file.chmod(0o400)
+    if fate in ("replaced", "moved"):
         save(folder, columns, is_external, seed=2)
     pickled = pickle.dumps(session)
     session.set_providers(["CPUExecutionProvider"])
@@ -103,6 +109,19 @@ def test_a_large_file_that_is_overwritten_still_runs_but_cannot_be_pickled(tmp_p
     assert_same(session.run(None, {"x": FEEDS["x"][:7]})[0], expected[0][:7], rtol=0, atol=0)
     with pytest.raises(sardonyx.Fail, match=r"model\.onnx' has been changed"):
         pickle.dumps(session)
+
+
+def test_a_copy_of_the_same_size_and_date_does_not_pass_for_the_file(tmp_path):
+    path, other = save(tmp_path / "a", 5000, False), save(tmp_path / "b", 5000, False, seed=2)
+    shutil.copystat(path, other)
+    session, loaded_at = sardonyx.InferenceSession(path), path.stat().st_ctime_ns
+    # The clock of a file system is coarse.
+    while path.stat().st_ctime_ns == loaded_at:
+        shutil.copy2(other, path)
+    with pytest.raises(sardonyx.Fail, match="has been changed"):
+        pickle.dumps(session)
+    with pytest.raises(sardonyx.Fail, match="has been changed"):
+        session.set_providers(["CPUExecutionProvider"])
 
 
 def test_a_session_lets_go_of_its_files(tmp_path):
@@ -144,6 +163,13 @@ def test_a_shallow_copy_loads_nothing(tmp_path):
     twin = copy.copy(session)
     assert twin.label == "mine"
     assert_same(twin.run(None, FEEDS), session.run(None, FEEDS), rtol=0, atol=0)
+
+
+def test_a_shallow_copy_keeps_the_profile_when_the_original_goes(tmp_path):
+    options = sardonyx.SessionOptions(enable_profiling=True, profile_file_prefix=str(tmp_path / "trace"))
+    twin = copy.copy(sardonyx.InferenceSession(layer(8), options))
+    twin.run(None, FEEDS)
+    assert "model_run" in Path(twin.end_profiling()).read_text()
 
 
 def test_a_subclass_may_have_a_logger():
