@@ -1,5 +1,7 @@
 """Scripts written for ONNX Runtime, run unchanged."""
 
+import py_compile
+
 import pytest
 
 from interpreter import python, succeeds
@@ -107,6 +109,40 @@ def test_a_script_finds_its_folder_as_it_does_under_python(tmp_path):
     (tmp_path / "script.py").write_text("import sys; print(__file__, sys.path[0])")
     result = python("-m", "sardonyx.compat", "script.py", cwd=tmp_path)
     assert result.stdout == python("script.py", cwd=tmp_path).stdout != ""
+
+
+LATE = """
+import pickle, sys, threading
+class Own: pass
+def late():
+    threading.main_thread().join()
+    print(type(pickle.loads(pickle.dumps(Own()))), __file__, __package__, sys.argv, sys.path[0])
+threading.Thread(target=late).start()
+sys.exit()
+"""
+
+
+@pytest.mark.parametrize("target", ["script.py", "script.pyc", "-m script", "folder", "-m folder"])
+def test_the_main_module_outlasts_its_last_line_as_under_python(tmp_path, target):
+    (tmp_path / "folder").mkdir()
+    for name in ("script.py", "folder/__main__.py"):
+        (tmp_path / name).write_text(LATE)
+    py_compile.compile(tmp_path / "script.py", tmp_path / "script.pyc")
+    result = python("-m", "sardonyx.compat", *target.split(), "a", cwd=tmp_path)
+    assert result.stdout == python(*target.split(), "a", cwd=tmp_path).stdout != ""
+
+
+def test_a_spawned_worker_sees_the_version_before_it_imports(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import importlib.metadata, multiprocessing
+if __name__ == "__main__":
+    import onnxoptimizer, onnxruntime
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        versions = pool.map(importlib.metadata.version, ["onnxoptimizer", "onnxruntime"])
+    assert versions == [onnxoptimizer.__version__, onnxruntime.__version__], versions
+""")
+    result = python("-m", "sardonyx.compat", "script.py", cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_the_modules_of_capi_need_no_import_of_their_own():

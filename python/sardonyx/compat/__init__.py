@@ -1,13 +1,11 @@
 """Makes `import onnxruntime` and `import onnxoptimizer` give Sardonyx, so that their users run unchanged."""
 
 import importlib
-import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from importlib.metadata import Distribution, DistributionFinder
 from pathlib import Path
 from types import ModuleType
 
@@ -33,26 +31,8 @@ _MODULES = {
 }
 
 
-class _PeerDistribution(Distribution):
-    """Some packages ask importlib.metadata for ONNX Runtime, and install it if it is not there."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def read_text(self, filename: str) -> str | None:
-        return f"Name: {self._name}\nVersion: {_VERSIONS[self._name]}\n" if filename == "METADATA" else None
-
-    def locate_file(self, path: str | os.PathLike[str]) -> Path:
-        return _STUB_FOLDER / path
-
-
 class _Importer(MetaPathFinder, Loader):
     """Makes modules that hold the same objects as Sardonyx's own."""
-
-    def find_distributions(self, context: DistributionFinder.Context) -> Iterator[Distribution]:
-        for name in _VERSIONS:
-            if context.name is None or context.name.lower() == name:
-                yield _PeerDistribution(name)
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -88,6 +68,7 @@ def install() -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] in _VERSIONS]:
         del sys.modules[name]
     sys.meta_path.insert(0, _IMPORTER)
-    # A spawned worker inherits sys.path, but not the importer. The first entry stays the script's folder.
+    # A spawned worker inherits sys.path, but not the importer. The folder also answers importlib.metadata, for
+    # packages that would install ONNX Runtime if it were not there. The first entry stays the script's folder.
     if str(_STUB_FOLDER) not in sys.path:
         sys.path.insert(1, str(_STUB_FOLDER))
