@@ -3,9 +3,13 @@
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
 
+#include <algorithm>
 #include <array>
+#include <functional>
 #include <memory>
+#include <numeric>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "binding/gil.h"
@@ -201,6 +205,16 @@ nb::object sequence_to_python(const std::vector<Value>& sequence) {
   return items;
 }
 
+/// NumPy takes any byte but zero for true, and Pillow's masks have 255. C++ allows only 1.
+Tensor with_valid_bools(Tensor tensor) {
+  if (tensor.dtype() != DType::kBool || tensor.device() != kHost) return tensor;
+  const std::span<const std::byte> bytes(tensor.bytes(), tensor.byte_size());
+  if (std::reduce(bytes.begin(), bytes.end(), std::byte{0}, std::bit_or()) <= std::byte{1}) return tensor;
+  Tensor valid(DType::kBool, tensor.shape());
+  std::ranges::transform(bytes, valid.data<bool>(), [](std::byte byte) { return byte != std::byte{0}; });
+  return valid;
+}
+
 }  // namespace
 
 void import_numpy() {
@@ -286,7 +300,8 @@ OrtValue ValueReader::hold(nb::handle object) {
 Value ValueReader::read_value(nb::handle object, const ValueType& type) {
   using Kind = ValueType::Kind;
   if (object.is_none()) return {};
-  if (std::optional<Value> held = held_value(object)) return *std::move(held);
+  if (std::optional<Value> held = held_value(object))
+    return held->is_tensor() ? Value(with_valid_bools(held->tensor())) : *std::move(held);
   if (type.kind == Kind::kOptional) return read_value(object, *type.content);
   if (type.kind == Kind::kSequence && is_list(object)) {
     std::vector<Value> items;
@@ -304,7 +319,7 @@ Value ValueReader::read_value(nb::handle object, const ValueType& type) {
   }
   if (type.kind == Kind::kMap) refuse("a map must be a dict");
   if (type.kind == Kind::kSequence) refuse("a sequence must be a list");
-  return read_tensor(object, type.dtype);
+  return with_valid_bools(read_tensor(object, type.dtype));
 }
 
 Tensor ValueReader::read_tensor(nb::handle object, DType expected) {
@@ -331,7 +346,8 @@ std::map<std::string, Tensor> to_tensors(nb::handle arrays) {
   std::map<std::string, Tensor> tensors;
   for (const nb::handle name : arrays) {
     const nb::object array = arrays[name];
-    tensors.emplace(view_text(name, "The name of an initializer"), ValueReader::hold(array).tensor());
+    tensors.emplace(view_text(name, "The name of an initializer"),
+                    with_valid_bools(ValueReader::hold(array).tensor()));
   }
   return tensors;
 }

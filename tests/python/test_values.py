@@ -84,6 +84,24 @@ def test_any_layout_gives_the_same_values(dtype, layout):
     assert_same(echo(dtype, given), expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("way", ["array", "OrtValue", "initializer"])
+def test_any_byte_but_zero_is_true(way):
+    mask, truths = np.uint8([255, 0, 2, 1]).view(bool), np.array([True, False, True, True])
+    nodes = [
+        helper.make_node("Cast", ["x"], ["y"], to=TensorProto.FLOAT),
+        helper.make_node("Not", ["x"], ["z"]),
+    ]
+    options, feeds = sardonyx.SessionOptions(), {"x": mask}
+    model = make_model(nodes, feeds, ["y", "z"])
+    if way == "OrtValue":
+        feeds = {"x": sardonyx.OrtValue.ortvalue_from_numpy(mask)}
+    if way == "initializer":
+        model, feeds = make_model(nodes, {}, ["y", "z"], {"x": ~truths}), {}
+        options.add_initializer("x", mask)
+    assert_same(sardonyx.InferenceSession(model, options).run(None, feeds), [np.float32(truths), ~truths])
+    assert mask.view(np.uint8)[0] == 255
+
+
 def test_both_c_names_of_a_64_bit_integer_are_int64():
     assert_same(echo(np.int64, np.array([1, 2], np.longlong)), ints(1, 2))
 
