@@ -23,7 +23,10 @@ bool is_one_of(const Node& node, std::initializer_list<std::string_view> names) 
 
 /// Whether more precise operands only make the node's results more precise.
 bool is_arithmetic(const Node& node) {
-  if (node.domain == "com.microsoft") return node.op_type != "QuantizeLinear" && node.op_type != "Range";
+  // EmbedLayerNormalization widens what it has gathered, so that its tables stay narrow.
+  if (node.domain == "com.microsoft")
+    return node.op_type != "QuantizeLinear" && node.op_type != "Range" &&
+           node.op_type != "EmbedLayerNormalization";
   if (is_one_of(node, {"Range", "Sign"})) return false;
   const PrecisionRole role = operator_role(node);
   if (role == PrecisionRole::kKept || role == PrecisionRole::kComparison)

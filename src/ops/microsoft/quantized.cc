@@ -91,6 +91,29 @@ class QLinearUnary final : public OnCodes {
   Attributes attributes_;
 };
 
+/// ONNX Runtime writes this when it saves a quantised model that it has optimised.
+class NhwcMaxPool final : public CompositeOp {
+ public:
+  explicit NhwcMaxPool(AttributeReader& attributes)
+      : attributes_(
+            pass_on(attributes, {"auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides"})) {
+    // It orders the indices of MaxPool, which this does not give.
+    attributes.ignore("storage_order");
+  }
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    const size_t rank = inputs.shape(0).size();
+    require(rank >= 3, "the input must have a batch, positions and channels, but its shape is {}",
+            inputs.shape(0));
+    Wire* pooled =
+        builder.add("MaxPool", {builder.transpose(inputs[0], to_channels_first(rank))}, attributes_);
+    return {builder.transpose(pooled, to_channels_last(rank))};
+  }
+
+ private:
+  Attributes attributes_;
+};
+
 class QLinearSoftmax final : public OnCodes {
  public:
   explicit QLinearSoftmax(AttributeReader& attributes)
@@ -257,6 +280,7 @@ const OpRegistration kRegistration{
     {"DynamicQuantizeLSTM", make_op<DynamicQuantizeLstm>, kMicrosoftDomain},
     {"DynamicQuantizeMatMul", make_op<DynamicQuantizeMatMul>, kMicrosoftDomain},
     {"MatMulIntegerToFloat", make_op<MatMulIntegerToFloat>, kMicrosoftDomain},
+    {"NhwcMaxPool", make_op<NhwcMaxPool>, kMicrosoftDomain},
     {"QGemm", make_op<QGemm>, kMicrosoftDomain},
     {"QLinearAdd", make_op<QLinearBinary>, kMicrosoftDomain},
     {"QLinearAveragePool", make_op<QLinearUnary>, kMicrosoftDomain},

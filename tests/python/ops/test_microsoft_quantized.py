@@ -86,6 +86,19 @@ def test_unary(op_type, dtype, step, attributes):
 
 
 @each_sign
+@pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [
+        ((2, 7, 6, 20), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}),
+        ((1, 7, 6, 3), {"kernel_shape": [2, 2], "strides": [2, 3], "dilations": [1, 2], "ceil_mode": 1}),
+        ((2, 9, 5), {"kernel_shape": [2], "auto_pad": "SAME_UPPER"}),
+    ],
+)
+def test_max_pool(dtype, shape, attributes):
+    check("NhwcMaxPool", [codes(0, dtype, *shape)], **attributes)
+
+
+@each_sign
 def test_an_omitted_zero_point_is_zero(dtype):
     def add(zero):
         a, b = codes(0, dtype, 40), codes(1, dtype, 40)

@@ -138,6 +138,18 @@ def test_a_table_stays_narrow():
     np.testing.assert_array_equal(session.run(None, feeds)[0], -table[[3, 1]])
 
 
+def test_the_tables_of_a_fused_embedding_stay_narrow():
+    feeds = {"i": np.int32([[3, 1]])}
+    sizes = {"words": (5000, 8), "places": (2, 8), "gain": (8,), "shift": (8,)}
+    constants = {name: normal(len(name), *size, dtype=np.float16) for name, size in sizes.items()}
+    text = 'y, m = com.microsoft.EmbedLayerNormalization(i, "", words, places, "", gain, shift)'
+    model = formula_model(text, feeds, constants)
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    session = load(model)
+    assert max(step["parameter_bytes"] for step in session._profile_steps(feeds)) == constants["words"].nbytes
+    assert_same(session.run(None, feeds), load(model, Level.ORT_DISABLE_ALL).run(None, feeds), atol=4e-3)
+
+
 def test_subgraphs_and_sequences_get_the_types_of_the_file():
     feeds = {"x": np.float16([1, 2]), "c": np.array(True)}
     text = """s = Add(x, x) q = SequenceConstruct(s, x) j = ConcatFromSequence <axis = 0> (q)
