@@ -77,7 +77,9 @@ void bind_session(nb::module_& module) {
       .def(nb::init<>())
       .def_prop_rw(
           "terminate", [](const RunControl& control) { return control.terminate.load(); },
-          [](RunControl& control, bool terminate) { control.terminate = terminate; });
+          [](RunControl& control, nb::handle terminate) {
+            control.terminate = static_cast<bool>(nb::bool_(terminate));
+          });
 
   nb::class_<Session>(module, "Session")
       .def_static("load", load_session, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <functional>
 
 namespace sardonyx {
@@ -23,6 +24,34 @@ class Interruption {
   const std::function<void()>& poll_;
   std::chrono::nanoseconds last_poll_;
   Interruption* outer_;
+};
+
+/// Calls Interruption::check() every few milliseconds, in work that grows faster than its tensors and cannot
+/// be cut into a pool's tasks.
+class WorkMeter {
+ public:
+  /// In rough operations.
+  void count(int64_t work) {
+    unchecked_ += work;
+    if (unchecked_ < kWorkBetweenChecks) [[likely]]
+      return;
+    unchecked_ = 0;
+    Interruption::check();
+  }
+
+  /// The same comparison, counted.
+  template <class Less = std::less<>>
+  auto counting(Less less = {}) {
+    return [this, less](const auto& a, const auto& b) {
+      count(1);
+      return less(a, b);
+    };
+  }
+
+ private:
+  static constexpr int64_t kWorkBetweenChecks = 1 << 18;
+
+  int64_t unchecked_ = 0;
 };
 
 }  // namespace sardonyx

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/copy.h"
+#include "base/interruption.h"
 #include "ops/attention/lowering.h"
 #include "ops/core/registry.h"
 
@@ -157,11 +158,13 @@ class LinearAttention final : public FloatOp {
 
     context.pool().for_ranges(
         query.dim(0) * heads_.value, length * state_size * 4, [&](int64_t begin, int64_t end) {
+          WorkMeter meter;
           for (int64_t index = begin; index < end; ++index) {
             Recurrence recurrence(context, heads_, index % heads_.value,
                                   states.values<float>().subspan(index * state_size, state_size));
             const int64_t first = index / heads_.value * length;
             for (int64_t token = first; token < first + length; ++token) {
+              meter.count(state_size);
               recurrence.absorb(token);
               recurrence.answer(token, scale);
             }

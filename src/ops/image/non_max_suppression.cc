@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/convert.h"
+#include "base/interruption.h"
 #include "ops/core/registry.h"
 
 namespace sardonyx {
@@ -69,9 +70,10 @@ class NonMaxSuppression final : public Op {
     const int64_t count = scores.dim(2);
     std::vector<Ints> kept(count == 0 ? 0 : scores.size() / count);
     context.pool().for_ranges(std::ssize(kept), 4 * count, [&](int64_t begin, int64_t end) {
+      WorkMeter meter;
       for (int64_t list = begin; list < end; ++list) {
         kept[list] = select(context.input(0).data<float>() + list / classes * count * 4,
-                            scores.values<float>().subspan(list * count, count), limits);
+                            scores.values<float>().subspan(list * count, count), limits, meter);
       }
     });
     Ints rows;
@@ -88,7 +90,8 @@ class NonMaxSuppression final : public Op {
     std::optional<float> score;
   };
 
-  Ints select(const float* boxes, std::span<const float> scores, const Limits& limits) const {
+  Ints select(const float* boxes, std::span<const float> scores, const Limits& limits,
+              WorkMeter& meter) const {
     // The index is negated so that the earliest of equal scores is the greatest. NaN ranks last.
     std::vector<std::pair<float, int64_t>> candidates;
     for (int64_t i = 0; i < std::ssize(scores); ++i) {
@@ -100,6 +103,7 @@ class NonMaxSuppression final : public Op {
     Ints indices;
     std::vector<Box> kept;
     for (; !candidates.empty() && std::ssize(kept) < limits.count; candidates.pop_back()) {
+      meter.count(1 + std::ssize(kept));
       std::ranges::pop_heap(candidates);
       const int64_t index = -candidates.back().second;
       const Box box = make_box(boxes + 4 * index, is_centered_);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/interruption.h"
 #include "ops/core/registry.h"
 #include "ops/image/interpolation.h"
 #include "ops/nn/window.h"
@@ -45,7 +46,8 @@ class RoiAlign final : public FloatOp {
     const Tensor& y = context.output();
     dispatch_float(y.dtype(), [&]<class T>() {
       context.pool().for_ranges(y.dim(0), 32 * (y.size() / y.dim(0)), [&](int64_t begin, int64_t end) {
-        for (int64_t region = begin; region < end; ++region) align<T>(context, region);
+        WorkMeter meter;
+        for (int64_t region = begin; region < end; ++region) align<T>(context, region, meter);
       });
     });
   }
@@ -101,7 +103,7 @@ class RoiAlign final : public FloatOp {
   }
 
   template <class T>
-  void align(KernelContext& context, int64_t region) const {
+  void align(KernelContext& context, int64_t region, WorkMeter& meter) const {
     const Tensor& x = context.input(0);
     const T* box = context.input(1).data<T>() + 4 * region;
     const T* plane = image_at<T>(x, static_cast<double>(context.input(2).data<int64_t>()[region]));
@@ -113,6 +115,7 @@ class RoiAlign final : public FloatOp {
     for (int64_t channel = 0; channel < x.dim(1); ++channel, plane += x.dim(2) * width) {
       for (const std::vector<Tap>& rows : vertical.taps) {
         for (const std::vector<Tap>& columns : horizontal.taps) {
+          meter.count(1 + std::ssize(rows) * std::ssize(columns));
           if (takes_maximum_) {
             *out++ = static_cast<T>(largest_term(rows, columns, samples, plane, width));
             continue;
@@ -153,7 +156,8 @@ class MaxRoiPool final : public FloatOp {
     const Tensor& y = context.output();
     dispatch_float(y.dtype(), [&]<class T>() {
       context.pool().for_ranges(y.dim(0), 16 * (y.size() / y.dim(0)), [&](int64_t begin, int64_t end) {
-        for (int64_t region = begin; region < end; ++region) pool<T>(context, region);
+        WorkMeter meter;
+        for (int64_t region = begin; region < end; ++region) pool<T>(context, region, meter);
       });
     });
   }
@@ -182,7 +186,7 @@ class MaxRoiPool final : public FloatOp {
   }
 
   template <class T>
-  void pool(KernelContext& context, int64_t region) const {
+  void pool(KernelContext& context, int64_t region, WorkMeter& meter) const {
     const Tensor& x = context.input(0);
     const T* box = context.input(1).data<T>() + 5 * region;
     const T* plane = image_at<T>(x, box[0]);
@@ -191,6 +195,7 @@ class MaxRoiPool final : public FloatOp {
     const std::vector<Range> horizontal = divide(box[1], box[3], pooled_[1], width);
     T* out = context.output().data<T>() + region * x.dim(1) * pooled_[0] * pooled_[1];
     for (int64_t channel = 0; channel < x.dim(1); ++channel, plane += x.dim(2) * width) {
+      meter.count(x.dim(2) * width);
       for (const Range& rows : vertical) {
         for (const Range& columns : horizontal) {
           const bool is_empty = rows.begin >= rows.end || columns.begin >= columns.end;

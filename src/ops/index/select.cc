@@ -6,6 +6,7 @@
 
 #include "base/convert.h"
 #include "base/copy.h"
+#include "base/interruption.h"
 #include "ops/core/registry.h"
 #include "ops/index/gather.h"
 
@@ -122,7 +123,8 @@ Ints sort_keys(const Tensor& tensor) {
   if (is_float(dtype)) {
     for (const double value : to_doubles(tensor)) keys.push_back(sort_key(value));
   } else if (dtype == DType::kString) {
-    std::map<std::string_view, int64_t> ranks;
+    WorkMeter meter;
+    std::map<std::string_view, int64_t, decltype(meter.counting())> ranks(meter.counting());
     for (const std::string& text : tensor.values<std::string>()) ranks[text] = 0;
     int64_t next = 0;
     for (auto& [text, rank] : ranks) rank = next++;
@@ -146,7 +148,9 @@ Groups group_equal_layers(const Tensor& tensor, size_t axis) {
   const auto [outer, length, inner] = split_at_axis(tensor.shape(), axis);
   const Ints keys = sort_keys(transposed(tensor.reshaped({outer, length, inner}), Ints{1, 0, 2}));
   const int64_t width = length == 0 ? 0 : std::ssize(keys) / length;
+  WorkMeter meter;
   const auto is_less = [&](int64_t a, int64_t b) {
+    meter.count(width);
     return std::ranges::lexicographical_compare(std::span(keys).subspan(a * width, width),
                                                 std::span(keys).subspan(b * width, width));
   };
@@ -179,7 +183,7 @@ class Unique final : public Op {
     const Tensor input = axis_.view(context.input(0));
     const size_t axis = axis_.resolve(input.rank());
     Groups groups = group_equal_layers(input, axis);
-    if (!is_sorted_) std::ranges::sort(groups.firsts);
+    if (WorkMeter meter; !is_sorted_) std::ranges::sort(groups.firsts, meter.counting());
     Ints numbers(groups.first_equal.size());
     for (size_t i = 0; i < groups.firsts.size(); ++i) numbers[groups.firsts[i]] = static_cast<int64_t>(i);
     const Ints inverse = permuted(numbers, groups.first_equal);

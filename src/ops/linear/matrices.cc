@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "base/copy.h"
+#include "base/interruption.h"
 #include "ops/core/registry.h"
 #include "ops/linear/matmul.h"
 
@@ -16,7 +17,9 @@ double determinant(double* matrix, int64_t side) {
   // The exponent is kept apart, since the product may leave double's range and come back.
   double fraction = 1;
   int64_t exponent = 0;
+  WorkMeter meter;
   for (int64_t step = 0; step < side; ++step) {
+    meter.count(side * side);
     double* top = matrix + step * side;
     double* best = top;
     for (int64_t row = step + 1; row < side; ++row) {

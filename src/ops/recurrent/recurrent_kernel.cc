@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/copy.h"
+#include "base/interruption.h"
 #include "ops/nn/weighted_rows.h"
 #include "ops/recurrent/recurrent.h"
 
@@ -78,6 +79,7 @@ class Pass {
   }
 
   void advance(const T* x) {
+    meter_.count(width_ * (layout_.input_size + size_));
     const bool resets_first = op_.cell == Recurrent::Cell::kGru && !op_.linear_before_reset;
     for (int64_t gate = 0; gate < op_.gate_count(); ++gate) {
       multiply(x, layout_.input_size, weights_, bias_.data(), gate, projected_);
@@ -135,6 +137,7 @@ class Pass {
   std::vector<T> recurred_;
   std::vector<T> hidden_;
   std::vector<T> cell_;
+  WorkMeter meter_;
 };
 
 }  // namespace

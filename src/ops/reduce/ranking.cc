@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/interruption.h"
 #include "ops/core/registry.h"
 #include "ops/reduce/accumulators.h"
 
@@ -94,19 +95,20 @@ class Shortlist {
 
   /// Keeps the best k, and returns the key that a newcomer has to beat.
   uint64_t prune() {
-    std::nth_element(entries_.begin(), entries_.begin() + k_ - 1, entries_.end());
+    std::nth_element(entries_.begin(), entries_.begin() + k_ - 1, entries_.end(), meter_.counting());
     entries_.resize(k_);
     return entries_.back().key;
   }
 
   const std::vector<Entry>& finish() {
     if (std::ssize(entries_) > k_) prune();
-    std::sort(entries_.begin(), entries_.end());
+    std::ranges::sort(entries_, meter_.counting());
     return entries_;
   }
 
   int64_t k_;
   std::vector<Entry> entries_;
+  WorkMeter meter_;
 };
 
 class TopK final : public NumericOp {

@@ -35,6 +35,47 @@ def long_step(threads):
     return load(model, threads=threads), {"q": np.ones((1, 1, 150_000, 64), np.float32)}, feeds, 1
 
 
+def distinct_boxes(count):
+    corners = np.arange(count, dtype=np.float32)[None, :, None] + np.float32([0, 0, 0.5, 0.5])
+    return {"boxes": corners, "scores": np.ones((1, 1, count), np.float32), "most": np.array([count])}
+
+
+def recurrence(steps):
+    weights = np.zeros((1, 1000, 1000))
+    return {"x": np.zeros((steps, 1, 1)), "w": weights[:, :, :1], "r": weights}
+
+
+# Each takes seconds or more on one thread, and has a single line, matrix or list to work on.
+INDIVISIBLE_STEPS = {
+    "y = NonMaxSuppression(boxes, scores, most)": lambda: distinct_boxes(200_000),
+    "y, i = TopK(x, k)": lambda: {"x": normal(0, 10**7), "k": np.array([10**7])},
+    "y = Unique(x)": lambda: {"x": normal(0, 10**7)},
+    "y = Det(x)": lambda: {"x": normal(0, 3000, 3000)},
+    "y = RNN <hidden_size = 1000> (x, w, r)": lambda: recurrence(10_000),
+    "y = RoiAlign <sampling_ratio = 2000, output_height = 2, output_width = 2> (x, region, image)": lambda: {
+        "x": normal(0, 1, 500, 8, 8),
+        "region": np.float32([[0, 0, 8, 8]]),
+        "image": np.array([0]),
+    },
+}
+
+
+@pytest.mark.parametrize("text", INDIVISIBLE_STEPS)
+def test_a_step_that_threads_cannot_divide_is_stopped_too(text):
+    feeds = INDIVISIBLE_STEPS[text]()
+    session, options = load(formula_model(text, feeds)), sardonyx.RunOptions()
+    threading.Timer(0.1, setattr, (options, "terminate", True)).start()
+    with pytest.raises(sardonyx.Fail, match="terminate"):
+        session.run(None, feeds, options)
+
+
+@pytest.mark.parametrize("value", [1, 0, np.True_, np.False_])
+def test_terminate_takes_any_truth_value(value):
+    options = sardonyx.RunOptions()
+    options.terminate = value
+    assert options.terminate is bool(value)
+
+
 @pytest.fixture
 def set_handler(request):
     def until_the_end(number, handler):
