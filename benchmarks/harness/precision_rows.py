@@ -88,6 +88,7 @@ class Row:
 
 
 _QDQ = partial(narrowing.static_int8, form="QDQ")
+_CONV_INTEGER = partial(narrowing.dynamic_int8, weights="QUInt8")
 _INT4 = partial(language_model.int4, accuracy_level=0)
 _INT4_LEVEL_4 = partial(language_model.int4, accuracy_level=4)
 _FLOAT16_TARGET = 1 / 1.1
@@ -97,13 +98,9 @@ ROWS = [
     Row(
         "resnet50 int8 qoperator", RESNET_50, partial(narrowing.static_int8, form="QOperator"), over_float32=1
     ),
-    Row(
-        "resnet50 int8 convinteger",
-        RESNET_50,
-        partial(narrowing.dynamic_int8, weights="QUInt8"),
-        over_float32=1,
-    ),
+    Row("resnet50 int8 convinteger", RESNET_50, _CONV_INTEGER, over_float32=1),
     Row("mobilenet_v2 int8 qdq", MOBILENET_V2, _QDQ, over_float32=1),
+    Row("mobilenet_v2 int8 convinteger", MOBILENET_V2, _CONV_INTEGER, over_float32=1),
     Row("minilm int8 dynamic", MINILM, narrowing.dynamic_int8, over_peer=1.3, over_float32=1),
     Row("smollm2 int4 decoding", Source(language_model.smollm2, DECODING), _INT4, over_peer=1.15),
     Row(
