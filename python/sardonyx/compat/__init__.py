@@ -68,7 +68,7 @@ def install() -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] in _VERSIONS]:
         del sys.modules[name]
     sys.meta_path.insert(0, _IMPORTER)
-    # A spawned worker inherits sys.path, but not the importer. The folder also answers importlib.metadata, for
-    # packages that would install ONNX Runtime if it were not there. The first entry stays the script's folder.
+    # A spawned worker inherits sys.path, but not the importer. The folder also answers importlib.metadata,
+    # for packages that would otherwise install ONNX Runtime. The first entry stays the script's folder.
     if str(_STUB_FOLDER) not in sys.path:
         sys.path.insert(1, str(_STUB_FOLDER))

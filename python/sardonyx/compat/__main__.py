@@ -13,7 +13,7 @@ USAGE = "usage: python -m sardonyx.compat (SCRIPT | -m MODULE) [ARGS...]"
 
 
 def _new_main() -> ModuleType:
-    """It stays, since threads and exit handlers outlast the last line. runpy's public functions take theirs away."""
+    """Unlike runpy's, it stays for the threads and exit handlers that outlast the last line."""
     sys.modules["__main__"] = module = ModuleType("__main__")
     return module
 
