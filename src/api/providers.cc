@@ -7,6 +7,7 @@
 #include "api/cpu.h"
 #include "api/cuda.h"
 #include "api/names.h"
+#include "base/error.h"
 
 namespace sardonyx {
 namespace {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/dtype.h"
+#include "ops/core/op.h"
 #include "passes/rule.h"
 
 namespace sardonyx {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace sardonyx {
 
 WireNames::WireNames(const Graph& graph, const WireNames* outer, std::span<Wire* const> captures)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/error.h"
 #include "ops/core/analysis.h"
 #include "ops/core/builder.h"
 #include "passes/precision_choice.h"

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/convert.h"
+#include "base/error.h"
 #include "ops/core/analysis.h"
 #include "ops/core/builder.h"
 #include "passes/precision_roles.h"
