@@ -28,6 +28,10 @@ for python in "$@"; do
     "$python" -m venv --clear user
     user/bin/pip install "$form"
     user/bin/sardonyx classify "$demo/model.onnx" "$demo/coffee.png" --top 1 | grep espresso > /dev/null
+    # The metadata that stands in for ONNX Runtime's is data, which a packager could leave out.
+    user/bin/python -c 'import importlib.metadata, sardonyx.compat
+sardonyx.compat.install()
+importlib.metadata.version("onnxruntime")'
     echo "$("$python" -V): $form classifies the photo."
   done
 
