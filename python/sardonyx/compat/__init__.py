@@ -14,6 +14,7 @@ __all__ = ["install"]
 _PEER = "onnxruntime"
 #: The release whose interface is followed. Packages compare onnxruntime.__version__ with the one they need.
 _PEER_VERSION = "1.26.0"
+#: Its metadata is in .egg-info files, because the packager leaves .dist-info folders out of a wheel.
 _STUB_FOLDER = Path(__file__).parent / "_stub"
 _OPTIMIZER = "onnxoptimizer"
 _VERSIONS = {_PEER: _PEER_VERSION, _OPTIMIZER: "0.4.2"}
