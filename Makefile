@@ -29,7 +29,7 @@ export SARDONYX_BUILD_DIR := $(BUILD)
 
 .NOTPARALLEL:
 .PHONY: build demo test test-all test-slow test-sanitized test-threads test-installs test-neon lint format \
-        configure build-tools lint-tools fuzz gpu-deps gpu-check gpu-rehearsal
+        configure emulator build-tools lint-tools fuzz gpu-deps gpu-check gpu-rehearsal
 .DELETE_ON_ERROR:
 
 build: configure
@@ -47,7 +47,7 @@ test: $(VENV)/test.installed configure
 
 test-all: test test-slow test-sanitized test-neon lint
 
-test-slow: $(VENV)/slow.installed $(VENV)/packages.installed $(VENV)/tensorrt.installed build
+test-slow: $(VENV)/slow.installed $(VENV)/packages.installed $(VENV)/tensorrt.installed build emulator
 	@tools/install_packages.sh chromium
 	$(BIN)/pytest -q -m slow
 
@@ -76,13 +76,14 @@ test-installs: demo
 	tools/check_installs.sh $(PYTHONS)
 
 # Checks that are called rather than inlined keep this build to minutes.
-fuzz: $(VENV)/test.installed build
+fuzz: $(VENV)/test.installed build emulator
 	@tools/install_packages.sh clang-22 libclang-rt-22-dev llvm-22
 	cmake -S . -B $(FUZZ_BUILD) -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_BUILD_TYPE=None \
 	  -DSARDONYX_SANITIZE=address,undefined,fuzzer-no-link \
 	  -DCMAKE_CXX_FLAGS='-O1 -gline-tables-only -fno-sanitize-address-use-after-scope -fsanitize-address-outline-instrumentation'
 	cmake --build $(FUZZ_BUILD) -j $(JOBS) --target sardonyx_fuzzer
-	[ -d $(FUZZ_BUILD)/seeds ] || $(BIN)/python tests/python/fuzz_seeds.py $(FUZZ_BUILD)/seeds
+	[ -d $(FUZZ_BUILD)/seeds ] || { $(BIN)/python tests/python/fuzz_seeds.py $(FUZZ_BUILD)/seeds.partial && \
+	  mv $(FUZZ_BUILD)/seeds.partial $(FUZZ_BUILD)/seeds; }
 	for target in $(FUZZ_TARGETS); do tools/fuzz.sh $(FUZZ_BUILD) $$target $(FUZZ_SECONDS) || exit; done
 
 test-neon: build-tools
@@ -134,6 +135,9 @@ format: lint-tools
 
 configure: $(VENV)/base.installed
 	$(CONFIGURE) -B $(BUILD)
+
+emulator: configure
+	cmake --build $(BUILD) -j $(JOBS) --target sardonyx_emulator
 
 build-tools:
 	@tools/install_packages.sh $(BUILD_PACKAGES)
