@@ -90,6 +90,10 @@ class Driver {
     } catch (const NotKnownYet&) {  // NOLINT(bugprone-empty-catch): the rule declines.
     } catch (const Error&) {        // NOLINT(bugprone-empty-catch): as in infer_again().
     }
+    // A faulty node in a branch may list outputs that its operator lacks.
+    for (size_t i = results.size(); i < node.outputs().size(); ++i) {
+      if (node.output(i) && !node.output(i)->is_unused()) results.clear();
+    }
     added_ = builder.added();
     if (results.empty()) {
       for (size_t i = added_.size(); i-- > 0;) graph_.discard(*added_[i]);

@@ -25,7 +25,7 @@ void CompositeOp::infer(ShapeContext& context) const {
   }
   Builder builder(graph);
   const Wires outputs = expand(builder, {inputs, context.output_count()});
-  require(outputs.size() >= context.output_count(), "the operator has only {} outputs", outputs.size());
+  context.require_outputs_at_most(outputs.size());
   for (size_t i = 0; i < context.output_count(); ++i)
     context.set_output(i, outputs[i] ? outputs[i]->fact : Fact{});
 }

@@ -1,5 +1,7 @@
 #include "ops/core/op.h"
 
+#include <algorithm>
+
 #include "base/convert.h"
 #include "base/copy.h"
 #include "base/rank_limit.h"
@@ -72,6 +74,15 @@ bool has_nothing_to_write(const KernelContext& context) {
   return true;
 }
 
+/// Shape rules take an overflowing product for an unknown one, so they let such a shape pass.
+void check_size_limit(const Fact& fact) {
+  if (!fact.is_sized()) return;
+  // Planning meets every shape of every node, so the usual ones are spared a copy.
+  double bound = 1;
+  for (const Dim& length : *fact.shape) bound *= std::max(static_cast<double>(length.value()), 1.0);
+  if (bound > 0x1p32) element_count(to_shape(*fact.shape));
+}
+
 /// Turns elements that are all known into a constant, so that rules have one thing to ask for.
 void settle_elements(Fact& fact) {
   if (!fact.elements || !all_known(*fact.elements) || !fact.is_sized()) return;
@@ -87,6 +98,10 @@ void ViewOp::compute(KernelContext& context) const {
 
 std::vector<Fact> infer_outputs(const Op& op, std::span<const Fact* const> inputs, size_t output_count,
                                 SubgraphInference* subgraphs) {
+  // A type that the file declares has passed no shape rule.
+  for (const Fact* input : inputs) {
+    if (input) check_size_limit(*input);
+  }
   const bool has_tensor = !inputs.empty() && inputs[0] && inputs[0]->is_tensor();
   std::vector<Fact> outputs(output_count, Fact::tensor(has_tensor ? inputs[0]->dtype : DType::kUndefined));
   ShapeContext context(inputs, outputs, subgraphs);
@@ -97,6 +112,7 @@ std::vector<Fact> infer_outputs(const Op& op, std::span<const Fact* const> input
   }
   for (Fact& output : outputs) {
     if (output.shape) check_rank_limit(output.shape->size());
+    check_size_limit(output);
     settle_elements(output);
   }
   return outputs;

@@ -52,6 +52,10 @@ void ShapeContext::set_shape(size_t index, Dims shape) {
   if (index < outputs_.size()) outputs_[index].shape = std::move(shape);
 }
 
+void ShapeContext::require_outputs_at_most(size_t count) const {
+  require(outputs_.size() <= count, "the operator has only {} output{}", count, count == 1 ? "" : "s");
+}
+
 void ShapeContext::set_output(size_t index, Fact fact) {
   if (index < outputs_.size()) outputs_[index] = std::move(fact);
 }

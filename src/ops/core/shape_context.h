@@ -45,6 +45,8 @@ class ShapeContext {
   Dims lengths(size_t index) const;
 
   size_t output_count() const { return outputs_.size(); }
+  /// For operators outside the standard, which have no signature to bound their outputs.
+  void require_outputs_at_most(size_t count) const;
   /// Setting an output that the node does not have does nothing.
   void set_dtype(size_t index, DType dtype);
   void set_shape(size_t index, Dims shape);

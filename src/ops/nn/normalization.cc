@@ -185,6 +185,7 @@ LayerNorm::LayerNorm(AttributeReader& attributes, bool is_rms)
 }
 
 void LayerNorm::infer(ShapeContext& context) const {
+  context.require_outputs_at_most(3);
   if (is_rms) context.set_dtype(0, context.dtype(1));
   context.set_dtype(1, stash_type);
   context.set_dtype(2, stash_type);

@@ -13,6 +13,12 @@ void check_list_size(std::string_view name, const Ints& list, size_t expected) {
           name, list, expected);
 }
 
+int64_t list_value(std::string_view name, const Ints& list, size_t index, int64_t fallback) {
+  if (list.empty()) return fallback;
+  require(index < list.size(), "the attribute '{}' is {}, but this input needs more values", name, list);
+  return list[index];
+}
+
 /// The runs of a window that had only this axis.
 std::vector<WindowRun> axis_runs(const Window& window, size_t axis) {
   const int64_t stride = window.strides[axis];
@@ -59,6 +65,13 @@ void WindowAttributes::check_rank(size_t rank) const {
   check_list_size("strides", strides, rank);
   check_list_size("dilations", dilations, rank);
   check_list_size("pads", pads, 2 * rank);
+}
+
+int64_t WindowAttributes::stride(size_t axis) const { return list_value("strides", strides, axis, 1); }
+int64_t WindowAttributes::dilation(size_t axis) const { return list_value("dilations", dilations, axis, 1); }
+int64_t WindowAttributes::pad_begin(size_t axis) const { return list_value("pads", pads, axis, 0); }
+int64_t WindowAttributes::pad_end(size_t axis) const {
+  return list_value("pads", pads, pads.size() / 2 + axis, 0);
 }
 
 Dims WindowAttributes::kernel_lengths(std::span<const Dim> weights_spatial) const {

@@ -33,10 +33,12 @@ class WindowAttributes {
   Dims output_lengths(std::span<const Dim> input_spatial, std::span<const Dim> kernel) const;
   Window resolve(std::span<const int64_t> input_spatial, std::span<const int64_t> kernel) const;
 
-  int64_t stride(size_t axis) const { return strides.empty() ? 1 : strides[axis]; }
-  int64_t dilation(size_t axis) const { return dilations.empty() ? 1 : dilations[axis]; }
-  int64_t pad_begin(size_t axis) const { return pads.empty() ? 0 : pads[axis]; }
-  int64_t pad_end(size_t axis) const { return pads.empty() ? 0 : pads[pads.size() / 2 + axis]; }
+  /// These throw if their list is too short, since passes also see nodes that check_rank() has not accepted.
+  int64_t stride(size_t axis) const;
+  int64_t dilation(size_t axis) const;
+  int64_t pad_begin(size_t axis) const;
+  int64_t pad_end(size_t axis) const;
+
   bool pads_same() const { return auto_pad == AutoPad::kSameUpper || auto_pad == AutoPad::kSameLower; }
   /// How many input elements a dilated kernel spans.
   Dim extent(size_t axis, const Dim& kernel) const { return (kernel - 1) * dilation(axis) + 1; }

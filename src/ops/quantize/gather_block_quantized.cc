@@ -130,6 +130,7 @@ GatherBlockQuantized::GatherBlockQuantized(AttributeReader& attributes)
 }
 
 void GatherBlockQuantized::infer(ShapeContext& context) const {
+  context.require_outputs_at_most(1);
   context.set_dtype(0, context.dtype(kScales));
   const DType dtype = context.dtype(kCodes);
   for (const Input input : {kCodes, kIndices, kScales}) {

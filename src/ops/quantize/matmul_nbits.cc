@@ -107,6 +107,7 @@ bool MatMulNBits::has_plain_weights(const Node& node) const {
 }
 
 void MatMulNBits::infer(ShapeContext& context) const {
+  context.require_outputs_at_most(1);
   const DType dtype = context.dtype(kLeft);
   require(dtype == DType::kUndefined || dtype == DType::kFloat32 || dtype == DType::kFloat16 ||
               dtype == DType::kBFloat16,
