@@ -60,7 +60,7 @@ class RoiAlign final : public FloatOp {
   };
 
   template <class T>
-  Bins divide(T low, T high, int64_t bin_count, int64_t length) const {
+  Bins divide(T low, T high, int64_t bin_count, int64_t length, WorkMeter& meter) const {
     const T start = low * spatial_scale_ - (half_pixel_ ? T{0.5} : 0);
     const T size = high * spatial_scale_ - (half_pixel_ ? T{0.5} : 0) - start;
     require(std::isfinite(size), "a region has a coordinate that is not finite");
@@ -77,6 +77,7 @@ class RoiAlign final : public FloatOp {
       const double first = skips ? std::max(std::floor((-1 - origin) / step) - 1, 0.0) : 0;
       const double count = skips ? std::min(bins.samples - first, (extent + 1) / step + 4) : bins.samples;
       for (int64_t i = 0; static_cast<double>(i) < count && length > 0; ++i) {
+        meter.count(1);
         const double at = origin + (first + static_cast<double>(i) + 0.5) * step;
         if (at < -1 || at > extent) continue;
         const double inside = std::clamp(at, 0.0, extent - 1);
@@ -108,8 +109,8 @@ class RoiAlign final : public FloatOp {
     const T* box = context.input(1).data<T>() + 4 * region;
     const T* plane = image_at<T>(x, static_cast<double>(context.input(2).data<int64_t>()[region]));
     const int64_t width = x.dim(3);
-    const Bins vertical = divide(box[1], box[3], height_, x.dim(2));
-    const Bins horizontal = divide(box[0], box[2], width_, width);
+    const Bins vertical = divide(box[1], box[3], height_, x.dim(2), meter);
+    const Bins horizontal = divide(box[0], box[2], width_, width, meter);
     const double samples = std::max(vertical.samples * horizontal.samples, 1.0);
     T* out = context.output().data<T>() + region * x.dim(1) * height_ * width_;
     for (int64_t channel = 0; channel < x.dim(1); ++channel, plane += x.dim(2) * width) {

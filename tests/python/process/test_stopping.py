@@ -57,6 +57,11 @@ INDIVISIBLE_STEPS = {
         "region": np.float32([[0, 0, 8, 8]]),
         "image": np.array([0]),
     },
+    "y = RoiAlign <sampling_ratio = 10000000000000> (x, outside, image)": lambda: {
+        "x": normal(0, 1, 1, 8, 8),
+        "outside": np.float32([[20, 20, 30, 30]]),
+        "image": np.array([0]),
+    },
 }
 
 
