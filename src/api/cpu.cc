@@ -42,10 +42,12 @@ ProviderChoice settle_cpu_options(const ProviderChoice& given, std::vector<std::
   ProviderChoice settled{given.name};
   for (const auto& [name, value] : given.options) {
     if (name == "precision") settled.options[name] = usable_precision(value, warnings);
-    if (name == "round_each_node") settled.options[name] = as_flag(name, value);
+    if (name == "round_each_node" || name == "tune_each_node") settled.options[name] = as_flag(name, value);
   }
   return settled;
 }
+
+bool tunes_each_node(const ProviderChoice& choice) { return has_option(choice, "tune_each_node", "1"); }
 
 std::shared_ptr<const Provider> make_cpu_provider_for(const ProviderChoice& choice) {
   return make_cpu_provider(default_isa(), {.rounds_to_bfloat16 = has_option(choice, "precision", "bf16"),

@@ -15,6 +15,9 @@ class Provider;
 /// that this processor cannot follow.
 ProviderChoice settle_cpu_options(const ProviderChoice& given, std::vector<std::string>& warnings);
 
+/// Whether settled options ask for tuned kernels even without optimisation.
+bool tunes_each_node(const ProviderChoice& choice);
+
 /// Takes settled options.
 std::shared_ptr<const Provider> make_cpu_provider_for(const ProviderChoice& choice);
 

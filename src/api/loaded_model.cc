@@ -7,6 +7,7 @@
 #endif
 
 #include "api/bound_run.h"
+#include "api/cpu.h"
 #include "api/names.h"
 #include "api/providers.h"
 #include "base/core_count.h"
@@ -73,6 +74,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
   PageRecycler recycler;
   ProviderSelection selection = select_providers(options.providers, options.enable_fallback);
   providers_ = std::move(selection.chosen);
+  program_options_.tunes_each_node = tunes_each_node(providers_.front());
   warnings_.insert(warnings_.end(), selection.warnings.begin(), selection.warnings.end());
   for (const ProviderChoice& choice : providers_) {
     program_options_.providers.push_back(make_provider(choice));

@@ -63,9 +63,13 @@ void apply_layout(Graph& graph, bool throughout, const std::vector<Rule>& rules)
 
 }  // namespace
 
+Rule channels_last_rule() {
+  return {"wrap_float32", {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "LRN"}, wrap_float32};
+}
+
 void use_channels_last(Graph& graph, bool throughout) {
   apply_layout(graph, throughout,
-               {{"wrap_float32", {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "LRN"}, wrap_float32},
+               {channels_last_rule(),
                 {"wrap_integers", {"IntegerConv", "MaxPool"}, wrap_integers},
                 {"wrap_to_cancel",
                  {"Resize", "Upsample", "InstanceNormalization", "GroupNormalization"},

@@ -4,6 +4,7 @@
 
 #include "base/load_budget.h"
 #include "passes/pipeline.h"
+#include "passes/tunable_nodes.h"
 #include "runtime/executor.h"
 #include "runtime/region.h"
 #include "runtime/reshape_guard.h"
@@ -16,6 +17,7 @@ Graph rewritten(Graph graph, const ProgramOptions& options) {
   if (options.optimization != OptimizationLevel::kNone && !options.providers.empty())
     options.providers.front()->choose_types(graph);
   optimize(graph, options.optimization, std::ranges::any_of(options.providers, &Provider::has_device));
+  if (options.optimization == OptimizationLevel::kNone && options.tunes_each_node) make_nodes_tunable(graph);
   for (const auto& provider : options.providers) {
     if (options.optimization != OptimizationLevel::kNone || provider->has_device())
       provider->rewrite(graph, options.optimization);

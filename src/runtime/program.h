@@ -19,6 +19,8 @@ struct ProgramOptions {
   OptimizationLevel optimization = OptimizationLevel::kAll;
   /// In order of preference. A node that none takes runs on its portable kernel.
   std::vector<std::shared_ptr<const Provider>> providers;
+  /// Uses tuned kernels even without optimisation.
+  bool tunes_each_node = false;
 };
 
 /// One step of a run, for observers.

@@ -22,7 +22,8 @@ bool has_faulty_weights(const Node& node) try {
 }
 
 std::unique_ptr<Kernel> compile(const Node& node, const ProgramOptions& options, ThreadPool& pool) {
-  if (options.optimization == OptimizationLevel::kNone || has_faulty_weights(node)) return nullptr;
+  const bool is_tuned = options.optimization != OptimizationLevel::kNone || options.tunes_each_node;
+  if (!is_tuned || has_faulty_weights(node)) return nullptr;
   for (const auto& provider : options.providers) {
     if (std::unique_ptr<Kernel> kernel = provider->compile(node, pool)) return kernel;
   }
