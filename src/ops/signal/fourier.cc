@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <numbers>
 
 #include "base/convert.h"
 #include "ops/core/registry.h"
@@ -56,6 +58,18 @@ void transform_each(ThreadPool& pool, int64_t count, int64_t length,
       store(i, buffer.data());
     }
   });
+}
+
+/// The first and the middle bin of a real signal's spectrum are real. Where one is negative, its phase is pi,
+/// but exporters write atan2 with the test `imag > 0`, which makes -pi of an exact zero. So it gets the angle
+/// pi as a double holds it, and with that a positive imaginary part of 1.2e-16 of its size.
+void settle_real_bins(Complex* spectrum, int64_t length) {
+  const auto settle = [](Complex& bin) {
+    if (std::isfinite(bin.real())) bin.imag(bin.real() < 0 ? -bin.real() * std::sin(std::numbers::pi) : 0);
+  };
+  // ONNX Runtime's rounding leans the same way, except here, where it too gives an exact zero.
+  if (!std::has_single_bit(static_cast<uint64_t>(length))) settle(spectrum[0]);
+  if (length % 2 == 0) settle(spectrum[length / 2]);
 }
 
 void check_positive(std::string_view name, const Dim& value) {
@@ -125,6 +139,8 @@ class Dft final : public FloatOp {
       if (is_inverse_) {
         std::transform(data, data + kept, data,
                        [&](Complex x) { return std::conj(x) / static_cast<double>(length); });
+      } else if (input.shape().back() == 1) {
+        settle_real_bins(data, length);
       }
       write_line(data, output, {first(line, kept), inner, kept});
     };
@@ -187,6 +203,7 @@ class Stft final : public FloatOp {
       for (int64_t i = 0; i < length; ++i) data[i] *= window[i];
     };
     const auto store = [&](int64_t frame, Complex* data) {
+      if (signal.dim(2) == 1) settle_real_bins(data, length);
       write_line(data, output, {frame * bins, 1, bins});
     };
     transform_each(context.pool(), output.dim(0) * frames, length, load, store);

@@ -5,6 +5,8 @@ import pytest
 from onnx import TensorProto
 
 from models import assert_at_every_level, assert_same, node_model, normal, run, run_node
+from peer import run_peer
+from text_models import parse
 
 
 def as_complex(x):
@@ -89,3 +91,28 @@ def test_hamming_window_had_other_coefficients():
 @pytest.mark.parametrize(("bands", "length"), [(80, 400), (8, 17), (40, 16)])
 def test_mel_weight_matrix(bands, length):
     assert_at_every_level(*node_model("MelWeightMatrix", [bands, length, 16000, 20.0, 8000.0]))
+
+
+def exported_phase(transform, length):
+    """PyTorch's formula for atan2, which gives -pi where the imaginary part is zero."""
+    return parse(
+        f"""(float[B,{length},1] x) => (float[B,K] phase)
+        <int64 n = {{{length}}}, int64 first = {{0}}, int64 second = {{1}}, int64[3] parts = {{0, -1, 2}},
+         float zero = {{0}}, float pi = {{3.14159274}}> {{
+            spectrum = {transform} bins = Reshape(spectrum, parts)
+            re = Gather<axis=2>(bins, first) im = Gather<axis=2>(bins, second)
+            slope = Div(im, re) angle = Atan(slope) above = Add(angle, pi) below = Sub(angle, pi)
+            is_above = Greater(im, zero) is_left = Less(re, zero)
+            left = Where(is_above, above, below) phase = Where(is_left, left, angle) }}"""
+    )
+
+
+@pytest.mark.parametrize("transform", ["STFT(x, n, , n)", "DFT<onesided=1>(x)"])
+@pytest.mark.parametrize("length", [6, 15, 16, 20, 34, 400])
+def test_the_exported_phase_of_a_negative_real_bin(transform, length):
+    model, x = exported_phase(transform, length), normal(length, 8, length, 1) - 2
+    expected = np.float32(np.angle(np.fft.rfft(np.float64(x[..., 0]))))
+    if length == 16:
+        expected[:, 0] = -np.pi
+    assert_at_every_level(model, {"x": x}, [expected], atol=1e-4)
+    assert_same([run_peer(model, {"x": x})[0][:, 0]], [expected[:, 0]], atol=1e-3)
