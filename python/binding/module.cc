@@ -145,6 +145,7 @@ NB_MODULE(_core, module) {
   module.attr("COMPILER") = SARDONYX_COMPILER;
   python::bind_values(module);
   python::bind_profiler(module);
+  python::bind_stored_graph(module);
   python::bind_session(module);
   sardonyx::set_image_decoder(python::decode_image);
   python::bind_functions(module);

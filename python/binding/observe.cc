@@ -23,6 +23,29 @@ void bind_profiler(nb::module_& module) {
   });
 }
 
+void bind_stored_graph(nb::module_& module) {
+  module.def("read_stored_graph", [](nb::handle path) {
+    const std::string file = to_path(path);
+    const StoredGraph graph = without_gil([&] { return read_stored_graph(file); });
+    nb::list nodes;
+    for (const StoredNode& node : graph.nodes) {
+      nb::dict entry;
+      entry["label"] = to_text(node.label);
+      entry["op_type"] = to_text(node.op_type);
+      entry["inputs"] = describe_each(node.inputs);
+      entry["outputs"] = describe_each(node.outputs);
+      nodes.append(entry);
+    }
+    nb::list files;
+    for (const std::string& name : graph.external_files) files.append(nb::bytes(name.data(), name.size()));
+    nb::dict described;
+    described["inputs"] = describe_each(graph.inputs);
+    described["nodes"] = nodes;
+    described["external_files"] = files;
+    return described;
+  });
+}
+
 nb::list watch(const Session& session, nb::handle feeds, nb::handle visitor) {
   ValueReader reader;
   const std::vector<Value> inputs = read_feeds(session, feeds, reader);
@@ -30,11 +53,13 @@ nb::list watch(const Session& session, nb::handle feeds, nb::handle visitor) {
     const nb::gil_scoped_acquire gil;
     nb::dict seen;
     seen["name"] = to_text(value.name);
+    seen["aliases"] = describe_each(value.aliases);
     seen["label"] = to_text(value.label);
     seen["op_type"] = to_text(value.op_type);
     seen["origins"] = describe_each(value.origins);
     seen["input_names"] = describe_each(value.input_names);
     seen["is_replaceable"] = value.is_replaceable;
+    seen["is_random"] = value.is_random;
     const nb::object replacement = visitor(seen, nb::cpp_function([&] { return to_python(value.read()); }));
     if (replacement.is_none()) return std::nullopt;
     return ValueReader::hold(replacement).tensor();

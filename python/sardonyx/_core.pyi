@@ -81,11 +81,24 @@ class Profiler:
 
 class SeenValue(TypedDict):
     name: str
+    aliases: list[str]
     label: str
     op_type: str
     origins: list[str]
     input_names: list[str]
     is_replaceable: bool
+    is_random: bool
+
+class StoredNode(TypedDict):
+    label: str
+    op_type: str
+    inputs: list[str]
+    outputs: list[str]
+
+class StoredGraph(TypedDict):
+    inputs: list[str]
+    nodes: list[StoredNode]
+    external_files: list[bytes]
 
 class NodePlace(TypedDict):
     label: str
@@ -235,6 +248,7 @@ def optimize_model(
 ) -> OptimizedModel: ...
 def optimizer_passes() -> list[PassInfo]: ...
 def check_model(path: _Path, /) -> ModelCheck: ...
+def read_stored_graph(path: _Path, /) -> StoredGraph: ...
 def stored_graph_text(path: _Path, /) -> list[str]: ...
 def summarize_model(path: _Path, /) -> ModelSummary: ...
 def measure_cpu_limits(threads: int, /) -> tuple[float, float]: ...

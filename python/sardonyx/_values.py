@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 from numpy.typing import NDArray
 
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 Feeds: TypeAlias = Mapping[str, Any]
 
+#: The random operators that read no values, so that replacing their results hides no earlier error.
+PURE_DRAWS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+
 
 @dataclass
 class Seen:
@@ -23,18 +26,41 @@ class Seen:
     node: str = ""
     origins: list[str] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)
+    #: All the names that the run has for these elements.
+    aliases: list[str] = field(default_factory=list)
+    #: For random numbers: whether this run drew them or was given them.
+    draw: Literal["own", "given"] | None = None
 
 
 def watch(
-    session: _core.Session, feeds: Feeds, names: Collection[str] | None = None, *, keeps_first: bool = False
+    session: _core.Session,
+    feeds: Feeds,
+    names: Collection[str] | None = None,
+    *,
+    keeps_first: bool = False,
+    draws: Mapping[str, Seen] | None = None,
 ) -> dict[str, Seen]:
-    """The named values, or all, that this run stores, in that order. A loop leaves its last, or its first."""
+    """The named values, or all, that this run stores, in that order. A loop leaves its last, or its first.
+
+    The run goes on with the value in `draws` where one of the PURE_DRAWS makes a tensor of that name.
+    """
     values: dict[str, Seen] = {}
 
-    def visit(seen: "SeenValue", read: Callable[[], NDArray[Any]]) -> None:
-        if (names is None or seen["name"] in names) and not (keeps_first and seen["name"] in values):
-            entry = Seen(None, seen["label"], seen["origins"], seen["input_names"])
-            values.setdefault(seen["name"], entry).value = read()
+    def visit(seen: "SeenValue", read: Callable[[], NDArray[Any]]) -> NDArray[Any] | None:
+        name = seen["name"]
+        if (names is not None and name not in names) or (keeps_first and name in values):
+            return None
+        entry = Seen(read(), seen["label"], seen["origins"], seen["input_names"], seen["aliases"])
+        entry.draw = "own" if seen["is_random"] else None
+        if draws and seen["op_type"] in PURE_DRAWS and seen["is_replaceable"]:
+            if name in draws and draws[name].value.shape == entry.value.shape:
+                values[name] = replace(entry, value=draws[name].value.astype(entry.value.dtype), draw="given")
+                return cast("NDArray[Any]", values[name].value)
+            if name not in draws and any(alias in draws for alias in seen["aliases"]):
+                # What has been read is replaced under another name.
+                return None
+        values.setdefault(name, entry).value = entry.value
+        return None
 
     for port, value in zip(session.outputs(), session.watch_values(feeds, visit), strict=True):
         if names is None or port["name"] in names:

@@ -32,6 +32,28 @@ const std::vector<std::string>& external_files(const Session& session) {
   return LoadedModel::of(session).external_files();
 }
 
+StoredGraph read_stored_graph(const std::string& path) {
+  const Model model = read_model(path);
+  StoredGraph graph;
+  graph.external_files.assign(model.external_files.begin(), model.external_files.end());
+  for (const Wire* input : model.graph.inputs()) {
+    if (!input->default_value) graph.inputs.push_back(input->name);
+  }
+  for (const Node& node : model.graph.nodes()) {
+    if (node.is("Constant")) continue;
+    StoredNode stored{.label = node.label(), .op_type = node.op_type};
+    for (const Wire* input : node.inputs()) {
+      if (input && (input->producer() ? !input->producer()->is("Constant") : input->is_graph_input()))
+        stored.inputs.push_back(input->name);
+    }
+    for (const Wire* output : node.outputs()) {
+      if (output) stored.outputs.push_back(output->name);
+    }
+    graph.nodes.push_back(std::move(stored));
+  }
+  return graph;
+}
+
 Session load_exposing(const ModelSource& source, const SessionOptions& options,
                       const std::optional<std::vector<std::string>>& names) {
   Model model = read_model(source);

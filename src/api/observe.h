@@ -25,6 +25,27 @@ SARDONYX_API const std::vector<std::string>& external_files(const Session& sessi
 SARDONYX_API std::vector<Value> watch_values(const Session& session, std::span<const Value> feeds,
                                              const ValueVisitor& visitor);
 
+/// A node as the file has it.
+struct StoredNode {
+  std::string label;
+  std::string op_type;
+  /// Without constants. They include the outer values that its subgraphs read.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+};
+
+struct StoredGraph {
+  /// Without those that have a default.
+  std::vector<std::string> inputs;
+  /// In an order in which they can run, and without Constant nodes.
+  std::vector<StoredNode> nodes;
+  /// Relative to the model's folder.
+  std::vector<std::string> external_files;
+};
+
+/// The main graph of a file, which need not be one that can run.
+SARDONYX_API StoredGraph read_stored_graph(const std::string& path);
+
 /// A session with further outputs: the values of the main graph that are named, or else all that it computes.
 SARDONYX_API Session load_exposing(const ModelSource& source, const SessionOptions& options,
                                    const std::optional<std::vector<std::string>>& names);

@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "base/copy.h"
+#include "ops/core/op.h"
 #include "ops/shape/transpose.h"
 #include "passes/rule.h"
 
@@ -31,14 +32,21 @@ std::vector<Alias> names_of(const Wire& wire) {
 
 std::vector<std::string> input_names_of(const Node& node) {
   std::vector<std::string> names;
-  for (const Wire* input : node.inputs()) {
-    while (input && names_of(*input).empty() && input->producer()) input = input->producer()->input(0);
-    if (input && (input->producer() || input->is_graph_input())) {
-      for (Alias& alias : names_of(*input)) names.push_back(std::move(alias.name));
-    }
+  std::vector<const Wire*> inputs(node.inputs().begin(), node.inputs().end());
+  std::unordered_set<const Wire*> visited;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Wire* input = inputs[i];
+    if (!input || !(input->producer() || input->is_graph_input()) || !visited.insert(input).second) continue;
+    std::vector<Alias> aliases = names_of(*input);
+    for (Alias& alias : aliases) names.push_back(std::move(alias.name));
+    if (aliases.empty() && input->producer())
+      inputs.insert(inputs.end(), input->producer()->inputs().begin(), input->producer()->inputs().end());
   }
   return names;
 }
+
+/// A device's region is not deterministic only so that nothing folds it.
+bool draws_numbers(const Node& node) { return !node.op->is_deterministic() && !node.is("Region"); }
 
 }  // namespace
 
@@ -87,14 +95,18 @@ std::optional<Tensor> ValueWatcher::show(const Wire& wire, const Value& value, b
   const Tensor& tensor = value.tensor();
   const Node& node = *wire.producer();
   std::optional<Tensor> replacement;
-  for (const auto& [name, perm] : names_of(wire)) {
+  const std::vector<Alias> aliases = names_of(wire);
+  std::vector<std::string> names(aliases.size());
+  std::ranges::transform(aliases, names.begin(), &Alias::name);
+  for (const auto& [name, perm] : aliases) {
     const Ints order = perm.empty() ? iota(tensor.rank()) : perm;
     const auto read = [&] {
       const Tensor logical = std::ranges::is_sorted(order) ? tensor : transposed(tensor, order);
       return logical.bytes() == tensor.bytes() ? logical.clone() : logical;
     };
-    const std::optional<Tensor> given = visitor_(
-        {name, read, node.label(), node.op_type, origins_of(node), input_names_of(node), is_replaceable});
+    const std::optional<Tensor> given =
+        visitor_({name, names, read, node.label(), node.op_type, origins_of(node), input_names_of(node),
+                  is_replaceable, draws_numbers(node)});
     if (given && is_replaceable && given->shape() == permuted(tensor.shape(), order))
       replacement = converted(transposed(*given, inverse_permutation(order)), tensor.dtype());
   }

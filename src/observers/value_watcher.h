@@ -13,16 +13,19 @@ namespace sardonyx {
 /// A value that the file names, as a run has just computed it.
 struct SeenValue {
   std::string name;
+  /// All the names of the same elements, this one included.
+  std::vector<std::string> aliases;
   /// A copy, in the layout that the file means.
   std::function<Tensor()> read;
   /// The step that made it, and the nodes of the file that the step stands for.
   std::string label;
   std::string op_type;
   std::vector<std::string> origins;
-  /// A name for each of the step's inputs that has one and is no constant.
+  /// The names of the step's inputs, other than constants. For an input without one, those of its sources.
   std::vector<std::string> input_names;
   /// Whether a replacement would take effect. Not in a loop, and not for a value that is only a view.
   bool is_replaceable = false;
+  bool is_random = false;
 };
 
 /// May return a tensor of the same shape, with which the run then goes on.

@@ -1,4 +1,4 @@
-"""Find the node at which two models, two dumps, or two ways of running one model part."""
+"""Find the node at which a model parts from ONNX Runtime, from another model, or from a dump."""
 
 import argparse
 import dataclasses
@@ -7,7 +7,7 @@ from pathlib import Path
 import sardonyx
 from sardonyx import debug
 from sardonyx.cli._command import CPU, CommandError, Report, dimension_type, number_type, shape_type
-from sardonyx.cli._display import print_line, print_table
+from sardonyx.cli._display import print_line, print_table, shape_text
 from sardonyx.cli._sources import find_model
 from sardonyx.cli._tensor_files import read_feeds
 from sardonyx.debug._dumps import is_dump
@@ -26,6 +26,7 @@ _MOST_NAMES = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help="a model, or a folder of .tensorproto files")
     parser.add_argument("b", metavar="B", nargs="?", help="likewise; default: A again")
+    parser.add_argument("--against", choices=["onnxruntime"], help="run side B on the installed ONNX Runtime")
     for name, choices in [
         ("--providers", sardonyx.get_all_providers()),
         ("--precisions", ["fp32", "fp16", "bf16"]),
@@ -34,6 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             name, nargs=2, choices=choices, metavar=("A", "B"), help=f"of: {', '.join(choices)}"
         )
+    parser.add_argument(
+        "--threads",
+        type=number_type(int, 1, 1024),
+        metavar="N",
+        help="for each side; default: every usable core",
+    )
     parser.add_argument(
         "--inputs",
         nargs="+",
@@ -62,8 +69,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Report:
     ways = [arguments.providers, arguments.precisions, arguments.levels]
-    if not (arguments.b or any(ways)):
-        raise CommandError("give a second model or dump, or --providers, --precisions or --levels")
+    if not (arguments.b or arguments.against or any(ways)):
+        raise CommandError(
+            "give a second model or dump, or --against onnxruntime, --providers, --precisions or --levels"
+        )
     providers, precisions, levels = (
         given or [usual] * 2 for given, usual in zip(ways, [CPU, "fp32", "all"], strict=True)
     )
@@ -71,11 +80,15 @@ def execute(arguments: argparse.Namespace) -> Report:
     paths = [Path(source) if is_dump(Path(source)) else find_model(source) for source in sources]
     if any(ways) and all(map(is_dump, paths)):
         raise CommandError("--providers, --precisions and --levels need a model")
-    a, b = (debug.Side(paths[i], providers[i], precisions[i], _LEVELS[levels[i]]) for i in (0, 1))
+    a, b = (
+        debug.Side(paths[i], providers[i], precisions[i], _LEVELS[levels[i]], threads=arguments.threads or 0)
+        for i in (0, 1)
+    )
     report = debug.diff(
         a,
         b,
         (lambda session: read_feeds(session, arguments.inputs)) if arguments.inputs else None,
+        against=arguments.against,
         dimensions=dict(arguments.dim),
         input_shapes=dict(arguments.shape),
         rtol=arguments.rtol,
@@ -86,7 +99,27 @@ def execute(arguments: argparse.Namespace) -> Report:
 
 
 def show(report: Report) -> None:
-    tensors, most = report["tensors"], report["most"]
+    if report["against"]:
+        print_line(f"A is Sardonyx {sardonyx.__version__}, and B is {report['against']}.")
+        print_line()
+    _show_tensors(report["tensors"], report["most"])
+    print_line()
+    if seeded := [f"{name} {shape_text(shape)}" for name, shape in report["seeded_inputs"].items()]:
+        print_line(f"Made-up inputs, which --inputs replaces: {_some(seeded, report['most'])}")
+    for title, key in [
+        ("Only in A", "only_in_a"),
+        ("Only in B", "only_in_b"),
+        ("Outputs on one side only", "missing_outputs"),
+        ("On one side only, with NaN or infinity", "non_finite_alone"),
+        ("Random nodes that were given the same numbers", "shared_draws"),
+        ("Random nodes that drew on each side, so that what follows them may differ", "separate_draws"),
+    ]:
+        if names := report[key]:
+            print_line(f"{title} ({len(names):,}): {_some(names, report['most'])}")
+    _show_verdict(report)
+
+
+def _show_tensors(tensors: list[Report], most: int | None) -> None:
     # A NaN that both sides have is close, and must still be seen.
     listed = [
         row
@@ -111,43 +144,83 @@ def show(report: Report) -> None:
     )
     if len(listed) < len(tensors):
         print_line(f"and {len(tensors) - len(listed):,} more, which --all lists")
-    print_line()
-    for title, key in [
-        ("Only in A", "only_in_a"),
-        ("Only in B", "only_in_b"),
-        ("Outputs on one side only", "missing_outputs"),
-        ("On one side only, with NaN or infinity", "non_finite_alone"),
-    ]:
-        if names := report[key]:
-            shown = names if most is None else names[:_MOST_NAMES]
-            print_line(
-                f"{title} ({len(names):,}): {', '.join(shown)}{', ...' if len(shown) < len(names) else ''}"
-            )
-    first, special = report["first_divergence"], report["first_non_finite"]
+
+
+def _show_verdict(report: Report) -> None:
+    first, special, most = report["first_divergence"], report["first_non_finite"], report["most"]
+    warning, verdict = ("yellow", "green") if report["passed"] else ("red", "red")
     if first:
-        print_line(f"First to diverge: {_place(first)}. {_cause(first)}", "red")
+        print_line(f"First to diverge: {_place(first, most)}. {_cause(report)}".rstrip(), warning)
+        print_line(f"In its result '{first['tensor']}', {first['note']}.", warning)
+        if first["own_close"]:
+            print_line(_own_errors(report), warning)
     if special:
-        print_line(f"First NaN or infinity on one side: {_place(special)}: {special['note']}", "red")
-    close = sum(row["close"] for row in tensors)
-    tolerances = f"rtol {report['rtol']:g} and atol {report['atol']:g}"
-    summary = f"{close:,} of {len(tensors):,} tensors are close, at {tolerances}"
-    print_line(summary, "green" if report["passed"] else "red")
+        print_line(f"First NaN or infinity on one side: {_place(special, most)}: {special['note']}", warning)
+    tolerances = f"at rtol {report['rtol']:g} and atol {report['atol']:g}"
+    summary = f"{_close_count(report['tensors'])} tensors are close, {tolerances}"
+    if not report["against"]:
+        print_line(summary, verdict)
+        return
+    print_line(f"{summary}, but only the outputs decide" if first and report["passed"] else summary)
+    print_line()
+    outputs = report["outputs"]
+    print_table(
+        ["Output", "Diff", "Close", "Note" * any(row["note"] for row in outputs[:most])],
+        [[row["tensor"], _number(row["diff"]), row["close"], row["note"]] for row in outputs[:most]],
+        numeric=[1],
+    )
+    if not (first or all(row["close"] for row in outputs)):
+        print_line(
+            "No node parts once B's inner values are exposed, so the difference comes from B's own fusions.",
+            warning,
+        )
+    print_line(f"{_close_count(outputs)} outputs are close to those of {report['against']}", verdict)
+
+
+def _own_errors(report: Report) -> str:
+    tried = [row for row in report["tensors"] if row["own"] is not None]
+    if faulty := [row for row in tried if not row["own_close"]]:
+        first = min(faulty, key=lambda row: row["order"])
+        return f"First to make an error itself: {_place(first, report['most'])}, by {first['own']:.2g}."
+    return (
+        f"From equal inputs, all {len(tried):,} tensors that could be tried are close. That points to small "
+        "differences that the model amplifies, rather than to a faulty node."
+    )
+
+
+def _close_count(rows: list[Report]) -> str:
+    return f"{sum(row['close'] for row in rows):,} of {len(rows):,}"
 
 
 def _number(value: float | None) -> str:
     return "" if value is None else f"{value:.2g}"
 
 
-def _place(row: Report) -> str:
-    fused = f", a step that stands for {', '.join(row['origins'])}" if row["origins"][1:] else ""
+def _some(names: list[str], most_rows: int | None) -> str:
+    shown = names if most_rows is None else names[:_MOST_NAMES]
+    return ", ".join(shown) + (", ..." if len(shown) < len(names) else "")
+
+
+def _place(row: Report, most_rows: int | None) -> str:
+    fused = f", a step that stands for {_some(row['origins'], most_rows)}" if row["origins"][1:] else ""
     return f"node '{row['node']}'{fused}"
 
 
-def _cause(row: Report) -> str:
+def _cause(report: Report) -> str:
+    row = report["first_divergence"]
+    if row["node"] in report["separate_draws"]:
+        return "It draws other random numbers on each side."
+    if unpaired := row["unpaired_inputs"]:
+        return (
+            f"Its input '{unpaired[0]}' has no partner on the other side, so the error may come from an "
+            "earlier node."
+        )
     if row["inherited"] is None:
         return ""
     if row["own"] is None:
         return f"Its inputs differ by {row['inherited']:.2g}, and its result by {row['diff']:.2g}."
+    if row["own"] == 0:
+        return "It inherits the error: from equal inputs it gives the same result."
     if row["own_close"]:
         return f"It inherits the error: from equal inputs it differs by only {row['own']:.2g}."
     return f"It makes the error itself: from equal inputs it differs by {row['own']:.2g}."

@@ -24,22 +24,29 @@ def measure(a: NDArray[Any], b: NDArray[Any], rtol: float, atol: float) -> Measu
     if a.shape != b.shape:
         return Measure(math.inf, False, f"the shape is {list(a.shape)} in A and {list(b.shape)} in B")
     if object in (a.dtype, b.dtype):
-        share = float(np.mean(a.astype(object) != b.astype(object))) if a.size else 0.0
-        return Measure(share, share == 0)
+        count = int(np.count_nonzero(a.astype(object) != b.astype(object)))
+        return (
+            Measure(count / a.size, False, f"{count:,} of {a.size:,} elements differ")
+            if count
+            else Measure(0.0, True)
+        )
     wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
     x, y = a.astype(wide).ravel(), b.astype(wide).ravel()
     is_finite = np.isfinite(x) & np.isfinite(y)
-    is_lone = ~is_finite & (x != y) & ~(np.isnan(x) & np.isnan(y))
-    note = "; ".join(_specials("A", a, x, y) + _specials("B", b, y, x))
-    if is_lone.any():
-        return Measure(math.inf, False, note, True)
-    x, y = x[is_finite], y[is_finite]
+    notes = []
+    if not is_finite.all():
+        notes = _specials("A", a, x, y) + _specials("B", b, y, x)
+        if np.any(~is_finite & (x != y) & ~(np.isnan(x) & np.isnan(y))):
+            return Measure(math.inf, False, "; ".join(notes), True)
+        x, y = x[is_finite], y[is_finite]
     with np.errstate(over="ignore"):
-        distances = np.abs(y - x)
-        diff = float(np.mean(distances / (np.abs(y) + 1e-6))) if y.size else 0.0
+        distances, sizes = np.abs(y - x), np.abs(y)
+        diff = float(np.mean(distances / (sizes + 1e-6))) if y.size else 0.0
     is_exact = not any("float" in array.dtype.name or array.dtype.kind == "c" for array in (a, b))
-    close = np.array_equal(a, b) if is_exact else bool(np.all(distances <= atol + rtol * np.abs(y)))
-    return Measure(diff, close, note)
+    if count := int(np.count_nonzero(a != b if is_exact else distances > atol + rtol * sizes)):
+        extent = f"by up to {distances.max():.2g} in values up to {sizes.max():.3g}"
+        notes.append(f"{count:,} of {a.size:,} elements differ, {extent}")
+    return Measure(diff, count == 0, "; ".join(notes))
 
 
 def has_specials(array: NDArray[Any]) -> bool:

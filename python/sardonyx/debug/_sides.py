@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from sardonyx import _core
+from sardonyx import _core, _progress
 from sardonyx._errors import Error
 from sardonyx._options import GraphOptimizationLevel, SessionOptions
 from sardonyx._precision import precision_options
@@ -32,6 +32,8 @@ class Side:
     precision: Literal["fp32", "fp16", "bf16"] = "fp32"
     level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     provider_options: Mapping[str, Any] = field(default_factory=dict)
+    #: 0 is every usable core.
+    threads: int = 0
 
 
 def _cpu_has(precision: str) -> bool:
@@ -54,17 +56,20 @@ class ModelSide:
                 model = _core.convert_model(model, _NARROW_TYPES[side.precision])
         elif side.precision != "fp32":
             provider_options |= precision_options(side.provider, side.precision)
-        options = SessionOptions(graph_optimization_level=side.level)
-        self.session = InferenceSession(
-            model, options, [(side.provider, provider_options)], enable_fallback=False
-        )
+        options = SessionOptions(graph_optimization_level=side.level, intra_op_num_threads=side.threads)
+        with _progress.stage("Loading the model"):
+            self.session = InferenceSession(
+                model, options, [(side.provider, provider_options)], enable_fallback=False
+            )
+        self.input_names = [value.name for value in self.session.get_inputs()]
         self.output_names = [value.name for value in self.session.get_outputs()]
+        self.is_on_cpu = side.provider == _CPU
         self._provider = side.provider
 
-    def values(self, feeds: Feeds, *, keeps_first: bool) -> dict[str, Seen]:
-        """Those that a run stores, with its fusions left on."""
-        if self._provider == _CPU:
-            return watch(self.session._native_session(), feeds, keeps_first=keeps_first)
+    def values(self, feeds: Feeds, *, keeps_first: bool, draws: Mapping[str, Seen]) -> dict[str, Seen]:
+        """Those that a run stores, with its fusions left on. The CPU takes random numbers from `draws`."""
+        if self.is_on_cpu:
+            return watch(self.session._native_session(), feeds, keeps_first=keeps_first, draws=draws)
         if self._provider == _TENSORRT:
             return dict(zip(self.output_names, map(Seen, self.session.run(None, feeds)), strict=True))
         # A GPU shows only outputs. What the CPU stores lies between the fusions that the two share.
@@ -79,23 +84,37 @@ class ModelSide:
             if name in on_device
         }
 
-    def values_from(self, feeds: Feeds, reference: Callable[[str], Any]) -> dict[str, NDArray[Any]]:
-        """What each step gives from the reference's values, and so without any inherited error."""
-        values: dict[str, NDArray[Any]] = {}
+    def isolate(
+        self, feeds: Feeds, references: Mapping[str, Any], observe: Callable[[str, NDArray[Any]], None]
+    ) -> set[str]:
+        """Runs with each result replaced by its reference, and shows `observe` what the steps made of those.
+
+        Returns the names of the values that equalled their references when later steps read them.
+        """
+        observed: set[str] = set()
+        equal: set[str] = set()
 
         def visit(seen: "SeenValue", read: Callable[[], NDArray[Any]]) -> NDArray[Any] | None:
-            wanted = reference(seen["name"])
-            if seen["name"] in values or not (seen["is_replaceable"] and isinstance(wanted, np.ndarray)):
+            wanted = references.get(seen["name"])
+            if seen["name"] in observed or not isinstance(wanted, np.ndarray):
                 return None
-            got = values[seen["name"]] = read()
-            return (
-                wanted
-                if wanted.dtype == got.dtype or all("float" in a.dtype.name for a in (got, wanted))
-                else None
-            )
+            observed.add(seen["name"])
+            observe(seen["name"], got := read())
+            advance()
+            is_float = all("float" in array.dtype.name for array in (got, wanted))
+            if got.shape != wanted.shape or not (is_float or got.dtype == wanted.dtype):
+                return None
+            with np.errstate(over="ignore"):
+                wanted = wanted.astype(got.dtype, copy=False)
+            if seen["is_replaceable"] or np.array_equal(got, wanted, equal_nan=is_float):
+                equal.update(seen["aliases"])
+            return wanted if seen["is_replaceable"] else None
 
-        if self._provider == _CPU:
+        if self.is_on_cpu:
             # The other side's values may be of no use to this model. What was found up to there still holds.
-            with contextlib.suppress(Error):
+            with (
+                contextlib.suppress(Error),
+                _progress.stage("Isolating each step", len(references)) as advance,
+            ):
                 self.session._native_session().watch_values(feeds, visit)
-        return values
+        return equal

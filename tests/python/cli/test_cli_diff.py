@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from onnxruntime import quantization
 
 import sardonyx
 from models import normal
@@ -197,3 +198,64 @@ def test_the_node_at_fault_inside_a_loop(cli):
     save("a.onnx", text)
     save("b.onnx", text, w=1.1)
     assert cli.json("diff", "a.onnx", "b.onnx", status=1)["first_divergence"]["node"] == "guilty"
+
+
+def save_quantized(source, target):
+    class Reader(quantization.CalibrationDataReader):
+        samples = iter([feeds_for(onnx.load(source))])
+
+        def get_next(self):
+            return next(self.samples, None)
+
+    quantization.quantize_static(source, target, Reader())
+
+
+@pytest.mark.parametrize("arguments", [[], ["--levels", "basic", "basic"], ["--against", "onnxruntime"]])
+def test_a_node_whose_inputs_have_no_partner_is_not_blamed(cli, arguments):
+    text = """(float[1,4,6,6] x) => (float[1,2,12,12] y) <w: 8x4x1x1> {
+        [conv] c = Conv(x, w) [spread] y = DepthToSpace<blocksize=2>(c) }"""
+    save("float.onnx", text)
+    save_quantized("float.onnx", "qdq.onnx")
+    for pair in [("float.onnx", "qdq.onnx"), ("qdq.onnx", "float.onnx")]:
+        row = by_tensor(cli.json("diff", *pair, *arguments, status=1))["y"]
+        assert (row["own"], row["inherited"], bool(row["unpaired_inputs"])) == (None, None, True)
+        assert "makes the error" not in cli("diff", *pair, *arguments).out
+
+
+def test_an_input_that_is_renamed_upstream_of_a_fault(cli):
+    text = "(float[4] x) => (float[4] y) {{ [first] {0} = {1}(x) [last] y = Softmax({0}) }}"
+    save("a.onnx", text.format("p", "Softmax"))
+    save("b.onnx", text.format("q", "Hardmax"))
+    assert "node 'last'. Its input 'q' has no partner" in cli("diff", "a.onnx", "b.onnx").out
+
+
+def test_fusions_and_conversions_leave_each_own_error(cli):
+    save("m.onnx", w1=0.3, w2=0.3, w3=0.3, w4=0.3)
+    for ways in [
+        "--levels none all",
+        "--levels all none",
+        "--precisions fp32 fp16",
+        "--precisions fp16 fp32",
+    ]:
+        rows = cli.json("diff", "m.onnx", *ways.split())["tensors"]
+        assert all(row["own_close"] for row in rows), ways
+
+
+def test_both_sides_get_the_same_random_numbers(cli):
+    text = """(float[8] x) => (float[8] y) <w: 8> {
+        [noise] n = RandomNormalLike(x) m = Identity(n) s = Add(m, x) [scale] y = Mul(s, w) }"""
+    save("a.onnx", text)
+    save("b.onnx", text, w=2)
+    assert cli.json("diff", "a.onnx", "--levels", "none", "all")["shared_draws"] == ["noise"]
+    assert "scale" in cli.json("diff", "a.onnx", "b.onnx", status=1)["first_divergence"]["origins"]
+
+
+def test_threads(cli, monkeypatch):
+    counts = []
+    load = sardonyx._loading.Source.load
+    monkeypatch.setattr(
+        sardonyx._loading.Source, "load", lambda self, *rest: counts.append(self.threads) or load(self, *rest)
+    )
+    save("m.onnx")
+    assert cli.json("diff", "m.onnx", "m.onnx", "--threads", 3)["seeded_inputs"].keys() == {"x"}
+    assert counts == [3, 3]
