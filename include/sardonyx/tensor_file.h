@@ -11,6 +11,7 @@ namespace sardonyx {
 
 /// `name`, if given, receives the name stored with the tensor.
 SARDONYX_API Tensor load_tensor(const std::string& path, std::string* name = nullptr);
+/// An old file stays until the new one is whole.
 SARDONYX_API void save_tensor(const std::string& path, const Tensor& tensor, std::string_view name = {});
 
 }  // namespace sardonyx

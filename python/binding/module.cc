@@ -13,6 +13,7 @@
 #include "api/tools.h"
 #include "binding/convert.h"
 #include "binding/describe.h"
+#include "binding/files.h"
 #include "binding/gil.h"
 #include "binding/models.h"
 #include "binding/observe.h"
@@ -118,16 +119,21 @@ void bind_functions(nb::module_& module) {
 
   module.def("load_named_tensor", [](nb::handle path) {
     std::string name;
-    const Tensor tensor = load_tensor(to_path(path), &name);
+    const std::string file = to_path(path);
+    const Tensor tensor = without_gil([&] { return load_tensor(file, &name); });
     return nb::make_tuple(to_text(name), to_python(tensor));
   });
   module.def("save_tensor", [](nb::handle path, nb::handle array, const std::string& name) {
     ValueReader reader;
     const std::string file = to_path(path);
-    save_tensor(file, reader.read(array, {.name = file}).tensor(), name);
+    const Value value = reader.read(array, {.name = file});
+    without_gil([&] { save_tensor(file, value.tensor(), name); });
   });
 
-  module.def("summarize_model", [](nb::handle path) { return describe(summarize_model(to_path(path))); });
+  module.def("summarize_model", [](nb::handle path) {
+    const std::string file = to_path(path);
+    return describe(without_gil([&] { return summarize_model(file); }));
+  });
   module.def("summarize_cpu", [] { return describe(summarize_cpu()); });
   module.def("registered_operators", registered_operators);
 }
@@ -149,6 +155,7 @@ NB_MODULE(_core, module) {
   python::bind_session(module);
   sardonyx::set_image_decoder(python::decode_image);
   python::bind_functions(module);
+  python::bind_files(module);
   python::bind_models(module);
   python::bind_optimizer(module);
 }

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "api/optimize_model.h"
+#include "base/staged_file.h"
 #include "binding/describe.h"
 #include "binding/gil.h"
 
@@ -39,10 +40,8 @@ nb::object to_bytes(const OptimizedModel& model) {
   return bytes;
 }
 
-void save(const OptimizedModel& model, nb::handle path, nb::handle data_name) {
-  const std::string file = to_path(path);
-  const std::string data_file = to_path(data_name);
-  without_gil([&] { model.save(file, data_file); });
+void write_to(const OptimizedModel& model, StagedFile& file, StagedFile* data) {
+  without_gil([&] { model.write_to(file, data); });
 }
 
 }  // namespace
@@ -51,7 +50,7 @@ void bind_optimizer(nb::module_& module) {
   nb::class_<OptimizedModel>(module, "OptimizedModel")
       .def("report", [](const OptimizedModel& model) { return describe(model.report()); })
       .def("to_bytes", to_bytes)
-      .def("save", save);
+      .def("write_to", write_to, nb::arg(), nb::arg().none());
   module.def("optimize_model", optimize_model, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("optimizer_passes", [] { return describe_each(optimizer_passes()); });
   module.def("check_model", [](nb::handle path) {

@@ -2,6 +2,11 @@
 
 from typing import ClassVar
 
+from sardonyx._text import as_text
+
+#: What starts each item where a message has a list.
+_ITEM = "\n  "
+
 
 class Error(Exception):
     """The base of every error from loading or running a model."""
@@ -12,7 +17,7 @@ class Error(Exception):
     @property
     def message(self) -> str:
         """The text without the prefix that str() adds."""
-        return super().__str__()
+        return _ITEM.join(map(as_text, super().__str__().split(_ITEM)))
 
     def __str__(self) -> str:
         # Code written for ONNX Runtime looks for the number and the status in the text.

@@ -4,6 +4,8 @@ import sys
 from dataclasses import dataclass
 from numbers import Integral
 
+from sardonyx._text import as_text
+
 VERBOSE, INFO, WARNING = range(3)
 _default_severity = WARNING
 
@@ -30,6 +32,7 @@ class Logger:
     def shows(self, severity: int) -> bool:
         return severity >= self.severity
 
-    def write(self, severity: int, message: str) -> None:
+    def write(self, severity: int, *lines: str) -> None:
         if self.shows(severity):
+            message = "\n".join(map(as_text, lines))
             print(f"[{'VIWEF'[severity]}:sardonyx:{self.name}] {message}", file=sys.stderr)

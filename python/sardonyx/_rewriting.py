@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 
 from sardonyx import _core
+from sardonyx._text import as_text
 
 if TYPE_CHECKING:
     from sardonyx._core import OptimizerReport
@@ -77,7 +78,7 @@ def complain(report: "OptimizerReport", options: Options) -> None:
         warnings.warn(problem, stacklevel=3)
     if problems := report["problems"]:
         count = f"{len(problems)} nodes are left as they are" if problems[1:] else "A node is left as it is"
-        warnings.warn(f"{count}. {problems[0]}", stacklevel=3)
+        warnings.warn(f"{count}. {as_text(problems[0])}", stacklevel=3)
 
 
 def check_pass_names(passes: Sequence[str]) -> list[str]:

@@ -10,12 +10,23 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, Self, SupportsIndex, TypeAlias
 
-from sardonyx import _background, _core, _counters, _errors, _io_binding, _loading, _logging, _values
+from sardonyx import (
+    _background,
+    _core,
+    _counters,
+    _errors,
+    _io_binding,
+    _loading,
+    _logging,
+    _progress,
+    _values,
+)
 from sardonyx._io_binding import IOBinding
 from sardonyx._model_files import ModelFiles
 from sardonyx._options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
 from sardonyx._ort_value import OrtValue
 from sardonyx._tensorrt import Unusable
+from sardonyx._text import as_text
 from sardonyx._trace import Trace
 
 if TYPE_CHECKING:
@@ -151,10 +162,13 @@ class InferenceSession:
         self.__choices = choices
         self._trace: Trace | None = None
         trace = self._new_trace() if options.enable_profiling else None
-        files = ModelFiles(model) if isinstance(model, str) else None
-        self._adopt(_loading.load(source, choices, self._enable_fallback))
-        if files:
-            files.hold_external(self._session.external_files())
+        recorder = _core.FileRecorder()
+        with recorder:
+            loaded = _loading.load(source, choices, self._enable_fallback)
+        files = (
+            ModelFiles(model, loaded.session.external_files(), recorder) if isinstance(model, str) else None
+        )
+        self._adopt(loaded)
         self._source = replace(source, model=files or model)
         if trace:
             if isinstance(self._session, _core.Session):
@@ -350,7 +364,7 @@ class InferenceSession:
     def _adopt(self, loaded: _loading.Loaded, stacklevel: int = 3) -> None:
         # First, since a filter may turn a warning into an error.
         for problem in loaded.problems:
-            warnings.warn(problem, stacklevel=stacklevel)
+            warnings.warn(as_text(problem), stacklevel=stacklevel)
         self._session = loaded.session
         self._providers = list(loaded.providers)
         self._provider_options = loaded.providers
@@ -361,7 +375,7 @@ class InferenceSession:
             _logging.INFO, f"{self._model_path or 'A model'} is loaded on {loaded.providers}."
         )
         if self.__logger.shows(_logging.VERBOSE) and isinstance(self._session, _core.Session):
-            self.__logger.write(_logging.VERBOSE, "\n".join(["It runs as:", *self._session.graph_text()]))
+            self.__logger.write(_logging.VERBOSE, "It runs as:", *self._session.graph_text())
 
     def _run_elsewhere(
         self, failed: _loading.Session, reason: Unusable, run: Callable[[_loading.Session], list[Any]]
@@ -405,8 +419,10 @@ class InferenceSession:
         session = self._native_session()
         session.set_profiler(profiler.core)
         try:
-            for _ in range(runs):
-                session.run(None, feeds, None)
+            with _progress.stage("Profiling", total=runs) as advance:
+                for _ in range(runs):
+                    session.run(None, feeds, None)
+                    advance()
         finally:
             self._attach_profiler()
         return profiler.take()

@@ -1,17 +1,17 @@
-"""Writing a model so that its path holds either the old one or the new, whole."""
+"""Writing a model, with any external data, so that it can be tried before it replaces the old one."""
 
 import errno
+import itertools
 import os
-import shutil
-import uuid
 from pathlib import Path
 from typing import Self
 
 from sardonyx import _core, _errors
+from sardonyx._writing import Mode
 
 
 class StagedModel:
-    """Files beside the destination, which take its place on commit() and are otherwise removed."""
+    """Files that take the destination's place on commit(), and are otherwise dropped."""
 
     def __init__(self, destination: str | os.PathLike[str], *, external_data: bool = False) -> None:
         self._destination = Path(destination)
@@ -20,45 +20,55 @@ class StagedModel:
             raise OSError(errno.EINVAL, "not a regular file", str(destination))
         if not self._destination.parent.is_dir():
             raise OSError(errno.ENOENT, "no such folder", str(self._destination.parent))
-        self.path = self._destination.with_name(f".{uuid.uuid4().hex}.partial")
-        #: The file of external data, which has its final name from the start.
+        #: The model comes last, so that it never lacks its data.
+        self._files: list[_core.StagedFile] = []
         self.data_path: Path | None = None
-        self._is_committed = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.path.exists():
-            self.path.unlink()
-        elif self._is_committed:
-            return
+        self._discard()
+
+    @property
+    def path(self) -> Path:
+        """Where this process can load what was written last."""
         if self.data_path:
-            self.data_path.unlink(missing_ok=True)
+            # A model finds its data by the folder that it lies in.
+            self._files[-1].take_provisional_name()
+        return Path(self._files[-1].readable_path())
 
     def write(self, model: _core.OptimizedModel) -> None:
-        if not self.data_path and (self._wants_external_data or not model.report()["fits_one_file"]):
-            self.data_path = self._claim_data_path()
-        try:
-            model.save(self.path, self.data_path.name if self.data_path else "")
-        except _errors.Error as error:
-            raise type(error)(error.message.replace(str(self.path), str(self._destination))) from None
+        self._discard()
+        self.data_path = None
+        if not self._wants_external_data and model.report()["fits_one_file"]:
+            model.write_to(self._stage(self._destination, Mode.REPLACE_NAME), None)
+            return
+        while True:
+            self.data_path = self._free_data_path()
+            data = self._stage(self.data_path, Mode.CREATE)
+            model.write_to(self._stage(self._destination, Mode.REPLACE_NAME), data)
+            try:
+                return data.take_provisional_name()
+            except _errors.Fail:
+                # Another process may have taken the name meanwhile.
+                if not os.path.lexists(self.data_path):
+                    raise
+                self._discard()
 
     def commit(self) -> None:
-        if self._destination.exists():
-            for path in filter(None, [self.data_path, self.path]):
-                # Otherwise a power cut could leave neither model.
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
-                shutil.copymode(self._destination, path)
-        self._is_committed = True
-        self.path.replace(self._destination)
+        _core.commit_files(self._files, [])
 
-    def _claim_data_path(self) -> Path:
+    def _stage(self, path: Path, mode: Mode) -> _core.StagedFile:
+        self._files.append(_core.StagedFile(path, mode, self._destination))
+        return self._files[-1]
+
+    def _discard(self) -> None:
+        while self._files:
+            self._files.pop().discard()
+
+    def _free_data_path(self) -> Path:
         """No existing file is overwritten: the model being replaced, or any other, may depend on it."""
-        path, number = Path(f"{self._destination}.data"), 0
-        while os.path.lexists(path):
-            number += 1
-            path = Path(f"{self._destination}.{number}.data")
-        path.touch(exist_ok=False)
-        return path
+        suffixes = itertools.chain([".data"], (f".{number}.data" for number in itertools.count(1)))
+        paths = (Path(f"{self._destination}{suffix}") for suffix in suffixes)
+        return next(itertools.filterfalse(os.path.lexists, paths))

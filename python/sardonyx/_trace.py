@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sardonyx._counters import CountingProfiler
+from sardonyx._writing import writing
 
 if TYPE_CHECKING:
     from sardonyx._core import Profile, Step
@@ -49,11 +50,11 @@ class Trace:
         """Returns the file's name. A forked child leaves the file to its parent."""
         if os.getpid() != self._process:
             return ""
-        with self._path.open("w") as file:
-            file.write("[")
+        with writing(self._path) as file:
+            file.write(b"[")
             for index, event in enumerate(self._events(self.profiler.take())):
-                file.write(("," if index else "") + "\n" + json.dumps(event))
-            file.write("\n]\n")
+                file.write((b",\n" if index else b"\n") + json.dumps(event).encode())
+            file.write(b"\n]\n")
         return self._name
 
     def _events(self, profile: "Profile") -> Iterator[dict[str, Any]]:

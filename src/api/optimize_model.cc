@@ -7,6 +7,7 @@
 #include "api/model_interface.h"
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/staged_file.h"
 #include "onnx/fields.h"
 #include "onnx/functions.h"
 #include "onnx/message.h"
@@ -140,7 +141,8 @@ void OptimizedModel::copy_to(char* destination) const {
       [&](std::string_view piece) { destination = std::ranges::copy(piece, destination).out; });
 }
 
-void OptimizedModel::save(const std::string& path, const std::string& data_name) const {
+void OptimizedModel::write_to(StagedFile& file, StagedFile* data) const {
+  const std::string data_name = data ? std::filesystem::path(data->path()).filename().string() : "";
   WriteContext context{.external = {.location = data_name}};
   const MessageWriter encoded = encode_model(state_->model, context);
   if (!encoded.fits_one_file()) {
@@ -148,9 +150,8 @@ void OptimizedModel::save(const std::string& path, const std::string& data_name)
          "Cannot write the model: it takes over 2 GiB{}, which one file cannot hold",
          data_name.empty() ? "" : " even without its large numeric tensors");
   }
-  if (!data_name.empty())
-    context.external.content.save(std::filesystem::path(path).replace_filename(data_name));
-  encoded.save(path);
+  if (data) context.external.content.write_to(*data);
+  encoded.write_to(file);
 }
 
 }  // namespace sardonyx

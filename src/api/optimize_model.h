@@ -15,6 +15,8 @@
 // What the library exports for the optimizer. It is not installed, and it may change.
 namespace sardonyx {
 
+class StagedFile;
+
 struct PassInfo {
   std::string name;
   bool is_fuse_or_elimination = false;
@@ -65,8 +67,8 @@ class SARDONYX_API OptimizedModel {
   const OptimizerReport& report() const { return report_; }
   /// Fills report().bytes_after bytes.
   void copy_to(char* destination) const;
-  /// With a `data_name`, the larger tensors go to that file in the same folder.
-  void save(const std::string& path, const std::string& data_name = {}) const;
+  /// With a `data` file, which belongs in the same folder, the larger tensors go there.
+  void write_to(StagedFile& file, StagedFile* data) const;
 
  private:
   struct State;

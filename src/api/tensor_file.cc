@@ -2,7 +2,9 @@
 
 #include <filesystem>
 
+#include "api/tools.h"
 #include "base/error.h"
+#include "base/staged_file.h"
 #include "onnx/storage.h"
 #include "onnx/tensor_file.h"
 #include "onnx/tensor_writer.h"
@@ -21,14 +23,20 @@ Tensor load_tensor(const std::string& path, std::string* name) {
   }
 }
 
-void save_tensor(const std::string& path, const Tensor& tensor, std::string_view name) {
+void write_tensor(StagedFile& file, const Tensor& tensor, std::string_view name) {
   ExternalData none;
   const MessageWriter message = encode_tensor(tensor, name, none);
   if (!message.fits_one_file()) {
     fail(ErrorCode::kInvalidArgument, "{}{} is too large for a protobuf message, which holds under 2 GiB",
          tensor.dtype(), tensor.shape());
   }
-  message.save(path);
+  message.write_to(file);
+}
+
+void save_tensor(const std::string& path, const Tensor& tensor, std::string_view name) {
+  StagedFile file(path);
+  write_tensor(file, tensor, name);
+  file.commit();
 }
 
 }  // namespace sardonyx

@@ -11,6 +11,8 @@
 // What the library exports for the command line and the tests. It is not installed, and it may change.
 namespace sardonyx {
 
+class StagedFile;
+
 struct NodePlace {
   std::string label;
   std::string op_type;
@@ -58,6 +60,9 @@ SARDONYX_API std::vector<std::string> running_graph_text(const Session& session)
 
 /// The domain and name of each operator that a model may use.
 SARDONYX_API std::vector<std::pair<std::string, std::string>> registered_operators();
+
+/// As save_tensor, for one of several files that are committed together.
+SARDONYX_API void write_tensor(StagedFile& file, const Tensor& tensor, std::string_view name);
 
 struct CpuSummary {
   std::string isa;

@@ -1,12 +1,9 @@
 #include "onnx/message_writer.h"
 
-#include <cerrno>
-#include <fstream>
 #include <protozero/pbf_writer.hpp>
-#include <system_error>
 #include <utility>
 
-#include "base/error.h"
+#include "base/staged_file.h"
 #include "onnx/message.h"
 
 namespace sardonyx {
@@ -59,11 +56,19 @@ std::string MessageWriter::joined() const {
   return whole;
 }
 
-void MessageWriter::save(const std::string& path) const {
-  std::ofstream file(path, std::ios::binary);
-  for_each_piece([&](std::string_view piece) { file.write(piece.data(), std::ssize(piece)); });
-  if (file) file.close();
-  if (!file) fail(ErrorCode::kFail, "Cannot write '{}': {}", path, std::generic_category().message(errno));
+void MessageWriter::write_to(StagedFile& file) const {
+  // A graph has many small pieces, and each would otherwise cost a system call.
+  constexpr size_t kWorthASystemCall = size_t{1} << 16;
+  std::string gathered;
+  for_each_piece([&](std::string_view piece) {
+    if (gathered.size() + piece.size() < kWorthASystemCall) {
+      gathered += piece;
+    } else {
+      file.write(std::exchange(gathered, {}));
+      file.write(piece);
+    }
+  });
+  file.write(gathered);
 }
 
 }  // namespace sardonyx

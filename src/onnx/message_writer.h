@@ -10,6 +10,8 @@
 
 namespace sardonyx {
 
+class StagedFile;
+
 /// Builds an encoded protobuf message. It points at the elements of tensors, so a model's weights are not
 /// held twice on their way to a file.
 class MessageWriter {
@@ -32,7 +34,7 @@ class MessageWriter {
   bool fits_one_file() const { return size() < (uint64_t{1} << 31) - 16; }
   void for_each_piece(FunctionRef<void(std::string_view)> visit) const;
   std::string joined() const;
-  void save(const std::string& path) const;
+  void write_to(StagedFile& file) const;
 
  private:
   struct Piece {

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/load_budget.h"
+#include "onnx/file_record.h"
 
 namespace sardonyx {
 namespace {
@@ -60,6 +61,7 @@ File::File(std::string path)
   if (descriptor_ < 0) fail_with_errno();
   try {
     inspect();
+    record_ = FileRecorder::record_for(path_, descriptor_, size_);
   } catch (...) {
     close(descriptor_);
     throw;
@@ -67,7 +69,10 @@ File::File(std::string path)
 }
 
 File::~File() {
-  if (mapping_) munmap(mapping_, size_);
+  if (mapping_) {
+    munmap(mapping_, size_);
+    if (record_) record_->note_the_rest(descriptor_);
+  }
   close(descriptor_);
 }
 
@@ -96,12 +101,14 @@ void File::fail_with_errno() const {
 void File::read(uint64_t offset, std::span<std::byte> to) const {
   // Some systems refuse to read 2 GiB at once.
   constexpr size_t kLargestRead = size_t{1} << 30;
+  const size_t most = record_ ? FileRecord::kLargestPiece : kLargestRead;
   while (!to.empty()) {
     const ssize_t count =
-        pread(descriptor_, to.data(), std::min(to.size(), kLargestRead), static_cast<off_t>(offset));
+        pread(descriptor_, to.data(), std::min(to.size(), most), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_with_errno();
     if (count == 0) fail(ErrorCode::kFail, "'{}' became shorter while it was being read", path_);
+    if (record_) record_->note(offset, to.first(count));
     offset += count;
     to = to.subspan(count);
   }

@@ -11,6 +11,8 @@
 // Where the bytes of a model and of its external data come from.
 namespace sardonyx {
 
+class FileRecord;
+
 /// Throws, saying how to get the real file, if `content` is the stub that Git LFS leaves in its place.
 void refuse_lfs_pointer(std::string_view content, std::string_view subject);
 
@@ -38,6 +40,8 @@ class File {
   int descriptor_;
   uint64_t size_ = 0;
   void* mapping_ = nullptr;
+  /// Null unless the thread has a FileRecorder.
+  std::shared_ptr<FileRecord> record_;
 };
 
 class Storage {

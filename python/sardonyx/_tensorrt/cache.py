@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-import uuid
 import warnings
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from sardonyx._errors import Error
+from sardonyx._writing import Mode, writing
 
 # Part of every key, so that changing what a file holds, or how engines are built, leaves old files unread.
 _FORMAT = 1
@@ -31,17 +32,15 @@ class CacheFile:
     def write(self, notes: object, content: memoryview) -> None:
         """A reader sees all of the old file or all of the new. Failing costs only time, so it warns."""
         line = json.dumps(notes).encode() + b"\n"
-        partial = self._path.with_suffix(f".{uuid.uuid4().hex}.partial")
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("xb") as file:
-                file.writelines([_checksum(line, content), line, content])
-            partial.replace(self._path)
+            with writing(self._path, Mode.REPLACE_NAME) as file:
+                for part in (_checksum(line, content), line, content):
+                    file.write(part)
         except OSError as error:
             warnings.warn(f"TensorRT's cache '{self._path}' cannot be written: {error}", stacklevel=1)
-        finally:
-            with suppress(OSError):
-                partial.unlink()
+        except Error as error:
+            warnings.warn(f"TensorRT's cache cannot be written. {error.message}", stacklevel=1)
 
 
 def _checksum(notes: bytes, content: bytes | memoryview) -> bytes:

@@ -9,6 +9,7 @@ from typing import Any
 
 from sardonyx._tensorrt.device import Device
 from sardonyx._tensorrt.errors import Unusable
+from sardonyx._text import as_text
 
 _OLDEST_VERSION = 11
 
@@ -72,6 +73,6 @@ def logger(trt: Any) -> Any:
                 for listener in listeners:
                     listener.errors.append(message.strip())
             if any(listener.is_printed for listener in listeners):
-                print(f"[TensorRT {severity.name}] {message}", file=sys.stderr)
+                print(f"[TensorRT {severity.name}] {as_text(message.strip())}", file=sys.stderr)
 
     return Logger()

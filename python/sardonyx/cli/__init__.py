@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import sardonyx
+from sardonyx.cli import _progress_line as progress_line
 from sardonyx.cli import bench, check, classify, diff, evaluate, inspect, optimize, profile, run, verify
 from sardonyx.cli._command import CommandError, describe_error
 from sardonyx.cli._display import print_json, printable
@@ -56,7 +57,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _tell(kind: str, message: object) -> None:
-    print(f"sardonyx: {kind}: {printable(str(message))}", file=sys.stderr)
+    with progress_line.hidden():
+        print(f"sardonyx: {kind}: {printable(str(message))}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -64,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     try:
         arguments = _parse(argv)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), progress_line.shown():
             warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
             report = arguments.command.execute(arguments)
         (print_json if arguments.json else arguments.command.show)(report)

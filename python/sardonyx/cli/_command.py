@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import sardonyx
+from sardonyx import _progress
 from sardonyx._precision import precision_options
 
 Array = NDArray[Any]
@@ -135,7 +136,10 @@ def open_session(
         for key, value in precision_options(provider, arguments.precision).items():
             if provider_options.setdefault(key, value) != value:
                 raise CommandError(f"--precision {arguments.precision} contradicts --provider-option {key}")
-    return sardonyx.InferenceSession(model, options, [(provider, provider_options)], enable_fallback=False)
+    with _progress.stage(f"Loading {model.name}"):
+        return sardonyx.InferenceSession(
+            model, options, [(provider, provider_options)], enable_fallback=False
+        )
 
 
 def input_dtype(session: sardonyx.InferenceSession, name: str) -> np.dtype[Any]:

@@ -3,27 +3,21 @@
 import json
 import math
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from sardonyx._text import as_text
 from sardonyx.cli._command import Array
 
 _UNLIMITED_WIDTH = 1_000_000
 
 
 def printable(text: str) -> str:
-    shown = "".join(char if _is_harmless(char) else char.encode("unicode_escape").decode() for char in text)
     encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def _is_harmless(char: str) -> bool:
-    """Wide and non-breaking spaces, and the joiners of Persian and of emoji, are ordinary text."""
-    return char.isprintable() or unicodedata.category(char) == "Zs" or char in "\u200c\u200d"
+    return as_text(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def print_line(text: str = "", style: str = "") -> None:

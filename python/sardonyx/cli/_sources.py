@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
+from sardonyx import _progress
+from sardonyx.cli import _progress_line
 from sardonyx.cli._command import CommandError, describe_error
 
 _REFERENCE = re.compile(
@@ -28,7 +30,8 @@ def fetch(source: str) -> Path:
     if not reference or (not reference["scheme"] and _is_meant_as_path(reference)):
         raise CommandError(f"{source}: no such file or folder")
     try:
-        return _download(reference["repo"], reference["revision"], reference["file"])
+        with _progress.stage(f"Downloading {source}"):
+            return _download(reference["repo"], reference["revision"], reference["file"])
     except CommandError:
         raise
     except Exception as error:
@@ -66,7 +69,9 @@ def _download(repo: str, revision: str | None, file: str | None) -> Path:
     file = file or choose_model(huggingface_hub.list_repo_files(repo, revision=revision), repo)
     # External data is named after its model, and config.json has a classifier's labels.
     patterns = [glob.escape(file) + "*", "config.json"]
-    path = Path(huggingface_hub.snapshot_download(repo, revision=revision, allow_patterns=patterns)) / file
+    # On a terminal, the library draws bars of its own, which count bytes.
+    with _progress_line.off_the_terminal():
+        path = Path(huggingface_hub.snapshot_download(repo, revision=revision, allow_patterns=patterns), file)
     if not path.is_file():
         raise CommandError(f"{repo} has no file {file}")
     return path

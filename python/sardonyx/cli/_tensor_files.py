@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import warnings
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import safetensors.numpy
 
 import sardonyx
 from sardonyx import _core
+from sardonyx._writing import FileSet, writing
 from sardonyx.cli._command import Array, CommandError, concerning
 
 _CHECKPOINT_SUFFIXES = (".pb", ".npz", ".safetensors")
@@ -109,7 +111,7 @@ def write_outputs(outputs: dict[str, object], destination: Path) -> list[str]:
     if suffix == ".npz":
         keys = _safe_keys(arrays)
         plain = [_for_numpy_file(name, array) for name, array in arrays.items()]
-        with zipfile.ZipFile(destination, "w") as archive:
+        with writing(destination) as file, zipfile.ZipFile(file, "w") as archive:
             for key, array in zip(keys, plain, strict=True):
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
@@ -120,20 +122,30 @@ def write_outputs(outputs: dict[str, object], destination: Path) -> list[str]:
                 f"{destination} can hold one output, and there are {len(arrays)}: "
                 "write an .npz file or a folder, or pick one with --select"
             )
-        paths = [destination]
-    elif suffix and not destination.is_dir():
-        raise CommandError(f"{destination}: expected a .pb, .npy or .npz file, or a folder")
-    else:
-        destination.mkdir(parents=True, exist_ok=True)
-        paths = [destination / f"output_{index}.pb" for index in range(len(arrays))]
-    for path, (name, array) in zip(paths, arrays.items(), strict=True):
-        if suffix == ".npy":
-            array = _for_numpy_file(name, array)
-            with path.open("wb") as stream:
-                np.save(stream, array)
+        ((name, array),) = arrays.items()
+        if suffix == ".pb":
+            sardonyx.save_tensor(destination, array, name)
         else:
-            sardonyx.save_tensor(path, array, name)
-    return [str(path) for path in paths]
+            with writing(destination) as file:
+                np.save(file, _for_numpy_file(name, array))
+        return [str(destination)]
+    if suffix and not destination.is_dir():
+        raise CommandError(f"{destination}: expected a .pb, .npy or .npz file, or a folder")
+    return [str(path) for path in _write_folder(arrays, destination)]
+
+
+def _write_folder(arrays: dict[str, Array], folder: Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"output_{index}.pb" for index in range(len(arrays))]
+    with FileSet() as files:
+        for path, (name, array) in zip(paths, arrays.items(), strict=True):
+            files.add_tensor(path, array, name)
+    # They may be a test's expected outputs, so they are not ours to remove.
+    if others := sorted(path.name for path in set(folder.glob("output_[0-9]*.pb")) - set(paths)):
+        warnings.warn(
+            f"{folder} also holds files that are not from this run: {', '.join(others)}", stacklevel=1
+        )
+    return paths
 
 
 def _tensor(name: str, value: object) -> Array:

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 import sardonyx
-from sardonyx import _core
+from sardonyx import _core, _progress
 from sardonyx.cli._command import (
     CPU,
     Report,
@@ -38,8 +38,11 @@ def execute(arguments: argparse.Namespace) -> Report:
         try:
             session, load = timed(open_session, model, arguments, provider)
             feeds = make_feeds(session, arguments)
-            runs = range(1 + arguments.warmup + arguments.runs)
-            times = [timed(session.run, None, feeds)[1] for _ in runs]
+            runs, times = 1 + arguments.warmup + arguments.runs, []
+            with _progress.stage(f"Timing on {provider}", total=runs) as advance:
+                for _ in range(runs):
+                    times.append(timed(session.run, None, feeds)[1])
+                    advance()
         except sardonyx.EPFail as error:
             # The CPU comes last.
             if arguments.provider or (provider == CPU and not rows):

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal
 
-from sardonyx import _core
+from sardonyx import _core, _progress
 from sardonyx.cli._command import (
     CPU,
     CommandError,
@@ -46,7 +46,8 @@ def execute(arguments: argparse.Namespace) -> Report:
     model = find_model(arguments.model)
     if arguments.graph or arguments.as_run:
         return {"model": str(model), "graph": _graph_text(model, arguments)}
-    summary = _core.summarize_model(model)
+    with _progress.stage(f"Reading {model.name}"):
+        summary = _core.summarize_model(model)
 
     def values(key: Literal["inputs", "outputs"]) -> list[Report]:
         return [

@@ -6,8 +6,9 @@ from collections import Counter
 from importlib import resources
 from pathlib import Path
 
-from sardonyx import _core
+from sardonyx import _core, _progress
 from sardonyx._counters import CountingProfiler, read_counters
+from sardonyx._writing import writing
 from sardonyx.cli._command import Report, add_model_argument, add_session_arguments, number_type, open_session
 from sardonyx.cli._display import print_line, print_table, shape_text
 from sardonyx.cli._profile_report import summarize
@@ -45,12 +46,15 @@ def execute(arguments: argparse.Namespace) -> Report:
     session = open_session(model, arguments)
     feeds = make_feeds(session, arguments)
     profiler = CountingProfiler(read_counters(arguments.counters) if arguments.counters else {})
-    for _ in range(1 + arguments.warmup):
-        session.run(None, feeds)
+    with _progress.stage("Warming up", total=1 + arguments.warmup) as advance:
+        for _ in range(1 + arguments.warmup):
+            session.run(None, feeds)
+            advance()
     profile = session._profile(feeds, arguments.runs, profiler)
     cpu = _core.summarize_cpu()
     threads = arguments.threads or cpu["default_threads"]
-    flops, bandwidth = _core.measure_cpu_limits(threads)
+    with _progress.stage("Measuring the processor"):
+        flops, bandwidth = _core.measure_cpu_limits(threads)
     report = {
         "model": str(model),
         "inputs": {name: list(array.shape) for name, array in feeds.items()},
@@ -59,7 +63,8 @@ def execute(arguments: argparse.Namespace) -> Report:
         **summarize(profile, profiler.labels, {"gflops": flops / 1e9, "gbps": bandwidth / 1e9}),
     }
     if arguments.html:
-        arguments.html.write_text(_page(report), encoding="utf-8")
+        with writing(arguments.html) as file:
+            file.write(_page(report).encode())
     return report if arguments.json else report | {"top": arguments.top or None}
 
 

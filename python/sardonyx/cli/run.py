@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sardonyx import debug
+from sardonyx import _progress, debug
 from sardonyx.cli._command import Report, add_model_argument, add_session_arguments, open_session
 from sardonyx.cli._display import print_line, print_table, shape_text
 from sardonyx.cli._sources import find_model
@@ -38,13 +38,16 @@ def execute(arguments: argparse.Namespace) -> Report:
     names = arguments.select or list(types)
     feeds = read_feeds(session, arguments.inputs)
     get = session.run if types.keys() >= set(names) else session.fetch
-    outputs = dict(zip(names, get(names, feeds), strict=True))
+    with _progress.stage("Running"):
+        outputs = dict(zip(names, get(names, feeds), strict=True))
     reports = [
         {"name": name, **_summarize(value, types.get(name, type(value).__name__))}
         for name, value in outputs.items()
     ]
     if arguments.output:
-        for report, place in zip(reports, write_outputs(outputs, arguments.output), strict=True):
+        with _progress.stage(f"Writing {arguments.output}"):
+            places = write_outputs(outputs, arguments.output)
+        for report, place in zip(reports, places, strict=True):
             report["written_to"] = place
     dumped = {"dumped": len(debug.dump(session, feeds, arguments.dump))} if arguments.dump else {}
     return {"model": str(model), "outputs": reports, **dumped}

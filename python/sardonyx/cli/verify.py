@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import sardonyx
-from sardonyx import _core
+from sardonyx import _core, _progress
 from sardonyx.cli._command import (
     Array,
     CommandError,
@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Report:
     source = fetch(arguments.folder)
     with tempfile.TemporaryDirectory() as scratch:
-        with concerning(source):
+        with concerning(source), _progress.stage(f"Unpacking {source.name}"):
             folder = source if source.is_dir() else _unpack(source, Path(scratch))
         model = folder / choose_model(files_under(folder), arguments.folder)
         data_sets = _numbered(model.parent, r"test_data_set_(\d+)")
@@ -59,9 +59,11 @@ def execute(arguments: argparse.Namespace) -> Report:
             raise CommandError(f"{arguments.folder} has no test_data_set_N folder beside {model.name}")
         session = open_session(model, arguments)
         checks = []
-        for data_set in data_sets.values():
-            with concerning(data_set.name):
-                checks += _check_data_set(session, data_set, arguments)
+        with _progress.stage("Verifying", total=len(data_sets)) as advance:
+            for data_set in data_sets.values():
+                with concerning(data_set.name):
+                    checks += _check_data_set(session, data_set, arguments)
+                advance()
     return {
         "model": str(model.relative_to(folder)),
         "decimals": arguments.decimals,

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from sardonyx import _core
+from sardonyx import _core, _progress
 from sardonyx._session import InferenceSession
 from sardonyx._values import Feeds, Seen
+from sardonyx._writing import FileSet, Mode
 
 SUFFIX = ".tensorproto"
 _INDEX = "index.json"
@@ -30,29 +31,35 @@ def dump(session: InferenceSession, input_feed: Feeds, folder: str | os.PathLike
     taken: set[str] = set()
     index, paths = [], {}
     outputs = [value.name for value in session.get_outputs()]
-    for name, seen in session._collect(input_feed).items():
-        if not isinstance(seen.value, np.ndarray):
-            continue
-        stem, copy = file_stem(name)[:_LONGEST_STEM], 1
-        # No name gives a hyphen, and some file systems do not tell upper from lower case.
-        while (file := f"{stem}{f'-{copy}' if copy > 1 else ''}{SUFFIX}").lower() in taken:
-            copy += 1
-        taken.add(file.lower())
-        paths[name] = _cleared(folder / file)
-        _core.save_tensor(paths[name], seen.value, name)
-        index.append({"file": file, "node": seen.node, "origins": seen.origins, "inputs": seen.inputs})
-    _cleared(folder / _INDEX).write_text(
-        json.dumps(
-            {"format": _FORMAT, "inputs": list(input_feed), "outputs": outputs, "tensors": index}, indent=1
-        )
-    )
+    with _progress.stage("Running every node"):
+        values = session._collect(input_feed)
+    # Writing through a link would leave the folder.
+    with FileSet(Mode.REPLACE_NAME) as files, _progress.stage("Dumping", total=len(values)) as advance:
+        for name, seen in values.items():
+            advance()
+            if not isinstance(seen.value, np.ndarray):
+                continue
+            stem, copy = file_stem(name)[:_LONGEST_STEM], 1
+            # No name gives a hyphen, and some file systems do not tell upper from lower case.
+            while (file := f"{stem}{f'-{copy}' if copy > 1 else ''}{SUFFIX}").lower() in taken:
+                copy += 1
+            taken.add(file.lower())
+            paths[name] = folder / file
+            files.add_tensor(paths[name], seen.value, name)
+            index.append({"file": file, "node": seen.node, "origins": seen.origins, "inputs": seen.inputs})
+        content = {"format": _FORMAT, "inputs": list(input_feed), "outputs": outputs, "tensors": index}
+        files.add(folder / _INDEX).write(json.dumps(content, indent=1).encode())
+        files.obsolete = [path for path in _indexed_files(folder) if path.name.lower() not in taken]
     return paths
 
 
-def _cleared(path: Path) -> Path:
-    """Writing through a link would leave the folder."""
-    path.unlink(missing_ok=True)
-    return path
+def _indexed_files(folder: Path) -> list[Path]:
+    """Those of the dump that the folder holds now, if it holds one of ours."""
+    try:
+        entries = json.loads((folder / _INDEX).read_bytes())["tensors"]
+        return [folder / Path(entry["file"]).name for entry in entries if entry["file"].endswith(SUFFIX)]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return []
 
 
 def is_dump(path: Path) -> bool:

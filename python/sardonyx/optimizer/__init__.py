@@ -16,6 +16,7 @@ from sardonyx._rewriting import (
     get_simplification_passes,
     rewrite,
 )
+from sardonyx._staged_model import StagedModel
 from sardonyx.optimizer._comparison import CannotCompare, Comparison
 from sardonyx.optimizer._files import Mismatch, Result, optimize_file
 
@@ -66,8 +67,9 @@ def optimize(
         encoded = optimized.to_bytes()
         del optimized
         return onnx.load_model_from_string(encoded)
-    with tempfile.TemporaryDirectory() as folder:
-        optimized.save(Path(folder, "model.onnx"), "model.data")
+    with tempfile.TemporaryDirectory() as folder, StagedModel(Path(folder, "model.onnx")) as staged:
+        staged.write(optimized)
+        staged.commit()
         del optimized
         return onnx.load(Path(folder, "model.onnx"))
 

@@ -124,11 +124,73 @@ def test_a_copy_of_the_same_size_and_date_does_not_pass_for_the_file(tmp_path):
         session.set_providers(["CPUExecutionProvider"])
 
 
-def test_a_session_lets_go_of_its_files(tmp_path):
-    path = save(tmp_path, 5000, True)
+def touch_in_every_way(file):
+    os.utime(file, (1, 1))
+    os.chmod(file, file.stat().st_mode)
+    os.chown(file, os.getuid(), os.getgid())
+    os.link(file, f"{file}.link")
+    os.unlink(f"{file}.link")
+    file.rename(f"{file}.away").rename(file)
+    file.write_bytes(file.read_bytes())
+
+
+@pytest.mark.parametrize("layout", ["whole", "external", "many files"])
+def test_only_the_bytes_of_a_file_matter(layout, tmp_path):
+    path = save(tmp_path, 5000, layout == "external")
+    if layout == "many files":
+        text = " ".join(f"t{i + 1} = Add(t{i}, b{i})" for i in range(40))
+        constants = {f"b{i}": normal(i, 40, 64) for i in range(40)}
+        model = formula_model(f"t0 = Neg(x) {text} p = Neg(t40) y = Tanh(p)", FEEDS, constants)
+        onnx.save(model, path, save_as_external_data=True, all_tensors_to_one_file=False)
+    session = sardonyx.InferenceSession(path)
+    expected = session.fetch(["p", "y"], FEEDS)
+    for file in filter(Path.is_file, list(tmp_path.rglob("*"))):
+        touch_in_every_way(file)
+    session.set_providers(["CPUExecutionProvider"])
+    for each in (session, pickle.loads(pickle.dumps(session))):
+        assert_same(each.fetch(["p", "y"], FEEDS), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("is_moved", [False, True], ids=["in place", "moved"])
+@pytest.mark.parametrize("is_external", [False, True], ids=["whole", "external"])
+@pytest.mark.parametrize("change", ["name", "weight", "truncation"])
+def test_one_changed_byte_is_never_misread(change, is_external, is_moved, tmp_path):
+    path = save(tmp_path, 5000, is_external)
+    session = sardonyx.InferenceSession(path)
+    file = tmp_path / "parts/w" if is_external else path
+    content, status = file.read_bytes(), file.stat()
+    with file.open("r+b") as stream:
+        if change == "truncation":
+            stream.truncate(100)
+        else:
+            place = 700_001 if change == "weight" else max(content[:999].find(b"Tanh") - 3, 0)
+            stream.seek(place)
+            stream.write(bytes([content[place] ^ 1]))
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    if is_moved:
+        file.unlink()
+    for action in (pickle.dumps, lambda session: session.set_providers(["CPUExecutionProvider"])):
+        with pytest.raises(sardonyx.Fail, match="has been changed"):
+            action(session)
+
+
+def test_a_file_that_is_replaced_just_as_it_is_loaded_again_is_not_misread(tmp_path):
+    path, other = save(tmp_path / "a", 5000, False), save(tmp_path / "b", 5000, False, seed=2)
+    files = sardonyx.InferenceSession(path)._source.model
+    with pytest.raises(sardonyx.Fail, match="has been changed"), files.opened() as model:
+        other.replace(path)
+        sardonyx._core.summarize_model(model)
+
+
+@pytest.mark.parametrize("is_external", [False, True], ids=["whole", "external"])
+def test_sessions_hold_no_descriptors(is_external, tmp_path):
+    path = save(tmp_path, 5000, is_external)
     before = len(os.listdir("/proc/self/fd"))
-    sardonyx.InferenceSession(path)
+    sessions = [sardonyx.InferenceSession(path) for _ in range(5)]
     assert len(os.listdir("/proc/self/fd")) <= before
+    assert Path("/proc/self/maps").read_text().count(str(tmp_path)) == len(sessions)
+    del sessions
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
 
 
 class Labelled(sardonyx.InferenceSession):

@@ -399,10 +399,10 @@ def test_a_failed_write_warns_and_leaves_the_old_file(trt, monkeypatch):
     before = {path: path.read_bytes() for path in Path("deep/cache").iterdir()}
 
     def refuse(*paths):
-        raise OSError("No space left")
+        raise sardonyx.Fail("No space left")
 
-    monkeypatch.setattr(Path, "replace", refuse)
-    with pytest.warns(UserWarning, match="cannot be written: No space left"):
+    monkeypatch.setattr(sardonyx._core, "commit_files", refuse)
+    with pytest.warns(UserWarning, match="cannot be written. No space left"):
         check(session, DYNAMIC, batch(7))
     assert {path: path.read_bytes() for path in Path("deep/cache").iterdir()} == before
 
