@@ -2,18 +2,15 @@
 
 import argparse
 import importlib.util
-import sys
 import time
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
+from sardonyx import _progress
 from sardonyx.cli._command import CommandError, Report, add_session_arguments, number_type
-from sardonyx.cli._display import print_line, print_table, printable
+from sardonyx.cli._display import print_line, print_table
 from sardonyx.cli._evaluation.archive import Archive
 from sardonyx.cli._evaluation.class_numbers import LabelFile
 from sardonyx.cli._evaluation.dataset import Dataset
@@ -55,7 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Report:
-    dataset = _open_dataset(arguments)
+    with _progress.stage(f"Listing {arguments.data}"):
+        dataset = _open_dataset(arguments)
     jobs = [_make_job(find_model(source), dataset, arguments) for source in arguments.models]
     rows: list[Report] = []
     unreadable: dict[str, str] = {}
@@ -67,9 +65,8 @@ def execute(arguments: argparse.Namespace) -> Report:
             if not total.samples:
                 name, reason = min(total.unreadable.items())
                 raise CommandError(f"no image can be read, starting with {arguments.data / name}: {reason}")
-            if total.not_finite:
-                problem = f"the scores of {total.not_finite} samples are not finite, and count as wrong"
-                warnings.warn(f"{job.model}: {problem}", stacklevel=1)
+            for doubt in total.doubts():
+                warnings.warn(f"{job.model}: {doubt}", stacklevel=1)
             rows.append(_row(job.model, total, seconds))
             unreadable |= total.unreadable
     return {
@@ -118,20 +115,10 @@ def _start(jobs: list[Job], ray_address: str | None) -> AbstractContextManager[l
 
 def _add_up(tallies: Iterator[Tally], job: Job) -> Tally:
     total = Tally()
-    with Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
-    ) as progress:
-        task = progress.add_task(printable(job.model.name), total=job.dataset.count)
+    with _progress.stage(f"Evaluating {job.model.name}", total=job.dataset.count) as advance:
         for tally in tallies:
             total.add(tally)
-            progress.update(task, completed=total.samples + len(total.unreadable))
+            advance(tally.samples + len(tally.unreadable))
     return total
 
 

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 from PIL import Image
@@ -192,6 +193,21 @@ def test_labels_come_from_the_models_config(cli, path):
     assert top(cli, save_classifier(path), save_photo())[0]["label"] is None
     Path("repo/config.json").write_text(json.dumps({"id2label": dict(enumerate(COLOURS))}))
     assert top(cli, path, save_photo())[0]["label"] == "green"
+
+
+@pytest.mark.parametrize("last", ["Softmax", "Relu"])
+def test_a_model_may_end_in_top_k(cli, last):
+    Path("labels.txt").write_text("\n".join(COLOURS))
+    arguments = [save_photo(), "--labels", "labels.txt"]
+    expected = top(cli, save_classifier(last=last), *arguments)[0]
+    model = onnx.load(save_classifier(last=last))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([2]), "k"))
+    model.graph.node.append(helper.make_node("TopK", [model.graph.output.pop().name, "k"], ["best", "at"]))
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, ["best", "at"]))
+    onnx.save(model, "ranked.onnx")
+    first, _ = top(cli, "ranked.onnx", *arguments)
+    assert first == expected | ({} if last == "Softmax" else {"probability": None})
+    assert "green" in cli("classify", "ranked.onnx", *arguments).out
 
 
 def test_bad_photos_are_named(cli):

@@ -73,16 +73,6 @@ def test_throughput_is_samples_over_time(cli, monkeypatch):
     assert (row["samples_per_second"], row["model_samples_per_second"]) == (5.5, 11)
 
 
-@pytest.mark.parametrize("is_terminal", [False, True])
-def test_the_progress_bar_is_only_for_a_terminal(cli, monkeypatch, is_terminal):
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
-    outcome = cli("evaluate", save_flat(), save_npz(x=SCORES, y=TRUTHS), "--json")
-    assert counts(json.loads(outcome.out)) == [COUNTS]
-    assert "11/11" in outcome.err if is_terminal else outcome.err == ""
-
-
 def test_the_next_batch_is_decoded_while_the_model_runs(cli, monkeypatch):
     data = save_folders(PIXELS[:2], TRUTHS[:2])
     running, decoding = threading.Event(), threading.Event()
@@ -277,6 +267,7 @@ def test_classes_that_do_not_fit_the_model(cli, names, labels, message):
         ({"anything": PIXELS, "labels": TRUTHS.astype(float)}, []),
         ({"data": SCORES[:, None], "target": np.eye(7)[TRUTHS], "ids": TRUTHS}, []),
         ({"x": SCORES, "y": NAMES[TRUTHS]}, []),
+        ({"x": np.asfortranarray(SCORES), "y": np.asfortranarray(np.eye(7)[TRUTHS])}, ["--batch-size", 4]),
         ({"x": SCORES, "y": NAMES[TRUTHS].astype("S")}, []),
         ({"x": -SCORES, "y": TRUTHS[::-1], "x_test": SCORES, "y_test": TRUTHS}, []),
         (
@@ -310,7 +301,6 @@ def test_several_inputs_are_matched_by_name(cli):
         ({"x": SCORES, "y": TRUTHS + 0.5}, [], "the label 0.5, which is not a whole number"),
         ({"x": SCORES, "y": SCORES}, [], "a label or a one-hot row"),
         ({"x": SCORES, "y": TRUTHS.astype(object)}, [], "'y' holds pickled objects"),
-        ({"x": np.asfortranarray(SCORES), "y": TRUTHS}, [], "'x' is stored by columns"),
         ({"x": SCORES[:, :6], "y": TRUTHS}, [], "'x' is float32 [11, 6], and input 'x' is float32 [n, 7]"),
         ({"x": SCORES.astype("U3"), "y": TRUTHS}, [], "'x' is <U3 [11, 7], and input 'x' is float32"),
     ],
@@ -336,6 +326,14 @@ def test_damaged_npz(cli):
     assert "cut.npz: File is not a zip file" in cli.error("evaluate", save_flat(), "cut.npz")
     assert "flipped.npz: Bad CRC" in cli.error("evaluate", save_flat(), "flipped.npz")
     assert "short.npz: 'x' is cut short" in cli.error("evaluate", save_flat(), "short.npz")
+
+
+def test_pictures_in_fortran_order(cli):
+    pictures = np.random.default_rng(0).integers(0, 256, (11, 4, 4, 3), np.uint8)
+    truths = pictures.transpose(0, 3, 1, 2).reshape(11, -1).argmax(axis=1)
+    np.savez_compressed("data.npz", x=np.asfortranarray(pictures), y=truths)
+    options = ["--stretch", "--mean", 0, "--std", 1, "--batch-size", 4]
+    assert evaluate(cli, save_flatten(shape=("n", 3, 4, 4)), "data.npz", *options) == [(11, 11, 11)]
 
 
 def save_labeller(labels, outputs):
@@ -432,6 +430,84 @@ def test_outputs_that_only_look_like_scores_are_not_guessed_at(cli):
     save_model("m.onnx", nodes, {"x": ["n", 7]}, ["features", "logits"])
     assert "name one with --output" in cli.error("evaluate", "m.onnx", "data.npz")
     assert counts(cli.json("evaluate", "m.onnx", "data.npz", "--output", "logits")) == [(7, 7, 7)]
-    nodes = [helper.make_node("TopK", ["x", "k"], ["values", "indices"])]
-    save_model("m.onnx", nodes, {"x": ["n", 7]}, ["values", "indices"], {"k": np.array([7])})
-    assert "only its best scores" in cli.error("evaluate", "m.onnx", "data.npz")
+
+
+def save_top_k(k, outputs, batch="n"):
+    nodes = [
+        helper.make_node("Relu", ["x"], ["logits"]),
+        helper.make_node("Neg", ["x"], ["features"]),
+        helper.make_node("TopK", ["logits", "k"], ["values", "indices"]),
+        helper.make_node("Gather", ["table", "indices"], ["names"]),
+    ]
+    constants = {"k": np.array([k]), "table": NAMES.astype(object)}
+    return save_model("m.onnx", nodes, {"x": [batch, 7]}, outputs, constants)
+
+
+@pytest.mark.parametrize("batch", ["n", 1, 4])
+@pytest.mark.parametrize(
+    ("k", "outputs", "top5"),
+    [
+        (1, ["values", "indices"], None),
+        (3, ["values", "indices"], None),
+        (5, ["indices", "values"], 8),
+        (7, ["values", "indices"], 8),
+        (6, ["indices"], 8),
+        (5, ["values", "names"], 8),
+        (2, ["values", "indices", "logits"], 8),
+    ],
+)
+def test_a_model_may_end_in_top_k(cli, k, outputs, top5, batch):
+    data = save_npz(x=SCORES, y=NAMES[TRUTHS] if "names" in outputs else TRUTHS)
+    assert evaluate(cli, save_top_k(k, outputs, batch), data, "--batch-size", 5) == [(11, 5, top5)]
+
+
+def test_what_stands_beside_a_top_k_is_not_taken_for_the_scores(cli):
+    data = save_npz(x=SCORES, y=TRUTHS)
+    model = save_top_k(5, ["features", "values", "indices"])
+    assert "name one with --output" in cli.error("evaluate", model, data)
+    assert evaluate(cli, model, data, "--output", "indices") == [COUNTS]
+    assert "answers 0 for every sample" in cli("evaluate", save_top_k(7, ["values"]), data).err
+
+
+def test_a_mask_is_not_taken_for_a_top_k(cli):
+    nodes = [
+        helper.make_node("Relu", ["x"], ["y"]),
+        helper.make_node("Cast", ["y"], ["mask"], to=TensorProto.INT64),
+    ]
+    model = save_model("m.onnx", nodes, {"x": ["n", 2]}, ["mask", "y"])
+    assert evaluate(cli, model, save_npz(x=np.eye(2), y=[0, 1])) == [(2, 2, None)]
+
+
+def test_scores_may_be_bytes(cli):
+    assert evaluate(cli, save_flat(dtype=TensorProto.UINT8), save_npz(x=PIXELS, y=TRUTHS)) == [COUNTS]
+
+
+def test_a_models_strings_are_matched_however_they_are_spelt(cli):
+    composed = np.array(["\u00e9lan", *NAMES[1:]])
+    data = save_npz(x=SCORES, y=np.array(["e\u0301lan", *NAMES[1:]])[TRUTHS])
+    assert evaluate(cli, save_labeller(composed.tolist(), ["label"]), data) == [(11, 5, None)]
+    data = save_npz(x=SCORES, y=np.char.upper(NAMES)[TRUTHS])
+    assert evaluate(cli, save_labeller(NAMES.tolist(), ["label", "map"]), data) == [COUNTS]
+    assert "which the data lacks" in cli("evaluate", save_labeller(NAMES.tolist(), ["label"]), data).err
+
+
+def test_labels_pair_numbered_classes_with_named_ones(cli):
+    Path("l.txt").write_text("\n".join(NAMES))
+    model = save_labeller(NAMES.tolist(), ["label", "map"])
+    assert evaluate(cli, model, save_npz(x=SCORES, y=TRUTHS), "--labels", "l.txt") == [COUNTS]
+
+
+@pytest.mark.parametrize("outputs", [["label", "map"], ["label", "scores"], ["label"]], ids=str)
+def test_labels_renumber_only_a_model_that_counts_from_zero(cli, outputs):
+    Path("l.txt").write_text("\n".join("6543210"))
+    model, data = save_labeller(list(range(7)), outputs), save_npz(x=SCORES, y=6 - TRUTHS)
+    assert evaluate(cli, model, data, "--labels", "l.txt")[0][:2] == (11, 5)
+    Path("l.txt").write_text("\n".join("1234567"))
+    model, data = save_labeller(list(range(1, 8)), outputs), save_npz(x=SCORES, y=1 + TRUTHS)
+    outcome = cli("evaluate", model, data, "--labels", "l.txt")
+    assert "5/11" in outcome.out and "l.txt is not used" in outcome.err
+
+
+def test_a_model_without_scores_shows_that_the_data_lacks_classes(cli):
+    data = save_npz(x=SCORES[[1, 2]], y=["bee", "cat"])
+    assert "the model answers" in cli.error("evaluate", save_labeller(list(range(7)), ["label"]), data)

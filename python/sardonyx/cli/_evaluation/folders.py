@@ -18,6 +18,19 @@ from sardonyx.cli._command import Array, CommandError, describe_error
 from sardonyx.cli._evaluation.dataset import Batch, Part, Reader
 from sardonyx.cli._images import describe_input, open_upright_rgb, to_sample
 
+#: What archivers, file managers and file systems add of their own accord, in lower case.
+_CLUTTER = {
+    "__macosx",
+    "__pycache__",
+    "$recycle.bin",
+    "system volume information",
+    "lost+found",
+    "@eadir",
+    "thumbs.db",
+    "desktop.ini",
+    "icon\r",
+}
+
 
 class ClassFolders:
     def __init__(self, root: Path) -> None:
@@ -92,4 +105,8 @@ class ClassFolders:
 
 def _visible(folder: Path) -> Iterator[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        yield from (entry for entry in entries if not entry.name.startswith("."))
+        yield from (
+            entry
+            for entry in entries
+            if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER
+        )

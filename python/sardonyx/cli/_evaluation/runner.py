@@ -13,7 +13,7 @@ from sardonyx.cli._command import Array, concerning, open_session, timed
 from sardonyx.cli._evaluation.class_numbers import LabelFile
 from sardonyx.cli._evaluation.dataset import Batch, Dataset, Part
 from sardonyx.cli._evaluation.marking import Marker, Tally
-from sardonyx.cli._scores import check_unambiguous, find_answers
+from sardonyx.cli._scores import choose_outputs, find_answers, find_ranked_answers
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Runner:
         self._fixed_batch = next((length for length in lengths if isinstance(length, int)), 0)
         self.batch_size: int = self._fixed_batch or job.options.batch_size
         self._marker: Marker | None = None
+        self._find_answers = find_answers
         names = [value.name for value in self._session.get_outputs()]
         self._outputs = [name for name in names if name in job.options.output] or names
 
@@ -56,12 +57,13 @@ class Runner:
         feeds = {name: _pad(array, rows) for name, array in batch.feeds.items()}
         if self._marker is None:
             # The first run also plans, which is no part of the throughput.
-            outputs = self._session.run(self._outputs, feeds)
-            check_unambiguous(dict(zip(self._outputs, outputs, strict=True)), rows)
-            example = find_answers(outputs, rows)
+            named = dict(zip(self._outputs, self._session.run(self._outputs, feeds), strict=True))
+            self._outputs, is_ranked = choose_outputs(named, rows, self._job.model)
+            self._find_answers = find_ranked_answers if is_ranked else find_answers
+            example = self._find_answers([named[name] for name in self._outputs], rows)
             self._marker = Marker(self._job.dataset.class_names, self._job.label_file, example)
         outputs, milliseconds = timed(self._session.run, self._outputs, feeds)
-        tally = self._marker.mark(find_answers(outputs, rows), batch.classes)
+        tally = self._marker.mark(self._find_answers(outputs, rows), batch.classes)
         tally.add(
             Tally(model_seconds=milliseconds / 1e3, batch_size=self.batch_size, unreadable=batch.unreadable)
         )
