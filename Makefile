@@ -17,7 +17,7 @@ FUZZ_BUILD := $(BUILD)-fuzz
 GPU_BUILD := $(BUILD)-gpu
 GPU_DEPS := $(BUILD)-gpu-deps
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
-                  ninja-build python3-dev python3-venv
+                  libre2-dev ninja-build python3-dev python3-venv
 LINT_PACKAGES := clang-22 clang-format-19 clang-tidy-22 git
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DSARDONYX_PYTHON=ON -DSARDONYX_TESTS=ON \
              -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
@@ -93,12 +93,14 @@ test-neon: build-tools
 	cmake --build $(BUILD)-neon -j $(JOBS) --target sardonyx_kernel_tests
 	ctest --test-dir $(BUILD)-neon --output-on-failure
 
-# A machine with a GPU may have no network, so the headers that the engine needs travel with the sources. So do
-# two Python packages, because the answers that the tests expect change with their versions.
+# A machine with a GPU may have no network, so the headers and libraries that the engine needs travel with the
+# sources. So do two Python packages, because the answers that the tests expect change with their versions.
+gpu-deps: RE2 = $(shell $(CXX) -print-file-name=libre2.so)
 gpu-deps: $(BIN)/sardonyx build-tools
 	rm -rf $(GPU_DEPS)
 	mkdir $(GPU_DEPS)
-	cp -rL $(addprefix /usr/include/,fmt hwy protozero) $(GPU_DEPS)
+	cp -rL $(addprefix /usr/include/,fmt hwy protozero re2) $(wildcard /usr/include/absl) $(GPU_DEPS)
+	cp -L $(RE2)* $$(ldd $(RE2) | grep -o '/[^ ]*libabsl[^ ]*') $(GPU_DEPS)
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-compile --only-binary=:all: \
 	  --python-version $(GPU_PYTHON_VERSION) --target $(GPU_DEPS)/python \
 	  $$(grep -hE '^(ml_dtypes|onnx)==' requirements/*.txt)
@@ -109,7 +111,7 @@ gpu-rehearsal: REHEARSAL := ON
 gpu-check gpu-rehearsal:
 	@[ -d $(GPU_DEPS) ] || { echo 'Run `make gpu-deps` where there is a network, and bring $(GPU_DEPS).'; exit 1; }
 	cmake -S . -B $(GPU_BUILD) -G Ninja --log-level=WARNING -DSARDONYX_PYTHON=ON -DSARDONYX_CUDA=ON \
-	  -DSARDONYX_TESTS=$(REHEARSAL) -DCMAKE_INCLUDE_PATH=$(abspath $(GPU_DEPS)) \
+	  -DSARDONYX_TESTS=$(REHEARSAL) -DCMAKE_INCLUDE_PATH=$(abspath $(GPU_DEPS)) -DCMAKE_LIBRARY_PATH=$(abspath $(GPU_DEPS)) \
 	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')" $(CMAKE_FLAGS)
 	cmake --build $(GPU_BUILD) -j $(JOBS) --target _core $(if $(REHEARSAL),sardonyx_emulator)
 	PYTHONPATH="$(abspath $(GPU_DEPS))/python$${PYTHONPATH:+:$$PYTHONPATH}" SARDONYX_BUILD_DIR=$(GPU_BUILD) \

@@ -4,17 +4,23 @@ find_package(Threads REQUIRED)
 add_library(sardonyx_dependencies INTERFACE)
 target_link_libraries(sardonyx_dependencies INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
+# Fetches a release, without running its own CMake files, and sets `result` to its folder.
+function(sardonyx_download name debian_package repository tag result)
+  message(WARNING "${name} was not found, so its release ${tag} will be downloaded. "
+                  "Without a network, install the package ${debian_package} instead.")
+  FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW ON GIT_SUBMODULES ""
+                       SOURCE_SUBDIR sources-only)
+  FetchContent_MakeAvailable(${name})
+  set(${result} ${${name}_SOURCE_DIR} PARENT_SCOPE)
+endfunction()
+
 # Uses a library's headers from the system, or else from a pinned release. Nothing of it is linked.
 function(sardonyx_use_headers name header debian_package repository tag folder)
   find_path(${name}_INCLUDE_DIR ${header})
   set(include_dir ${${name}_INCLUDE_DIR})
   if(NOT include_dir)
-    message(WARNING "${header} was not found, so ${name} ${tag} will be downloaded. "
-                    "Without a network, install the package ${debian_package} instead.")
-    FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW ON GIT_SUBMODULES ""
-                         SOURCE_SUBDIR headers-only)
-    FetchContent_MakeAvailable(${name})
-    set(include_dir ${${name}_SOURCE_DIR}/${folder})
+    sardonyx_download(${name} ${debian_package} ${repository} ${tag} sources)
+    set(include_dir ${sources}/${folder})
   endif()
   target_include_directories(sardonyx_dependencies SYSTEM INTERFACE ${include_dir})
 endfunction()

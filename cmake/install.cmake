@@ -1,4 +1,4 @@
-# A wheel holds only the library and the extension, which python.cmake installs.
+# A wheel holds only what python.cmake and re2.cmake install.
 if(SKBUILD)
   return()
 endif()

@@ -11,7 +11,9 @@ target_compile_definitions(_core PRIVATE SARDONYX_VERSION="${PROJECT_VERSION}"
                            SARDONYX_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 # A RUNPATH would hide the interpreter's own search path. In a conda environment the system's older C++ runtime would
 # then be loaded, and PyTorch could no longer be imported.
-target_link_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
+foreach(target _core sardonyx)
+  target_link_options(${target} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
+endforeach()
 
 if(SKBUILD)
   set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")

@@ -35,8 +35,9 @@ importlib.metadata.version("onnxruntime")'
     echo "$("$python" -V): $form classifies the photo."
   done
 
-  needed=$(find user -path '*/sardonyx/*.so' -exec readelf -d {} + | sed -n 's/.*Shared library: \[\(.*\)\]/\1/p')
-  if grep -vE '^(lib(c|dl|gcc_s|m|pthread|sardonyx|stdc\+\+)\.so|ld-linux)' <<< "$needed"; then
+  package=$(echo user/lib/python*/site-packages/sardonyx)
+  needed=$(readelf -d "$package"/*.so* | sed -n 's/.*Shared library: \[\(.*\)\]/\1/p' | grep -vxF "$(ls "$package")")
+  if grep -vE '^(lib(c|dl|gcc_s|m|pthread|stdc\+\+)\.so|ld-linux)' <<< "$needed"; then
     echo "The wheel needs those libraries, which not every system has."
     exit 1
   fi

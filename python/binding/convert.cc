@@ -122,6 +122,8 @@ std::string encode_string(nb::handle item, bool may_be_number) {
   if (PyBytes_Check(item.ptr())) {
     return {PyBytes_AS_STRING(item.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(item.ptr()))};
   }
+  if (PyUnicode_CheckExact(item.ptr()) && PyUnicode_IS_ASCII(item.ptr()))
+    return std::string(view_text(item, "a string"));
   // Tables put numbers, and NaN or None for gaps, among their strings. ONNX Runtime reads those as their
   // text.
   const bool is_scalar = item.is_none() || PyArray_IsAnyScalar(item.ptr());

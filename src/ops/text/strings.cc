@@ -94,6 +94,7 @@ class StringNormalizer final : public Op {
  public:
   explicit StringNormalizer(AttributeReader& attributes)
       : locale_(locale_for_case(attributes.get<std::string>("locale", ""))),
+        is_turkic_(std::toupper(L'i', locale_) != L'I'),
         result_case_(attributes.choice<Case>(
             "case_change_action", {{"NONE", Case::kSame}, {"LOWER", Case::kLower}, {"UPPER", Case::kUpper}})),
         compared_case_(attributes.get<bool>("is_case_sensitive", false) ? Case::kSame : Case::kLower) {
@@ -126,8 +127,16 @@ class StringNormalizer final : public Op {
  private:
   enum class Case { kSame, kLower, kUpper };
 
+  static std::string ascii_in_case(std::string text, Case wanted) {
+    const char first = wanted == Case::kLower ? 'A' : 'a';
+    for (char& letter : text)
+      letter = static_cast<char>(letter ^ (letter >= first && letter < first + 26 ? 32 : 0));
+    return text;
+  }
+
   std::string in_case(const std::string& text, Case wanted) const {
     if (wanted == Case::kSame) return text;
+    if (is_ascii(text) && !is_turkic_) return ascii_in_case(text, wanted);
     std::wstring wide = decode_utf8(text);
     const auto& letters = std::use_facet<std::ctype<wchar_t>>(locale_);
     for (wchar_t& letter : wide)
@@ -136,6 +145,7 @@ class StringNormalizer final : public Op {
   }
 
   std::locale locale_;
+  bool is_turkic_;
   Case result_case_;
   Case compared_case_;
   std::unordered_set<std::string> stop_words_;

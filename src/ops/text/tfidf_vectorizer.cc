@@ -88,6 +88,8 @@ class TfIdfVectorizer final : public Op {
       for (int64_t start = 0; start < length; ++start) {
         int64_t node = 0;
         for (int64_t n = 1, i = start; n <= longest_ && i < length; ++n, i += skip + 1) {
+          // Padding and unknown words are most of the tokens.
+          if (tokens[i] == pool_.keys().size()) break;
           const auto child = children_.find(edge(node, tokens[i]));
           if (child == children_.end()) break;
           node = child->second;

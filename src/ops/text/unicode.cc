@@ -1,5 +1,7 @@
 #include "ops/text/unicode.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace sardonyx {
@@ -43,6 +45,10 @@ std::string encode_utf8(std::wstring_view text) {
   codec().out(state, read, text.data() + text.size(), read, written, written + narrow.size(), written);
   narrow.resize(written - narrow.data());
   return narrow;
+}
+
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](char byte) { return is_ascii(byte); });
 }
 
 }  // namespace sardonyx

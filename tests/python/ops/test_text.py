@@ -38,7 +38,7 @@ def normalize(words, **attributes):
 
 
 def test_normalizer_knows_case_beyond_ascii_without_installed_locales():
-    words = ["École", "ПРИВЕТ", "", "a\0b", "𐐀"]
+    words = ["École", "ПРИВЕТ", "", "a\0b", "𐐀", "@AZ[`az{"]
     assert normalize(words, case_change_action="LOWER", locale="fr_FR") == [word.lower() for word in words]
     assert normalize(words, case_change_action="UPPER") == [word.upper() for word in words]
     assert normalize(words, stopwords=["éCOLE", "привет"]) == words[2:]
@@ -55,12 +55,14 @@ def test_normalizer_leaves_one_empty_string_of_nothing():
 TEXTS = strings(
     *["", "a", "A", "ab", "aab", "abab", "]", "-", "^", "\\", "a{", "a{,2}", "a.b", "a+b", "a b", "1", "_"],
     *["\n", "\r", "\v", "\0", "a\n", "é", "éé", "€", "😀", "\u2028", "٣"],
+    *["P", "<", "(?<", "(?P<"],
 )
 PATTERNS = [
     *r". .. (?s).* \s \S [\S] [^\S\n] \w+ \W \d [^\d\W] []] [^]] [a-] [-a] [\^\\] [à-ü]+ [a[]+".split(),
     *r"[[:alpha:]]+ [[:word:]] [[:ascii:]] a{2}b a{1,}?b (ab){0,2} a{ a{,2} (a|ab)(b|) (a*)*b".split(),
     *r"(|a)+ (?P<name>a)b? (?i)a[B]? (?i)[^a] \Aa\z ^a$ a$\n a\b.\bb a\Bb \Qa+b\E a\.b".split(),
-    *r"\x61 \x{1F600} \0 é+ | ()".split(),
+    *r"\x61 \x{1F600} \0 é+ | () \pL+ \p{Arabic} \141 [[:^digit:]] a(?i)B (?m)^a$\n (?i)É".split(),
+    *r"(?<n>a)b? (?<n>a)[(?<]?b (?<n>[(?<]|_) (?<n>\Q(?<\E|a) (?<n>\(?<|a) (?<n>[](?<[:digit:](?<])".split(),
 ]
 
 
@@ -73,21 +75,80 @@ def test_regex_agrees_with_re2(pattern):
 @pytest.mark.parametrize(
     "pattern",
     [
-        *r"\pL (a)\1 \141 [[:^digit:]] (?=a)a (?<!a)b a(?i)b (?m)^a (?i)é".split(),
+        *r"(a)\1 (?=a)a (?<!a)b (?<n".split(),
         *r"a** *a (a a) [a [b-a] a{2,1} \x6 ((a?){999}){999}".split(),
         "(" * 9999,
+        "(ab)cd*" * 110_000 + "\\pL{999}",
+        "(a)*" * 999_999,
     ],
     ids=lambda pattern: pattern[:20],
 )
-def test_regex_syntax_that_cannot_be_honoured_is_an_error(pattern):
+def test_a_bad_pattern_is_an_error_and_is_not_logged(pattern, capfd):
     with pytest.raises(Exception, match="the pattern"):
         run_node("RegexFullMatch", [TEXTS], pattern=pattern)
+    assert capfd.readouterr().err == ""
 
 
 def test_regex_neither_recurses_nor_backtracks_on_long_texts():
     texts = strings("ab" * 200_000, "a" * 200 + "!")
     assert run_node("RegexFullMatch", [texts], pattern="(a+|b)*")[0].tolist() == [True, False]
     assert run_node("RegexFullMatch", [strings("aa")], pattern="(a?){1000}")[0].tolist() == [True]
+
+
+TOKENIZER = {"domain": "com.microsoft", "opset": 21, "mark": 0, "mincharnum": 1, "pad_value": "#"}
+SENTENCES = strings(["Hello,  wide world", ""], ["a;b é€ 😀😀,", " \n"], ["naïve 日本語 x\0y", "aab ab++]"])
+
+
+@pytest.mark.parametrize("mark", [0, 1])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        {"separators": [""]},
+        {"tokenexp": "."},
+        *({"separators": separators} for separators in ([" "], ["[,;]", r"\s+"], ["é|é€"], [r"\b"], ["$"])),
+        *({"tokenexp": token} for token in (r"\w+", r"\pL+", "a|aa|aab", "a*", "^.", r"\b\w\w+\b", "q")),
+        *({"tokenexp": run} for run in (r"\S+", "[a-zï]+", "[^a ]", r"[\],]+", ".+", "é", "[]a]+", "[a][b]")),
+        {"separators": [r"\+", r"\W"]},
+        {"tokenexp": r"\+"},
+        {"separators": [" "], "mincharnum": 3},
+        {"tokenexp": r"\S{1,3}", "mincharnum": 3},
+    ],
+    ids=str,
+)
+def test_tokenizer_agrees_with_onnx_runtime(mode, mark):
+    for texts, dynamic in ((SENTENCES, False), (SENTENCES.ravel(), True)):
+        model, feeds = node_model("Tokenizer", [texts], dynamic=dynamic, **TOKENIZER | mode | {"mark": mark})
+        assert_at_every_level(model, feeds, run_peer(model, feeds))
+
+
+@pytest.mark.parametrize("shape", [(0,), (2, 0), (0, 2), (2,)])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_tokenizer_without_text(shape, dynamic):
+    arguments = TOKENIZER | {"tokenexp": "a", "mark": 1}
+    model, feeds = node_model("Tokenizer", [np.full(shape, "", object)], dynamic=dynamic, **arguments)
+    assert_at_every_level(model, feeds, run_peer(model, feeds))
+
+
+def test_tokenizer_on_several_threads():
+    texts = strings(*(f"line {i} " * (i % 9) for i in range(3000)))
+    model, feeds = node_model("Tokenizer", [texts], tokenexp=r"\w+", **TOKENIZER)
+    assert_same(run(model, feeds, threads=3), run_peer(model, feeds))
+
+
+@pytest.mark.parametrize(
+    ("texts", "mode", "message"),
+    [
+        (strings(b"a\xff"), {"tokenexp": "."}, "UTF-8"),
+        (strings([["a"]]), {"tokenexp": "."}, r"\[N, C\]"),
+        (ints(1), {"tokenexp": "."}, "must be strings"),
+        (strings("a"), {}, "'separators' and 'tokenexp'"),
+        (strings("a"), {"separators": ["("]}, "the pattern"),
+        (strings("a"), {"tokenexp": "a", "mincharnum": 0}, "mincharnum"),
+    ],
+)
+def test_tokenizer_names_what_is_wrong(texts, mode, message):
+    with pytest.raises(Exception, match=message):
+        run_node("Tokenizer", [texts], **TOKENIZER | mode)
 
 
 GRAMS = {
