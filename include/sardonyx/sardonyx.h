@@ -8,6 +8,7 @@
 #include "sardonyx/model_info.h"
 #include "sardonyx/optimization_level.h"
 #include "sardonyx/providers.h"
+#include "sardonyx/seed.h"
 #include "sardonyx/session.h"
 #include "sardonyx/tensor.h"
 #include "sardonyx/tensor_file.h"

@@ -110,6 +110,7 @@ void bind_session(nb::module_& module) {
 }
 
 void bind_functions(nb::module_& module) {
+  module.def("set_seed", set_seed);
   module.def("all_providers", all_providers);
   module.def("available_providers", available_providers);
   module.def("select_providers", [](const Providers& providers, bool enable_fallback) {

@@ -35,6 +35,11 @@ def get_build_info() -> str:
     )
 
 
+def set_seed(seed: int, /) -> None:
+    """Seeds the random nodes that have no seed of their own, in the sessions that are made from now on."""
+    _core.set_seed(seed)
+
+
 def set_default_logger_verbosity(verbosity: int, /) -> None:
     """Has no effect: the verbose severity has no degrees."""
 

@@ -1,5 +1,6 @@
-"""The exceptions, options and values, where ONNX Runtime has them."""
+"""The exceptions, options, values and `set_seed`, where ONNX Runtime has them."""
 
+from sardonyx._environment import set_seed
 from sardonyx._errors import (
     EPFail,
     Error,
@@ -64,4 +65,5 @@ __all__ = [
     "RunOptions",
     "RuntimeException",
     "SessionOptions",
+    "set_seed",
 ]

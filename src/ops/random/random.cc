@@ -2,72 +2,22 @@
 
 #include <algorithm>
 #include <cmath>
-#include <mutex>
-#include <random>
 
 #include "base/convert.h"
 #include "base/copy.h"
-#include "base/mutex.h"
 #include "ops/core/composite.h"
 #include "ops/core/registry.h"
+#include "ops/random/generator.h"
 
 namespace sardonyx {
 namespace {
 
-/// A node's stream of numbers, which concurrent runs share. The standard library's distributions differ from
-/// one platform to the next, so they are not used; a seed gives what it gives in NumPy's RandomState.
-class Generator {
- public:
-  explicit Generator(std::optional<double> seed)
-      : engine_(seed ? seed_bits(*seed) : std::random_device{}()) {}
-
-  /// float64 values in [0, 1).
-  Tensor uniform(const Shape& shape) const {
-    Tensor result(DType::kFloat64, shape);
-    const std::scoped_lock lock(mutex_);
-    for (double& value : result.values<double>()) value = next();
-    return result;
-  }
-
-  /// float64 values with mean 0 and variance 1, by Marsaglia's polar method.
-  Tensor normal(const Shape& shape) const {
-    Tensor result(DType::kFloat64, shape);
-    auto* out = result.data<double>();
-    const std::scoped_lock lock(mutex_);
-    for (int64_t i = 0; i < result.size();) {
-      const double x = 2 * next() - 1;
-      const double y = 2 * next() - 1;
-      const double square = x * x + y * y;
-      if (square >= 1 || square == 0) continue;
-      const double factor = std::sqrt(-2 * std::log(square) / square);
-      out[i++] = y * factor;
-      if (i < result.size()) out[i++] = x * factor;
-    }
-    return result;
-  }
-
- private:
-  /// A whole number stands for itself, and a fraction is mixed in so that it is not lost.
-  static uint32_t seed_bits(double seed) {
-    require(std::isfinite(seed), "the seed must be finite, but it is {}", seed);
-    const auto fixed_point = static_cast<uint64_t>(std::fmod(std::fabs(seed), 0x1p32) * 0x1p32);
-    const auto bits = static_cast<uint32_t>(fixed_point >> 32 ^ fixed_point);
-    return seed < 0 ? ~bits : bits;
-  }
-
-  double next() const {
-    const uint64_t high = engine_() >> 5;
-    const uint64_t low = engine_() >> 6;
-    return static_cast<double>(high << 26 | low) * 0x1p-53;
-  }
-
-  mutable Mutex mutex_;
-  mutable std::mt19937 engine_;
-};
-
 class RandomOp : public Op {
  public:
-  explicit RandomOp(std::optional<double> seed) : generator_(seed) {}
+  RandomOp(const Node& node, std::optional<double> seed, Generator::Restart restart)
+      : generator_(node, seed, restart) {}
+  explicit RandomOp(AttributeReader& attributes)
+      : RandomOp(attributes.node(), attributes.find<float>("seed"), Generator::Restart::kNever) {}
   bool is_deterministic() const final { return false; }
 
  protected:
@@ -83,9 +33,7 @@ enum class Distribution { kNormal, kUniform };
 class RandomTensor final : public RandomOp {
  public:
   RandomTensor(AttributeReader& attributes, Distribution distribution, bool is_like)
-      : RandomOp(attributes.find<float>("seed")),
-        distribution_(distribution),
-        dtype_(attributes.find<DType>("dtype")) {
+      : RandomOp(attributes), distribution_(distribution), dtype_(attributes.find<DType>("dtype")) {
     if (!is_like) {
       shape_ = attributes.get<Ints>("shape");
       dtype_ = dtype_.value_or(DType::kFloat32);
@@ -136,7 +84,7 @@ class RandomTensor final : public RandomOp {
 class Bernoulli final : public RandomOp {
  public:
   explicit Bernoulli(AttributeReader& attributes)
-      : RandomOp(attributes.find<float>("seed")), dtype_(attributes.find<DType>("dtype")) {}
+      : RandomOp(attributes), dtype_(attributes.find<DType>("dtype")) {}
 
   void infer(ShapeContext& context) const override {
     if (dtype_) context.set_dtype(0, *dtype_);
@@ -157,7 +105,7 @@ class Bernoulli final : public RandomOp {
 class Multinomial final : public RandomOp {
  public:
   explicit Multinomial(AttributeReader& attributes)
-      : RandomOp(attributes.find<float>("seed")),
+      : RandomOp(attributes),
         dtype_(attributes.get<DType>("dtype", DType::kInt32)),
         sample_size_(attributes.get<int64_t>("sample_size", 1)) {
     require(dtype_ == DType::kInt32 || dtype_ == DType::kInt64, "the output must be int32 or int64, not {}",
@@ -198,7 +146,8 @@ class Multinomial final : public RandomOp {
 /// Dropout that may be training. Its inputs are those of the newest opset.
 class RandomDropout final : public RandomOp {
  public:
-  using RandomOp::RandomOp;
+  RandomDropout(const Node& node, std::optional<double> seed)
+      : RandomOp(node, seed, Generator::Restart::kOnSetSeed) {}
 
   void infer(ShapeContext& context) const override {
     context.set_dtype(1, DType::kBool);
@@ -237,7 +186,7 @@ class Dropout final : public CompositeOp {
     const std::optional<int64_t> seed = opset < 12 ? std::nullopt : attributes.find<int64_t>("seed");
     const bool may_train =
         opset < 7 ? !attributes.get<bool>("is_test", false) : attributes.node().input(2) != nullptr;
-    if (may_train) training_ = share(new RandomDropout(seed));
+    if (may_train) training_ = share(new RandomDropout(attributes.node(), seed));
   }
 
   bool is_deterministic() const override { return !training_; }

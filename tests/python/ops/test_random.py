@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,6 +37,41 @@ def test_a_seed_gives_numpys_stream_from_run_to_run(level):
 def test_seeds_differ_by_their_fractions():
     draws = [run_node("RandomUniform", [], shape=[4], seed=seed)[0] for seed in (0.25, 0.5, -0.5)]
     assert len(np.unique(draws)) == 12
+
+
+SEEDED = """
+import sys, numpy as np, sardonyx
+def load():
+    return sardonyx.InferenceSession(sys.argv[1])
+def draw(session):
+    return [output.tolist() for output in session.run(None, {"x": np.ones(64, np.float32)})]
+assert draw(load())[0] != draw(load())[0]
+sardonyx.set_seed(-3)
+session = load()
+first, second = draw(session), draw(session)
+assert first == draw(load()) and first[0] != first[1] and first[0] != second[0] and first[3] != second[3]
+sardonyx.set_seed(-3)
+third = draw(session)
+assert third[0] not in (first[0], second[0]) and third[3] == first[3]
+sardonyx.set_seed(2**40 - 3)
+other = draw(load())
+assert other[0] != first[0] and other[2] == first[2] and other[3] != first[3]
+print(first)
+"""
+
+
+def test_set_seed_repeats_the_nodes_without_a_seed(tmp_path):
+    """In processes of their own, since it cannot be undone."""
+    nodes = [
+        make_node("RandomNormalLike", ["x"], ["a"]),
+        make_node("RandomNormalLike", ["x"], ["b"]),
+        make_node("RandomUniformLike", ["x"], ["c"], seed=1.0),
+        make_node("Dropout", ["x", "", "training"], ["d"]),
+    ]
+    path = tmp_path / "model.onnx"
+    path.write_bytes(make_model(nodes, {"x": normal(0, 64)}, "abcd", {"training": True}).SerializeToString())
+    first, second = (subprocess.check_output([sys.executable, "-c", SEEDED, path]) for _ in range(2))
+    assert first == second
 
 
 def test_equal_nodes_are_not_merged():
