@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/core/registry.h"
+#include "ops/nn/weighted_rows.h"
 
 namespace sardonyx {
 namespace {
@@ -17,11 +18,17 @@ void multiply(const MatMul::Geometry& geometry, const T* left, const T* right, T
   const int64_t rows = geometry.rows;
   const int64_t depth = geometry.depth;
   const int64_t columns = geometry.columns;
+  // Sums that stay in registers read the matrix in strips, which is slow from main memory.
+  const bool is_in_cache = columns >= kRowBlock && depth * columns * sizeof(T) <= size_t{1} << 20;
   pool.for_ranges(geometry.count * rows, depth * columns, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const T* factors = left + geometry.left_offset(row / rows) + row % rows * depth;
       const T* matrix = right + geometry.right_offset(row / rows);
       T* __restrict sums = result + row * columns;
+      if (is_in_cache) {
+        sum_weighted_rows(factors, 1, matrix, depth, columns, sums);
+        continue;
+      }
       std::fill_n(sums, columns, T{0});
       for (int64_t k = 0; k < depth; ++k) {
         const T factor = factors[k];
