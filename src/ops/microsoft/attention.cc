@@ -1,8 +1,8 @@
 #include "ops/attention/lowering.h"
-#include "ops/attention/rotate_and_cache.h"
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
+#include "ops/microsoft/attributes.h"
 #include "ops/quantize/formulas.h"
 
 // ONNX Runtime's attention operators, lowered onto FusedAttention.
@@ -11,16 +11,6 @@ namespace {
 
 using namespace formula;
 using Stage = AttentionCall::Stage;
-
-void refuse_if(bool is_used, std::string_view feature) {
-  if (is_used) fail(ErrorCode::kNotImplemented, "{} is not supported", feature);
-}
-
-/// Zero stands for the default.
-std::optional<double> read_scale(AttributeReader& attributes) {
-  const auto scale = attributes.get<float>("scale", 0);
-  return scale == 0 ? std::nullopt : std::optional<double>(scale);
-}
 
 /// Takes Q, K and V from [batch, position, hidden], where they lie side by side in heads of one size.
 void unpack(Builder& builder, Wire* packed, int64_t query_heads, int64_t key_heads, AttentionCall& call) {
@@ -218,164 +208,10 @@ class MultiHeadAttention final : public PaddedAttention {
   }
 };
 
-/// [start, query] positions that count up from each of `starts`.
-Wire* positions_from(Builder& builder, Wire* starts, Wire* count) {
-  return builder.add("Add", {builder.reshape(starts, {-1, 1}), positions(builder, count)});
-}
-
-class RotaryEmbedding final : public CompositeOp {
- public:
-  explicit RotaryEmbedding(AttributeReader& attributes)
-      : heads_(attributes.get<int64_t>("num_heads", 0)),
-        rotated_(attributes.get<int64_t>("rotary_embedding_dim", 0)),
-        is_interleaved_(attributes.get<bool>("interleaved", false)) {
-    refuse_if(attributes.get<float>("scale", 1) != 1, "a scale other than 1");
-    // Each token has its own position either way.
-    attributes.ignore("is_packed_batching");
-  }
-
-  Wires expand(Builder& builder, const Arguments& inputs) const override {
-    Wire* places = inputs[kPositions];
-    if (inputs.shape(kPositions).size() < 2)
-      places = positions_from(builder, places, length(builder, inputs[kInput], -2));
-    int64_t heads = heads_;
-    if (rotated_ == 0 && inputs.shape(kInput).size() == 3) {
-      require(inputs.shape(kCosines).size() == 2, "cos_cache must be a matrix");
-      heads = floor_div(inputs.shape(kInput).back(), inputs.shape(kCosines).back() * 2).value();
-    }
-    return {builder.add("RotaryEmbedding", {inputs[kInput], inputs[kCosines], inputs[kSines], places},
-                        {{"rotary_embedding_dim", rotated_},
-                         {"interleaved", int64_t{is_interleaved_}},
-                         {"num_heads", heads}})};
-  }
-
- private:
-  enum Input : uint8_t { kInput, kPositions, kCosines, kSines };
-
-  int64_t heads_;
-  int64_t rotated_;
-  bool is_interleaved_;
-};
-
-class GroupQueryAttention final : public CompositeOp {
- public:
-  explicit GroupQueryAttention(AttributeReader& attributes)
-      : query_heads_(read_head_count(attributes, "num_heads")),
-        key_heads_(read_head_count(attributes, "kv_num_heads")),
-        rotates_(attributes.get<bool>("do_rotary", false)),
-        is_interleaved_(attributes.get<bool>("rotary_interleaved", false)),
-        is_smooth_(attributes.get<int64_t>("smooth_softmax", 0) == 1) {
-    settings_.scale = read_scale(attributes);
-    settings_.softcap = std::max(attributes.get<float>("softcap", 0), 0.0F);
-    if (attributes.get<bool>("causal", true)) settings_.keys_after = 0;
-    const auto window = attributes.get<int64_t>("local_window_size", -1);
-    require(window != 0, "the attribute 'local_window_size' is 0, which leaves nothing to attend to");
-    if (window > 0) settings_.keys_before = window - 1;
-
-    refuse_if(attributes.get<bool>("sliding_window_cache", false), "sliding_window_cache");
-    refuse_if(attributes.get<bool>("qk_output", false), "qk_output");
-    for (const char* name : {"k_quant_type", "v_quant_type"})
-      refuse_if(attributes.get<std::string>(name, "NONE") != "NONE", "a quantised cache");
-    // These only qualify what is refused.
-    for (const char* name : {"kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"})
-      attributes.ignore(name);
-  }
-
-  Wires expand(Builder& builder, const Arguments& inputs) const override {
-    refuse_if(inputs.optional(kQueryNorm) || inputs.optional(kKeyNorm), "normalising the query and key");
-    AttentionCall call{.settings = settings_};
-    const auto integers = [&](Input input) {
-      return builder.reshape(builder.cast(inputs[input], DType::kInt64), {-1});
-    };
-    Wire* total = integers(kTotalLength);
-    Wire* queries = length(builder, inputs[kQuery], 1);
-    call.key_counts = builder.add("Add", {integers(kLastKeys), builder.ints({1})});
-    // A prompt that is padded on the right has fewer keys than queries.
-    Wire* fresh = inputs.optional(kQueryCounts) ? integers(kQueryCounts)
-                                                : builder.add("Min", {queries, call.key_counts});
-    call.query_starts = builder.add("Sub", {call.key_counts, fresh});
-    Wires arguments = {inputs[kQuery],
-                       inputs.optional(kKey),
-                       inputs.optional(kKey) ? inputs[kValue] : nullptr,
-                       inputs.optional(kPastKey),
-                       inputs.optional(kPastValue),
-                       call.query_starts,
-                       total};
-    if (rotates_) {
-      arguments.insert(arguments.end(), {inputs[kCosines], inputs[kSines],
-                                         find_positions(builder, inputs, call.query_starts, queries, total)});
-    }
-    const Wires heads =
-        builder.add_op("RotateAndCache",
-                       share(new RotateAndCache({query_heads_, key_heads_, is_interleaved_})), arguments, 3);
-    call.query = heads[0];
-    call.key = heads[1];
-    call.value = heads[2];
-    if (Wire* bias = inputs.optional(kScoreBias)) {
-      Wire* keys = length(builder, call.key, 2);
-      call.bias = slice(builder, pad_to(builder, bias, 3, keys), 3, builder.ints({0}), keys);
-    }
-    const bool has_sinks = is_smooth_ || inputs.optional(kSinks);
-    Wire* output =
-        has_sinks ? attend_with_sinks(builder, inputs.optional(kSinks), call) : call.attend(builder);
-    return {merge_heads(builder, output), call.key, call.value};
-  }
-
- private:
-  enum Input : uint8_t {
-    kQuery,
-    kKey,
-    kValue,
-    kPastKey,
-    kPastValue,
-    kLastKeys,
-    kTotalLength,
-    kCosines,
-    kSines,
-    kPositions,
-    kScoreBias,
-    kSinks,
-    kKeyScale,
-    kValueScale,
-    kQueryNorm,
-    kKeyNorm,
-    kQueryCounts,
-  };
-
-  static Wire* find_positions(Builder& builder, const Arguments& inputs, Wire* starts, Wire* queries,
-                              Wire* total) {
-    Wire* given = inputs.optional(kPositions);
-    if (!given) return positions_from(builder, starts, queries);
-    // A first prompt counts up from the very first of them.
-    Wire* counted = positions_from(builder, slice(builder, builder.reshape(given, {-1}), 0, 0, 1), queries);
-    return builder.add("Where", {builder.add("Equal", {queries, total}), counted, given});
-  }
-
-  /// A sink is one more score for each head, by default zero, whose share of the weights is thrown away.
-  static Wire* attend_with_sinks(Builder& builder, Wire* sinks, const AttentionCall& call) {
-    Wire* scores = call.scores(builder, Stage::kMasked);
-    const DType dtype = scores->fact.dtype;
-    sinks = sinks ? builder.reshape(builder.cast(sinks, dtype), {-1, 1, 1}) : builder.scalar(dtype, 0);
-    Wire* column = concat(builder, {builder.add("Shape", {scores}, {{"end", 3}}), builder.ints({1})}, 0);
-    Wire* weights =
-        builder.add("Softmax", {concat(builder, {scores, builder.add("Expand", {sinks, column})}, 3)});
-    return call.mix(builder, slice(builder, weights, 3, 0, -1));
-  }
-
-  int64_t query_heads_;
-  int64_t key_heads_;
-  bool rotates_;
-  bool is_interleaved_;
-  bool is_smooth_;
-  FusedAttention::Settings settings_;
-};
-
 const OpRegistration kRegistration{
     {"Attention", make_op<Attention>, kMicrosoftDomain},
     {"MultiHeadAttention", make_op<MultiHeadAttention>, kMicrosoftDomain},
-    {"GroupQueryAttention", make_op<GroupQueryAttention>, kMicrosoftDomain},
     {"QAttention", make_op<QAttention>, kMicrosoftDomain},
-    {"RotaryEmbedding", make_op<RotaryEmbedding>, kMicrosoftDomain},
 };
 
 }  // namespace

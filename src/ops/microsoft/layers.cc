@@ -275,6 +275,7 @@ const OpRegistration kRegistration{
     {"EmbedLayerNormalization", make_op<EmbedLayerNormalization>, kMicrosoftDomain},
     {"QEmbedLayerNormalization", make_op<QEmbedLayerNormalization>, kMicrosoftDomain},
     {"FusedMatMul", make_op<FusedMatMul>, kMicrosoftDomain},
+    {"TransposeMatMul", make_op<FusedMatMul>, kMicrosoftDomain},
     {"FusedConv", make_op<FusedConv>, kMicrosoftDomain},
     {"FusedGemm", make_op<FusedGemm>, kMicrosoftDomain},
 };

@@ -4,6 +4,7 @@
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
 #include "ops/fused/channels_last.h"
+#include "ops/microsoft/attributes.h"
 #include "ops/quantize/formulas.h"
 
 // ONNX Runtime's operators on 8-bit codes, as formulas over the standard's.
@@ -11,17 +12,6 @@ namespace sardonyx {
 namespace {
 
 using namespace formula;
-
-/// Those of these attributes that the node has, for the standard's operator to read.
-Attributes pass_on(AttributeReader& attributes, std::initializer_list<std::string_view> names) {
-  Attributes kept;
-  for (const std::string_view name : names) {
-    attributes.ignore(name);
-    if (const Attribute* attribute = find_attribute(attributes.node().attributes, name))
-      kept.push_back(*attribute);
-  }
-  return kept;
-}
 
 /// An operator that dequantises its operands, applies one of the standard's, and quantises the result.
 class OnCodes : public CompositeOp {
@@ -260,23 +250,7 @@ class DynamicQuantizeLstm final : public CompositeOp {
   Attributes attributes_;
 };
 
-/// QuantizeLinear and DequantizeLinear, which tools put in this domain for types that older opsets lack.
-class Adopted final : public CompositeOp {
- public:
-  explicit Adopted(AttributeReader& attributes)
-      : op_type_(attributes.node().op_type), attributes_(pass_on(attributes, {"axis"})) {}
-
-  Wires expand(Builder& builder, const Arguments& inputs) const override {
-    return {builder.add(op_type_, {inputs[0], inputs[1], inputs.optional(2)}, attributes_)};
-  }
-
- private:
-  std::string op_type_;
-  Attributes attributes_;
-};
-
 const OpRegistration kRegistration{
-    {"DequantizeLinear", make_op<Adopted>, kMicrosoftDomain},
     {"DynamicQuantizeLSTM", make_op<DynamicQuantizeLstm>, kMicrosoftDomain},
     {"DynamicQuantizeMatMul", make_op<DynamicQuantizeMatMul>, kMicrosoftDomain},
     {"MatMulIntegerToFloat", make_op<MatMulIntegerToFloat>, kMicrosoftDomain},
@@ -291,7 +265,6 @@ const OpRegistration kRegistration{
     {"QLinearSigmoid", make_op<QLinearUnary>, kMicrosoftDomain},
     {"QLinearSoftmax", make_op<QLinearSoftmax>, kMicrosoftDomain},
     {"QLinearWhere", make_op<QLinearWhere>, kMicrosoftDomain},
-    {"QuantizeLinear", make_op<Adopted>, kMicrosoftDomain},
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ constexpr int64_t kMostLength = int64_t{1} << 28;
 
 int64_t read_length(AttributeReader& attributes, std::string_view name) {
   const auto length = attributes.get<int64_t>(name);
-  require(length > 0 && length <= kMostLength, "the attribute '{}' is {}, but must be from 1 to {}", name,
+  require(length >= 0 && length <= kMostLength, "the attribute '{}' is {}, but must be from 0 to {}", name,
           length, kMostLength);
   return length;
 }
@@ -25,7 +25,6 @@ MatMulNBits::Settings read_settings(AttributeReader& attributes) {
   require(block_size >= 16 && std::has_single_bit(static_cast<uint64_t>(block_size)),
           "the attribute 'block_size' is {}, but must be a power of two, and at least 16", block_size);
   const auto level = attributes.get<int64_t>("accuracy_level", 0);
-  require(level >= 0 && level <= 4, "the attribute 'accuracy_level' is {}, but must be from 0 to 4", level);
   if (attributes.get<int64_t>("weight_prepacked", 0) != 0)
     fail(ErrorCode::kNotImplemented,
          "weights that are packed for a GPU ('weight_prepacked') are not supported");
@@ -90,6 +89,7 @@ float MatMulNBits::Weights::zero_point(int64_t column, int64_t block) const {
 MatMulNBits::MatMulNBits(AttributeReader& attributes) : settings(read_settings(attributes)) {}
 
 bool MatMulNBits::has_plain_weights(const Node& node) const {
+  if (settings.depth == 0 || settings.columns == 0) return false;
   std::vector<const Fact*> inputs(Fused::of(node).terms.front().arguments.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!node.input(i)) continue;
@@ -145,7 +145,7 @@ void MatMulNBits::compute(KernelContext& context) const {
   const Tensor bias = context.has_input(kBias) ? converted(context.input(kBias), DType::kFloat32)
                                                : zeros(DType::kFloat32, {settings.columns});
   Tensor result(DType::kFloat32, context.output().shape());
-  const int64_t rows = left.size() / settings.depth;
+  const int64_t rows = result.size() / settings.columns;
   context.pool().for_ranges(settings.columns, left.size(), [&](int64_t begin, int64_t end) {
     std::vector<float> values(settings.depth);
     for (int64_t column = begin; column < end; ++column) {

@@ -150,7 +150,6 @@ def test_blocks_named_by_g_idx(order, kernel):
         ({}, {"K": 71}, "K = 71"),
         ({}, {"N": 10}, "B must have 480 elements"),
         ({}, {"N": 1 << 62}, "'N' is"),
-        ({}, {"accuracy_level": 5}, "accuracy_level"),
         ({}, {"weight_prepacked": 1}, "packed for a GPU"),
         ({"scales": np.ones(26, np.float32)}, {}, "scales must have 27"),
         ({"scales": np.ones(27, np.float16)}, {}, "scales must be float32"),

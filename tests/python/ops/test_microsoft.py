@@ -222,8 +222,8 @@ GROUPED = grouped_inputs(1, 2, [3])
         (
             "GroupQueryAttention",
             grouped_inputs(1, 2, [3]),
-            {"num_heads": 4, "kv_num_heads": 2, "k_quant_type": "PER_TENSOR"},
-            "quantised cache is not supported",
+            {"num_heads": 4, "kv_num_heads": 2, "sliding_window_cache": 1},
+            "needs a 'local_window_size'",
         ),
         *(
             (

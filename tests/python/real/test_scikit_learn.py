@@ -74,3 +74,82 @@ def test_classifier(name, settings, labels):
 )
 def test_regressor_or_transformer(name, settings):
     check(convert(name, settings, X, SIGNAL), X[200:])
+
+
+TEXTS = np.array(
+    [
+        ["The quick brown fox, and the lazy dog."],
+        ["Über den Wolken muß die Freiheit wohl grenzenlos sein"],
+        ["Съешь же ещё этих мягких булок, the fox said"],
+        ["日本語の テキスト 😀 naïve café"],
+        ["the dog; THE DOG!  the\tend"],
+        ["?"],
+    ],
+    object,
+)
+
+
+def uses(model, op_type):
+    return any(node.op_type == op_type for node in model.graph.node)
+
+
+@pytest.mark.parametrize("kind", ["CountVectorizer", "TfidfVectorizer"])
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [
+        ({}, {}),
+        ({"ngram_range": (1, 2), "stop_words": ["the"]}, {"tokenexp": r"[\pL\pN_]{2,}"}),
+        ({"lowercase": False}, {"separators": [" ", "[,.;!]"]}),
+        ({"analyzer": "char", "ngram_range": (1, 3)}, {}),
+    ],
+    ids=str,
+)
+def test_text_pipeline(kind, settings, options):
+    from skl2onnx import to_onnx
+    from skl2onnx.common.data_types import StringTensorType
+    from sklearn.feature_extraction import text
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    vectorizer, classifier = getattr(text, kind)(**settings), LogisticRegression()
+    pipeline = make_pipeline(vectorizer, classifier).fit(TEXTS.ravel(), [0, 1, 2, 0, 1, 2])
+    model = to_onnx(
+        pipeline,
+        initial_types=[("X", StringTensorType([None, 1]))],
+        target_opset={"": 18, "ai.onnx.ml": 3},
+        # ONNX Runtime's usual locale may not be installed.
+        options={id(vectorizer): options | {"locale": "C.UTF-8"}, id(classifier): {"zipmap": False}},
+    )
+    assert uses(model, "Tokenizer")
+    for texts in (TEXTS, TEXTS[2:3], TEXTS[-1:]):
+        check(model, texts)
+
+
+def test_feature_hasher():
+    from skl2onnx import to_onnx
+    from skl2onnx.common.data_types import StringTensorType
+    from sklearn.feature_extraction import FeatureHasher
+
+    words = np.array([["a", "red"], ["café", "日本語"], ["a", "a"]], object)
+    hasher = FeatureHasher(n_features=16, input_type="string", dtype=np.float32).fit(words)
+    model = to_onnx(hasher, initial_types=[("X", StringTensorType([None, 2]))], target_opset=18)
+    assert uses(model, "MurmurHash3")
+    check(model, words)
+    assert_same(run(model, {"X": words}), [hasher.transform(words).toarray()])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("neighbors.KNeighborsRegressor", {}),
+        ("neighbors.KNeighborsRegressor", {"weights": "distance"}),
+        ("gaussian_process.GaussianProcessRegressor", {"alpha": 0.1, "optimizer": None}),
+    ],
+    ids=str,
+)
+def test_distances_in_one_node(name, settings, dtype):
+    x = X.astype(dtype)
+    model = convert(name, settings, x, SIGNAL, options={"optim": "cdist"})
+    assert uses(model, "CDist")
+    check(model, x[200:])

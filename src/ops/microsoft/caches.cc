@@ -1,0 +1,108 @@
+#include "ops/microsoft/caches.h"
+
+#include "base/convert.h"
+#include "ops/core/formula.h"
+#include "ops/core/registry.h"
+
+namespace sardonyx {
+namespace {
+
+using namespace formula;
+
+/// By how much a cache's length exceeds the window. It is an operator so that a run can refuse too short a
+/// one.
+class CacheSlack final : public Op {
+ public:
+  explicit CacheSlack(int64_t window) : window_(window) {}
+
+  void infer(ShapeContext& context) const override { context.set_shape(0, {1}); }
+
+  void compute(KernelContext& context) const override {
+    const int64_t capacity = to_int(context.input(0));
+    require(capacity >= window_, "a cache of length {} cannot hold a window of {}", capacity, window_);
+    *context.output().data<int64_t>() = capacity - window_;
+  }
+
+ private:
+  int64_t window_;
+};
+
+/// Places [batch, 1, 1, count] that count up from each sample's `first`, but stay below `end`.
+Wire* places_from(Builder& builder, Wire* first, Wire* count, Wire* end) {
+  Wire* places = builder.add("Add", {builder.reshape(first, {-1, 1, 1, 1}), positions(builder, count)});
+  return builder.add("Min", {places, builder.add("Sub", {end, builder.ints({1})})});
+}
+
+Wire* leading_lengths(Builder& builder, Wire* input, int64_t count, Wire* rest) {
+  return concat(builder, {builder.add("Shape", {input}, {{"end", count}}), rest}, 0);
+}
+
+}  // namespace
+
+SlidingCache::SlidingCache(Builder& builder, Wire* past, int64_t window, Wire* queries, AttentionCall& call) {
+  Wire* capacity = formula::length(builder, past, 2);
+  Wire* slack = builder.add_op("CacheSlack", share(new CacheSlack(window)), {capacity}).front();
+  Wire* group = builder.add("Add", {slack, builder.ints({1})});
+  // The position of the first row after so many tokens: the excess, rounded up to whole groups.
+  const auto dropped = [&](Wire* tokens) {
+    Wire* excess = builder.add("Max", {builder.add("Sub", {tokens, capacity}), builder.ints({0})});
+    return builder.add("Mul", {builder.add("Div", {builder.add("Add", {excess, slack}), group}), group});
+  };
+  Wire* first = dropped(call.query_starts);
+  length_ = builder.add("Add", {capacity, queries});
+  Wire* rows = places_from(builder, builder.add("Sub", {dropped(call.key_counts), first}), capacity, length_);
+  kept_rows_ = builder.add("Expand", {builder.transpose(rows, {0, 1, 3, 2}),
+                                      leading_lengths(builder, past, 3, builder.ints({1}))});
+
+  call.query_starts = builder.add("Sub", {call.query_starts, first});
+  call.key_counts = builder.add("Sub", {call.key_counts, first});
+  if (!call.bias) return;
+  Wire* samples = concat(builder, {formula::length(builder, past, 0), builder.ints({1, 1, 1})}, 0);
+  Wire* bias = builder.add("Expand", {call.bias, samples});
+  Wire* columns = places_from(builder, first, length_, formula::length(builder, bias, 3));
+  columns = builder.add("Expand", {columns, leading_lengths(builder, bias, 3, length_)});
+  call.bias = builder.add("GatherElements", {bias, columns}, {{"axis", 3}});
+}
+
+Wire* SlidingCache::evict(Builder& builder, Wire* cache) const {
+  return builder.add("GatherND", {cache, kept_rows_}, {{"batch_dims", 2}});
+}
+
+CacheCoding::CacheCoding(AttributeReader& attributes, std::string_view name, int64_t heads)
+    : scale_shape_(attributes.choice<std::optional<Ints>>(
+          name, {{"NONE", std::nullopt}, {"PER_TENSOR", Ints{}}, {"PER_CHANNEL", Ints{heads, 1, -1}}})),
+      bits_(attributes.get<int64_t>("kv_cache_bit_width", 8)) {
+  require(!is_used() || bits_ == 4 || bits_ == 8,
+          "the attribute 'kv_cache_bit_width' is {}, but must be 4 or 8", bits_);
+}
+
+Wire* CacheCoding::encode(Builder& builder, Wire* values, Wire* scale) const {
+  Wire* steps = builder.add("Div", {values, builder.reshape(scale, *scale_shape_)});
+  Wire* one = builder.scalar(DType::kFloat32, 1);
+  if (bits_ == 8) return builder.add("QuantizeLinear", {steps, one, builder.scalar(DType::kInt8, 0)});
+  const auto byte = [&](int value) { return builder.scalar(DType::kUInt8, value); };
+  Wire* codes = builder.add("Min", {builder.add("QuantizeLinear", {steps, one, byte(8)}), byte(15)});
+  Wire* half = builder.add("Div", {length(builder, values, 3), builder.ints({2})});
+  Wire* pairs =
+      builder.add("Reshape", {codes, concat(builder, {builder.ints({0, 0, 0}), half, builder.ints({2})}, 0)});
+  return plus(builder, pick(builder, pairs, 4, 0),
+              builder.add("Mul", {pick(builder, pairs, 4, 1), byte(16)}));
+}
+
+Wire* CacheCoding::decode(Builder& builder, Wire* codes, Wire* scale) const {
+  const DType expected = bits_ == 8 ? DType::kInt8 : DType::kUInt8;
+  require(codes->fact.dtype == expected || codes->fact.is_blank(),
+          "a cache of {} bits must be {}, but it is {}", bits_, expected, codes->fact.dtype);
+  Wire* steps = builder.cast(codes, DType::kFloat32);
+  if (bits_ == 4) {
+    Wire* high = builder.add("Floor", {times(builder, steps, 1.0 / 16)});
+    Wire* low = builder.add("Sub", {steps, times(builder, high, 16)});
+    Wire* pairs = concat(builder, {unsqueeze(builder, low, {4}), unsqueeze(builder, high, {4})}, 4);
+    Wire* features = times(builder, length(builder, codes, 3), 2);
+    steps = builder.add("Reshape", {pairs, concat(builder, {builder.ints({0, 0, 0}), features}, 0)});
+    steps = plus(builder, steps, builder.scalar(DType::kFloat32, -8));
+  }
+  return builder.add("Mul", {steps, builder.reshape(scale, *scale_shape_)});
+}
+
+}  // namespace sardonyx

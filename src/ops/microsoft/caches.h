@@ -1,0 +1,43 @@
+#pragma once
+
+#include "ops/attention/lowering.h"
+#include "ops/core/attribute_reader.h"
+
+// Formulas for the forms that a cache of keys or values, [batch, head, position, feature], can take.
+namespace sardonyx {
+
+/// A cache of fixed length, which holds only the latest positions from its first row on. Whenever it is full,
+/// it drops all that the window no longer reaches.
+class SlidingCache {
+ public:
+  /// Changes the call's counts, starts and bias from positions in the text to rows of the cache.
+  SlidingCache(Builder& builder, Wire* past, int64_t window, Wire* queries, AttentionCall& call);
+
+  /// The length that holds both the past and the new positions.
+  Wire* length() const { return length_; }
+  /// The next past, from a cache of that length.
+  Wire* evict(Builder& builder, Wire* cache) const;
+
+ private:
+  Wire* length_;
+  /// [batch, head, row, 1]
+  Wire* kept_rows_;
+};
+
+/// How a cache is quantised: to int8, or to pairs of 4-bit codes with the zero point 8.
+class CacheCoding {
+ public:
+  /// `name` is that of the attribute that says whether there is one scale, or one for each head's feature.
+  CacheCoding(AttributeReader& attributes, std::string_view name, int64_t heads);
+
+  bool is_used() const { return scale_shape_.has_value(); }
+  /// The values are float32.
+  Wire* encode(Builder& builder, Wire* values, Wire* scale) const;
+  Wire* decode(Builder& builder, Wire* codes, Wire* scale) const;
+
+ private:
+  std::optional<Ints> scale_shape_;
+  int64_t bits_;
+};
+
+}  // namespace sardonyx

@@ -1,0 +1,89 @@
+#include <array>
+#include <bit>
+
+#include "ops/core/registry.h"
+#include "ops/linear/row_products.h"
+
+namespace sardonyx {
+namespace {
+
+using Levels = std::array<float, 16>;
+
+/// The 4-bit floats of bitsandbytes, divided by the greatest.
+constexpr Levels kFloat4 = {0,     1.F / 192,  2.F / 3,  1,  1.F / 3,  0.5F,  1.F / 6,  0.25F,
+                            -0.0F, -1.F / 192, -2.F / 3, -1, -1.F / 3, -0.5F, -1.F / 6, -0.25F};
+/// The quantiles of a normal distribution, from the paper on QLoRA.
+constexpr Levels kNormalFloat4 = {
+    -1,         -0.6961928F, -0.52507305F, -0.3949175F, -0.28444138F, -0.18477343F, -0.091050036F, 0,
+    0.0795803F, 0.1609302F,  0.2461123F,   0.33791524F, 0.44070983F,  0.562617F,    0.72295684F,   1};
+
+/// The product with a matrix [N, K] of 4-bit codes, the high half of a byte first. Each code names one of 16
+/// levels, and each block of the flattened matrix has a scale.
+class MatMulBnb4 final : public FloatOp {
+ public:
+  explicit MatMulBnb4(AttributeReader& attributes)
+      : is_transposed_(attributes.get<bool>("transB", true)),
+        depth_(attributes.get<int64_t>(is_transposed_ ? "K" : "N")),
+        columns_(attributes.get<int64_t>(is_transposed_ ? "N" : "K")),
+        code_count_(element_count(Shape{depth_, columns_})) {
+    const auto block_size = attributes.get<int64_t>("block_size");
+    require(block_size >= 16 && std::has_single_bit(static_cast<uint64_t>(block_size)),
+            "the attribute 'block_size' is {}, but must be a power of two, and at least 16", block_size);
+    block_bits_ = std::countr_zero(static_cast<uint64_t>(block_size));
+    const auto type = attributes.get<int64_t>("quant_type");
+    require(type == 0 || type == 1, "the attribute 'quant_type' is {}, but must be 0 (FP4) or 1 (NF4)", type);
+    levels_ = type == 0 ? kFloat4 : kNormalFloat4;
+    attributes.ignore("training_mode");
+  }
+
+  int64_t multiply_adds(std::span<const Fact* const> /*inputs*/, int64_t output_size) const override {
+    return output_size * depth_;
+  }
+
+  void infer(ShapeContext& context) const override {
+    context.require_outputs_at_most(1);
+    Dims shape = context.shape(kLeft);
+    require(!shape.empty() && may_equal(shape.back(), depth_),
+            "the last axis of A must have the length {}, but its shape is {}", depth_, shape);
+    shape.back() = columns_;
+    context.set_shape(0, std::move(shape));
+    const auto check_size = [&](Input input, std::string_view name, int64_t least) {
+      const Dim size = product(context.shape(input));
+      require(!size.is_known() || size.value() >= least, "{} must have {} elements, but its shape is {}",
+              name, least, context.shape(input));
+    };
+    check_size(kCodes, "B", ceil_div(code_count_, 2));
+    check_size(kScales, "absmax", ceil_div(code_count_, int64_t{1} << block_bits_));
+  }
+
+  void compute(KernelContext& context) const override {
+    const auto* codes = context.input(kCodes).data<uint8_t>();
+    const auto* scales = context.input(kScales).data<float>();
+    const auto decode_column = [&](int64_t column, float* values) -> const float* {
+      const int64_t step = is_transposed_ ? 1 : columns_;
+      int64_t index = is_transposed_ ? column * depth_ : column;
+      for (int64_t k = 0; k < depth_; ++k, index += step) {
+        const int code = codes[index >> 1] >> (~index & 1) * 4 & 15;
+        values[k] = levels_[code] * scales[index >> block_bits_];
+      }
+      return values;
+    };
+    multiply_by_rows(context.input(kLeft), decode_column, context.output(), context.pool());
+  }
+
+ private:
+  enum Input : uint8_t { kLeft, kCodes, kScales };
+
+  bool is_transposed_;
+  int64_t depth_;
+  int64_t columns_;
+  int64_t code_count_;
+  /// The logarithm of the block size.
+  int block_bits_;
+  Levels levels_;
+};
+
+const OpRegistration kRegistration{{"MatMulBnb4", make_op<MatMulBnb4>, kMicrosoftDomain}};
+
+}  // namespace
+}  // namespace sardonyx
