@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory_resource>
 #include <unordered_map>
+#include <utility>
 
 #include "base/error.h"
 #include "base/function_ref.h"
@@ -19,6 +20,9 @@ namespace {
 using Views = std::vector<std::string_view>;
 
 constexpr int kDeepestSubgraph = 64;
+/// For a domain that a model uses but does not import, ONNX Runtime takes the newest version that it has.
+constexpr int kAssumedOpset = 26;
+constexpr int kAssumedMlOpset = 5;
 
 template <class... Args>
 void require_valid(bool condition, std::string_view pattern, const Args&... args) {
@@ -63,6 +67,27 @@ struct NodeParts {
   }
 };
 
+/// Whether an encoded node is the standard's Constant, with its one output.
+bool is_constant_node(std::string_view encoded) {
+  namespace field = fields::node;
+  bool is_constant = false;
+  int outputs = 0;
+  for (Message message(encoded); message.next();) {
+    if (message.field() == field::kOpType) is_constant = message.bytes() == "Constant";
+    if (message.field() == field::kOutput) ++outputs;
+    if (message.field() == field::kDomain && !normalize_domain(message.bytes()).empty()) return false;
+  }
+  return is_constant && outputs == 1;
+}
+
+/// So that a model that is written again imports the standard domains that it uses.
+void import_used_domains(const Graph& graph, Opsets& opsets) {
+  for (const Node& node : graph.nodes()) {
+    if (node.domain.empty() || node.domain == "ai.onnx.ml") opsets.try_emplace(node.domain, node.opset);
+    for (const Graph* subgraph : node.subgraphs()) import_used_domains(*subgraph, opsets);
+  }
+}
+
 void check_main_input(const Wire& wire) {
   require_valid(wire.declared.has_value(),
                 "the input '{}' has no type, or a sparse or opaque one, which is not supported", wire.name);
@@ -94,7 +119,9 @@ class GraphReader {
     GraphParts parts = split(encoded, main_model);
     wires_.reserve(parts.nodes.size() + parts.initializers.size() + parts.inputs.size());
     for (StoredTensor& initializer : parts.initializers) {
-      Wire* wire = define(initializer.name);
+      if (initializer.name.empty() && !context_.faults) continue;
+      Wire* wire = take_over_constant(initializer.name);
+      if (!wire) wire = define(initializer.name);
       if (initializer.tensor.dtype() != DType::kUndefined)
         wire->fact = Fact::of(std::move(initializer.tensor));
       wire->extra_tensor_fields = std::move(initializer.extra_fields);
@@ -127,14 +154,7 @@ class GraphReader {
 
   void add_nodes(const Views& nodes) {
     // All names come first, since a node may read what a later one writes.
-    for (const std::string_view node : nodes) {
-      for (Message message(node); message.next();) {
-        if (message.field() != fields::node::kOutput || message.bytes().empty()) continue;
-        // A list of faults gets this one later, with the node's name.
-        if (!context_.faults || !wires_.contains(message.bytes())) define(message.bytes());
-      }
-    }
-    for (const std::string_view node : nodes) add_node(NodeParts(node));
+    for (const std::string_view node : define_outputs(nodes)) add_node(NodeParts(node));
     if (!is_sorted_) attempt([&] { graph_.sort(); });
   }
 
@@ -202,6 +222,41 @@ class GraphReader {
     return wire = graph_.add_wire(std::string(name));
   }
 
+  /// Of stored tensors and Constant nodes with one name, the last counts, as in ONNX Runtime. Returns the
+  /// wire of the stored tensor of this name, emptied, or null if there is none.
+  Wire* take_over_constant(std::string_view name) {
+    const auto found = wires_.find(name);
+    if (context_.faults || found == wires_.end() || !found->second->constant()) return nullptr;
+    found->second->fact = {};
+    found->second->extra_tensor_fields.clear();
+    return found->second;
+  }
+
+  /// Returns the nodes that count: a Constant gives way to a later one of the same name.
+  Views define_outputs(const Views& nodes) {
+    std::unordered_map<std::string_view, size_t> last_constants;
+    std::vector<bool> is_replaced(nodes.size());
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const bool may_repeat = !context_.faults && is_constant_node(nodes[i]);
+      for (Message message(nodes[i]); message.next();) {
+        if (message.field() != fields::node::kOutput || message.bytes().empty()) continue;
+        const std::string_view name = message.bytes();
+        if (may_repeat) {
+          const auto [last, is_first] = last_constants.try_emplace(name, i);
+          if (!is_first) is_replaced[std::exchange(last->second, i)] = true;
+          if (!is_first || take_over_constant(name)) break;
+        }
+        // A list of faults gets this one later, with the node's name.
+        if (!context_.faults || !wires_.contains(name)) define(name);
+      }
+    }
+    Views counted;
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      if (!is_replaced[i]) counted.push_back(nodes[i]);
+    }
+    return counted;
+  }
+
   /// Null if no enclosing graph defines the name either.
   Wire* find(std::string_view name) {
     for (const GraphReader* reader = this; reader; reader = reader->outer_) {
@@ -220,10 +275,9 @@ class GraphReader {
 
   int opset_of(const std::string& domain) const {
     if (const auto found = context_.opsets.find(domain); found != context_.opsets.end()) return found->second;
-    // Tools often forget to import a vendor's domain, which has only the one version.
-    require_valid(!domain.empty() && domain != "ai.onnx.ml" && !context_.faults,
-                  "the model imports no opset of {}", domain.empty() ? "ai.onnx" : domain);
-    return 1;
+    require_valid(!context_.faults, "the model imports no opset of {}", domain.empty() ? "ai.onnx" : domain);
+    if (domain.empty()) return kAssumedOpset;
+    return domain == "ai.onnx.ml" ? kAssumedMlOpset : 1;
   }
 
   void add_node(NodeParts parts) {
@@ -308,6 +362,7 @@ class GraphReader {
 void read_main_graph(std::string_view encoded, const GraphContext& context, Model& model) {
   Scope scope(model.graph);
   GraphReader(context, scope).read(encoded, &model);
+  if (!context.faults) import_used_domains(model.graph, model.opsets);
 }
 
 Graph read_closed_subgraph(std::string_view encoded, const GraphContext& context) {

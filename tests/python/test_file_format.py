@@ -346,7 +346,6 @@ def test_what_is_not_a_file(tmp_path):
         ("y = Add(x, z) z = Neg(y)", "cycle"),
         ("y = Add(x, y)", "cycle"),
         ("y = Softmax<axis = 0, axis = 1>(x)", "two attributes named 'axis'"),
-        ("y = ai.onnx.ml.Binarizer(x)", "imports no opset of ai.onnx.ml"),
     ],
 )
 def test_bad_graphs(body, message):
