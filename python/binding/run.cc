@@ -1,7 +1,10 @@
 #include "binding/run.h"
 
+#include <set>
+#include <string>
 #include <vector>
 
+#include "api/names.h"
 #include "binding/convert.h"
 #include "binding/gil.h"
 
@@ -11,6 +14,17 @@ namespace {
 OutputBinding read_binding(nb::handle binding) {
   if (!nb::isinstance<OrtValue>(binding)) return {.device = nb::cast<int>(binding)};
   return {.memory = nb::cast<const OrtValue&>(binding).writable_tensor()};
+}
+
+/// An input that the model never reads may be None, but as in ONNX Runtime the feed must still name it.
+void require_names(const std::vector<Port>& inputs, const std::vector<Value>& values,
+                   const std::set<size_t>& named_none) {
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (values[i].is_none() && inputs[i].type.kind != ValueType::Kind::kOptional && !named_none.contains(i))
+      missing.push_back(inputs[i].name);
+  }
+  if (!missing.empty()) refuse("Required inputs are missing from the feed: " + quoted_list(missing) + ".");
 }
 
 }  // namespace
@@ -31,13 +45,16 @@ std::vector<Value> read_feeds(const Session& session, nb::handle feeds, ValueRea
   }
   const std::vector<Port>& inputs = session.inputs();
   std::vector<Value> values(inputs.size());
+  std::set<size_t> named_none;
   for (const auto [name, given] : nb::borrow<nb::dict>(dict)) {
     const size_t index = session.input_index(view_text(name, "an input name"));
     if (index >= values.size()) values.resize(index + 1);
     const Port& port =
         index < inputs.size() ? inputs[index] : session.overridable_initializers()[index - inputs.size()];
     values[index] = reader.read(nb::borrow(given), port);
+    if (values[index].is_none()) named_none.insert(index);
   }
+  require_names(inputs, values, named_none);
   return values;
 }
 
@@ -53,9 +70,9 @@ std::vector<size_t> read_output_names(const Session& session, nb::handle output_
 
 nb::list run(const Session& session, nb::handle output_names, nb::handle feeds, nb::handle run_options) {
   const RunOptions options = read_options(run_options);
+  const std::vector<size_t> wanted = read_output_names(session, output_names);
   ValueReader reader;
   const std::vector<Value> inputs = read_feeds(session, feeds, reader);
-  const std::vector<size_t> wanted = read_output_names(session, output_names);
 
   const std::vector<Value> outputs = without_gil([&] { return session.run_by_index(inputs, options); });
 

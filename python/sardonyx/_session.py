@@ -21,6 +21,7 @@ from sardonyx import (
     _progress,
     _values,
 )
+from sardonyx._inner_session import Derived, InnerSession
 from sardonyx._io_binding import IOBinding
 from sardonyx._model_files import ModelFiles
 from sardonyx._options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
@@ -113,6 +114,14 @@ def _pair_providers(
 
 class InferenceSession:
     """A loaded model. Any number of threads may run it at once."""
+
+    # Programs written for ONNX Runtime read these private attributes of its sessions.
+    _sess = Derived(InnerSession)
+    _inputs_meta = Derived(lambda session: session.get_inputs())
+    _outputs_meta = Derived(lambda session: session.get_outputs())
+    _overridable_initializers = Derived(lambda session: session.get_overridable_initializers())
+    _model_meta = Derived(lambda session: session.get_modelmeta())
+    _model_bytes = Derived(lambda session: session._source.model if session._model_path is None else None)
 
     def __init__(
         self,

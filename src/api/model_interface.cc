@@ -64,6 +64,7 @@ ModelInterface::ModelInterface(const Model& model, const Lengths& by_name, const
   for (const Wire* wire : model.graph.inputs()) {
     if (!wire->default_value) {
       inputs_.push_back({wire->name, type_of(wire->declared)});
+      may_be_none_.push_back(inputs_.back().type.kind == ValueType::Kind::kOptional || wire->is_unused());
       fix_dimensions(inputs_.back().type, by_name);
       fix_denoted_dimensions(inputs_.back(), *wire, by_denotation);
     } else {
@@ -129,7 +130,7 @@ void ModelInterface::check(std::span<const Value> feeds) const {
   std::vector<std::string> missing;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const bool is_given = i < feeds.size() && !feeds[i].is_none();
-    if (!is_given && inputs_[i].type.kind != ValueType::Kind::kOptional) missing.push_back(inputs_[i].name);
+    if (!is_given && !may_be_none_[i]) missing.push_back(inputs_[i].name);
   }
   if (!missing.empty())
     fail(ErrorCode::kInvalidArgument, "Required inputs are missing from the feed: {}.", quoted_list(missing));

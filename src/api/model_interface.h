@@ -46,6 +46,8 @@ class ModelInterface {
   using Indices = std::map<std::string, size_t, std::less<>>;
 
   std::vector<Port> inputs_;
+  /// For each input: whether a run can do without it.
+  std::vector<bool> may_be_none_;
   std::vector<Port> overridables_;
   std::vector<Port> outputs_;
   Indices feed_indices_;

@@ -53,7 +53,7 @@ def assert_raises(kind, parts, call, *arguments):
         ({"mask": [1, 2**70]}, ["list given for 'mask'", "uint8"]),
         ({"mask": ["a", "b"]}, ["list given for 'mask'", "uint8", "'a'"]),
         ({"mask": {1: 2}}, ["dict given for 'mask'", "uint8"]),
-        ({"mask": None}, ["missing", "'mask'"]),
+        ({"pixel_values": None}, ["missing", "'pixel_values'"]),
         ({"Pixel_value": PIXELS}, ["no input 'Pixel_value'", "Did you mean 'pixel_values'?"]),
         ({"labels": MASK}, ["no input 'labels'. Its inputs are: 'pixel_values', 'mask'"]),
     ],

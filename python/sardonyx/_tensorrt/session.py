@@ -53,6 +53,8 @@ class TensorrtSession:
         arrays, indices = _core.check_run(self._plain, output_names, feeds, control)
         if overridden := sorted(self._overridable.intersection(arrays)):
             raise Unusable(f"an engine's initializers are fixed, but the feed overrides {overridden}")
+        if omitted := [port["name"] for port in self._plain.inputs() if port["name"] not in arrays]:
+            raise Unusable(f"an engine needs a tensor for each input, but the feed has None for {omitted}")
         wanted = [self._output_names[index] for index in indices] or self._output_names
         results = self._source.engine_for(arrays).run(arrays, wanted)
         return [results[name].astype(self._output_dtypes[name], copy=False) for name in wanted]
