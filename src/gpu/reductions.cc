@@ -124,7 +124,7 @@ Step plan_reduce(const Planning& planning) {
                 .takes_root = op.function == Reduce::Function::kL2};
   job.outputs = part(false, job.kept, job.kept_strides);
   job.terms = part(true, job.reduced, job.reduced_strides);
-  job.divisor = op.function == Reduce::Function::kMean ? static_cast<float>(job.terms) : 1;
+  job.divisor = op.function == Reduce::Function::kMean && job.terms > 0 ? static_cast<float>(job.terms) : 1;
   // Adjacent threads should read adjacent elements: of one sum if the last axis is reduced, and otherwise of
   // several.
   const bool sums_rows = job.reduced_strides.along[job.reduced.rank - 1] == 1;

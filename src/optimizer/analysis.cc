@@ -63,12 +63,7 @@ bool is_disputed(const Node& node) {
     return has_elements(node.input(4), [](int64_t step) { return step < 0; }) &&
            has_elements(node.input(2), [](int64_t end) { return end >= INT32_MAX; });
   }
-  if (!node.is("Loop") || (own_input_count(node) > 1 && node.input(1))) return false;
-  // Without a condition of its own, the standard's loop ignores that of its body.
-  const Graph& body = *node.subgraphs().front();
-  const Wire* condition = body.outputs().front().wire;
-  while (produced_by(condition, "Identity")) condition = condition->producer()->input(0);
-  return condition != body.inputs()[1] && scalar_value(condition) != 1.0;
+  return false;
 }
 
 bool seal_disputed(Graph& graph) {

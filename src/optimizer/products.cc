@@ -37,7 +37,7 @@ Wires fold_transpose_into_gemm(const Node& node, Builder& builder) {
   for (const size_t side : {0, 1}) {
     const Node* transpose = produced_by(inputs[side], "Transpose");
     if (!transpose || attribute_or(*transpose, "perm", Ints{1, 0}) != Ints{1, 0} ||
-        (node.opset < 7 && rank_of(inputs[side]) != 2))
+        ((node.opset < 7 || transpose->attributes.empty()) && rank_of(inputs[side]) != 2))
       continue;
     const std::string_view flag = side == 0 ? "transA" : "transB";
     set_attribute(attributes, flag, int64_t{attribute_or<int64_t>(node, flag, 0) == 0});

@@ -24,11 +24,10 @@ Padding padding_of(const Node& pad) {
 
 Ints merged_pads(const Node& window, const Padding& padding, size_t spatial_rank) {
   const size_t rank = spatial_rank + 2;
-  Ints pads = attribute_or(window, "pads", Ints{});
+  const auto auto_pad = attribute_or<std::string>(window, "auto_pad", "");
+  Ints pads = auto_pad == "VALID" ? Ints{} : attribute_or(window, "pads", Ints{});
   pads.resize(2 * spatial_rank);
-  if (attribute_or<std::string>(window, "auto_pad", "").starts_with("SAME") ||
-      padding.widths.size() != 2 * rank)
-    throw NotKnownYet{};
+  if (auto_pad.starts_with("SAME") || padding.widths.size() != 2 * rank) throw NotKnownYet{};
   auto next = pads.begin();
   for (size_t i = 0; i < padding.widths.size(); ++i) {
     const bool is_spatial = i % rank >= 2;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "ops/core/analysis.h"
 #include "ops/core/builder.h"
+#include "ops/elementwise/clip.h"
 #include "passes/precision_roles.h"
 
 namespace sardonyx {
@@ -107,6 +108,7 @@ class Raiser {
 
   /// The shape rule tells which results follow their operands' type. It may also refuse the new types.
   bool try_to_raise(Node& node) {
+    if (node.is("Clip") && node.opset >= 11) state_bounds(node);
     const Wires inputs = node.inputs();
     std::vector<Fact> facts;
     for (const Wire* output : node.outputs()) facts.push_back(output ? output->fact : Fact{});
@@ -130,6 +132,15 @@ class Raiser {
       output->declared.reset();
     }
     return true;
+  }
+
+  /// Those that a Clip omits depend on the type in the file.
+  void state_bounds(Node& clip) {
+    for (const size_t bound : {1, 2}) {
+      if (!clip.input(bound))
+        graph_.set_input(clip, bound,
+                         graph_.add_constant(Clip::default_bound(bound, clip.output()->fact.dtype)));
+    }
   }
 
   void restore_inputs(Node& node) {

@@ -5,6 +5,7 @@
 #include "base/copy.h"
 #include "base/interruption.h"
 #include "base/memory.h"
+#include "ops/control/iteration.h"
 #include "runtime/arena_guard.h"
 
 namespace sardonyx {
@@ -49,11 +50,8 @@ void supply_unset_scan_outputs(const Node& node, std::span<Value* const> outputs
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i] || !outputs[i]->is_none()) continue;
     const Fact& fact = node.output(i)->fact;
-    if (!fact.is_tensor() || fact.dtype == DType::kUndefined) continue;
-    Shape shape;
-    for (const Dim& length : fact.shape.value_or(Dims{0}))
-      shape.push_back(length.is_known() ? length.value() : 0);
-    *outputs[i] = zeros(fact.dtype, std::move(shape));
+    const auto* loop = node.as<IteratingOp>();
+    if (loop && fact.is_tensor() && !fact.is_blank()) *outputs[i] = loop->empty_output(i, fact);
   }
 }
 

@@ -71,9 +71,10 @@ class HeadWriter {
     T* out = cache->data<T>() + matrix * cache->dim(2) * features;
     T* unwritten = out;
     if (const Tensor* past = context_.optional_input(past_of(operand))) {
-      const int64_t count = past->dim(2) * features;
-      unwritten = std::copy_n(past->data<T>() + matrix * count, count, out);
+      const T* in = past->data<T>() + matrix * past->dim(2) * features;
+      unwritten = std::copy_n(in, std::min(start, past->dim(2)) * features, out);
     }
+    // What the past holds from the write index on is stale, and ONNX Runtime gives zeros for it.
     std::fill(unwritten, out + cache->dim(2) * features, T{0});
     write_tokens(operand, sample, head, features, out + start * features);
   }

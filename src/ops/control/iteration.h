@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "base/function_ref.h"
@@ -9,7 +10,7 @@
 // "scan outputs", which stack the items of all iterations.
 //
 // Without any iteration a kernel cannot know the type of those items. It leaves the scan outputs unset, and
-// the runtime gives each the type and the constant lengths of its fact, and 0 for every other length.
+// the runtime asks IteratingOp for them.
 namespace sardonyx {
 
 struct BodyFacts {
@@ -26,6 +27,20 @@ BodyFacts infer_iterations(std::span<const Fact> initial_states,
 
 /// The fact of `count` items stacked along a new axis.
 Fact stacked_fact(const Fact& item, const Dim& count, int64_t axis);
+
+class IteratingOp : public Op {
+ public:
+  /// A scan output without iterations. A length that `fact` leaves open is the one that the body states, as
+  /// in ONNX Runtime, or else 0.
+  Tensor empty_output(size_t output, const Fact& fact) const;
+
+ protected:
+  /// Notes that the node's `output` stacks `item` along `axis`.
+  void note_stated_shape(size_t output, const GraphOutput& item, int64_t axis);
+
+ private:
+  std::map<size_t, Dims> stated_shapes_;
+};
 
 /// The states, and the items so far, of a running loop.
 class Iterations {

@@ -1,8 +1,8 @@
 // Loop and SequenceMap, and the reasoning about iterations that Scan shares with them.
 #include <algorithm>
-#include <array>
 
 #include "base/convert.h"
+#include "base/copy.h"
 #include "ops/control/iteration.h"
 #include "ops/control/subgraph.h"
 #include "ops/core/registry.h"
@@ -76,6 +76,25 @@ Fact stacked_fact(const Fact& item, const Dim& count, int64_t axis) {
   return fact;
 }
 
+Tensor IteratingOp::empty_output(size_t output, const Fact& fact) const {
+  const auto found = stated_shapes_.find(output);
+  const Dims stated = found == stated_shapes_.end() ? Dims{0} : found->second;
+  const Dims inferred = fact.shape.value_or(stated);
+  Shape shape(inferred.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const bool takes_stated = !inferred[axis].is_known() && stated.size() == shape.size();
+    const Dim& length = takes_stated ? stated[axis] : inferred[axis];
+    shape[axis] = length.is_known() ? length.value() : 0;
+  }
+  return zeros(fact.dtype, std::move(shape));
+}
+
+void IteratingOp::note_stated_shape(size_t output, const GraphOutput& item, int64_t axis) {
+  if (!item.declared || !item.declared->shape) return;
+  const int64_t rank = std::ssize(*item.declared->shape) + 1;
+  if (axis >= -rank && axis < rank) stated_shapes_[output] = *stacked_fact(*item.declared, 0, axis).shape;
+}
+
 void Iterations::advance(std::span<Value> results) {
   require(results.size() == states.size() + items.size(), "the body gives {} values, but {} were expected",
           results.size(), states.size() + items.size());
@@ -86,8 +105,9 @@ void Iterations::advance(std::span<Value> results) {
 namespace {
 
 /// The node's inputs are the trip count, the condition and the states. The body takes the iteration's number,
-/// the condition and the states, and gives the condition, the states and the items.
-class Loop final : public Op {
+/// the condition and the states, and gives the condition, the states and the items. As in ONNX Runtime, the
+/// body's condition counts even where the node has none.
+class Loop final : public IteratingOp {
  public:
   explicit Loop(AttributeReader& attributes)
       : body_(attributes.subgraph("body")), first_capture_(own_input_count(attributes.node())) {
@@ -104,6 +124,8 @@ class Loop final : public Op {
             "the body must give a condition, {} states and the node's {} outputs, but gives {} values",
             state_count_, node.outputs().size(), body.outputs().size());
     scan_output_count_ = body.outputs().size() - 1 - state_count_;
+    for (size_t i = state_count_; i < state_count_ + scan_output_count_; ++i)
+      note_stated_shape(i, body.outputs()[1 + i], 0);
     number_shape_ = single_value_shape(*body.inputs()[0]);
     condition_shape_ = single_value_shape(*body.inputs()[1]);
   }
@@ -116,12 +138,11 @@ class Loop final : public Op {
     const BodyFacts facts = infer_iterations(initial, [&](const std::vector<Fact>& states) {
       std::vector<Fact> inputs{Fact::tensor(DType::kInt64, to_dims(number_shape_)),
                                Fact::tensor(DType::kBool, to_dims(condition_shape_))};
-      // Where the condition counts, the body runs only while it is true.
-      if (obeys_condition()) inputs[1].constant = condition_tensor(true);
+      inputs[1].constant = true_condition();
       inputs.insert(inputs.end(), states.begin(), states.end());
       append_inputs(context, first_capture_, inputs);
       std::vector<Fact> results = context.infer_subgraph(body_, std::move(inputs));
-      may_stop_early = obeys_condition() && !is_always_true(results.front());
+      may_stop_early = !is_always_true(results.front());
       results.erase(results.begin());
       return results;
     });
@@ -139,10 +160,9 @@ class Loop final : public Op {
     append_inputs(context, std::min(first_capture_, kFirstState), inputs);
     const auto states = std::span(inputs).subspan(kFirstState, state_count_);
     Iterations iterations({states.begin(), states.end()}, scan_output_count_);
-    const std::array conditions{condition_tensor(false), condition_tensor(true)};
-    for (int64_t number = 0; number < trips && (condition || !obeys_condition()); ++number) {
+    inputs[1] = true_condition();
+    for (int64_t number = 0; number < trips && condition; ++number) {
       inputs[0] = Tensor::of<int64_t>(number_shape_, {number});
-      inputs[1] = conditions[condition ? 1 : 0];
       std::ranges::move(iterations.states, states.begin());
       std::vector<Value> results = context.run_subgraph(body_, inputs);
       condition = is_true(results.front().tensor());
@@ -168,9 +188,8 @@ class Loop final : public Op {
     return condition.constant && is_true(*condition.constant);
   }
 
-  /// A trip count alone makes a plain "for" loop, which ignores the body's condition.
-  bool obeys_condition() const { return has_condition_ || !has_trip_count_; }
-  Tensor condition_tensor(bool value) const { return Tensor::of<bool>(condition_shape_, {value}); }
+  /// The body runs only while the condition is true.
+  Tensor true_condition() const { return Tensor::of<bool>(condition_shape_, {true}); }
 
   Dim trip_count(const ShapeContext& context) const {
     const std::optional<Dims> given = has_trip_count_ ? context.input(0).known_elements() : std::nullopt;

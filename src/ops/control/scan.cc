@@ -37,7 +37,7 @@ void take_axis(Fact& fact, int64_t axis, std::optional<Dim>& length) {
 }
 
 /// Runs a body along its scan inputs. Its arguments are the states, then the scan inputs, then the captures.
-class ScanOp : public Op {
+class ScanOp : public IteratingOp {
  protected:
   /// `first_argument` is the node's input that holds the first of the arguments.
   ScanOp(AttributeReader& attributes, size_t first_argument) : body_(attributes.subgraph("body")) {
@@ -114,7 +114,11 @@ class Scan final : public ScanOp {
   explicit Scan(AttributeReader& attributes)
       : ScanOp(attributes, 0),
         output_axes_(one_for_each(attributes, "scan_output_axes", scan_output_count())),
-        output_directions_(directions(attributes, "scan_output_directions", scan_output_count())) {}
+        output_directions_(directions(attributes, "scan_output_directions", scan_output_count())) {
+    const Graph& body = *attributes.node().subgraphs().front();
+    for (size_t i = 0; i < scan_output_count(); ++i)
+      note_stated_shape(state_count() + i, body.outputs()[state_count() + i], output_axes_[i]);
+  }
 
   void infer(ShapeContext& context) const override {
     forget_outputs(context);

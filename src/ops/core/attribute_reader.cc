@@ -7,7 +7,8 @@
 namespace sardonyx {
 
 AttributeReader::AttributeReader(const Node& node) : node_(node), read_(node.attributes.size()) {
-  ignore(kCapturesAttribute);
+  // Such names are left to tools for their own notes.
+  for (size_t i = 0; i < read_.size(); ++i) read_[i] = node.attributes[i].name.starts_with("__");
 }
 
 const Attribute* AttributeReader::take(std::string_view name) {

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/dtype.h"
+#include "ops/core/tolerated.h"
 
 namespace sardonyx {
 namespace {
@@ -185,6 +186,7 @@ void check_signature(const Node& node) {
 }
 
 void check_version(const Node& node) {
+  refuse_tolerated_forms(node);
   const Version* version = nullptr;
   for (const Version& next : std::ranges::equal_range(kVersions, node.op_type, {}, &Version::op_type)) {
     if (next.domain == node.domain && next.since <= node.opset) version = &next;

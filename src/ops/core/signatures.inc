@@ -12,6 +12,7 @@ constexpr Domain kDomains[] = {
 
 constexpr Adoption kAdoptions[] = {
     {"LayerNormalization", 17},
+    {"MeanVarianceNormalization", 9},
     {"ThresholdedRelu", 10},
 };
 
@@ -248,7 +249,7 @@ constexpr Signature kSignatures[] = {
     {"MaxRoiPool", "", 1, {{"X", kRequired, 1, 1}, {"rois", kRequired, 1, 1}}, 1, 1, 1},
     {"MaxUnpool", "", 9, {{"X", kRequired, 1, 1}, {"I", kRequired, 3, 2}, {"output_shape", kOptional, 3, 2}}, 1, 1, 1},
     {"Mean", "", 1, {{"data_0", kOneOrMore, 1, 1}}, 1, 1, 1},
-    {"MeanVarianceNormalization", "", 9, {{"X", kRequired, 1, 1}}, 1, 1, 1},
+    {"MeanVarianceNormalization", "", 1, {{"X", kRequired, 1, 1}}, 1, 1, 1},
     {"MelWeightMatrix", "", 17, {{"num_mel_bins", kRequired, 11, 1}, {"dft_length", kRequired, 11, 1}, {"sample_rate", kRequired, 11, 1}, {"lower_edge_hertz", kRequired, 1, 4}, {"upper_edge_hertz", kRequired, 1, 4}}, 1, 1, 1},
     {"Min", "", 1, {{"data_0", kOneOrMore, 0, 1}}, 1, 1, 1},
     {"Mish", "", 18, {{"X", kRequired, 1, 1}}, 1, 1, 1},

@@ -52,18 +52,15 @@ Tensor parse_all(const Tensor& strings, bool as_integers) {
   return numbers;
 }
 
-/// Eight digits, as ONNX Runtime prints, or as many more as it takes to read the same value back.
-template <class T>
-std::string print_real(T value) {
+/// Eight digits, as ONNX Runtime prints. Models look such text up among their keys.
+std::string print_real(double value) {
+  constexpr int kDigits = 8;
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value < 0 ? "-INF" : "INF";
   std::array<char, 32> text{};
-  for (int digits = 8;; ++digits) {
-    char* end =
-        std::to_chars(text.data(), text.data() + text.size(), value, std::chars_format::general, digits).ptr;
-    std::string printed(text.data(), end);
-    if (digits == std::numeric_limits<T>::max_digits10 || parse<T>(printed) == value) return printed;
-  }
+  return {
+      text.data(),
+      std::to_chars(text.data(), text.data() + text.size(), value, std::chars_format::general, kDigits).ptr};
 }
 
 void print_all(const Tensor& numbers, Tensor& strings) {

@@ -8,6 +8,10 @@ namespace sardonyx {
 /// that is NaN has no effect.
 class Clip final : public NumericOp {
  public:
+  /// What a file means by omitting input 1 or 2 for floats: the furthest finite number, which clips an
+  /// infinity.
+  static Tensor default_bound(size_t input, DType dtype);
+
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
 };

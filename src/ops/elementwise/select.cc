@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/blocked_loop.h"
+#include "base/convert.h"
 #include "ops/core/composite.h"
 #include "ops/core/registry.h"
 #include "ops/elementwise/broadcast.h"
@@ -85,13 +86,43 @@ class AttributeClip final : public CompositeOp {
   float high_;
 };
 
+/// A Clip that omits a bound.
+class OpenClip final : public CompositeOp {
+ public:
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    const DType dtype = inputs.dtype(0);
+    if (dtype == DType::kUndefined) throw NotKnownYet{};
+    if (!is_float(dtype))
+      return builder.add_op("Clip", share(new Clip), {inputs[0], inputs.optional(1), inputs.optional(2)});
+    const auto bound = [&](size_t index) {
+      return inputs.optional(index) ? inputs[index] : builder.constant(Clip::default_bound(index, dtype));
+    };
+    return {builder.add("Clip", {inputs[0], bound(1), bound(2)})};
+  }
+};
+
+double greatest_finite(DType dtype) {
+  switch (dtype) {
+    case DType::kFloat16: return 0x1.ffcp15;
+    case DType::kBFloat16: return 0x1.fep127;
+    case DType::kFloat32: return std::numeric_limits<float>::max();
+    default: return std::numeric_limits<double>::max();
+  }
+}
+
 std::shared_ptr<const Op> make_clip(AttributeReader& attributes) {
-  return attributes.opset() < 11 ? make_op<AttributeClip>(attributes) : make_op<Clip>(attributes);
+  if (attributes.opset() < 11) return make_op<AttributeClip>(attributes);
+  const Node& node = attributes.node();
+  return node.input(1) && node.input(2) ? make_op<Clip>(attributes) : make_op<OpenClip>(attributes);
 }
 
 const OpRegistration kRegistration{{"Clip", make_clip}, {"Where", make_op<Where>}};
 
 }  // namespace
+
+Tensor Clip::default_bound(size_t input, DType dtype) {
+  return scalar_tensor(dtype, input == 1 ? -greatest_finite(dtype) : greatest_finite(dtype));
+}
 
 void Clip::infer(ShapeContext& context) const {
   context.set_shape(0, context.shape(0));

@@ -238,6 +238,9 @@ std::vector<AxisSampling> Resize::sampling(const ShapeContext& context) const {
   for (const int64_t length : to_shape(context.shape(0))) result.push_back({length, length});
   const Ints axes = resized_axes(result.size());
   std::vector<AxisMapping> resized = mappings(context, axes);
+  // ONNX Runtime copies an image that keeps its size, even if the scales are not quite 1.
+  const auto keeps_length = [](const AxisMapping& axis) { return axis.input == axis.output; };
+  if (coordinates_ != Coordinates::kCrop && std::ranges::all_of(resized, keeps_length)) return result;
   if (coordinates_ == Coordinates::kCrop && is_given(context, kRoiInput)) {
     const std::vector<double> roi = to_doubles(context.constant(kRoiInput));
     require(roi.size() == 2 * axes.size(), "roi has {} values, but must have two for each of {} axes",

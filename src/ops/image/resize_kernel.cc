@@ -136,7 +136,9 @@ void Resize::compute(KernelContext& context) const {
   if (mode == Interpolation::kNearest) {
     resample(tables, selection_for(output.dtype()), context.input(0), output, context.pool());
   } else {
-    interpolate_as_floats(context.input(0), output, true, [&](const Tensor& x, Tensor& y) {
+    // ONNX Runtime truncates integers in plain linear interpolation, and only there.
+    const bool rounds = mode != Interpolation::kLinear || antialiases_;
+    interpolate_as_floats(context.input(0), output, rounds, [&](const Tensor& x, Tensor& y) {
       const AxisPass pass = x.dtype() == DType::kFloat32 ? blend_along<float> : blend_along<double>;
       resample(tables, pass, x, y, context.pool());
     });

@@ -24,7 +24,8 @@ const T* image_at(const Tensor& x, double index) {
 class RoiAlign final : public FloatOp {
  public:
   explicit RoiAlign(AttributeReader& attributes)
-      : takes_maximum_(attributes.choice<bool>("mode", {{"avg", false}, {"max", true}})),
+      : takes_maximum_(
+            attributes.choice<bool>("mode", {{"avg", false}, {"max", true}, {"AVG", false}, {"MAX", true}})),
         half_pixel_(attributes.opset() >= 16 &&
                     attributes.choice<bool>("coordinate_transformation_mode",
                                             {{"half_pixel", true}, {"output_half_pixel", false}})),

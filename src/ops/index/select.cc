@@ -61,16 +61,17 @@ Ints nonzero_offsets(const Tensor& tensor) {
   return offsets;
 }
 
+/// A scalar counts as a vector of one element, as in ONNX Runtime.
 class NonZero final : public Op {
  public:
   void infer(ShapeContext& context) const override {
     const Fact& input = context.input(0);
-    const Dim rank = input.shape ? Dim(std::ssize(*input.shape)) : Dim::unknown();
+    const Dim rank = input.shape ? Dim(std::max<int64_t>(std::ssize(*input.shape), 1)) : Dim::unknown();
     context.set_output(0, Fact::tensor(DType::kInt64, Dims{rank, Dim::unknown()}));
   }
 
   void compute(KernelContext& context) const override {
-    const Shape& shape = context.input(0).shape();
+    const Shape shape = context.input(0).rank() == 0 ? Shape{1} : context.input(0).shape();
     Ints offsets = nonzero_offsets(context.input(0));
     Tensor output(DType::kInt64, {std::ssize(shape), std::ssize(offsets)});
     for (size_t axis = shape.size(); axis-- > 0;) {
@@ -85,26 +86,34 @@ class NonZero final : public Op {
   }
 };
 
+/// As in ONNX Runtime, the condition is read flat, and what it has beyond the axis does not count.
 class Compress final : public Op {
  public:
   explicit Compress(AttributeReader& attributes) : axis_(attributes) {}
 
   void infer(ShapeContext& context) const override {
-    context.shape_of_rank(1, 1);
     const std::optional<Tensor>& condition = context.input(1).constant;
     Dims shape = axis_.shape(context);
-    shape[axis_.resolve(shape.size())] =
-        condition ? Dim(std::ranges::count(condition->values<bool>(), true)) : Dim::unknown();
+    Dim& length = shape[axis_.resolve(shape.size())];
+    length =
+        condition && length.is_known() ? Dim(std::ssize(chosen(*condition, length.value()))) : Dim::unknown();
     context.set_shape(0, std::move(shape));
   }
 
   void compute(KernelContext& context) const override {
     const Tensor input = axis_.view(context.input(0));
-    context.set_output(
-        0, gathered(input, axis_.resolve(input.rank()), nonzero_offsets(context.input(1)), context.pool()));
+    const size_t axis = axis_.resolve(input.rank());
+    context.set_output(0,
+                       gathered(input, axis, chosen(context.input(1), input.shape()[axis]), context.pool()));
   }
 
  private:
+  static Ints chosen(const Tensor& condition, int64_t length) {
+    Ints positions = nonzero_offsets(condition);
+    positions.erase(std::ranges::lower_bound(positions, length), positions.end());
+    return positions;
+  }
+
   OptionalAxis axis_;
 };
 

@@ -84,15 +84,14 @@ Gemm::Gemm(AttributeReader& attributes)
 }
 
 Wires Gemm::expand(Builder& builder, const Arguments& inputs) const {
-  const auto matrix = [&](size_t index, bool transposes) {
-    const std::optional<Dims>& shape = inputs[index]->fact.shape;
-    if (shape)
-      require(shape->size() == 2, "{} must be a matrix, but its shape is {}", index == 0 ? "A" : "B", *shape);
-    return transposes ? builder.transpose(inputs[index], {1, 0}) : inputs[index];
+  const auto matrix = [&](std::string_view name, Wire* input, bool transposes) {
+    const std::optional<Dims>& shape = input->fact.shape;
+    if (shape) require(shape->size() == 2, "{} must be a matrix, but its shape is {}", name, *shape);
+    return transposes ? builder.transpose(input, {1, 0}) : input;
   };
-  Wire* a = !takes_any_rank_ ? matrix(0, transposes_a_)
+  Wire* a = !takes_any_rank_ ? matrix("A", vector_as_row(builder, inputs[0]), transposes_a_)
                              : (transposes_a_ ? transpose_matrices(builder, inputs[0]) : inputs[0]);
-  Wire* b = matrix(1, transposes_b_);
+  Wire* b = matrix("B", inputs[1], transposes_b_);
   Wire* result = builder.add("MatMul", {widen(builder, a), widen(builder, b)});
 
   Wire* c = inputs.optional(2);
@@ -103,6 +102,12 @@ Wires Gemm::expand(Builder& builder, const Arguments& inputs) const {
   result = scaled(builder, result, alpha_);
   if (c) result = plus(builder, result, scaled(builder, builder.cast(c, result->fact.dtype), beta_));
   return {builder.cast(result, inputs.dtype(0))};
+}
+
+Wire* vector_as_row(Builder& builder, Wire* input) {
+  // This suits any rank, and copies nothing if the input turns out to be a matrix.
+  if (!input->fact.shape) return builder.add("Expand", {input, builder.ints({1, 1})});
+  return input->fact.shape->size() == 1 ? unsqueeze(builder, input, {0}) : input;
 }
 
 Wire* transpose_matrices(Builder& builder, Wire* input) {

@@ -19,6 +19,9 @@ class Gemm : public CompositeOp {
   bool takes_any_rank_;
 };
 
+/// ONNX Runtime reads a vector on the left of a Gemm as one row, which a Squeeze of a batch of one relies on.
+Wire* vector_as_row(Builder& builder, Wire* input);
+
 /// Swaps the last two axes. A vector stays as it is.
 Wire* transpose_matrices(Builder& builder, Wire* input);
 

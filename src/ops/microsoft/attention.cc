@@ -150,12 +150,14 @@ class MultiHeadAttention final : public PaddedAttention {
     refuse_if(inputs.optional(kPastLength) || inputs.optional(kBeams), "a cache that past and present share");
     AttentionCall call = new_call();
     read_operands(builder, inputs, call);
-    if (inputs.optional(kPastKey) || inputs.optional(kPastValue)) {
+    const bool may_have_more_keys = shape_of(call.query).at(2) != shape_of(call.key).at(2);
+    if (inputs.optional(kPastKey) || inputs.optional(kPastValue))
       add_past(builder, inputs[kPastKey], inputs[kPastValue], call);
-    } else if (call.settings.keys_after) {
+    if (call.settings.keys_after && may_have_more_keys) {
       // A lone query is taken to come after all the keys.
       Wire* is_lone = builder.add("Equal", {length(builder, call.query, 2), builder.ints({1})});
-      call.query_starts = builder.add("Where", {is_lone, length(builder, call.key, 2), builder.ints({0})});
+      call.query_starts = builder.add("Where", {is_lone, length(builder, call.key, 2),
+                                                call.query_starts ? call.query_starts : builder.ints({0})});
     }
     add_masks(builder, inputs.optional(kMask), inputs.optional(kScoreBias), call);
     Wires outputs = {merge_heads(builder, call.attend(builder)), call.key, call.value};

@@ -4,6 +4,7 @@
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
 #include "ops/fused/channels_last.h"
+#include "ops/linear/gemm.h"
 #include "ops/microsoft/attributes.h"
 #include "ops/quantize/formulas.h"
 
@@ -169,9 +170,10 @@ class QGemm final : public CompositeOp {
 
   Wires expand(Builder& builder, const Arguments& inputs) const override {
     const auto matrix = [&](Input index, bool transposes) {
-      require(inputs.shape(index).size() == 2, "{} must be a matrix, but its shape is {}",
-              index == kA ? "A" : "B", inputs.shape(index));
-      return transposes ? builder.transpose(inputs[index], {1, 0}) : inputs[index];
+      Wire* input = index == kA ? vector_as_row(builder, inputs[kA]) : inputs[index];
+      require(shape_of(input).size() == 2, "{} must be a matrix, but its shape is {}",
+              index == kA ? "A" : "B", shape_of(input));
+      return transposes ? builder.transpose(input, {1, 0}) : input;
     };
     Wire* sums = builder.add("MatMulInteger", {matrix(kA, transposes_a_), matrix(kB, transposes_b_),
                                                inputs.optional(kAZero), inputs.optional(kBZero)});

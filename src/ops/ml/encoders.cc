@@ -15,8 +15,8 @@ namespace {
 /// A function from keys to values, with one more value for everything else.
 class Mapping {
  public:
-  Mapping(Tensor keys, const Tensor& values, const Tensor& fallback)
-      : index_(std::move(keys)), values_(values.dtype(), {values.size() + 1}) {
+  Mapping(Tensor keys, const Tensor& values, const Tensor& fallback, KeyIndex::Repeats repeats)
+      : index_(std::move(keys), repeats), values_(values.dtype(), {values.size() + 1}) {
     require(index_.keys().size() == values.size(), "there are {} keys, but {} values", index_.keys().size(),
             values.size());
     require(fallback.dtype() == values.dtype() && fallback.size() == 1,
@@ -52,7 +52,11 @@ Tensor read_default(AttributeReader& attributes, DType dtype) {
 }
 
 Mapping read_mapping(AttributeReader& attributes, const Tensor& keys, const Tensor& values) {
-  return {keys, values, read_default(attributes, values.dtype())};
+  // From opset 4 the standard asks for the last of equal keys. Before that, ONNX Runtime's choice decides.
+  const bool takes_first = attributes.opset() == 2 || attributes.opset() == 3;
+  const bool is_label_encoder = attributes.node().op_type == "LabelEncoder";
+  return {keys, values, read_default(attributes, values.dtype()),
+          is_label_encoder && takes_first ? KeyIndex::Repeats::kFirst : KeyIndex::Repeats::kLast};
 }
 
 class LabelEncoder final : public Op {

@@ -67,12 +67,16 @@ std::vector<double> find_numbers(AttributeReader& attributes, std::initializer_l
   return list ? to_doubles(*list) : std::vector<double>{};
 }
 
-KeyIndex::KeyIndex(Tensor keys) : keys_(std::move(keys)) {
+KeyIndex::KeyIndex(Tensor keys, Repeats repeats) : keys_(std::move(keys)) {
   int64_t position = 0;
+  const auto add = [&](auto& table, const auto& key) {
+    if (!table.try_emplace(key, position).second && repeats == Repeats::kLast) table[key] = position;
+    ++position;
+  };
   if (keys_.dtype() == DType::kString) {
-    for (const std::string& key : keys_.values<std::string>()) strings_[key] = position++;
+    for (const std::string& key : keys_.values<std::string>()) add(strings_, key);
   } else {
-    for (const int64_t code : key_codes(keys_)) numbers_[code] = position++;
+    for (const int64_t code : key_codes(keys_)) add(numbers_, code);
   }
 }
 

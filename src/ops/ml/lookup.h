@@ -20,10 +20,13 @@ Tensor get_list(AttributeReader& attributes, std::initializer_list<std::string_v
 /// As find_list, for numbers. Empty if there is none.
 std::vector<double> find_numbers(AttributeReader& attributes, std::initializer_list<std::string_view> names);
 
-/// Finds elements among a list of keys. All NaNs are one key, and of equal keys the last counts.
+/// Finds elements among a list of keys. All NaNs are one key.
 class KeyIndex {
  public:
-  explicit KeyIndex(Tensor keys);
+  /// Which of several equal keys counts.
+  enum class Repeats { kLast, kFirst };
+
+  explicit KeyIndex(Tensor keys, Repeats repeats = Repeats::kLast);
 
   const Tensor& keys() const { return keys_; }
   /// Throws unless elements of this type can be looked up: strings, integers or floats, as the keys are.

@@ -110,20 +110,33 @@ class BatchNorm final : public CompositeOp {
 
 class MeanVarianceNorm final : public CompositeOp {
  public:
-  explicit MeanVarianceNorm(AttributeReader& attributes)
-      : axes_(attributes.get<Ints>("axes", {0, 2, 3})), epsilon_(attributes.get<float>("epsilon", 1e-9F)) {}
+  explicit MeanVarianceNorm(AttributeReader& attributes) : epsilon_(attributes.get<float>("epsilon", 1e-9F)) {
+    if (attributes.opset() >= 9) {
+      axes_ = attributes.get<Ints>("axes", axes_);
+      return;
+    }
+    // The experiment that the standard adopted at opset 9.
+    if (attributes.get<bool>("across_channels", false)) axes_ = {0, 1, 2, 3};
+    divides_ = attributes.get<bool>("normalize_variance", true);
+  }
 
   Wires expand(Builder& builder, const Arguments& inputs) const override {
     const DType dtype = working_type(inputs[0]);
-    const Statistics statistics = add_statistics(builder, builder.cast(inputs[0], dtype), axes_);
+    // As in ONNX Runtime, the default axes also serve an input that lacks some of them.
+    Ints axes = axes_;
+    if (const std::optional<Dims>& shape = inputs[0]->fact.shape; shape && axes == Ints{0, 2, 3})
+      std::erase_if(axes, [&](int64_t axis) { return axis >= std::ssize(*shape); });
+    const Statistics statistics = add_statistics(builder, builder.cast(inputs[0], dtype), axes);
+    if (!divides_) return {builder.cast(statistics.centered, inputs.dtype(0))};
     Wire* deviation =
         builder.add("Add", {builder.add("Sqrt", {statistics.variance}), builder.scalar(dtype, epsilon_)});
     return {builder.cast(builder.add("Div", {statistics.centered, deviation}), inputs.dtype(0))};
   }
 
  private:
-  Ints axes_;
+  Ints axes_ = {0, 2, 3};
   float epsilon_;
+  bool divides_ = true;
 };
 
 const OpRegistration kRegistration{{"BatchNormalization", make_op<BatchNorm>},

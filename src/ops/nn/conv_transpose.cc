@@ -141,9 +141,10 @@ Dims ConvTranspose::output_lengths(std::span<const Dim> input_spatial, std::span
   Dims output;
   for (size_t axis = 0; axis < rank; ++axis) {
     const Dim& input = input_spatial[axis];
-    output.push_back(window.pads_same() ? input * window.stride(axis)
-                                        : full_length(axis, input, kernel[axis]) - window.pad_begin(axis) -
-                                              window.pad_end(axis));
+    const Dim full = full_length(axis, input, kernel[axis]);
+    // Automatic padding only crops, as in ONNX Runtime and in the onnx package's shape inference.
+    output.push_back(window.pads_same() ? min(input * window.stride(axis), full)
+                                        : full - window.pad_begin(axis) - window.pad_end(axis));
   }
   return output;
 }

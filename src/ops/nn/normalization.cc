@@ -182,6 +182,9 @@ LayerNorm::LayerNorm(AttributeReader& attributes, bool is_rms)
       is_rms(is_rms),
       stash_type(attributes.get<DType>("stash_type", DType::kFloat32)) {
   require(is_float(stash_type), "the attribute 'stash_type' is {}, but must be a float type", stash_type);
+  // ONNX Runtime accepts any attribute on these two, and its tools have left some.
+  if (attributes.node().op_type == "RMSNormalization") return;
+  for (const Attribute& attribute : attributes.node().attributes) attributes.ignore(attribute.name);
 }
 
 void LayerNorm::infer(ShapeContext& context) const {
@@ -212,7 +215,9 @@ void GroupNorm::infer(ShapeContext& context) const {
   require(groups == 0 || !x[1].is_known() || x[1].value() % groups == 0,
           "{} channels cannot be split into {} groups", x[1], groups);
   for (const size_t index : {1, 2}) {
-    require(may_equal(context.shape_of_rank(index, 1)[0], x[1]),
+    // ONNX Runtime reads those of a GroupNormalization flat.
+    const bool is_flattened = groups != 0 && context.input(index).shape;
+    require(may_equal(product(is_flattened ? context.shape(index) : context.shape_of_rank(index, 1)), x[1]),
             "input {} must have one element for each of the {} channels", index, x[1]);
   }
 }

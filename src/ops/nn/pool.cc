@@ -12,9 +12,8 @@ namespace sardonyx {
 namespace {
 
 WindowAttributes read_pooling_window(AttributeReader& attributes) {
-  WindowAttributes window(attributes);
+  WindowAttributes window(attributes, true);
   require(!window.kernel_shape.empty(), "the attribute 'kernel_shape' is required");
-  window.ceil_mode = attributes.get<bool>("ceil_mode", false);
   return window;
 }
 
@@ -223,7 +222,18 @@ Pool::Pool(AttributeReader& attributes, Function function)
       window(read_pooling_window(attributes)),
       count_include_pad(function == Function::kAverage && attributes.get<bool>("count_include_pad", false)),
       column_major(function == Function::kMax && attributes.get<bool>("storage_order", false)),
-      p(function == Function::kLp ? read_order(attributes) : 1) {}
+      p(function == Function::kLp ? read_order(attributes) : 1),
+      pads_small_images_(count_include_pad && !window.ceil_mode && attributes.opset() < 19) {}
+
+Window Pool::resolve(std::span<const int64_t> input_spatial) const {
+  Window resolved = window.resolve(input_spatial, window.kernel_shape);
+  for (size_t axis = 0; pads_small_images_ && axis < resolved.rank(); ++axis) {
+    const int64_t span = window.extent(axis, resolved.kernel[axis]).value();
+    resolved.pads_end[axis] =
+        std::max(resolved.pads_end[axis], span - resolved.input[axis] - resolved.pads_begin[axis]);
+  }
+  return resolved;
+}
 
 Ints Pool::divisors(const Window& resolved) const {
   Ints counts{1};

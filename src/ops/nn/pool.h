@@ -15,9 +15,7 @@ class Pool : public FloatOp {
 
   Pool(AttributeReader& attributes, Function function);
 
-  Window resolve(std::span<const int64_t> input_spatial) const {
-    return window.resolve(input_spatial, window.kernel_shape);
-  }
+  Window resolve(std::span<const int64_t> input_spatial) const;
   /// What an average divides by, for each output position of one channel. Never zero.
   std::vector<int64_t> divisors(const Window& resolved) const;
   void infer(ShapeContext& context) const override;
@@ -31,6 +29,11 @@ class Pool : public FloatOp {
   const bool column_major;
   /// The order of the norm.
   const double p;
+
+ private:
+  /// Whether what a window larger than its image overhangs counts as padding, as it does in ONNX Runtime
+  /// before opset 19.
+  bool pads_small_images_;
 };
 
 }  // namespace sardonyx

@@ -45,17 +45,21 @@ Ints read_window_list(AttributeReader& attributes, std::string_view name, int64_
   return list;
 }
 
-WindowAttributes::WindowAttributes(AttributeReader& attributes)
+WindowAttributes::WindowAttributes(AttributeReader& attributes, bool is_pooling)
     : kernel_shape(read_window_list(attributes, "kernel_shape", 1)),
       strides(read_window_list(attributes, "strides", 1)),
       dilations(read_window_list(attributes, "dilations", 1)),
-      pads(read_window_list(attributes, "pads", 0)) {
+      pads(read_window_list(attributes, "pads", 0)),
+      ceil_mode(is_pooling && attributes.get<bool>("ceil_mode", false)),
+      is_pooling_(is_pooling) {
   // Some exporters write an empty string for the default.
   if (attributes.get<std::string>("auto_pad", "").empty()) return;
   auto_pad = attributes.choice<AutoPad>("auto_pad", {{"NOTSET", AutoPad::kNotSet},
                                                      {"VALID", AutoPad::kValid},
                                                      {"SAME_UPPER", AutoPad::kSameUpper},
                                                      {"SAME_LOWER", AutoPad::kSameLower}});
+  // Given both, ONNX Runtime lets auto_pad win in a pooling, and refuses a convolution.
+  if (is_pooling && auto_pad != AutoPad::kNotSet) pads.clear();
   require(auto_pad == AutoPad::kNotSet || std::ranges::count(pads, 0) == std::ssize(pads),
           "the attribute 'pads' is {}, but it cannot be combined with 'auto_pad'", pads);
 }
@@ -83,6 +87,15 @@ Dims WindowAttributes::kernel_lengths(std::span<const Dim> weights_spatial) cons
   return to_dims(kernel_shape);
 }
 
+Dim WindowAttributes::window_count(size_t axis, const Dim& input, const Dim& span) const {
+  const Dim slack = input + pad_begin(axis) + pad_end(axis) - span;
+  const Dim fitting = floor_div(slack, stride(axis)) + 1;
+  const bool fits_any_image = (slack - input + 1).is_nonnegative();
+  if (!is_pooling_ || stride(axis) == 1 || fits_any_image) return fitting;
+  // ONNX Runtime rounds towards zero, so a window that is less than a stride too large still pools once.
+  return max(fitting, min(ceil_div(slack, stride(axis)) + 1, min(input, 1)));
+}
+
 Dims WindowAttributes::output_lengths(std::span<const Dim> input_spatial, std::span<const Dim> kernel) const {
   check_rank(input_spatial.size());
   Dims output;
@@ -92,11 +105,11 @@ Dims WindowAttributes::output_lengths(std::span<const Dim> input_spatial, std::s
     const Dim padded = input + pad_begin(axis) + pad_end(axis);
     if (pads_same()) {
       output.push_back(ceil_div(input, stride(axis)));
-    } else if (ceil_mode && auto_pad == AutoPad::kNotSet) {
+    } else if (ceil_mode) {
       // No window may start in the end padding.
       output.push_back(ceil_div(min(padded - span + stride(axis), input + pad_begin(axis)), stride(axis)));
     } else {
-      output.push_back(floor_div(padded - span, stride(axis)) + 1);
+      output.push_back(window_count(axis, input, span));
     }
     require(!output.back().is_known() || output.back().value() >= 0,
             "the window spans {} elements of axis {}, but the padded input has only {}", span, axis + 2,

@@ -9,8 +9,8 @@
 namespace sardonyx {
 
 /// A sliding window on concrete lengths, over the spatial axes only. On each axis, tap k of output position
-/// o reads the input at o * stride + k * dilation - pad_begin. With ceil_mode, the last position may reach
-/// beyond the end padding.
+/// o reads the input at o * stride + k * dilation - pad_begin. A pooling's last position may reach beyond the
+/// end padding.
 struct Window {
   Ints input, output, kernel, strides, dilations, pads_begin, pads_end;
 
@@ -23,8 +23,7 @@ class WindowAttributes {
   enum class AutoPad { kNotSet, kValid, kSameUpper, kSameLower };
 
   WindowAttributes() = default;
-  /// Reads all but ceil_mode, which only poolings have.
-  explicit WindowAttributes(AttributeReader& attributes);
+  explicit WindowAttributes(AttributeReader& attributes, bool is_pooling = false);
 
   /// Throws unless the lists suit this number of spatial axes.
   void check_rank(size_t rank) const;
@@ -54,6 +53,12 @@ class WindowAttributes {
   /// Every beginning, then every end. All zero unless auto_pad is kNotSet.
   Ints pads;
   bool ceil_mode = false;
+
+ private:
+  /// How many windows lie along an axis without ceil_mode or automatic padding.
+  Dim window_count(size_t axis, const Dim& input, const Dim& span) const;
+
+  bool is_pooling_ = false;
 };
 
 /// A list attribute whose values are at least `lowest`, and small enough that their products cannot overflow.

@@ -19,7 +19,8 @@ struct Mean {
   int64_t count = 0;
   Wide total = 0;
   void add(T x) { total += x; }
-  T result() const { return std::is_integral_v<T> && count == 0 ? 0 : static_cast<T>(total / count); }
+  /// The standard leaves the mean of nothing open, and ONNX Runtime gives 0.
+  T result() const { return count == 0 ? 0 : static_cast<T>(total / count); }
 };
 
 /// NaN beats every number.
@@ -163,7 +164,8 @@ Reduce::Reduce(AttributeReader& attributes, Function function)
 
 Ints Reduce::resolve_axes(const std::optional<Ints>& given, size_t rank) const {
   if (!given || given->empty()) return iota(empty_means_none_ ? 0 : rank);
-  // An axis named twice counts once, as in ONNX Runtime.
+  // As in ONNX Runtime, a scalar may be reduced over any axis, and an axis named twice counts once.
+  if (rank == 0) return {};
   std::vector<bool> is_reduced(rank);
   for (const int64_t axis : *given) is_reduced[normalize_axis(axis, rank)] = true;
   Ints resolved = iota(rank);

@@ -127,6 +127,8 @@ class SequenceLength final : public Op {
   }
 };
 
+/// The standard ignores keepdims beside a split. But PyTorch exports unbind with keepdims=0 and a scalar
+/// split of 1, and ONNX Runtime drops the axis there.
 class SplitToSequence final : public Op {
  public:
   explicit SplitToSequence(AttributeReader& attributes)
@@ -136,7 +138,8 @@ class SplitToSequence final : public Op {
     context.set_output(0, sequence_fact(Fact::tensor(context.dtype(0))));
     Dims shape = context.shape(0);
     const auto cut = shape.begin() + static_cast<int64_t>(normalize_axis(axis_, shape.size()));
-    if (context.has_input(1) || keeps_axis_) {
+    const bool may_drop_axis = !keeps_axis_ && (!context.has_input(1) || context.rank(1) == 0);
+    if (!may_drop_axis || (context.has_input(1) && context.ints(1) != Ints{1})) {
       *cut = context.has_input(1) ? Dim::unknown() : 1;
     } else {
       shape.erase(cut);
@@ -149,11 +152,12 @@ class SplitToSequence final : public Op {
     const size_t axis = normalize_axis(axis_, input.rank());
     const int64_t length = input.shape()[axis];
     const Tensor* split = context.optional_input(1);
+    const bool drops_axis = !keeps_axis_ && (!split || (split->rank() == 0 && to_int(*split) == 1));
     std::vector<Value> items;
     int64_t first = 0;
     for (const int64_t size : split ? sizes(*split, length) : Ints(length, 1)) {
-      items.emplace_back(split || keeps_axis_ ? part_of(input, axis, first, size, context.pool())
-                                              : layer_of(input, axis, first, context.pool()));
+      items.emplace_back(drops_axis ? layer_of(input, axis, first, context.pool())
+                                    : part_of(input, axis, first, size, context.pool()));
       first += size;
     }
     context.set_output(0, Value::sequence(std::move(items)));

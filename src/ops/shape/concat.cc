@@ -1,6 +1,8 @@
 // Joining tensors along an axis, and cutting them apart.
 #include "ops/shape/concat.h"
 
+#include <algorithm>
+
 #include "ops/core/registry.h"
 #include "ops/shape/movement.h"
 
@@ -13,35 +15,57 @@ void copy_part(const Tensor& whole, size_t axis, int64_t first, Tensor& part, Th
   copy_rows(pool, outer, run, whole, {first * inner, length * inner}, part, {0, run});
 }
 
+/// The shape that parts must agree on, apart from the joined axis.
+Dims agreed_shape(std::span<const Dims* const> parts, size_t joined) {
+  Dims shape = *parts.front();
+  for (const Dims* part : parts.subspan(1)) {
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (axis == joined) continue;
+      require(may_equal(shape[axis], (*part)[axis]), "cannot join shapes {} and {} along axis {}", shape,
+              *part, joined);
+      shape[axis] = better_known(shape[axis], (*part)[axis]);
+    }
+  }
+  return shape;
+}
+
+/// The output's length along an axis that is not joined, where each part may turn out empty.
+Dim length_if_any_is_empty(std::span<const Dims* const> parts, size_t joined, size_t axis) {
+  const Dim& first = (*parts.front())[axis];
+  const auto agrees = [&](const Dims* part) { return (*part)[joined] == 0 || (*part)[axis] == first; };
+  return std::ranges::all_of(parts, agrees) ? first : Dim::unknown();
+}
+
 }  // namespace
 
 Concat::Concat(AttributeReader& attributes)
     : axis(attributes.opset() < 4 ? attributes.get<int64_t>("axis", 1) : attributes.get<int64_t>("axis")) {}
 
 void Concat::infer(ShapeContext& context) const {
-  std::optional<Dims> shape;
-  Dim total = 0;
+  std::vector<const Dims*> parts;
   for (size_t i = 0; i < context.input_count(); ++i) {
-    if (!context.input(i).shape) {
-      total = total + Dim::unknown();
-      continue;
-    }
-    const Dims& part = context.shape(i);
-    if (!shape) shape = part;
-    require(part.size() == shape->size(), "cannot join shapes {} and {}, whose ranks differ", *shape, part);
-    const size_t joined = normalize_axis(axis, part.size());
-    total = total + part[joined];
-    for (size_t other = 0; other < part.size(); ++other) {
-      if (other == joined) continue;
-      require(may_equal((*shape)[other], part[other]), "cannot join shapes {} and {} along axis {}", *shape,
-              part, axis);
-      (*shape)[other] = better_known((*shape)[other], part[other]);
-    }
+    if (context.input(i).shape) parts.push_back(&context.shape(i));
   }
-  if (!shape) return;
-  (*shape)[normalize_axis(axis, shape->size())] = total;
-  context.set_shape(0, *shape);
-  follow_elements(*this, context, *shape, context.input_count());
+  if (parts.empty()) return;
+  const size_t rank = parts.front()->size();
+  const size_t joined = normalize_axis(axis, rank);
+  const bool knows_all_ranks = parts.size() == context.input_count();
+  Dim total = knows_all_ranks ? Dim(0) : Dim::unknown();
+  std::vector<const Dims*> filled;
+  for (const Dims* part : parts) {
+    require(part->size() == rank, "cannot join shapes {} and {}, whose ranks differ", *parts.front(), *part);
+    const Dim& count = (*part)[joined];
+    total = total + count;
+    if (count.is_known() ? count != 0 : (count - 1).is_nonnegative()) filled.push_back(part);
+  }
+  Dims shape = filled.empty() ? Dims(rank) : agreed_shape(filled, joined);
+  for (size_t other = 0; other < rank && filled.empty(); ++other) {
+    if (other != joined)
+      shape[other] = knows_all_ranks ? length_if_any_is_empty(parts, joined, other) : Dim::unknown();
+  }
+  shape[joined] = total;
+  context.set_shape(0, shape);
+  follow_elements(*this, context, shape, context.input_count());
 }
 
 void Concat::compute(KernelContext& context) const {
@@ -87,12 +111,13 @@ void Split::infer(ShapeContext& context) const {
   const size_t cut = normalize_axis(axis, input.size());
   const size_t count = context.output_count();
   Dims sizes;
-  if (context.has_input(1)) {
+  if (context.has_input(1) && context.input(1).shape != Dims{0}) {
     const Fact& given = context.input(1);
     sizes = given.constant || given.elements ? context.lengths(1) : unknown_dims(count);
   } else {
-    const std::optional<Ints> given = sizes_.get(context);
-    sizes = given ? to_dims(*given) : equal_sizes(input[cut], count);
+    const std::optional<Ints> given = context.has_input(1) ? std::nullopt : sizes_.get(context);
+    // An empty list counts as none, as in ONNX Runtime.
+    sizes = given && !given->empty() ? to_dims(*given) : equal_sizes(input[cut], count);
   }
   require(sizes.size() == count, "there are {} sizes for {} outputs", sizes.size(), count);
   check_split_sizes(sizes, input[cut]);
@@ -117,7 +142,8 @@ void Split::compute(KernelContext& context) const {
     }
     if (sizes.empty()) {
       const std::optional<Ints> given = sizes_.get(context);
-      sizes = given ? *given : to_shape(equal_sizes(input.shape()[cut], context.output_count()));
+      sizes = given && !given->empty() ? *given
+                                       : to_shape(equal_sizes(input.shape()[cut], context.output_count()));
     }
     first += sizes[i];
   }

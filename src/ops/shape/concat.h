@@ -7,6 +7,8 @@
 
 namespace sardonyx {
 
+/// As in ONNX Runtime, an input that is empty along the axis need not have the others' lengths. If all are,
+/// the first gives them.
 class Concat final : public Op {
  public:
   explicit Concat(AttributeReader& attributes);

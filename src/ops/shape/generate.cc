@@ -12,7 +12,9 @@ namespace {
 class Constant final : public Op {
  public:
   explicit Constant(AttributeReader& attributes) {
-    require(attributes.node().attributes.size() == 1, "a Constant needs exactly one attribute, its value");
+    const auto is_value = [](const Attribute& attribute) { return !attribute.name.starts_with("__"); };
+    require(std::ranges::count_if(attributes.node().attributes, is_value) == 1,
+            "a Constant needs exactly one attribute, its value");
     for (const char* name : {"value", "sparse_value"}) {
       if (std::optional<Tensor> tensor = attributes.find<Tensor>(name)) value_ = std::move(*tensor);
     }
@@ -48,7 +50,8 @@ class ConstantOfShape final : public Op {
 
   void infer(ShapeContext& context) const override {
     context.set_dtype(0, value_.dtype());
-    context.set_shape(0, shape_argument(context, 0));
+    // ONNX Runtime reads the lengths flat, whatever their rank.
+    context.set_shape(0, context.lengths(0));
   }
 
   void compute(KernelContext& context) const override {

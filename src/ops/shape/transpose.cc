@@ -95,7 +95,8 @@ class BlockShuffle final : public Op {
 class Expand final : public Op {
  public:
   void infer(ShapeContext& context) const override {
-    const Dims shape = broadcast_shapes(context.shape(0), shape_argument(context, 1));
+    // ONNX Runtime reads the target flat, whatever its rank.
+    const Dims shape = broadcast_shapes(context.shape(0), context.lengths(1));
     context.set_shape(0, shape);
     follow_elements(*this, context, shape);
   }

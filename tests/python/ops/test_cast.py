@@ -120,9 +120,10 @@ def test_numbers_to_strings():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_strings_read_back_exactly(dtype):
+def test_strings_have_eight_digits(dtype):
     x = np.frombuffer(np.random.default_rng(0).bytes(8000), dtype)
-    assert_same_bits(cast(cast(x, object), dtype), x)
+    x = x[np.isfinite(x)]
+    assert cast(x, object).tolist() == [f"{number:.8g}" for number in x.tolist()]
 
 
 def test_strings_to_numbers():

@@ -134,7 +134,7 @@ def test_the_final_state_is_not_taken_to_be_as_long_as_the_items():
 
 @pytest.mark.parametrize(
     ("inputs", "count"),
-    [("n yes", 3), ("two yes", 2), ("- yes", 3), ("n -", 5), ("n no", 0), ("negative yes", 0)],
+    [("n yes", 3), ("two yes", 2), ("- yes", 3), ("n -", 3), ("n no", 0), ("negative yes", 0)],
 )
 def test_the_trip_count_and_the_condition_end_a_loop(inputs, count):
     body = graph("i go", "more item", node("Less", "i two", "more"), node("Identity", "fixed", "item"))

@@ -205,10 +205,11 @@ def test_old_broadcasting():
 
 def test_clip():
     x = np.float32([-np.inf, -2, 0, 2, np.inf, np.nan])
-    check("Clip", [x], x)
-    check("Clip", [x, None, np.float32(1)], np.minimum(x, 1))
+    greatest = np.finfo(np.float32).max
+    check("Clip", [x], np.clip(x, -greatest, greatest))
+    check("Clip", [x, None, np.float32(1)], np.clip(x, -greatest, 1))
     check("Clip", [x, np.float32(1), np.float32(-1)], np.float32([-1] * 5 + [np.nan]))
-    check("Clip", [x], np.clip(x, -1, np.finfo(np.float32).max), opset=6, min=-1.0)
+    check("Clip", [x], np.clip(x, -1, greatest), opset=6, min=-1.0)
     check("Clip", [extremes(np.uint64), np.uint64(2)], np.maximum(extremes(np.uint64), 2))
 
 

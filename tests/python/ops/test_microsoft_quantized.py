@@ -220,7 +220,7 @@ BYTES = codes(0, np.uint8, 2, 3)
         ("QLinearSigmoid", [BYTES, normal(0, 3), None, SMALL], {}, "must be a single value"),
         ("QLinearAdd", [BYTES, SMALL, None, BYTES, SMALL], {}, "input 6 is required"),
         ("QLinearConcat", [SMALL, np.uint8(0), BYTES, SMALL], {"axis": 0}, "three for each part"),
-        ("QGemm", [BYTES[0], SMALL, np.uint8(0), BYTES, SMALL, np.uint8(0)], {}, "A must be a matrix"),
+        ("QGemm", [BYTES[None], SMALL, np.uint8(0), BYTES, SMALL, np.uint8(0)], {}, "A must be a matrix"),
         ("DynamicQuantizeMatMul", [normal(0, 2, 2), BYTES, normal(1, 5)], {}, "broadcast"),
     ],
 )
