@@ -153,7 +153,7 @@ class InferenceSession:
             raise TypeError(f"intra_op_num_threads must be an int, not {options.intra_op_num_threads!r}.")
 
         # Packages built on ONNX Runtime read _model_path, _providers and _provider_options.
-        self._model_path = model if isinstance(model, str) else None
+        self._model_path: str | None = model if isinstance(model, str) else None
         self._sess_options = options
         self._enable_fallback = bool(enable_fallback)
         # Subclasses often have a _logger of their own.
@@ -178,7 +178,7 @@ class InferenceSession:
             ModelFiles(model, loaded.session.external_files(), recorder) if isinstance(model, str) else None
         )
         self._adopt(loaded)
-        self._source = replace(source, model=files or model)
+        self._source: _loading.Source = replace(source, model=files or model)
         if trace:
             if isinstance(self._session, _core.Session):
                 preparation = self._session.preparation_nanoseconds()
