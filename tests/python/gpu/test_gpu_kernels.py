@@ -72,7 +72,9 @@ ACTIVATIONS = "Elu(x) Gelu(x) HardSigmoid(x) HardSwish(x) LeakyRelu(x) Relu(x) S
 @every_float
 @pytest.mark.parametrize("call", [*ACTIVATIONS.split(), "Clip(x, low, high)", 'Clip(x, "", high)'])
 def test_an_activation_of_whole_packs(call, dtype):
-    x = np.float32([*np.linspace(-7, 7, 4093), np.inf, -np.inf, np.nan])
+    # An omitted bound clips an infinity to a number that depends on the type.
+    lowest = -8 if '""' in call else -np.inf
+    x = np.float32([*np.linspace(-7, 7, 4093), np.inf, lowest, np.nan])
     check(f"y = {call}", {"x": x}, {"low": -0.5, "high": 6.0}, dtype)
 
 
