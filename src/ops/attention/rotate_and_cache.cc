@@ -69,14 +69,17 @@ class HeadWriter {
     const int64_t features = cache->dim(3);
     const int64_t matrix = sample * settings_.key_heads + head;
     T* out = cache->data<T>() + matrix * cache->dim(2) * features;
+    // A layer that shares another's cache brings no new positions, since they are already there.
+    const bool is_shared = context_.has_input(kKey) && context_.input(operand).dim(1) == 0;
+    const int64_t kept = is_shared ? start + tokens_ : start;
     T* unwritten = out;
     if (const Tensor* past = context_.optional_input(past_of(operand))) {
       const T* in = past->data<T>() + matrix * past->dim(2) * features;
-      unwritten = std::copy_n(in, std::min(start, past->dim(2)) * features, out);
+      unwritten = std::copy_n(in, std::min(kept, past->dim(2)) * features, out);
     }
     // What the past holds from the write index on is stale, and ONNX Runtime gives zeros for it.
     std::fill(unwritten, out + cache->dim(2) * features, T{0});
-    write_tokens(operand, sample, head, features, out + start * features);
+    if (!is_shared) write_tokens(operand, sample, head, features, out + start * features);
   }
 
  private:
@@ -117,12 +120,12 @@ void RotateAndCache::infer(ShapeContext& context) const {
   require(length.size() == 1, "the total sequence length must be one number");
   for (const size_t operand : {kKey, kValue}) {
     Dims cache = shape_in_heads(settings, context, operand);
-    require(may_equal(cache[0], query[0]) && may_equal(cache[2], query[2]),
+    require(may_equal(cache[0], query[0]) && (may_equal(cache[2], query[2]) || cache[2] == 0),
             "the query is for {} samples of {} tokens, but another operand for {} of {}", query[0], query[2],
             cache[0], cache[2]);
     if (operand == kKey && context.has_input(kPositions)) {
       check_rotation(context, query);
-      check_rotation(context, cache);
+      if (cache[2] != 0) check_rotation(context, cache);
     }
     cache[2] = 0;
     if (context.has_input(past_of(operand))) {

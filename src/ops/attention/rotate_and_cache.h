@@ -10,6 +10,7 @@ class RotateAndCache final : public FloatOp {
  public:
   enum Input : uint8_t {
     /// [batch, position, heads * features]. Without the other two, the first has all three side by side.
+    /// Those two may have no positions, if the caches already hold them.
     kQuery,
     kKey,
     kValue,

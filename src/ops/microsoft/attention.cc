@@ -3,6 +3,7 @@
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
 #include "ops/microsoft/attributes.h"
+#include "ops/microsoft/caches.h"
 #include "ops/quantize/formulas.h"
 
 // ONNX Runtime's attention operators, lowered onto FusedAttention.
@@ -142,17 +143,15 @@ class QAttention final : public Attention {
   enum : uint8_t { kInputScale = 3, kWeightScale, kMaskIndex, kInputZero, kWeightZero, kCache };
 };
 
-class MultiHeadAttention final : public PaddedAttention {
+class MultiHeadAttention : public PaddedAttention {
  public:
   explicit MultiHeadAttention(AttributeReader& attributes) : PaddedAttention(attributes) {}
 
   Wires expand(Builder& builder, const Arguments& inputs) const override {
-    refuse_if(inputs.optional(kPastLength) || inputs.optional(kBeams), "a cache that past and present share");
     AttentionCall call = new_call();
     read_operands(builder, inputs, call);
     const bool may_have_more_keys = shape_of(call.query).at(2) != shape_of(call.key).at(2);
-    if (inputs.optional(kPastKey) || inputs.optional(kPastValue))
-      add_past(builder, inputs[kPastKey], inputs[kPastValue], call);
+    const Wires caches = use_caches(builder, inputs, call);
     if (call.settings.keys_after && may_have_more_keys) {
       // A lone query is taken to come after all the keys.
       Wire* is_lone = builder.add("Equal", {length(builder, call.query, 2), builder.ints({1})});
@@ -160,7 +159,7 @@ class MultiHeadAttention final : public PaddedAttention {
                                                 call.query_starts ? call.query_starts : builder.ints({0})});
     }
     add_masks(builder, inputs.optional(kMask), inputs.optional(kScoreBias), call);
-    Wires outputs = {merge_heads(builder, call.attend(builder)), call.key, call.value};
+    Wires outputs = {merge_heads(builder, call.attend(builder)), caches[0], caches[1]};
     if (inputs.output_count() > 3)
       outputs.push_back(builder.cast(call.scores(builder, Stage::kMasked), inputs.dtype(kQuery)));
     return outputs;
@@ -179,6 +178,16 @@ class MultiHeadAttention final : public PaddedAttention {
     kPastLength,
     kBeams
   };
+
+  /// Gives the call all its keys and values, and returns the two present caches.
+  static Wires use_caches(Builder& builder, const Arguments& inputs, AttentionCall& call) {
+    if (!inputs.optional(kPastKey) && !inputs.optional(kPastValue)) return {call.key, call.value};
+    if (inputs.optional(kPastLength))
+      return write_into_buffers(builder, {inputs[kPastKey], inputs[kPastValue]}, inputs[kPastLength],
+                                inputs.optional(kBeams), call);
+    add_past(builder, inputs[kPastKey], inputs[kPastValue], call);
+    return {call.key, call.value};
+  }
 
   void read_operands(Builder& builder, const Arguments& inputs, AttentionCall& call) const {
     // A tensor of rank 5 is [batch, position, head, operand, feature].
@@ -210,7 +219,25 @@ class MultiHeadAttention final : public PaddedAttention {
   }
 };
 
+/// MultiHeadAttention for one new token, with its inputs in another order.
+class DecoderMaskedMultiHeadAttention final : public MultiHeadAttention {
+ public:
+  explicit DecoderMaskedMultiHeadAttention(AttributeReader& attributes) : MultiHeadAttention(attributes) {
+    // The node's inputs and outputs say the same.
+    attributes.ignore("past_present_share_buffer");
+    attributes.ignore("output_qk");
+  }
+
+  Wires expand(Builder& builder, const Arguments& inputs) const override {
+    // Input 8 is the number of beams, which the shape of input 9 gives too.
+    Wires reordered;
+    for (const size_t index : {0, 1, 2, 10, 3, 4, 5, 6, 7, 9}) reordered.push_back(inputs.optional(index));
+    return MultiHeadAttention::expand(builder, {reordered, inputs.output_count()});
+  }
+};
+
 const OpRegistration kRegistration{
+    {"DecoderMaskedMultiHeadAttention", make_op<DecoderMaskedMultiHeadAttention>, kMicrosoftDomain},
     {"Attention", make_op<Attention>, kMicrosoftDomain},
     {"MultiHeadAttention", make_op<MultiHeadAttention>, kMicrosoftDomain},
     {"QAttention", make_op<QAttention>, kMicrosoftDomain},

@@ -37,7 +37,38 @@ Wire* leading_lengths(Builder& builder, Wire* input, int64_t count, Wire* rest) 
   return concat(builder, {builder.add("Shape", {input}, {{"end", count}}), rest}, 0);
 }
 
+/// The sample that holds each row in use, as [batch, 1, row, 1].
+Wire* holders(Builder& builder, Wire* beams, Wire* total, const AttentionCall& call) {
+  Wire* count = length(builder, beams, 1);
+  Wire* own = unsqueeze(builder, positions(builder, length(builder, call.query, 0)), {1});
+  Wire* named = slice(builder, builder.add("Flatten", {beams}, {{"axis", 2}}), 1, builder.ints({0}), total);
+  named = plus(builder, builder.add("Mul", {builder.add("Div", {own, count}), count}), named);
+  // ONNX Runtime follows the beams only for a lone query.
+  Wire* is_lone = builder.add("Equal", {length(builder, call.query, 2), builder.ints({1})});
+  Wire* is_past = builder.add("Less", {positions(builder, total), call.query_starts});
+  return unsqueeze(builder, builder.add("Where", {builder.add("And", {is_lone, is_past}), named, own}),
+                   {1, 3});
+}
+
 }  // namespace
+
+Wires write_into_buffers(Builder& builder, Wires buffers, Wire* past_length, Wire* beams,
+                         AttentionCall& call) {
+  call.query_starts = builder.reshape(builder.cast(past_length, DType::kInt64), {1});
+  Wire* starts = builder.add("Expand", {call.query_starts, length(builder, call.query, 0)});
+  Wire* total = plus(builder, call.query_starts, length(builder, call.key, 2));
+  Wire* samples = beams ? holders(builder, beams, total, call) : nullptr;
+  const auto write = [&](Wire*& buffer, Wire* fresh) {
+    buffer = builder.add("TensorScatter", {buffer, fresh, starts});
+    Wire* rows = slice(builder, buffer, 2, builder.ints({0}), total);
+    if (!samples) return rows;
+    return builder.add("GatherElements",
+                       {rows, builder.add("Expand", {samples, builder.add("Shape", {rows})})});
+  };
+  call.key = write(buffers[0], call.key);
+  call.value = write(buffers[1], call.value);
+  return buffers;
+}
 
 SlidingCache::SlidingCache(Builder& builder, Wire* past, int64_t window, Wire* queries, AttentionCall& call) {
   Wire* capacity = formula::length(builder, past, 2);

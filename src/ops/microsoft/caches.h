@@ -6,6 +6,11 @@
 // Formulas for the forms that a cache of keys or values, [batch, head, position, feature], can take.
 namespace sardonyx {
 
+/// Writes the call's keys and values into two buffers, after `past_length` rows, and returns those. The call
+/// gets the rows in use. `beams`, [batch, beam, position] or null, names the beam that holds each past row.
+Wires write_into_buffers(Builder& builder, Wires buffers, Wire* past_length, Wire* beams,
+                         AttentionCall& call);
+
 /// A cache of fixed length, which holds only the latest positions from its first row on. Whenever it is full,
 /// it drops all that the window no longer reaches.
 class SlidingCache {

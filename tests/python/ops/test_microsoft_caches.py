@@ -84,3 +84,39 @@ def test_a_quantized_cache(bits, length, kind, scale):
 def test_the_scores_are_an_output(stage, attributes):
     inputs = [*step_inputs(0, 3, [normal(4, 1, 2, 2, 16)] * 2, [5]), None, normal(5, 1, 1, 3, 5)]
     assert_as_peer("GroupQueryAttention", inputs, outputs=4, qk_output=stage, **HEADS, **attributes)
+
+
+@pytest.mark.parametrize(("queries", "totals"), [(1, [6, 4]), (6, [6]), (2, [6])])
+def test_a_layer_that_shares_the_cache_of_another(queries, totals):
+    inputs = step_inputs(0, queries, [normal(seed, len(totals), 2, 6, 16) for seed in (3, 4)], totals)
+    inputs[1:3] = [operand[:, :0] for operand in inputs[1:3]]
+    assert_as_peer("GroupQueryAttention", inputs, outputs=3, do_rotary=1, local_window_size=4, **HEADS)
+
+
+BUFFERS = [normal(seed, 4, 2, 7, 4) for seed in (3, 4)]
+BEAMS = np.random.default_rng(0).integers(0, 2, (2, 2, 7), np.int32)
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+@pytest.mark.parametrize("past", [0, 4])
+@pytest.mark.parametrize("beams", [None, BEAMS], ids=["alone", "beams"])
+def test_buffers_that_past_and_present_share(queries, past, beams):
+    operands = [normal(seed, 4, queries, 8) for seed in range(3)]
+    inputs = [*operands, normal(5, 24), None, normal(6, 1, 2, queries, past + queries), *BUFFERS]
+    inputs += [np.int32([past]), beams]
+    assert_as_peer("MultiHeadAttention", inputs, outputs=3, num_heads=2, unidirectional=1)
+
+
+@pytest.mark.parametrize("beams", [[None, None], [np.int32([2]), BEAMS]], ids=["alone", "beams"])
+def test_decoder_masked_attention(beams):
+    operands = [normal(seed, 4, 1, 8) for seed in range(3)]
+    mask = np.int32(np.arange(5) >= np.arange(4)[:, None])
+    inputs = [*operands, mask, normal(6, 1, 2, 1, 5), *BUFFERS, np.int32([4]), *beams, normal(5, 24)]
+    assert_as_peer(
+        "DecoderMaskedMultiHeadAttention", inputs, outputs=3, num_heads=2, past_present_share_buffer=1
+    )
+
+
+def test_decoder_masked_attention_across():
+    inputs = [normal(0, 4, 1, 8), *BUFFERS, *[None] * 7, normal(5, 24)]
+    assert_as_peer("DecoderMaskedMultiHeadAttention", inputs, num_heads=2)
