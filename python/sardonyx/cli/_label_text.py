@@ -44,6 +44,7 @@ def labels_from_text(text: str) -> Labels:
             return labels
     if len(lines) == 1:
         return Labels(max((_filled(_cells(lines[0], delimiter)) for delimiter in "\t;,"), key=len))
+    _refuse_hidden_numbering(stripped)
     if all(line.startswith("- ") for line in stripped[1:]):
         stripped = [line.removeprefix("- ") for line in stripped]
     names = [_unquoted(line) for line in stripped]
@@ -77,7 +78,9 @@ def _unquoted(line: str) -> str:
 
 
 def _number(cell: str) -> int | None:
-    return int(float(cell)) if re.fullmatch(_NUMBER, cell) else None
+    """NumPy's savetxt writes 2 as 2.000e+00."""
+    is_number = re.fullmatch(r"\d{1,9}(\.\d+)?([eE]\+0?\d)?", cell) and float(cell).is_integer()
+    return int(float(cell)) if is_number else None
 
 
 def _is_numbered_row(cells: list[str]) -> bool:
@@ -94,6 +97,17 @@ def _end_in_years(rows: list[list[str]]) -> bool:
 def _is_numbering(numbers: list[int]) -> bool:
     first = min(numbers)
     return first <= 1 and sorted(numbers) == list(range(first, first + len(numbers)))
+
+
+def _refuse_hidden_numbering(lines: list[str]) -> None:
+    """In rows such as "c2,blue", the order of the lines may or may not overrule the numbers."""
+    rows = [match for line in lines if (match := re.match(r"[^\d,;\t]*(\d{1,9})[^\d,;\t]*[,;\t]\s*\w", line))]
+    numbers = [int(row[1]) for row in rows]
+    if len(rows) >= max(2, len(lines) - 1) and _is_numbering(numbers) and numbers != sorted(numbers):
+        raise CommandError(
+            f"rows such as '{rows[0].string}' seem to be numbered, and are out of order: "
+            "leave only the number in the first column"
+        )
 
 
 def _from_table(rows: list[list[str]]) -> Labels:

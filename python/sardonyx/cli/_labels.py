@@ -5,6 +5,7 @@ import ast
 import contextlib
 import json
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +62,12 @@ def _may_have_labels(config: Path) -> bool:
     content = config.read_bytes()
     try:
         settings = json.loads(content)
-    except ValueError:
-        # Reading it will say what is wrong.
-        return any(key.encode() in content.replace(b"\0", b"") for key in _CONFIG_KEYS)
+    except ValueError as error:
+        if any(key.encode() in content.replace(b"\0", b"") for key in _CONFIG_KEYS):
+            # Reading it will fail, and say why.
+            return True
+        warnings.warn(f"{config} is not used, since it is not valid JSON: {error}", stacklevel=1)
+        return False
     return isinstance(settings, dict) and any(settings.get(key) for key in _CONFIG_KEYS)
 
 

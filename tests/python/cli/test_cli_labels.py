@@ -41,6 +41,7 @@ def assert_perfect(outcome):
         '"{n}","{name}"',
         "{n:03},{name},,",
         "{n}.0,{name}",
+        "{n:.3e},{name}",
         "  {n}: '{name}'",
         "{n}: '{name}',",
         '{n},/m/0{n}x,"{name}, a colour"',
@@ -109,6 +110,7 @@ def test_names_may_look_like_numbered_rows(cli, names):
         (f"2,blue\n1,{GREEN}\nO,red", "the row 'O, red' lacks a class number"),
         (f"2: blue\n1: {GREEN}\nred", "the line 'red' lacks a class number"),
         (f"0,2,blue\n1,0,red\n2,1,{GREEN}", "several columns could be the class numbers"),
+        (f"c2,blue\nc1,{GREEN}\nc0,red", "'c2,blue' seem to be numbered"),
         ("{0: 'red', 1: 'green' 2: 'blue'}", "neither valid JSON nor"),
         ("\n".join(NAMES).encode("utf-16"), "save the file as UTF-8"),
         ("red\ngreen\nblue".encode("utf-16-le"), "save the file as UTF-8"),
@@ -134,6 +136,8 @@ def test_a_config_beside_the_model(cli, config, encoding):
 
 
 def test_a_config_is_not_passed_over_in_silence(cli):
+    Path("config.json").touch()
+    assert "config.json is not used, since it is not valid JSON" in evaluate(cli, NAMES).err
     Path("config.json").write_text('{"id2label": {"0": "a", "1": "b", "2": "c",}}', "utf-16")
     assert "config.json: not valid JSON" in evaluate(cli, NAMES).err
     Path("config.json").write_text('{"id2label": {"0": "a", "1": "b", "2": "c"}}')
