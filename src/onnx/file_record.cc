@@ -32,23 +32,31 @@ uint64_t folded_product(uint64_t a, uint64_t b) {
   return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
 }
 
-/// Tells accidental changes, not forged ones. Its independent lanes keep it several times as fast as reading.
+uint64_t word_at(const std::byte* bytes, size_t index) {
+  uint64_t word = 0;
+  std::memcpy(&word, bytes + index * sizeof(word), sizeof(word));
+  return word;
+}
+
+/// Tells accidental changes, not forged ones. Its independent lanes keep it faster than reading.
 uint64_t checksum(std::span<const std::byte> bytes) {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-  constexpr size_t kLanes = 4, kStep = 2 * kLanes * sizeof(uint64_t);
-  std::array<uint64_t, kLanes> lanes{kGoldenRatio * 3, kGoldenRatio * 5, kGoldenRatio * 7, kGoldenRatio * 9};
-  const auto absorb = [&](const std::byte* step) {
+  constexpr size_t kLanes = 8, kStep = 2 * kLanes * sizeof(uint64_t);
+  std::array<uint64_t, kLanes> lanes{};
+  for (size_t lane = 0; lane < kLanes; ++lane) lanes[lane] = kGoldenRatio * (2 * lane + 3);
+  std::array<std::byte, kStep> padded_end{};
+  const size_t whole = bytes.size() / kStep * kStep;
+  std::ranges::copy(bytes.subspan(whole), padded_end.begin());
+  for (size_t offset = 0; offset <= whole; offset += kStep) {
+    const std::byte* step = offset < whole ? bytes.data() + offset : padded_end.data();
+#pragma GCC unroll 8
     for (size_t lane = 0; lane < kLanes; ++lane) {
-      std::array<uint64_t, 2> words{};
-      std::memcpy(words.data(), step + lane * sizeof(words), sizeof(words));
-      lanes[lane] += folded_product(words[0] ^ kGoldenRatio, words[1] ^ lanes[lane]);
+      const uint64_t first = word_at(step, 2 * lane), second = word_at(step, 2 * lane + 1);
+      lanes[lane] += folded_product(first ^ kGoldenRatio, second ^ lanes[lane]);
     }
-  };
-  for (; bytes.size() >= kStep; bytes = bytes.subspan(kStep)) absorb(bytes.data());
-  std::array<std::byte, kStep> last{};
-  std::ranges::copy(bytes, last.begin());
-  absorb(last.data());
+  }
   uint64_t sum = 0;
+#pragma GCC unroll 8
   for (const uint64_t lane : lanes) sum = folded_product(sum ^ lane, kGoldenRatio);
   return sum;
 }
