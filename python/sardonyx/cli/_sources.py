@@ -65,14 +65,15 @@ def _is_meant_as_path(reference: re.Match[str]) -> bool:
 
 def _download(repo: str, revision: str | None, file: str | None) -> Path:
     # Importing this takes longer than most commands do.
-    import huggingface_hub.utils
+    import huggingface_hub
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     file = file or choose_model(huggingface_hub.list_repo_files(repo, revision=revision), repo)
     # External data is named after its model, and config.json has a classifier's labels.
     patterns = [glob.escape(file) + "*", "config.json"]
     # On a terminal, the library draws bars of its own, which count bytes.
     if not sys.stderr.isatty():
-        huggingface_hub.utils.disable_progress_bars()
+        disable_progress_bars()
     with _progress_line.off_the_terminal():
         path = Path(huggingface_hub.snapshot_download(repo, revision=revision, allow_patterns=patterns), file)
     if not path.is_file():
