@@ -11,6 +11,7 @@ import numpy as np
 
 from sardonyx import _progress
 from sardonyx._errors import Error
+from sardonyx._text import as_text
 from sardonyx._values import PURE_DRAWS, Feeds, Seen
 from sardonyx.debug._dumps import is_dump
 from sardonyx.debug._peer import Peer, PeerFailure
@@ -68,7 +69,7 @@ def run_against(ours: Side, theirs: Side, inputs: Inputs) -> Runs:
         exposed = peer_run(run_peer(feeds, inner)) if inner else untouched
     except PeerFailure as failure:
         problem = f"{peer.name} fails when inner values are exposed, so only outputs are compared. {failure}"
-        warnings.warn(problem, stacklevel=4)
+        warnings.warn(as_text(problem), stacklevel=4)
         exposed = untouched
 
     def run_unoptimized() -> Run | None:
