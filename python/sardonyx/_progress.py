@@ -22,7 +22,7 @@ _under_way: list[Stage] = []
 
 @contextlib.contextmanager
 def stage(title: str, total: int | None = None) -> Iterator[Stage]:
-    """Used as `with stage("Comparing", total=n) as advance`, with `advance()` after each item. Stages nest."""
+    """Used as `with stage("Comparing", total=n) as advance`, with `advance()` for each item. Stages nest."""
     started = Stage(title, total)
     _under_way.append(started)
     try:
