@@ -40,7 +40,9 @@ ModelSummary summarize_model(const std::string& path) {
   return summary;
 }
 
-ModelCheck check_model(const std::string& path) {
+namespace {
+
+ModelCheck check_without_loading(const std::string& path) {
   Findings findings;
   Model model = read_model_file(path, &findings.faults);
   try {
@@ -52,6 +54,20 @@ ModelCheck check_model(const std::string& path) {
   for (Wire* wire : model.graph.inputs()) wire->fact = fact_of(type_of(wire->declared));
   check_graph(model.graph, findings);
   return {std::move(findings.faults), std::move(findings.unchecked), check_versions(model)};
+}
+
+}  // namespace
+
+ModelCheck check_model(const std::string& path) {
+  ModelCheck check = check_without_loading(path);
+  if (!check.faults.empty()) return check;
+  try {
+    // Without optimisation, no weight is packed.
+    LoadedModel::load(read_model_file(path), {.threads = 1, .optimization = OptimizationLevel::kNone});
+  } catch (const Error& error) {
+    check.faults.push_back(format_text("The model cannot load here. {}", error.what()));
+  }
+  return check;
 }
 
 std::vector<std::string> stored_graph_text(const std::string& path) {

@@ -35,7 +35,10 @@ class Checker {
         report("In {}: an earlier node has the same name", node);
       if (!newest_opset(node.domain) && !find_op(node.domain, node.op_type)) {
         const std::string name = node.domain + "." + node.op_type;
-        if (std::ranges::count(findings_.unchecked, name) == 0) findings_.unchecked.push_back(name);
+        if (std::ranges::count(findings_.unchecked, name) == 0) {
+          findings_.unchecked.push_back(name);
+          report("In {}: the operator {} is not supported, so the model cannot load here", node, name);
+        }
         seal(node);
       } else if (node.is_sealed || node.op_type.empty() || !attempt(bind_file_node, node)) {
         seal(node);

@@ -9,7 +9,7 @@ namespace sardonyx {
 
 struct Findings {
   std::vector<std::string> faults;
-  /// The operators of other vendors, of which nothing is known.
+  /// The operators of other vendors, of which nothing is known. Each is a fault too.
   std::vector<std::string> unchecked;
 };
 

@@ -84,9 +84,15 @@ def test_shapes_are_faults_only_in_a_branch_that_can_be_taken(cli, condition, co
     assert_each_named(faults_of(cli, text), [["'other'"], ["'inner'"]][:count])
 
 
-def test_other_vendors_operators_are_no_fault(cli):
-    assert faults_of(cli, "(float[4] x) => (float[4] y) { a = custom.Op(x) y = Neg(a) }") == []
+def test_another_vendors_operator_is_one_fault(cli):
+    text = "(float[4] x) => (float[4] y) { a = custom.Op(x) b = custom.Op(a) y = Neg(b) }"
+    assert_each_named(faults_of(cli, text), [["custom.Op", "cannot load here"]])
     assert "not checked: custom.Op" in cli("check", "m.onnx").out
+
+
+def test_whatever_else_stops_the_loading_is_a_fault(cli):
+    text = "(float[4] x, int64[1] s) => (float[N] y) <int64[1] s = {5}> { [bad] y = Reshape(x, s) }"
+    assert_each_named(faults_of(cli, text), [["cannot load here", "'bad'"]])
 
 
 def test_a_file_that_is_no_model_is_an_error(cli):
