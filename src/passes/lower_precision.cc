@@ -136,13 +136,13 @@ class Rewriter {
 
 }  // namespace
 
-void lower_precision(Graph& graph, DType target, FunctionRef<bool(const Node&)> may_lower) {
+void lower_precision(Graph& graph, DType target, FunctionRef<bool(const Node&)> may_lower, Masks masks) {
   if (target != DType::kFloat16 && target != DType::kBFloat16)
     fail(ErrorCode::kInvalidArgument, "Precision can be lowered to float16 or bfloat16, but not to {}.",
          target);
   bypass_idle_casts(graph, DType::kFloat32);
   graph.remove_unused();
-  Rewriter(graph, target, choose_lowered_nodes(graph, target, may_lower)).rewrite();
+  Rewriter(graph, target, choose_lowered_nodes(graph, target, may_lower, masks)).rewrite();
   bypass_idle_casts(graph, target);
   graph.remove_unused();
 }

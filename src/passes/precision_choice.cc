@@ -7,7 +7,7 @@
 #include "base/convert.h"
 #include "base/dtype.h"
 #include "ops/core/signature.h"
-#include "passes/precision_constants.h"
+#include "passes/precision_features.h"
 #include "passes/precision_roles.h"
 
 namespace sardonyx {
@@ -74,19 +74,20 @@ bool signature_allows(const Node& node, DType target) {
 
 class Chooser {
  public:
-  Chooser(DType target, FunctionRef<bool(const Node&)> may_lower) : target_(target), may_lower_(may_lower) {}
+  Chooser(const Graph& graph, DType target, FunctionRef<bool(const Node&)> may_lower, Masks masks)
+      : graph_(graph), target_(target), may_lower_(may_lower), masks_(masks), features_(graph) {}
 
-  std::unordered_set<const Node*> choose(const Graph& graph) && {
-    for (const Node& node : std::views::reverse(graph.nodes())) note_purposes(node);
+  std::unordered_set<const Node*> choose() && {
+    for (const Node& node : std::views::reverse(graph_.nodes())) note_purposes(node);
     // An additive mask that is fed may hold numbers that a Cast would make infinite.
-    for (const Wire* input : graph.inputs()) {
+    for (const Wire* input : graph_.inputs()) {
       if (WireNotes& notes = notes_[input]; notes.is_added_to_scores && !notes.is_mask)
         notes.extent = Extent::kWide;
     }
-    for (const Node& node : graph.nodes()) decide_arithmetic(node);
-    for (const GraphOutput& output : graph.outputs()) notes_[output.wire].has_float32_reader = true;
-    for (const Node& node : std::views::reverse(graph.nodes())) note_readers(node);
-    for (const Node& node : graph.nodes()) {
+    for (const Node& node : graph_.nodes()) decide_arithmetic(node);
+    for (const GraphOutput& output : graph_.outputs()) notes_[output.wire].has_float32_reader = true;
+    for (const Node& node : std::views::reverse(graph_.nodes())) note_readers(node);
+    for (const Node& node : graph_.nodes()) {
       if (undecided_.contains(&node) && saves_a_cast(node)) lowered_.insert(&node);
     }
     return std::move(lowered_);
@@ -108,12 +109,15 @@ class Chooser {
     const auto is_mask_factor = [](const Wire* wire) { return is_scalar_below(wire, kMaskFactor); };
     const bool is_mask = (node.is("Mul") && std::ranges::any_of(node.inputs(), is_mask_factor)) ||
                          ((role == kMovement || node.is("Sub")) && any_output(node, &WireNotes::is_mask));
+    const RawFeatures::Step step = is_mask ? RawFeatures::Step::kNone : features_.step_of(node);
+    if (step != RawFeatures::Step::kNone) standardising_.emplace(&node, step);
     const bool is_attention = node.is("Attention") || node.is("FusedAttention");
     constexpr size_t kAttentionMask = 3;
     for (size_t i = 0; i < node.inputs().size(); ++i) {
       if (!node.input(i)) continue;
       WireNotes& notes = notes_[node.input(i)];
       notes.must_be_exact |= needs_exact_input(node, i) || (is_exact && is_lowered_input(node, i));
+      notes.must_be_exact |= step != RawFeatures::Step::kNone && features_.contains(node.input(i));
       notes.feeds_softmax |= feeds_softmax || (is_attention && i == kAttentionMask);
       notes.is_added_to_scores |=
           (is_attention && i == kAttentionMask) ||
@@ -126,11 +130,18 @@ class Chooser {
   void decide_arithmetic(const Node& node) {
     if (is_folded(node)) return;
     const PrecisionRole role = precision_role(node);
+    // Its scale is small, and vanishes when it is multiplied by that of the weights.
+    if (node.is("DynamicQuantizeLinear")) return set_extent(node, Extent::kWide);
     if (role == kKept) return set_extent(node, casts_large_integers(node) ? Extent::kWide : Extent::kNarrow);
     if (role == kWidening) return set_extent(node, extent_of_kept(node));
-    const ConstantFit fit = fit_of_constants(node, target_, any_output(node, &WireNotes::feeds_softmax));
+    const auto step = standardising_.contains(&node) ? standardising_.at(&node) : RawFeatures::Step::kNone;
+    if (step == RawFeatures::Step::kCentres) return set_extent(node, Extent::kWide);
+    if (step == RawFeatures::Step::kStandardises) return set_extent(node, Extent::kNarrow);
+    const ConstantFit fit =
+        fit_of_constants(node, target_, any_output(node, &WireNotes::feeds_softmax), masks_);
     if (fit == ConstantFit::kIsLost || reads_wide(node)) return set_extent(node, extent_of_kept(node));
-    const bool is_exact = role != kLayer && any_output(node, &WireNotes::must_be_exact);
+    const bool is_exact = step == RawFeatures::Step::kAdjusts ||
+                          (role != kLayer && any_output(node, &WireNotes::must_be_exact));
     if (is_exact || !may_lower_(node) || !signature_allows(node, target_)) {
       // A Cast would turn the mask's value into infinity.
       if (fit == ConstantFit::kSaturates) set_extent(node, extent_of_kept(node));
@@ -158,6 +169,7 @@ class Chooser {
   /// For a node that stays float32 because of the values that it reads or makes.
   Extent extent_of_kept(const Node& node) {
     const PrecisionRole role = precision_role(node);
+    if (node.is("LogSoftmax")) return extent_of(node, 0);
     if (role == kBounded || role == kLayer) return Extent::kNarrow;
     if (node.is("Reciprocal") || (node.is("Pow") && is_scalar_below(node.input(1), 0)))
       return Extent::kInverse;
@@ -202,8 +214,12 @@ class Chooser {
            (reads_lowered || !any_output(node, &WireNotes::has_float32_reader));
   }
 
+  const Graph& graph_;
   DType target_;
   FunctionRef<bool(const Node&)> may_lower_;
+  Masks masks_;
+  RawFeatures features_;
+  std::unordered_map<const Node*, RawFeatures::Step> standardising_;
   std::unordered_map<const Wire*, WireNotes> notes_;
   std::unordered_set<const Node*> lowered_;
   /// These could be lowered, and follow their neighbours.
@@ -213,8 +229,8 @@ class Chooser {
 }  // namespace
 
 std::unordered_set<const Node*> choose_lowered_nodes(const Graph& graph, DType target,
-                                                     FunctionRef<bool(const Node&)> may_lower) {
-  return Chooser(target, may_lower).choose(graph);
+                                                     FunctionRef<bool(const Node&)> may_lower, Masks masks) {
+  return Chooser(graph, target, may_lower, masks).choose();
 }
 
 }  // namespace sardonyx

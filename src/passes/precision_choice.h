@@ -4,11 +4,12 @@
 
 #include "base/function_ref.h"
 #include "graph/graph.h"
+#include "passes/precision_constants.h"
 
 namespace sardonyx {
 
 /// The nodes that lower_precision() makes work in `target`.
 std::unordered_set<const Node*> choose_lowered_nodes(const Graph& graph, DType target,
-                                                     FunctionRef<bool(const Node&)> may_lower);
+                                                     FunctionRef<bool(const Node&)> may_lower, Masks masks);
 
 }  // namespace sardonyx

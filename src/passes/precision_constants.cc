@@ -9,6 +9,8 @@
 namespace sardonyx {
 namespace {
 
+constexpr float kNearTheEnd = 1e38F;
+
 float largest_finite(DType target) { return target == DType::kFloat16 ? 0x1.FFCp15F : 0x1.FEp127F; }
 
 /// Whether a value is so far among the subnormal numbers that little or nothing is left of it.
@@ -29,10 +31,11 @@ Needed needed_of(const Node& node, size_t input) {
 
 class Judge {
  public:
-  Judge(const Node& node, DType target, bool feeds_softmax)
+  Judge(const Node& node, DType target, bool feeds_softmax, Masks masks)
       : target_(target),
         may_mask_(!node.is("Div") && (precision_role(node) != PrecisionRole::kLayer || is_attention(node))),
-        feeds_softmax_(feeds_softmax || is_attention(node)) {}
+        feeds_softmax_(feeds_softmax || is_attention(node)),
+        keeps_masks_(masks == Masks::kKeep && !node.is("Clip") && !node.is("Max") && !node.is("Min")) {}
 
   ConstantFit fit(std::span<const float> values, Needed needed) const {
     const float limit = largest_finite(target_);
@@ -49,6 +52,11 @@ class Judge {
         fit = ConstantFit::kSaturates;
       }
     }
+    // Even a mask that fits leaves too few bits for the scores that it is added to.
+    constexpr float kLeastMask = 1000;
+    if (keeps_masks_ &&
+        (fit == ConstantFit::kSaturates || (may_mask_ && feeds_softmax_ && largest >= kLeastMask)))
+      return ConstantFit::kIsLost;
     const bool is_lost =
         needed != Needed::kNone && vanishes(needed == Needed::kAll ? smallest : largest, target_);
     return is_lost ? ConstantFit::kIsLost : fit;
@@ -58,7 +66,6 @@ class Judge {
   static bool is_attention(const Node& node) { return node.is("Attention") || node.is("FusedAttention"); }
 
   bool stands_for_infinity(float value) const {
-    constexpr float kNearTheEnd = 1e38F;
     constexpr float kMildestMask = -1e9F;
     return may_mask_ && (std::abs(value) >= kNearTheEnd || (feeds_softmax_ && value <= kMildestMask));
   }
@@ -66,12 +73,13 @@ class Judge {
   DType target_;
   bool may_mask_;
   bool feeds_softmax_;
+  bool keeps_masks_;
 };
 
 }  // namespace
 
-ConstantFit fit_of_constants(const Node& node, DType target, bool feeds_softmax) {
-  const Judge judge(node, target, feeds_softmax);
+ConstantFit fit_of_constants(const Node& node, DType target, bool feeds_softmax, Masks masks) {
+  const Judge judge(node, target, feeds_softmax, masks);
   if (node.is("ConstantOfShape")) {
     const Tensor value = fill_value(node);
     return judge.fit(value.values<float>(), Needed::kAll);
@@ -94,9 +102,11 @@ Tensor saturated(const Tensor& tensor, DType target) {
   const float limit = largest_finite(target);
   const auto overflows = [limit](float value) { return std::abs(value) > limit && std::isfinite(value); };
   if (std::ranges::none_of(tensor.values<float>(), overflows)) return converted(tensor, target);
+  constexpr float kMostSummedMasks = 4;
   Tensor clamped = tensor.clone();
   for (float& value : clamped.values<float>()) {
-    if (overflows(value)) value = std::copysign(limit, value);
+    if (overflows(value))
+      value = std::copysign(std::abs(value) < kNearTheEnd ? limit / kMostSummedMasks : limit, value);
   }
   return converted(clamped, target);
 }

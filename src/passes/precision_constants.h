@@ -13,11 +13,19 @@ enum class ConstantFit {
   kIsLost,
 };
 
+/// What becomes of the huge finite numbers with which models mask.
+enum class Masks {
+  /// They take the nearest that fit. A row that is all masked stays finite, but gets other weights.
+  kSaturate,
+  /// They stay float32, and so does what reads them, up to the Softmax.
+  kKeep,
+};
+
 /// The worst among the node's constant operands. Masks are told by their size, and `feeds_softmax` lets
 /// smaller ones count.
-ConstantFit fit_of_constants(const Node& node, DType target, bool feeds_softmax);
+ConstantFit fit_of_constants(const Node& node, DType target, bool feeds_softmax, Masks masks);
 
-/// The tensor in `target`. Finite values stay finite.
+/// The tensor in `target`. Finite values stay finite, and masks that can be added in float32 still can.
 Tensor saturated(const Tensor& tensor, DType target);
 
 /// The element with which a float32 ConstantOfShape fills its output.

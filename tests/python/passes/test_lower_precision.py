@@ -121,17 +121,17 @@ def test_what_stays_in_range_is_lowered(step):
     ],
 )
 def test_the_variance_of_a_spelled_out_norm_stays_float32(division):
-    text = f"""m = ReduceMean(x, last) d = Sub(x, m) p = Pow(d, two) q = ReduceMean(p, last)
+    text = f"""h = MatMul(x, w) m = ReduceMean(h, last) d = Sub(h, m) p = Pow(d, two) q = ReduceMean(p, last)
         s = Add(q, epsilon) {division} y = Mul(n, v)"""
     result = Lowered(text, {"x": X["x"] * 1000}, epsilon=1e-5, power=-0.5)
-    assert (result.nodes, result.casts) == ("m d y", 4)
+    assert (result.nodes, result.casts) == ("h m d y", 4)
 
 
 def test_a_product_ends_a_float32_stretch():
     assert Lowered("e = Exp(x) p = MatMul(e, w) y = MatMul(p, w)").nodes == "y"
 
 
-@pytest.mark.parametrize("mask", [LOWEST, -1e9])
+@pytest.mark.parametrize(("mask", "saturated"), [(LOWEST, -65504), (-1e9, -16376)])
 @pytest.mark.parametrize(
     "masking",
     [
@@ -140,14 +140,28 @@ def test_a_product_ends_a_float32_stretch():
         "i = Cast<to = 7>(keep) f = Cast<to = 1>(i) n = Sub(one, f) m = Mul(n, mask) s = Add(x, m)",
     ],
 )
-def test_a_mask_becomes_the_lowest_finite_value(masking, mask):
+def test_a_mask_stays_finite(masking, mask, saturated):
     result = Lowered(f"{masking} y = Softmax(s)", MASKED, mask=mask)
     assert result.nodes.endswith("s y")
-    assert -65504 in [weight.item() for weight in result.weights]
+    assert saturated in [weight.item() for weight in result.weights]
 
 
 def test_a_row_that_is_all_masked_stays_finite():
     Lowered("s = Where(keep, x, lowest) y = Softmax(s)", X | {"keep": np.zeros((4, 4), bool)})
+
+
+def test_a_row_under_two_masks_stays_finite():
+    text = "m = Where(keep, zero, mask) n = Add(m, m) s = Add(x, n) y = Softmax(s)"
+    feeds = X | {"keep": np.zeros((4, 4), bool)}
+    model = formula_model(text, feeds, {"zero": 0.0, "mask": -1e9}, ("y",), opset=20)
+    lowered = sardonyx._core.convert_model(model.SerializeToString(), "float16")
+    assert_same(run(onnx.load_from_string(lowered), feeds, Level.ORT_DISABLE_ALL), run(model, feeds))
+
+
+def test_an_input_is_standardised_in_float32():
+    feeds = {"x": X["x"] * 1e4 + 5e4}
+    assert Lowered("c = Sub(x, m) s = Mul(c, k) y = MatMul(s, w)", feeds, m=5e4, k=1e-4).nodes == "y"
+    assert Lowered("s = Div(x, k) y = MatMul(s, w)", k=255.0).nodes == "s y"
 
 
 def test_a_mask_in_bfloat16_stays_finite():
@@ -176,7 +190,7 @@ def test_infinity_stays():
         ("Add(x, k)", 1e-5, True),
         ("Add(x, k)", 0.0, True),
         ("Mul(x, k)", np.float32([1e-9] * 4), False),
-        ("Mul(x, k)", np.float32([1e-9, 1, 1, 1]), True),
+        ("Add(x, k)", np.float32([1e-9, 1, 1, 1]), True),
         ("Div(x, k)", np.float32([1e-9, 1, 1, 1]), False),
         ("Gemm(x, w, k)", np.float32([1e-9] * 4), True),
         ("Gemm(x, w, k)", np.float32([1e9] * 4), False),
@@ -214,6 +228,10 @@ def test_floats_that_become_truth_values_are_lowered():
 def test_a_quantized_layer_is_left_alone():
     text = """s = Mul(scale, half) q = QuantizeLinear(x, s) d = DequantizeLinear(q, s) y = MatMul(d, w)"""
     assert Lowered(text, X | {"scale": np.array(0.1, np.float32)}).nodes == ""
+
+
+def test_a_product_of_quantisation_scales_stays_float32():
+    assert Lowered("q, s, z = DynamicQuantizeLinear(x) y = Mul(s, half)").nodes == ""
 
 
 def test_non_max_suppression_sees_float32():
@@ -268,8 +286,8 @@ def test_a_scatter_that_sums_stays_float32(reduction, expected):
 
 
 def test_the_statistics_of_a_norm_keep_their_type():
-    result = Lowered("y, mean = LayerNormalization(x, v)", outputs=("y", "mean"))
-    assert (result.nodes, result.casts) == ("y", 2)
+    result = Lowered("a = Tanh(x) y, mean = LayerNormalization(a, v)", outputs=("y", "mean"))
+    assert (result.nodes, result.casts) == ("a y", 2)
 
 
 def test_a_node_with_subgraphs_stays():
