@@ -151,6 +151,9 @@ nb::object describe(const OptimizerReport& report) {
   dict["bytes_after"] = report.bytes_after;
   dict["has_narrow_floats"] = report.has_narrow_floats;
   dict["fits_one_file"] = report.fits_one_file;
+  nb::dict tables;
+  for (const auto& [name, use] : report.tables) tables[to_text(name)] = nb::make_tuple(use.first, use.second);
+  dict["tables"] = tables;
   return dict;
 }
 

@@ -60,6 +60,7 @@ nb::list watch(const Session& session, nb::handle feeds, nb::handle visitor) {
     seen["input_names"] = describe_each(value.input_names);
     seen["is_replaceable"] = value.is_replaceable;
     seen["is_random"] = value.is_random;
+    seen["size"] = value.size;
     const nb::object replacement = visitor(seen, nb::cpp_function([&] { return to_python(value.read()); }));
     if (replacement.is_none()) return std::nullopt;
     return ValueReader::hold(replacement).tensor();

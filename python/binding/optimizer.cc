@@ -15,7 +15,8 @@ namespace {
 
 /// `options` has the fields of sardonyx.optimizer.Options.
 OptimizedModel optimize_model(nb::handle model, nb::handle options, const std::vector<std::string>& passes,
-                              std::optional<size_t> most_steps) {
+                              std::optional<size_t> most_steps,
+                              const std::map<std::string, int64_t>& denotations, bool keeps_inputs) {
   const auto flag = [&](const char* name) { return static_cast<bool>(nb::bool_(options.attr(name))); };
   const OptimizerOptions settings{
       .initializers = to_tensors(options.attr("initializers")),
@@ -23,6 +24,8 @@ OptimizedModel optimize_model(nb::handle model, nb::handle options, const std::v
       .freeze_initializers = flag("freeze_initializers"),
       .dimensions = nb::cast<std::map<std::string, int64_t>>(options.attr("dimensions")),
       .input_shapes = nb::cast<std::map<std::string, Shape>>(options.attr("input_shapes")),
+      .denotations = denotations,
+      .keeps_inputs = keeps_inputs,
       .passes = passes,
       .fixed_point = flag("fixed_point"),
       .max_growth = nb::cast<std::optional<int64_t>>(options.attr("max_growth")),
@@ -51,7 +54,8 @@ void bind_optimizer(nb::module_& module) {
       .def("report", [](const OptimizedModel& model) { return describe(model.report()); })
       .def("to_bytes", to_bytes)
       .def("write_to", write_to, nb::arg(), nb::arg().none());
-  module.def("optimize_model", optimize_model, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("optimize_model", optimize_model, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg());
   module.def("optimizer_passes", [] { return describe_each(optimizer_passes()); });
   module.def("check_model", [](nb::handle path) {
     const std::string file = to_path(path);

@@ -89,6 +89,7 @@ class SeenValue(TypedDict):
     input_names: list[str]
     is_replaceable: bool
     is_random: bool
+    size: int
 
 class StoredNode(TypedDict):
     label: str
@@ -131,6 +132,7 @@ class OptimizerReport(TypedDict):
     bytes_after: int
     fits_one_file: bool
     has_narrow_floats: bool
+    tables: dict[str, tuple[int, list[int]]]
 
 class OptimizedModel:
     def report(self) -> OptimizerReport: ...
@@ -274,7 +276,13 @@ def check_run(
     /,
 ) -> tuple[dict[str, NDArray[Any]], list[int]]: ...
 def optimize_model(
-    model: _Path | bytes, options: object, passes: list[str], most_steps: int | None, /
+    model: _Path | bytes,
+    options: object,
+    passes: list[str],
+    most_steps: int | None,
+    denotations: dict[str, int],
+    keeps_inputs: bool,
+    /,
 ) -> OptimizedModel: ...
 def optimizer_passes() -> list[PassInfo]: ...
 def check_model(path: _Path, /) -> ModelCheck: ...

@@ -67,7 +67,12 @@ class Source:
 
     def _rewritten(self, options: Options) -> _core.OptimizedModel:
         with self._opened() as model:
-            return rewrite(model, replace(options, initializers=self.initializers))
+            return rewrite(
+                model,
+                replace(options, initializers=self.initializers),
+                denotations=self.denotations,
+                keeps_inputs=True,
+            )
 
     def _opened(self) -> AbstractContextManager[str | bytes]:
         return self.model.opened() if isinstance(self.model, ModelFiles) else nullcontext(self.model)

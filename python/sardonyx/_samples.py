@@ -1,6 +1,7 @@
 """Seeded inputs for a model about which nothing is known but its inputs' types."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the other narrow types)
@@ -14,7 +15,11 @@ if TYPE_CHECKING:
 
 # The length of a first axis, and the lengths that the other axes take in turn. Image models need multiples of
 # 32, and some models need lengths of different names to be equal.
-_SIZES = [(2, [32, 64]), (1, [32]), (1, [224]), (1, [1])]
+_SIZES = [(2, [32, 64]), (1, [32]), (1, [224]), (1, [8]), (1, [1])]
+
+# How many rows of a table are worth looking up, and in how many runs.
+_WANTED_ROWS = 512
+_FEWEST_RUNS, _MOST_RUNS = 2, 16
 
 
 class NoSample(ValueError):
@@ -43,6 +48,58 @@ def samples_around(
     missing = [port for port in session._session.inputs() if port["name"] not in given]
     for sample in _seeded(missing, lengths, shapes, seed) if missing else [{}]:
         yield {**sample, **given}
+
+
+def harder_samples(
+    sample: Mapping[str, Any], given: Collection[str], tables: Mapping[str, tuple[int, list[int]]], seed: int
+) -> Iterator[Mapping[str, Any]]:
+    """Changes a sample's seeded inputs, to look up more of each table and to mask whole rows.
+
+    `tables` has, for each input that is an index, the length of its table and that table's largest rows.
+    """
+    random = np.random.default_rng(seed)
+    seeded = {name: value for name, value in sample.items() if name not in given and value.size}
+    indices = {
+        name: _covering(random, value, *tables[name])
+        for name, value in seeded.items()
+        if name in tables and value.dtype.kind in "iuf" and tables[name][0] > 0
+    }
+    for run in range(max(map(len, indices.values()), default=0)):
+        yield {**sample, **{name: np.asarray(runs[run % len(runs)]) for name, runs in indices.items()}}
+    masks = {
+        name: value
+        for name, value in seeded.items()
+        if name not in tables and value.ndim and (value.dtype.kind in "biu" or _is_float_mask(name, value))
+    }
+    # Some masks hide with 0, and some with 1.
+    for filler in (0, 1) if masks else ():
+        yield {**sample, **{name: _with_whole_rows(random, mask, filler) for name, mask in masks.items()}}
+
+
+def _covering(
+    random: np.random.Generator, like: NDArray[Any], length: int, largest: list[int]
+) -> NDArray[Any]:
+    """Indices for several runs: every row of a short table, or else its largest rows and others in turn."""
+    if like.dtype.kind != "f":
+        length = min(length, np.iinfo(like.dtype).max + 1)
+    worthwhile = min(max(_WANTED_ROWS // like.size, _FEWEST_RUNS), _MOST_RUNS)
+    runs = min(math.ceil(length / like.size), worthwhile)
+    rows = random.choice(length, min(length, runs * like.size), replace=False)
+    if len(rows) < length:
+        chosen = [row for row in largest if row < length][: len(rows[::2])]
+        rows[: 2 * len(chosen) : 2] = chosen
+    return np.resize(rows, (runs, *like.shape)).astype(like.dtype)
+
+
+def _is_float_mask(name: str, value: NDArray[Any]) -> bool:
+    return value.dtype.kind == "f" and "mask" in name.lower()
+
+
+def _with_whole_rows(random: np.random.Generator, like: NDArray[Any], filler: int) -> NDArray[Any]:
+    mask = np.full_like(like, filler)
+    if mask.ndim > 1 and len(mask) > 1:
+        mask[0] = random.integers(0, 2, mask.shape[1:])
+    return mask
 
 
 def _seeded(

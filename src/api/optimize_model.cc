@@ -8,13 +8,15 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/staged_file.h"
-#include "onnx/fields.h"
 #include "onnx/functions.h"
-#include "onnx/message.h"
+#include "onnx/graph_lists.h"
 #include "onnx/model_writer.h"
 #include "optimizer/analysis.h"
+#include "optimizer/annotations.h"
 #include "optimizer/interface.h"
+#include "optimizer/misread_shapes.h"
 #include "optimizer/runner.h"
+#include "optimizer/tables.h"
 #include "passes/arguments.h"
 #include "passes/initializers.h"
 #include "passes/lower_precision.h"
@@ -38,16 +40,28 @@ uint64_t encoded_size(const Model& model) {
   return encode_model(model, context).size();
 }
 
-/// The reader does not look into these, so nothing would keep the outer values that they read.
-void refuse_lists_of_graphs(const Graph& graph) {
-  for (const Node& node : graph.nodes()) {
-    for (const Graph* subgraph : node.subgraphs()) refuse_lists_of_graphs(*subgraph);
-    for (const Attribute& attribute : node.attributes) {
-      for (Message message(attribute.extra_fields); message.next();) {
-        if (message.field() == fields::attribute::kGraphs)
-          fail(ErrorCode::kNotImplemented, "Cannot optimise {}: its '{}' is a list of graphs.", node,
-               attribute.name);
-      }
+/// Inlining would pass on such a list without its graphs.
+void refuse_passed_graph_lists(const Graph& body) {
+  for (const Node& node : body.nodes()) {
+    for (const Graph* subgraph : node.subgraphs()) refuse_passed_graph_lists(*subgraph);
+    if (std::ranges::any_of(node.attributes, refers_to_graph_list))
+      fail(ErrorCode::kNotImplemented, "Cannot inline functions, since one passes a list of graphs to {}.",
+           node);
+  }
+}
+
+void inline_all_functions(Model& model) {
+  for (const Function& function : model.functions) refuse_passed_graph_lists(function.body);
+  inline_functions_for_file(model);
+}
+
+void fix_denoted_dimensions(Model& model, const std::map<std::string, int64_t>& denotations) {
+  const ModelInterface interface(model, {}, denotations);
+  for (Wire* wire : model.graph.inputs()) {
+    if (wire->default_value || !wire->declared->shape) continue;
+    const auto& fixed = *interface.inputs()[interface.feed_index(wire->name)].type.shape;
+    for (size_t axis = 0; axis < fixed.size(); ++axis) {
+      if (fixed[axis].length) (*wire->declared->shape)[axis] = *fixed[axis].length;
     }
   }
 }
@@ -60,9 +74,10 @@ bool crashes_peer(const Node& node) {
 }
 
 bool convert_to_float16(Graph& graph, PassContext& /*context*/) {
-  lower_precision(graph, DType::kFloat16, [](const Node& node) {
+  const auto may_lower = [](const Node& node) {
     return !node.is_sealed && standard_allows(node, DType::kFloat16) && !crashes_peer(node);
-  });
+  };
+  lower_precision(graph, DType::kFloat16, may_lower, Masks::kKeep);
   return true;
 }
 
@@ -97,32 +112,44 @@ OptimizedModel::OptimizedModel(const ModelSource& source, const OptimizerOptions
   const std::vector<const Pass*> passes = find_passes(options.passes);
   state_ = std::make_shared<State>(State{read_model(source)});
   Model& model = state_->model;
-  refuse_lists_of_graphs(model.graph);
   report_.operators_before = take_census(model).operators;
   report_.bytes_before = encoded_size(model);
   // Before IR 4 every initializer is an input too, so each new constant would show as one.
   if (model.ir_version == 3) model.ir_version = 4;
 
   report_.unknown_initializers = replace_initializers(model.graph, options.initializers);
-  if (options.inline_functions) inline_functions_for_file(model);
+  if (options.inline_functions) inline_all_functions(model);
   if (options.freeze_initializers) freeze_defaults(model.graph);
   report_.unknown_dimensions = fix_dimensions(model.graph, options.dimensions);
   fix_input_shapes(model.graph, options.input_shapes);
+  if (!options.denotations.empty()) fix_denoted_dimensions(model, options.denotations);
   ModelInterface(model).describe_inputs(model.graph);
   report_.problems = analyse_leniently(model.graph);
+  if (options.to_float16) {
+    for (auto& [name, use] : find_tables(model.graph))
+      report_.tables[name] = {use.length, std::move(use.largest_rows)};
+  }
 
   constexpr int64_t kMegabyte = 1'000'000;
   const PassContext context{.opset = model.opsets.contains("") ? model.opsets.at("") : 0,
                             .growth_budget = options.max_growth.value_or(
-                                std::max(kMegabyte, static_cast<int64_t>(report_.bytes_before / 100)))};
+                                std::max(kMegabyte, static_cast<int64_t>(report_.bytes_before / 100))),
+                            .keeps_inputs = options.keeps_inputs};
   PassRunner runner(model.graph, context, options.most_steps.value_or(SIZE_MAX));
+  AnnotatedValues annotated(model.graph);
   runner.run_all(passes, options.fixed_point);
   if (options.to_float16) runner.run({"convert_to_float16", Pass::kMainGraph, convert_to_float16});
+  annotated.release(context.opset);
+  const bool fixes_inputs =
+      !options.dimensions.empty() || !options.input_shapes.empty() || !options.denotations.empty();
+  if (!runner.steps().empty() || fixes_inputs || options.inline_functions || options.infer_shapes) {
+    restate_misread_shapes(model.graph, context.opset);
+    correct_stale_shapes(model.graph);
+  }
   for (const Pass* pass : passes) {
     if (pass->flags & Pass::kLast) runner.run(*pass);
   }
-  if (options.infer_shapes)
-    state_inferred_types(model.graph, !options.dimensions.empty() || !options.input_shapes.empty());
+  if (options.infer_shapes) state_inferred_types(model.graph, fixes_inputs);
 
   WriteContext written;
   state_->encoded = encode_model(model, written);

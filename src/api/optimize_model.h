@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "api/model_source.h"
@@ -32,6 +33,10 @@ struct OptimizerOptions {
   bool freeze_initializers = false;
   std::map<std::string, int64_t> dimensions;
   std::map<std::string, Shape> input_shapes;
+  /// As SessionOptions::denotation_overrides.
+  std::map<std::string, int64_t> denotations;
+  /// Whether an input that has an initializer stays, though nothing reads it.
+  bool keeps_inputs = false;
   std::vector<std::string> passes;
   bool fixed_point = false;
   /// In bytes. By default 1% of the model or 1 MB, whichever is more.
@@ -58,6 +63,8 @@ struct OptimizerReport {
   bool fits_one_file = true;
   /// Whether any value has 16 bits or fewer, so that rewriting changes results by more.
   bool has_narrow_floats = false;
+  /// With to_float16, for each input that indexes tables: as TableUse.
+  std::map<std::string, std::pair<int64_t, std::vector<int64_t>>> tables;
 };
 
 class SARDONYX_API OptimizedModel {

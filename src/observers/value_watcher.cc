@@ -106,7 +106,7 @@ std::optional<Tensor> ValueWatcher::show(const Wire& wire, const Value& value, b
     };
     const std::optional<Tensor> given =
         visitor_({name, names, read, node.label(), node.op_type, origins_of(node), input_names_of(node),
-                  is_replaceable, draws_numbers(node)});
+                  is_replaceable, draws_numbers(node), tensor.size()});
     if (given && is_replaceable && given->shape() == permuted(tensor.shape(), order))
       replacement = converted(transposed(*given, inverse_permutation(order)), tensor.dtype());
   }

@@ -26,6 +26,8 @@ struct SeenValue {
   /// Whether a replacement would take effect. Not in a loop, and not for a value that is only a view.
   bool is_replaceable = false;
   bool is_random = false;
+  /// The number of elements.
+  int64_t size = 0;
 };
 
 /// May return a tensor of the same shape, with which the run then goes on.

@@ -9,6 +9,7 @@
 #include "base/function_ref.h"
 #include "onnx/attribute_decoder.h"
 #include "onnx/fields.h"
+#include "onnx/graph_lists.h"
 #include "onnx/message.h"
 #include "onnx/scope.h"
 #include "onnx/tensor_reader.h"
@@ -304,7 +305,7 @@ class GraphReader {
         Attribute attribute = decode_attribute(encoded, context_.storage, read_subgraph);
         require_valid(!find_attribute(parts.info.attributes, attribute.name),
                       "it has two attributes named '{}'", attribute.name);
-        parts.info.attributes.push_back(std::move(attribute));
+        append_attribute(parts.info.attributes, std::move(attribute), read_subgraph);
         is_read = true;
       };
       attempt(read_attribute, &parts);

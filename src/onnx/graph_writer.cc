@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "onnx/attribute_encoder.h"
 #include "onnx/fields.h"
+#include "onnx/graph_lists.h"
 #include "onnx/type_writer.h"
 #include "onnx/wire_names.h"
 
@@ -100,11 +101,14 @@ class GraphWriter {
     for (const Wire* wire : node.outputs()) message.bytes(field::kOutput, names_.of(wire));
     message.bytes_if_any(field::kName, node.name);
     message.bytes(field::kOpType, node.op_type);
-    for (Attribute attribute : node.attributes) {
+    for (std::span rest(node.attributes); !rest.empty();) {
+      Attribute attribute = rest.front();
+      const std::span graphs = listed_graphs(rest);
+      rest = rest.subspan(1 + graphs.size());
       // Reading has made it dense.
       if (node.is("Constant") && attribute.name == "sparse_value" && attribute.reference.empty())
         attribute.name = "value";
-      write_attribute(message, attribute, inputs.last(node.capture_count));
+      write_attribute(message, attribute, inputs.last(node.capture_count), graphs);
     }
     message.bytes_if_any(field::kDomain, node.domain);
     message.bytes_if_any(field::kOverload, node.overload);
@@ -123,12 +127,16 @@ class GraphWriter {
     return message;
   }
 
-  void write_attribute(MessageWriter& node, const Attribute& attribute,
-                       std::span<Wire* const> captures) const {
+  void write_attribute(MessageWriter& node, const Attribute& attribute, std::span<Wire* const> captures,
+                       std::span<const Attribute> graphs = {}) const {
     const auto write_subgraph = [&](const Graph& subgraph) {
       return GraphWriter(subgraph, context_, &names_, captures).encode();
     };
-    node.message(fields::node::kAttribute, encode_attribute(attribute, write_subgraph, context_.external));
+    MessageWriter encoded = encode_attribute(attribute, write_subgraph, context_.external);
+    for (const Attribute& item : graphs)
+      encoded.message(fields::attribute::kGraphs,
+                      write_subgraph(*std::get<std::shared_ptr<Graph>>(item.content)));
+    node.message(fields::node::kAttribute, encoded);
   }
 
   const Graph& graph_;

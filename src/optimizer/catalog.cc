@@ -40,6 +40,10 @@ bool name_all_nodes(Graph& graph) { return make_node_names_unique(graph, true); 
 bool remove_dead_ends(Graph& graph) { return graph.remove_unused_nodes(); }
 bool merge_initializers(Graph& graph) { return merge_equal_constants(graph, SIZE_MAX); }
 
+bool remove_initializers(Graph& graph, PassContext& context) {
+  return remove_unused_initializers(graph, context.keeps_inputs);
+}
+
 bool fold_constants(Graph& graph, PassContext& context) {
   return apply_file_rules(graph, context.opset, {folding_within(context.growth_budget)});
 }
@@ -69,8 +73,8 @@ std::vector<Pass> make_passes() {
       {"fold_constants", kOurs, fold_constants},
       {"eliminate_consecutive_idempotent_ops", kUsual, rules({"drop_repeated_function", "merge_reshapes"})},
       {"eliminate_if_with_const_cond", kUsual, rules({"inline_taken_branch"})},
-      // Not part of simplifying: it changes the answer where Exp overflows or Log meets a negative number.
-      {"eliminate_nop_monotone_argmax", Pass::kFuseOrEliminate, rules({"skip_increasing_function"})},
+      // Only on request: it changes the answer where the function rounds two values to one, or gives NaN.
+      {"eliminate_nop_monotone_argmax", 0, rules({"skip_increasing_function"})},
       {"eliminate_nop_pad", kUsual, rules({"drop_empty_pad"})},
       {"eliminate_nop_concat", kUsual, rules({"drop_lone_concat"})},
       {"eliminate_nop_split", kUsual, rules({"drop_lone_split"})},
@@ -91,7 +95,8 @@ std::vector<Pass> make_passes() {
       {"fuse_bn_into_conv", kUsual, rules({"fold_batch_norm"})},
       {"fuse_consecutive_casts", kOurs, rules({"skip_exact_cast"})},
       {"fuse_consecutive_concats", kUsual, rules({"merge_concats"})},
-      {"fuse_consecutive_log_softmax", kUsual, rules({"fuse_log_softmax"})},
+      // Only on request: it gives a finite number where Softmax underflows and Log gives minus infinity.
+      {"fuse_consecutive_log_softmax", 0, rules({"fuse_log_softmax"})},
       {"fuse_consecutive_reduce_unsqueeze", kUsual, rules({"keep_reduced_axes"})},
       {"fuse_consecutive_squeezes", kUsual, rules({"merge_unit_axes"}, {"Squeeze"})},
       {"fuse_consecutive_squeeze_unsqueeze", kUsual, rules({"cancel_unit_axes"})},
@@ -115,7 +120,7 @@ std::vector<Pass> make_passes() {
       {"eliminate_identity", kUsual, rules({"drop_identity"})},
       {"eliminate_shape_op", kUsual, rules({"fold_lengths"}, {"Shape"})},
       {"fuse_consecutive_slices", kUsual, rules({"merge_slices"})},
-      {"eliminate_unused_initializer", kUsual, edit(remove_unused_initializers)},
+      {"eliminate_unused_initializer", kUsual, remove_initializers},
       {"eliminate_duplicate_initializer", kUsual, edit(merge_initializers)},
       {"adjust_slice_and_matmul", 0, rules({"slice_after_product"})},
       {"rewrite_input_dtype", kMain, edit(narrow_integer_inputs)},

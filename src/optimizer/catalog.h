@@ -14,12 +14,14 @@ struct PassContext {
   int opset = 0;
   /// The bytes by which folding may still grow the file.
   int64_t growth_budget = 0;
+  /// Whether an input that has an initializer stays, though nothing reads it.
+  bool keeps_inputs = false;
 };
 
 /// A rewrite from standard ONNX to standard ONNX, under the name that users ask for it by.
 struct Pass {
   enum Flag : unsigned {
-    /// One of onnxoptimizer's default passes.
+    /// One of onnxoptimizer's default passes, and it changes no answer.
     kFuseOrEliminate = 1,
     /// Part of simplifying.
     kSimplify = 2,

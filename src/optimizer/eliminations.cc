@@ -1,10 +1,12 @@
 // Rules that remove a node whose work shows in no result.
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/convert.h"
 #include "base/dtype.h"
 #include "ops/reduce/softmax.h"
+#include "optimizer/signed_zeros.h"
 #include "passes/arguments.h"
 #include "passes/pattern.h"
 #include "passes/rule.h"
@@ -43,13 +45,21 @@ bool is_filled_with(const Wire* wire, double value) {
   return std::ranges::all_of(to_doubles(*tensor), [&](double element) { return element == value; });
 }
 
+/// Adding 0, or subtracting -0, turns -0 into 0.
+bool clears_sign_of_zero(const Node& node, const Wire* zeros) {
+  if ((!node.is("Add") && !node.is("Sub")) || !is_float(zeros->fact.dtype)) return false;
+  return std::ranges::any_of(to_doubles(*zeros->constant()),
+                             [&](double zero) { return std::signbit(zero) == node.is("Sub"); });
+}
+
 Wires drop_unit_operand(const Node& node, Builder& /*builder*/) {
   const double unit = node.is("Add") || node.is("Sub") || node.is("Or") ? 0 : 1;
   const bool commutes = !node.is("Sub") && !node.is("Div") && !node.is("Pow");
   for (size_t kept = 0; kept < (commutes ? 2 : 1); ++kept) {
     const Wire* operand = node.input(1 - kept);
-    if (is_filled_with(operand, unit) &&
-        (rank_of(operand) == 0 || shape_of(node.input(kept)) == shape_of(node.output())))
+    if (!is_filled_with(operand, unit)) continue;
+    if (clears_sign_of_zero(node, operand) && may_show_sign_of_zero(node.output())) continue;
+    if (rank_of(operand) == 0 || shape_of(node.input(kept)) == shape_of(node.output()))
       return {node.input(kept)};
   }
   return {};

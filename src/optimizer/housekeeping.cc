@@ -27,11 +27,11 @@ bool note_captures(Graph& graph, const WireNames& names) {
 
 }  // namespace
 
-bool remove_unused_initializers(Graph& graph) {
+bool remove_unused_initializers(Graph& graph, bool keeps_inputs) {
   bool changed = false;
   for (Wire& wire : graph.wires()) {
     const bool is_stored =
-        wire.is_graph_input() ? wire.default_value.has_value() : wire.constant() && !wire.producer();
+        wire.is_graph_input() ? wire.default_value && !keeps_inputs : wire.constant() && !wire.producer();
     if (!is_stored || !wire.is_unused()) continue;
     if (wire.is_graph_input()) graph.remove_input(&wire);
     wire.fact.constant.reset();

@@ -5,8 +5,8 @@
 // Removing what nothing reads, and giving names. Those that return a bool tell whether they changed anything.
 namespace sardonyx {
 
-/// Unused inputs that have a default value go too.
-bool remove_unused_initializers(Graph& graph);
+/// Unused inputs that have a default value go too, unless `keeps_inputs`.
+bool remove_unused_initializers(Graph& graph, bool keeps_inputs);
 
 /// Stops passing a node's subgraphs the outer values that none of them reads. A constant that nothing else
 /// reads goes too, as when a rule has replaced a weight.

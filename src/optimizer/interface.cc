@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "ops/core/analysis.h"
 #include "ops/core/builder.h"
-#include "ops/nn/pool.h"
+#include "optimizer/misread_shapes.h"
 
 namespace sardonyx {
 namespace {
@@ -53,33 +53,24 @@ Fact refined(const std::optional<Fact>& declared, const Fact& inferred, bool tru
   return type;
 }
 
-/// Before opset 22, the onnx package infers one window too many where the last would start in the padding.
-bool misleads_checker(const Node& node) {
-  const auto* pool = node.as<Pool>();
-  if (!pool || !pool->window.ceil_mode || node.opset >= 22) return false;
-  const WindowAttributes& window = pool->window;
-  for (size_t axis = 0; axis < window.kernel_shape.size(); ++axis) {
-    if (window.pad_end(axis) + window.stride(axis) > window.kernel_shape[axis]) return true;
-  }
-  return false;
+bool is_stale(const std::optional<Fact>& declared, const Fact& inferred) {
+  return declared && declared->shape && inferred.shape && !may_equal(*declared->shape, *inferred.shape);
 }
 
-void drop_stale_shape(std::optional<Fact>& declared, const Fact& inferred) {
-  if (declared && declared->shape && inferred.shape && !may_equal(*declared->shape, *inferred.shape))
-    declared->shape.reset();
-}
-
-/// Exporters leave in subgraphs the lengths that they traced, which fixed inputs may contradict.
-void drop_stale_shapes(const Graph& graph) {
+void correct_stale_shapes(Graph& graph, bool is_main) {
   for (const Node& node : graph.nodes()) {
-    for (Graph* subgraph : node.subgraphs()) {
-      for (Wire& wire : subgraph->wires()) drop_stale_shape(wire.declared, wire.fact);
-      for (GraphOutput& output : subgraph->take_outputs()) {
-        drop_stale_shape(output.declared, output.wire->fact);
-        subgraph->add_output(std::move(output));
-      }
-      drop_stale_shapes(*subgraph);
-    }
+    for (Graph* subgraph : node.subgraphs()) correct_stale_shapes(*subgraph, false);
+  }
+  for (Wire& wire : graph.wires()) {
+    if (is_stale(wire.declared, wire.fact) && !(is_main && wire.is_graph_input()))
+      wire.declared->shape.reset();
+  }
+  for (GraphOutput& output : graph.take_outputs()) {
+    // The checker demands a rank of the main graph's outputs.
+    if (is_stale(output.declared, output.wire->fact))
+      output.declared->shape =
+          is_main ? refined(output.declared, output.wire->fact, true).shape : std::nullopt;
+    graph.add_output(std::move(output));
   }
 }
 
@@ -183,20 +174,17 @@ bool keep_variable_part(Graph& graph) {
   return !boundary.empty();
 }
 
+void correct_stale_shapes(Graph& graph) { correct_stale_shapes(graph, true); }
+
 void state_inferred_types(Graph& graph, bool refines_outputs) {
-  NodeSet unstated;
   for (const Node& node : graph.nodes()) {
-    const auto is_unstated = [&](const Wire* wire) { return wire && unstated.contains(wire->producer()); };
-    if (misleads_checker(node) || std::ranges::any_of(node.inputs(), is_unstated)) unstated.insert(&node);
+    if (is_misread(node)) continue;
     for (Wire* wire : node.outputs()) {
-      if (wire && !wire->fact.is_blank() && !unstated.contains(&node))
-        wire->declared = refined(wire->declared, wire->fact, false);
+      if (wire && !wire->fact.is_blank()) wire->declared = refined(wire->declared, wire->fact, false);
     }
   }
-  if (refines_outputs) drop_stale_shapes(graph);
   for (GraphOutput& output : graph.take_outputs()) {
-    if ((refines_outputs && !unstated.contains(output.wire->producer())) || !output.declared ||
-        !output.declared->shape)
+    if (refines_outputs || !output.declared || !output.declared->shape)
       output.declared = refined(output.declared, output.wire->fact, true);
     graph.add_output(std::move(output));
   }

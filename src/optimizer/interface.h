@@ -25,6 +25,10 @@ bool keep_constant_part(Graph& graph);
 /// Keeps that rest, with those values as further inputs.
 bool keep_variable_part(Graph& graph);
 
+/// Exporters leave the lengths that they traced, which the checker may see to be wrong once shapes are
+/// folded.
+void correct_stale_shapes(Graph& graph);
+
 /// Makes the file state what inference found. Outputs keep their stated shapes, unless `refines_outputs`.
 void state_inferred_types(Graph& graph, bool refines_outputs);
 

@@ -164,7 +164,10 @@ def show(report: Report) -> None:
         return
     if not report["passed"]:
         print_line(report["problem"], "red")
-        advice = " Leave the pass out, or allow more with --tolerance." if report["guilty_pass"] else ""
+        remedy = (
+            "Go without --fp16" if report["guilty_pass"] == "convert_to_float16" else "Leave the pass out"
+        )
+        advice = f" {remedy}, or allow more with --tolerance." if report["guilty_pass"] else ""
         print_line(f"Nothing was written.{advice}")
         return
     before, after = report["operators_before"], report["operators_after"]
@@ -180,7 +183,11 @@ def show(report: Report) -> None:
         print_line(f"Initializers that are also inputs, and fold only with --freeze-initializers: {count:,}")
     if count := report["sample_count"]:
         samples = f"{count} set{'s' if count > 1 else ''} of inputs"
-        print_line(f"The outputs agree on {samples}. Largest difference: {report['difference']:.2g}", "green")
+        subject = "The outputs"
+        if report["compared_by_steps"]:
+            print_line("This model amplifies rounding, so its outputs differ by more than its steps do.")
+            subject = "The rewritten steps"
+        print_line(f"{subject} agree on {samples}. Largest difference: {report['difference']:.2g}", "green")
     else:
         print_line("The outputs were not compared.", "yellow")
     data = f", with its weights in {report['external_data']}" if report["external_data"] else ""

@@ -2,23 +2,25 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sardonyx import _progress
 from sardonyx._errors import Error
-from sardonyx._options import GraphOptimizationLevel, SessionOptions
 from sardonyx._rewriting import Options
-from sardonyx._samples import NoSample, samples_around
+from sardonyx._samples import NoSample, harder_samples, samples_around
 from sardonyx._session import InferenceSession
+from sardonyx.optimizer import _steps
+from sardonyx.optimizer._measure import Measure, Verdict, is_inexact, type_of, worst
+from sardonyx.optimizer._runs import NOISE_OPERATORS, Feeds, Runner, Sample, TooMuchWork, work_limiter
 
-Feeds: TypeAlias = Mapping[str, Any]
+if TYPE_CHECKING:
+    from sardonyx._core import OptimizerReport
 
-_MOST_SAMPLES = 2
-_LEAST_MASK = 1e4
+_MOST_SIZES = 2
 _TOLERANCE = 1e-4
 _HALF_TOLERANCE = 5e-2
 
@@ -35,72 +37,92 @@ class Comparison:
     dimensions: Mapping[str, int] = field(default_factory=dict)
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     seed: int = 0
-    #: Of each float's magnitude plus its tensor's mean magnitude. None is 1e-4, or 0.05 for 16-bit floats.
+    #: Of each float's magnitude plus its tensor's mean magnitude, or with 16-bit floats of each row's norm.
+    #: None is 1e-4 or 0.05, and lets a model that amplifies rounding be compared step by step.
     tolerance: float | None = None
-
-
-@dataclass(frozen=True)
-class Verdict:
-    #: The largest difference, on the scale of the tolerance.
-    difference: float
-    #: What differs too much, or None.
-    problem: str | None = None
 
 
 class Baseline:
     """The results of the original model. No session is kept, so only one model is in memory at a time."""
 
     def __init__(
-        self, path: str, options: Options, comparison: Comparison, *, has_narrow_floats: bool
+        self, path: str, options: Options, comparison: Comparison, report: "OptimizerReport"
     ) -> None:
         self._path, self._options = path, options
-        usual = _HALF_TOLERANCE if has_narrow_floats else _TOLERANCE
-        self._tolerance = usual if comparison.tolerance is None else comparison.tolerance
+        is_narrow = report["has_narrow_floats"]
+        usual = _HALF_TOLERANCE if is_narrow else _TOLERANCE
+        self._measure = Measure(usual if comparison.tolerance is None else comparison.tolerance, is_narrow)
+        # Rounding to float16 is small in every step, so only the outputs can tell what it costs.
+        self._may_go_by_steps = comparison.tolerance is None and not (options.fp16 and is_narrow)
+        self._draws_noise = not NOISE_OPERATORS.isdisjoint(report["operators_before"])
         try:
-            session = self._load_original()
+            original = self._load_original()
         except Error as error:
             raise CannotCompare(f"the original model does not load. {error.message}") from None
+        session = original.session
         self._input_names = [value.name for value in session.get_inputs()]
         self._output_names = [value.name for value in session.get_outputs()]
-        self.samples: list[tuple[Feeds, list[Any]]] = []
-        reasons = []
-        for feeds in self._candidates(session, comparison):
-            try:
-                outputs = session.run(None, feeds)
-            except Error as error:
-                reasons.append(f"the original model fails on {_describe(feeds)}. {error.message}")
-                continue
-            if all(map(_is_all_nan, outputs)):
-                reasons.append(f"the original model gives only NaN on {_describe(feeds)}.")
-                continue
-            self.samples.append((feeds, outputs))
-            if len(self.samples) == _MOST_SAMPLES:
-                break
-        if not self.samples:
-            raise CannotCompare(reasons[0])
+        given = self._given_inputs(session, comparison)
+        self.samples: list[Sample] = []
+        with _progress.stage("Running the original"):
+            is_seeded = any(name not in given for name in self._input_names)
+            self._choose_samples(original, self._candidates(session, given, comparison), is_limited=is_seeded)
+            if options.fp16:
+                for feeds in harder_samples(self.samples[0].feeds, given, report["tables"], comparison.seed):
+                    self._add_sample(original, feeds)
 
     def judge(self, path: str) -> Verdict:
         try:
-            return self._judge(_load(path, SessionOptions()))
+            optimized = self._load_optimized(path)
+            verdicts = self._judge_each(optimized)
+            failed = [sample for sample, one in zip(self.samples, verdicts, strict=True) if one.problem]
+            if not (failed and self._may_go_by_steps):
+                return worst(verdicts)
+            recipes: _steps.Recipes = {}
+            for sample in failed:
+                _steps.note_recipes(optimized, sample, recipes)
+            del optimized
+            by_steps = self._judge_by_steps(path, failed, recipes)
         except Error as error:
             return Verdict(math.inf, f"the model no longer runs. {error.message}")
+        if by_steps.problem:
+            return worst(verdicts)
+        return replace(worst([by_steps, *(one for one in verdicts if not one.problem)]), is_by_steps=True)
 
     def is_repeatable(self) -> bool:
-        return self._judge(self._load_original()).problem is None
+        return worst(self._judge_each(self._load_original())).problem is None
 
-    def _load_original(self) -> InferenceSession:
-        options = SessionOptions()
-        for name, value in self._options.initializers.items():
-            options.add_initializer(name, value)
-        return _load(self._path, options)
+    def find_overflow(self, path: str) -> str | None:
+        """Says where a model that was converted to float16 first overflows, on inputs that make it differ."""
+        converted = self._load_optimized(path)
+        for sample in self.samples:
+            try:
+                if not self._judge_outputs(converted.run(sample), sample).problem:
+                    continue
+                counts = _steps.infinite_values(converted, sample)
+            except Error:
+                continue
+            if counts:
+                del converted
+                return _steps.describe_overflow(self._load_original(), sample, counts)
+        return None
 
-    def _candidates(self, session: InferenceSession, comparison: Comparison) -> Iterable[Feeds]:
+    def _load_original(self) -> Runner:
+        return Runner(self._path, self._options.initializers, None)
+
+    def _load_optimized(self, path: str) -> Runner:
+        return Runner(path, {}, self._input_names)
+
+    def _given_inputs(self, session: InferenceSession, comparison: Comparison) -> Feeds:
         given = comparison.inputs(session) if callable(comparison.inputs) else comparison.inputs
         frozen = session.get_overridable_initializers() if self._options.freeze_initializers else []
         if fed := [value.name for value in frozen if value.name in given]:
             raise ValueError(
                 f"The initializer {fed[0]!r} is to be frozen, so it cannot be given as an input."
             )
+        return given
+
+    def _candidates(self, session: InferenceSession, given: Feeds, comparison: Comparison) -> Iterable[Feeds]:
         dimensions = {**comparison.dimensions, **self._options.dimensions}
         shapes = {**comparison.input_shapes, **self._options.input_shapes}
         try:
@@ -108,85 +130,72 @@ class Baseline:
         except NoSample as error:
             raise CannotCompare(str(error)) from None
 
-    def _judge(self, session: InferenceSession) -> Verdict:
-        # Some passes rename the inputs or narrow their types.
-        ports = dict(zip(self._input_names, session._session.inputs(), strict=True))
-        largest = 0.0
-        for feeds, expected in self.samples:
-            adapted = {name: value for name, value in feeds.items() if name not in ports}
-            for name, port in ports.items():
-                value = feeds[name]
-                adapted[port["name"]] = np.asarray(value, np.int32) if port["dtype"] == "int32" else value
-            for name, got, wanted in zip(
-                self._output_names, session.run(None, adapted), expected, strict=True
-            ):
-                verdict = self._compare(got, wanted)
-                if verdict.problem:
-                    return Verdict(verdict.difference, f"the output '{name}' {verdict.problem}")
-                largest = max(largest, verdict.difference)
-        return Verdict(largest)
+    def _choose_samples(self, original: Runner, candidates: Iterable[Feeds], *, is_limited: bool) -> None:
+        """Takes the first that work. Those that need much work are taken only if no others do."""
+        reasons, costly = [], []
+        for feeds in candidates:
+            try:
+                reasons.append(self._add_sample(original, feeds, is_limited=is_limited))
+            except TooMuchWork:
+                costly.append(feeds)
+            if len(self.samples) == _MOST_SIZES:
+                return
+        if costly and not self.samples:
+            self._choose_samples(original, costly, is_limited=False)
+        if not self.samples:
+            raise CannotCompare(reasons[0])
 
-    def _compare(self, got: Any, wanted: Any) -> Verdict:
-        if isinstance(wanted, dict) and isinstance(got, dict) and got.keys() == wanted.keys():
-            return self._compare(*(np.array([side[key] for key in wanted]) for side in (got, wanted)))
-        if isinstance(wanted, list) and isinstance(got, list) and len(got) == len(wanted):
-            verdicts = [self._compare(*pair) for pair in zip(got, wanted, strict=True)]
-            return max(
-                verdicts, key=lambda one: (one.problem is not None, one.difference), default=Verdict(0)
+    def _add_sample(self, original: Runner, feeds: Feeds, *, is_limited: bool = False) -> str | None:
+        """Returns why not, if the original is of no use on these inputs."""
+        sample = Sample(feeds, noise=[] if self._draws_noise else None)
+        try:
+            sample.outputs = original.run(sample, work_limiter() if is_limited else None)
+        except Error as error:
+            return f"the original model fails on {_describe(feeds)}. {error.message}"
+        if all(map(_is_all_nan, sample.outputs)):
+            return f"the original model gives only NaN on {_describe(feeds)}."
+        self.samples.append(sample)
+        return None
+
+    def _judge_each(self, runner: Runner) -> list[Verdict]:
+        verdicts = []
+        with _progress.stage("Comparing", total=len(self.samples)) as advance:
+            for sample in self.samples:
+                verdicts.append(self._judge_outputs(runner.run(sample), sample))
+                advance()
+        return verdicts
+
+    def _judge_by_steps(self, path: str, samples: list[Sample], recipes: _steps.Recipes) -> Verdict:
+        verdicts = []
+        with _progress.stage("Comparing step by step", total=2 * len(samples)) as advance:
+            runner, wanted = self._load_original(), []
+            for sample in samples:
+                wanted.append(_steps.rewritten_values(runner, sample, recipes))
+                advance()
+            del runner
+            runner = self._load_optimized(path)
+            for sample, values in zip(samples, wanted, strict=True):
+                outputs, inside = _steps.run_by_steps(runner, sample, values, self._measure)
+                verdicts += [*inside, self._judge_outputs(outputs, sample)]
+                advance()
+        return worst(verdicts)
+
+    def _judge_outputs(self, outputs: list[Any], sample: Sample) -> Verdict:
+        verdicts = []
+        for name, got, wanted in zip(self._output_names, outputs, sample.outputs, strict=True):
+            verdict = self._measure.compare(got, wanted)
+            verdicts.append(
+                replace(verdict, problem=verdict.problem and f"the output '{name}' {verdict.problem}")
             )
-        if not (isinstance(wanted, np.ndarray) and isinstance(got, np.ndarray)):
-            return Verdict(0) if got is wanted is None else Verdict(math.inf, "has another structure.")
-        if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
-            return Verdict(math.inf, f"is {_type_of(got)}, and was {_type_of(wanted)}.")
-        differences = _relative_differences(got, wanted)
-        largest = float(differences.max(initial=0))
-        if largest <= self._tolerance:
-            return Verdict(largest)
-        worst = np.unravel_index(differences.argmax(), differences.shape)
-        return Verdict(
-            largest,
-            f"differs in {np.count_nonzero(differences > self._tolerance)} of {got.size} values. "
-            f"At {list(map(int, worst))} it is {got[worst]}, and was {wanted[worst]}.",
-        )
-
-
-def _load(path: str, options: SessionOptions) -> InferenceSession:
-    # The runtime shares rules with the optimizer, and would make the same mistake on both sides.
-    options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return InferenceSession(path, options)
-
-
-def _is_inexact(array: np.ndarray[Any, Any]) -> bool:
-    return "float" in array.dtype.name or array.dtype.kind == "c"
-
-
-def _relative_differences(got: np.ndarray[Any, Any], wanted: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """Infinite where other than finite floats differ. NaN equals NaN."""
-    if not _is_inexact(wanted):
-        return np.where(got == wanted, 0, math.inf)
-    wide = np.complex128 if wanted.dtype.kind == "c" else np.float64
-    got, wanted = got.astype(wide), wanted.astype(wide)
-    with np.errstate(all="ignore"):
-        magnitudes = np.abs(wanted)
-        is_same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-        # The huge values with which models mask their outputs would hide any error in the others.
-        typical = np.asarray(magnitudes)[np.isfinite(magnitudes) & ~(is_same & (magnitudes >= _LEAST_MASK))]
-        ratios = np.abs(got - wanted) / (magnitudes + (typical.mean() if typical.size else 0))
-        return np.where(is_same, 0, np.nan_to_num(ratios, nan=math.inf, posinf=math.inf))
+        return worst(verdicts)
 
 
 def _is_all_nan(value: object) -> bool:
-    if not (isinstance(value, np.ndarray) and value.size and _is_inexact(value)):
+    if not (isinstance(value, np.ndarray) and value.size and is_inexact(value)):
         return False
     return bool(np.all(value != value))
 
 
-def _type_of(value: Any) -> str:
-    return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
-
-
 def _describe(feeds: Feeds) -> str:
-    shown = [f"{name} {_type_of(value)}" for name, value in itertools.islice(feeds.items(), 6)]
+    shown = [f"{name} {type_of(value)}" for name, value in itertools.islice(feeds.items(), 6)]
     return ", ".join(shown) + (", ..." if len(feeds) > len(shown) else "") or "no inputs"

@@ -6,11 +6,14 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+from sardonyx import _progress
 from sardonyx._rewriting import Options, complain, rewrite
 from sardonyx._staged_model import StagedModel
-from sardonyx.optimizer._comparison import Baseline, CannotCompare, Comparison, Verdict
+from sardonyx.optimizer._comparison import Baseline, CannotCompare, Comparison
+from sardonyx.optimizer._measure import Verdict
 
 _SPLITTING_PASSES = ("split_init", "split_predict")
+_CONVERSION = "convert_to_float16"
 
 
 class Mismatch(Exception):
@@ -46,6 +49,8 @@ class Result:
     #: The sets of inputs that were compared, and the largest difference on the tolerance's scale.
     sample_count: int
     difference: float | None
+    #: Whether the model amplifies rounding, so that the difference is that of its rewritten steps.
+    compared_by_steps: bool = False
 
 
 def optimize_file(
@@ -59,7 +64,8 @@ def optimize_file(
     """Raises Mismatch or CannotCompare, and then writes nothing. The destination may be the source."""
     path, options = os.fsdecode(source), options or Options()
     with StagedModel(destination, external_data=external_data) as staged:
-        optimized = rewrite(path, options)
+        with _progress.stage("Optimising"):
+            optimized = rewrite(path, options)
         report = optimized.report()
         complain(report, options)
         staged.write(optimized)
@@ -70,10 +76,11 @@ def optimize_file(
         baseline = verdict = None
         if compare:
             comparison = Comparison() if compare is True else compare
-            baseline = Baseline(path, options, comparison, has_narrow_floats=report["has_narrow_floats"])
+            baseline = Baseline(path, options, comparison, report)
             verdict = baseline.judge(str(staged.path))
             if verdict.problem:
-                raise _blame(path, options, report["steps"], baseline, staged, verdict)
+                with _progress.stage("Finding the guilty pass"):
+                    raise _blame(path, options, report["steps"], baseline, staged, verdict)
         staged.commit()
     return Result(
         operators_before=report["operators_before"],
@@ -85,6 +92,7 @@ def optimize_file(
         external_data=staged.data_path,
         sample_count=len(baseline.samples) if baseline else 0,
         difference=verdict.difference if verdict else None,
+        compared_by_steps=verdict is not None and verdict.is_by_steps,
     )
 
 
@@ -93,6 +101,8 @@ def _blame(
 ) -> Exception:
     if not baseline.is_repeatable():
         return CannotCompare("the original model gives other results in each run.")
+    if _CONVERSION in steps and (overflow := baseline.find_overflow(str(staged.path))):
+        return Mismatch(_CONVERSION, f"{overflow}. In that model, {whole.problem}")
     problems = {len(steps): whole.problem}
 
     def differs_after(count: int) -> bool:
@@ -100,5 +110,7 @@ def _blame(
         problems[count] = baseline.judge(str(staged.path)).problem
         return problems[count] is not None
 
+    if steps[-1:] == [_CONVERSION] and not differs_after(len(steps) - 1):
+        return Mismatch(_CONVERSION, str(whole.problem))
     count = bisect.bisect_left(range(len(steps)), True, key=differs_after)
     return Mismatch(steps[count - 1] if count else None, str(problems[count]))

@@ -130,7 +130,7 @@ def test_where_no_valid_inputs_can_be_made(cli):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("(float[4] x) => (float[4] y) { y = RandomNormalLike(x) }", "other results in each run"),
+        ("(float[99] x) => (float[99] y) { p = Sigmoid(x) y = Bernoulli(p) }", "other results in each run"),
         ("(float[4] x) => (float[4] y) { y = custom.Op(x) }", "custom.Op"),
         ("(float[4] x) => (float[4] y) { a = Abs(x) n = Neg(a) y = Sqrt(n) }", "only NaN"),
         ("(seq(float[4]) x) => (int64 y) { y = SequenceLength(x) }", "not a tensor"),

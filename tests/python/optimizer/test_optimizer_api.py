@@ -20,7 +20,7 @@ def simplify(model, **options):
     return optimizer.optimize(model, optimizer.get_simplification_passes(), True, **options)
 
 
-def test_the_default_passes_are_onnxoptimizers():
+def test_the_default_passes_are_among_onnxoptimizers():
     model = parse(LINEAR)
     before = model.SerializeToString()
     assert operators(optimizer.optimize(model)) == "Neg MatMul Add"
@@ -157,6 +157,30 @@ def test_optimized_model_filepath(tmp_path, level, saved):
     options.optimized_model_filepath = str(tmp_path / "saved.ort")
     with pytest.raises(sardonyx.Error, match="ORT format"):
         sardonyx.InferenceSession(model, options)
+
+
+@pytest.mark.parametrize("level", [Level.ORT_ENABLE_ALL, Level.ORT_DISABLE_ALL])
+def test_a_saved_model_has_the_sessions_interface(tmp_path, level):
+    text = "c = Neg(w) t = MatMul(x, c) y = Add(t, b)"
+    inputs = "float[N,M,4] x, float[4,4] w, float[300] unused"
+    model = parse(graph(text, "w: 4x4, b: 4, unused: 300", inputs, "float[N,M,4] y"))
+    model.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    (tmp_path / "source").mkdir()
+    source = tmp_path / "source/model.onnx"
+    onnx.save(model, source, save_as_external_data=True, size_threshold=0)
+    options = sardonyx.SessionOptions(graph_optimization_level=level)
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    options.add_initializer("w", normal(5, 4, 4))
+    options.add_free_dimension_override_by_denotation("data_batch", 2)
+    options.add_free_dimension_override_by_name("M", 3)
+    session = sardonyx.InferenceSession(source, options)
+    saved = sardonyx.InferenceSession(tmp_path / "saved.onnx")
+    onnx.checker.check_model(tmp_path / "saved.onnx", full_check=True)
+    for method in ("get_inputs", "get_outputs", "get_overridable_initializers"):
+        assert getattr(saved, method)() == getattr(session, method)()
+    for overrides in ({}, {"w": normal(6, 4, 4), "unused": normal(7, 300)}):
+        feeds = {"x": normal(0, 2, 3, 4), **overrides}
+        assert_same(saved.run(None, feeds), session.run(None, feeds))
 
 
 def test_unknown_operators_are_left_alone_and_optimised_around():
@@ -331,11 +355,40 @@ def test_a_negative_length_stays():
     assert simplify(model).graph.input[0] == model.graph.input[0]
 
 
-def test_a_list_of_graphs_is_refused():
-    model = parse(graph("y = custom.Switch(x)"))
-    model.graph.node[0].attribute.append(helper.make_attribute("cases", [parse(LINEAR).graph]))
-    with pytest.raises(sardonyx.Error, match="'cases' is a list of graphs"):
-        simplify(model)
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_list_of_graphs_keeps_what_it_reads(count):
+    model = parse(graph("a = Identity(x) c = Neg(w) y = custom.Switch<first=1>(x)", "w: 4"))
+    case = onnx.parser.parse_graph("case () => (float[N,4] p) { p = Add(a, c) }")
+    model.graph.node[-1].attribute.insert(0, helper.make_attribute("cases", [case] * count))
+    optimized = simplify(model)
+    onnx.checker.check_model(optimized)
+    cases, first = optimized.graph.node[0].attribute
+    assert (operators(optimized), cases.type, first.i) == ("Switch", onnx.AttributeProto.GRAPHS, 1)
+    assert [list(one.node[0].input) for one in cases.graphs] == [["x", "c"]] * count
+
+
+def test_a_list_of_graphs_is_not_inlined_away():
+    model = with_function()
+    reference = onnx.AttributeProto(name="cases", ref_attr_name="given", type=onnx.AttributeProto.GRAPHS)
+    model.functions[0].node[0].attribute.append(reference)
+    with pytest.raises(sardonyx.Error, match="passes a list of graphs"):
+        simplify(model, inline_functions=True)
+
+
+@pytest.mark.parametrize("fp16", [False, True])
+def test_annotations_of_quantisation_keep_what_they_name(fp16):
+    text = "a = Identity(x) t = MatMul(a, w) u = Identity(t) v = Mul(u, c) y = Identity(v)"
+    model = parse(graph(text, "w: 4x4, c: 4, float scale = {2}, float twin = {2}"))
+    for name, scale in [("a", "scale"), ("w", "twin"), ("u", "scale"), ("v", "scale"), ("y", "scale")]:
+        annotation = model.graph.quantization_annotation.add(tensor_name=name)
+        annotation.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value=scale)
+    optimized = simplify(model, fp16=fp16, infer_shapes=True)
+    assert list(optimized.graph.quantization_annotation) == list(model.graph.quantization_annotation)
+    stored = {tensor.name: tensor for tensor in optimized.graph.initializer}
+    assert {"scale", "twin"} <= stored.keys()
+    assert stored["w"] == model.graph.initializer[2]
+    assert {"a", "u", "v"} <= {name for node in optimized.graph.node for name in node.output}
+    assert_equivalent(optimized, model, tolerance=2e-2)
 
 
 @pytest.mark.parametrize(

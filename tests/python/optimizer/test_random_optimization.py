@@ -48,6 +48,14 @@ def peer_runs(model, feeds):
     return True
 
 
+def passes_full_check(model):
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
+
+
 def check(graph, model):
     """Returns the passes that changed something."""
     samples = [graph.sample()]
@@ -57,6 +65,7 @@ def check(graph, model):
         samples.append(resized)
     # ONNX Runtime dies of a division by zero on some empty tensors.
     suits_peer = all(value.size for value in graph.values) and peer_runs(model, samples[0][0])
+    is_fully_valid = passes_full_check(model)
     encoded, fired = model.SerializeToString(), set()
     for passes in [*([name] for name in PASSES), PASSES, list(graph.rng.permutation(PASSES))]:
         result = rewrite(encoded, optimizer.Options(passes=passes, infer_shapes=len(passes) > 1))
@@ -65,7 +74,7 @@ def check(graph, model):
         fired.update(result.report()["steps"])
         optimized = onnx.ModelProto.FromString(result.to_bytes())
         note = f"differs after {result.report()['steps']}"
-        onnx.checker.check_model(optimized)
+        onnx.checker.check_model(optimized, full_check=is_fully_valid)
         assert [value.name for value in optimized.graph.output] == [
             value.name for value in model.graph.output
         ]
