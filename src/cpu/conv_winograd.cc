@@ -1,29 +1,72 @@
 // A 3x3 convolution as one product for each position of a transformed tile.
+//
+// The transforms mix all of a tile's pixels, so each output's error follows the size of the whole tile. An
+// output whose own window is much smaller than that is computed directly instead.
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <cstring>
+#include <numeric>
+#include <ranges>
 
 #include "cpu/convolution.h"
+#include "cpu/winograd_weights.h"
 
 namespace sardonyx::cpu {
 namespace {
 
-constexpr int64_t kTaps = 9;
-constexpr int64_t kMostPositions = 36;
+using TilePixels = std::array<const float*, WinogradWeights::kMostPositions>;
 
-struct WinogradWeights {
-  const WinogradKernels& transforms;
-  int64_t tile;
-  /// Of one position.
-  PanelLayout layout;
-  std::shared_ptr<float> data;
-  /// A pixel of padding.
-  std::vector<float> zeros;
+/// The outputs of a tile that the transforms must not give. Output (y, x) has the bit y * tile + x.
+struct Exceptions {
+  uint16_t direct = 0;
+  /// Their windows hold nothing but zeros.
+  uint16_t zero = 0;
 
-  int64_t side() const { return tile + 2; }
-  int64_t positions() const { return side() * side(); }
+  uint16_t all() const { return direct | zero; }
 };
+
+/// Judges the first `height` by `width` outputs of a tile.
+template <int kTile>
+Exceptions find_exceptions(const WinogradWeights& weights, const TilePixels& pixels, int height, int width) {
+  constexpr int kSide = kTile + 2;
+  // In sums of squares. An even tile of 6x6 has 4 times its windows', so this allows 4 times the usual error.
+  constexpr float kMostRatio = 64;
+  // Below this, the squares or the transforms may have lost digits to underflow.
+  constexpr float kLeastTotal = 0x1p-70F;
+  std::array<float, size_t{kSide} * kSide> squares;
+  weights.kernels.measure_pixels(pixels.data(), squares.size(), weights.layout.depth(),
+                                 weights.channel_scales.data(), squares.data());
+  float threes[kSide][kTile];
+  float total = 0;
+  for (int y = 0; y < kSide; ++y) {
+    const float* row = &squares[y * kSide];
+    for (int x = 0; x < kTile; ++x) threes[y][x] = row[x] + row[x + 1] + row[x + 2];
+    total += std::accumulate(row + 3, row + kSide, threes[y][0]);
+  }
+  // No window is at least NaN.
+  const float least = total >= kLeastTotal && total < kInfinity ? total / kMostRatio : NAN;
+  const auto is_all_zero = [&](int top, int left) {
+    for (int tap = 0; tap < WinogradWeights::kTaps; ++tap) {
+      const float* pixel = pixels[(top + tap / 3) * kSide + left + tap % 3];
+      if (std::memcmp(pixel, weights.zeros.data(), weights.layout.depth() * sizeof(float)) != 0) return false;
+    }
+    return true;
+  };
+  Exceptions found;
+  for (int y = 0; y < height; ++y) {
+    for (int x = 0; x < width; ++x) {
+      const float window = threes[y][x] + threes[y + 1][x] + threes[y + 2][x];
+      if (window >= least) [[likely]]
+        continue;
+      uint16_t& kind = window == 0 && is_all_zero(y, x) ? found.zero : found.direct;
+      kind |= 1U << (y * kTile + x);
+    }
+  }
+  return found;
+}
 
 /// An odd number of cache lines, so that rows this far apart spread over all the sets of a cache.
 int64_t spread(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
@@ -74,67 +117,157 @@ class WinogradStep {
   }
 
  private:
-  /// A tile's image, and its first output pixel there.
-  struct Corner {
+  /// A pixel of the output.
+  struct Place {
     int64_t image;
     int64_t y;
     int64_t x;
   };
+  /// A tile's first output, and how many lie inside the image.
+  struct Tile {
+    Place corner;
+    int height;
+    int width;
+  };
 
   int64_t slice() const { return weights_.positions() * (input_step_ + sum_step_); }
 
-  Corner corner(int64_t tile) const {
-    const int64_t within = tile % image_tiles_;
-    return {tile / image_tiles_, within / tiles_across_ * weights_.tile,
-            within % tiles_across_ * weights_.tile};
+  Tile tile_at(int64_t index) const {
+    const int64_t within = index % image_tiles_;
+    const Place corner{index / image_tiles_, within / tiles_across_ * weights_.tile,
+                       within % tiles_across_ * weights_.tile};
+    return {corner, static_cast<int>(std::min(weights_.tile, window_.output[0] - corner.y)),
+            static_cast<int>(std::min(weights_.tile, window_.output[1] - corner.x))};
+  }
+
+  int64_t row_of(const Place& at) const {
+    return (at.image * window_.output[0] + at.y) * window_.output[1] + at.x;
+  }
+
+  /// The input pixel so far down and to the right of the corner of an output's window.
+  const float* input_pixel(const float* images, const Place& at, int64_t down, int64_t right) const {
+    const int64_t y = at.y + down - window_.pads_begin[0];
+    const int64_t x = at.x + right - window_.pads_begin[1];
+    const bool is_inside = y >= 0 && y < window_.input[0] && x >= 0 && x < window_.input[1];
+    return is_inside ? images + ((at.image * window_.input[0] + y) * window_.input[1] + x) * channels_
+                     : weights_.zeros.data();
   }
 
   void run_group(const KernelContext& context, Range tiles, float* inputs, ThreadPool& pool) const {
     const int64_t positions = weights_.positions();
     float* sums = inputs + positions * input_step_;
+    // Rounding to whole register tiles can take a group a little past the most rows.
+    std::array<Exceptions, 2 * PanelLayout::kMostRows> exceptions;
     pool.for_ranges(tiles.size(), positions * channels_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
-        transform_input(floats(context, 0), corner(tiles.begin + i), inputs + i * input_pitch_);
+        exceptions[i] =
+            transform_input(floats(context, 0), tile_at(tiles.begin + i), inputs + i * input_pitch_);
     });
-    pool.for_each(positions, [&](int64_t position, int /*thread*/) {
-      weights_.layout.multiply(inputs + position * input_step_, input_pitch_, tiles.size(),
-                               weights_.data.get() + position * weights_.layout.size(), {0, filters_},
-                               {sums + position * sum_step_, sum_pitch_});
-    });
+    const std::span<const Exceptions> found = std::span(exceptions).first(tiles.size());
+    const auto needs_products = [&](int64_t i) {
+      const Tile tile = tile_at(tiles.begin + i);
+      return std::popcount(found[i].all()) < tile.height * tile.width;
+    };
+    if (std::ranges::any_of(std::views::iota(int64_t{0}, tiles.size()), needs_products)) {
+      pool.for_each(positions, [&](int64_t position, int /*thread*/) {
+        weights_.layout.multiply(inputs + position * input_step_, input_pitch_, tiles.size(),
+                                 weights_.of_position(position), {0, filters_},
+                                 {sums + position * sum_step_, sum_pitch_});
+      });
+    }
     const Destination out = epilogue_.destination(context);
     pool.for_ranges(tiles.size(), positions * filters_, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i)
-        transform_output(context, sums + i * sum_pitch_, corner(tiles.begin + i), out);
+      for (int64_t i = begin; i < end; ++i) {
+        const Tile tile = tile_at(tiles.begin + i);
+        found[i].all() == 0 ? transform_output(context, sums + i * sum_pitch_, tile, out)
+                            : finish_some(context, sums + i * sum_pitch_, tile, found[i], out);
+      }
     });
+    compute_directly(context, direct_places(tiles.begin, found), sums, out, pool);
   }
 
-  void transform_input(const float* images, const Corner& at, float* out) const {
-    const int64_t height = window_.input[0];
-    const int64_t width = window_.input[1];
-    const int64_t top = at.y - window_.pads_begin[0];
-    const int64_t left = at.x - window_.pads_begin[1];
-    std::array<const float*, kMostPositions> pixels;
+  Exceptions transform_input(const float* images, const Tile& tile, float* out) const {
+    TilePixels pixels;
     const float** next = pixels.data();
-    for (int64_t y = top; y < top + weights_.side(); ++y) {
-      for (int64_t x = left; x < left + weights_.side(); ++x) {
-        const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
-        *next++ =
-            is_inside ? images + ((at.image * height + y) * width + x) * channels_ : weights_.zeros.data();
-      }
+    for (int64_t y = 0; y < weights_.side(); ++y) {
+      for (int64_t x = 0; x < weights_.side(); ++x) *next++ = input_pixel(images, tile.corner, y, x);
     }
     weights_.transforms.transform_input(pixels.data(), channels_, out, input_step_);
+    return (weights_.tile == 2 ? find_exceptions<2> : find_exceptions<4>)(weights_, pixels, tile.height,
+                                                                          tile.width);
   }
 
-  void transform_output(const KernelContext& context, const float* sums, const Corner& at,
+  void transform_output(const KernelContext& context, const float* sums, const Tile& tile,
                         const Destination& out) const {
     const int64_t image_width = window_.output[1];
-    const auto height = static_cast<int>(std::min(weights_.tile, window_.output[0] - at.y));
-    const auto width = static_cast<int>(std::min(weights_.tile, image_width - at.x));
-    int64_t pixel = (at.image * window_.output[0] + at.y) * image_width + at.x;
-    weights_.transforms.transform_output(sums, sum_step_, filters_, out.at(pixel, 0), image_width, height,
-                                         width);
-    for (int y = 0; y < height; ++y, pixel += image_width)
-      epilogue_.finish(context, {pixel, pixel + width}, {0, filters_});
+    int64_t row = row_of(tile.corner);
+    weights_.transforms.transform_output(sums, sum_step_, filters_, out.at(row, 0), image_width, tile.height,
+                                         tile.width);
+    for (int y = 0; y < tile.height; ++y, row += image_width)
+      epilogue_.finish(context, {row, row + tile.width}, {0, filters_});
+  }
+
+  /// Leaves out the direct outputs. Each is written only once, since it may take the place of its residual.
+  void finish_some(const KernelContext& context, float* sums, const Tile& tile, Exceptions exceptions,
+                   const Destination& out) const {
+    if (std::popcount(exceptions.all()) < tile.height * tile.width) {
+      weights_.transforms.transform_output(sums, sum_step_, filters_, {sums, sum_step_}, weights_.tile,
+                                           tile.height, tile.width);
+    }
+    for (int y = 0; y < tile.height; ++y) {
+      for (int x = 0; x < tile.width; ++x) {
+        const int64_t bit = y * weights_.tile + x;
+        if (exceptions.direct >> bit & 1) continue;
+        finish_pixel(context, exceptions.zero >> bit & 1 ? weights_.zeros.data() : sums + bit * sum_step_,
+                     {tile.corner.image, tile.corner.y + y, tile.corner.x + x}, out);
+      }
+    }
+  }
+
+  void finish_pixel(const KernelContext& context, const float* sums, const Place& at,
+                    const Destination& out) const {
+    const int64_t row = row_of(at);
+    weights_.kernels.finish_row(sums, filters_, out.at(row, 0));
+    epilogue_.finish(context, {row, row + 1}, {0, filters_});
+  }
+
+  std::vector<Place> direct_places(int64_t first_tile, std::span<const Exceptions> exceptions) const {
+    std::vector<Place> places;
+    for (int64_t i = 0; i < std::ssize(exceptions); ++i) {
+      for (unsigned bits = exceptions[i].direct; bits != 0; bits &= bits - 1) {
+        const Place corner = tile_at(first_tile + i).corner;
+        const int bit = std::countr_zero(bits);
+        places.push_back({corner.image, corner.y + bit / weights_.tile, corner.x + bit % weights_.tile});
+      }
+    }
+    return places;
+  }
+
+  /// `sums` has a row for each place.
+  void compute_directly(const KernelContext& context, std::span<const Place> places, float* sums,
+                        const Destination& out, ThreadPool& pool) const {
+    constexpr int64_t kMostRows = 96;
+    constexpr int64_t kLeastSharedRows = 12;
+    const int64_t count = std::ssize(places);
+    const int64_t parts =
+        std::max(ceil_div(count, kMostRows), std::min<int64_t>(pool.threads(), count / kLeastSharedRows));
+    pool.for_each(parts, [&](int64_t index, int /*thread*/) {
+      const Range part = share_of(count, parts, index);
+      float* own_sums = sums + part.begin * sum_pitch_;
+      std::array<const float*, kMostRows> rows;
+      for (int64_t tap = 0; tap < WinogradWeights::kTaps; ++tap) {
+        for (int64_t i = 0; i < part.size(); ++i)
+          rows[i] = input_pixel(floats(context, 0), places[part.begin + i], tap / 3, tap % 3);
+        weights_.layout.multiply({.rows = std::span(rows).first(part.size())}, weights_.of_tap(tap),
+                                 {0, filters_},
+                                 {.data = own_sums,
+                                  .pitch = sum_pitch_,
+                                  .addend = tap == 0 ? nullptr : own_sums,
+                                  .addend_pitch = sum_pitch_});
+      }
+      for (int64_t i = 0; i < part.size(); ++i)
+        finish_pixel(context, own_sums + i * sum_pitch_, places[part.begin + i], out);
+    });
   }
 
   const WinogradWeights& weights_;
@@ -156,85 +289,12 @@ class WinogradStep {
   int64_t sum_step_;
 };
 
-void pack_panel(const ConvWeights& source, const WinogradWeights& packed, int64_t panel) {
-  const PanelLayout& layout = packed.layout;
-  const int64_t width = layout.stored_width(panel);
-  const int64_t first_filter = panel * layout.panel_width();
-  const int64_t filter_size = layout.depth() * kTaps;
-  // Few channels at a time, so that each position is written in runs while the taps stay in the cache.
-  constexpr int64_t kChannels = 32;
-  std::vector<float> by_channel(kChannels * kTaps * width);
-  std::vector<float> transformed(packed.positions() * kChannels * width);
-  layout.for_blocks(panel, [&](int64_t first_channel, int64_t channels, int64_t offset) {
-    for (int64_t done = 0; done < channels; done += kChannels) {
-      const int64_t count = std::min(kChannels, channels - done);
-      source.kernels.transpose(
-          source.tensor.data<float>() + first_filter * filter_size + (first_channel + done) * kTaps,
-          filter_size, std::min(width, layout.columns() - first_filter), count * kTaps, by_channel.data(),
-          width);
-      for (int64_t i = 0; i < count; ++i) {
-        packed.transforms.transform_weights(&by_channel[i * kTaps * width], width, width,
-                                            &transformed[i * width], kChannels * width);
-      }
-      for (int64_t position = 0; position < packed.positions(); ++position) {
-        std::copy_n(&transformed[position * kChannels * width], count * width,
-                    packed.data.get() + position * layout.size() + offset + done * width);
-      }
-    }
-  });
-}
-
-/// Nearly the greater of two times that overlap imperfectly.
-double overlapped(double a, double b) { return std::max(a, b) + 0.25 * std::min(a, b); }
-
 }  // namespace
 
-std::optional<int> choose_winograd_tile(const ConvWeights& weights, std::span<const int64_t> output_size) {
-  const WindowAttributes& window = weights.window;
-  const Shape& shape = weights.tensor.shape();
-  if (shape.size() != 4 || shape[2] != 3 || shape[3] != 3 || weights.groups != 1) return std::nullopt;
-  if (window.stride(0) != 1 || window.stride(1) != 1 || window.dilation(0) != 1 || window.dilation(1) != 1)
-    return std::nullopt;
-  // The transforms would turn an infinite weight into NaN everywhere.
-  if (!std::ranges::all_of(weights.tensor.values<float>(),
-                           [](float weight) { return std::abs(weight) < 1e30F; }))
-    return std::nullopt;
-
-  // Times in cycles of a core with two 256-bit multipliers, or two of 128 bits.
-  const auto lanes = static_cast<double>(std::min(weights.kernels.lanes, 8));
-  const double products_per_cycle = 2 * lanes;
-  constexpr double kStreamedWeightsPerCycle = 1.5;
-  constexpr double kCyclesPerTransformedVector = 3;
-  constexpr double kProductsPerStoredSum = 8;
-  const auto filters = static_cast<double>(round_up(weights.filters(), weights.kernels.lanes));
-  const auto channels = static_cast<double>(weights.group_channels());
-  const auto cost = [&](int tile, double positions) {
-    const auto tiles = static_cast<double>(ceil_div(output_size[0], tile) * ceil_div(output_size[1], tile));
-    const double transforms = tile == 1 ? 0
-                                        : tiles * positions * (std::max(channels, 2 * lanes) + filters) /
-                                              lanes * kCyclesPerTransformedVector;
-    const double count = positions * channels * filters;
-    const double stores = (tile == 1 ? 1 : positions) * filters * kProductsPerStoredSum;
-    return overlapped(tiles * (count + stores) / products_per_cycle, count / kStreamedWeightsPerCycle) +
-           transforms;
-  };
-  // The transforms would magnify the rounding of bfloat16, so only the direct algorithm has its doubled
-  // speed.
-  const double direct = cost(1, weights.bfloat16() ? kTaps / 2.0 : kTaps);
-  const double small = cost(2, 16);
-  const double large = cost(4, kMostPositions);
-  if (std::min(small, large) >= direct) return std::nullopt;
-  return small <= large ? 2 : 4;
-}
-
-ConvPlanner winograd_convolution(const ConvWeights& weights, int tile) {
-  WinogradWeights packed{tile == 2 ? weights.kernels.winograd_2 : weights.kernels.winograd_4, tile,
-                         PanelLayout(weights.kernels, weights.group_channels(), weights.filters())};
-  packed.data = weights.allocate(packed.positions() * packed.layout.size());
-  packed.zeros.resize(weights.group_channels());
-  weights.pool.for_each(packed.layout.panels(),
-                        [&](int64_t panel, int /*thread*/) { pack_panel(weights, packed, panel); });
-  return [packed](const ConvShapes& shapes) {
+ConvPlanner winograd_convolution(const ConvWeights& weights, std::span<const int64_t> output_size) {
+  std::optional<WinogradWeights> chosen = WinogradWeights::pack(weights, output_size);
+  if (!chosen) return nullptr;
+  return [packed = std::move(*chosen)](const ConvShapes& shapes) {
     const WinogradStep step(packed, shapes);
     return shapes.epilogue.step(format_text("winograd F({},3)", packed.tile), step, step.scratch_floats());
   };

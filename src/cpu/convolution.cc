@@ -53,15 +53,9 @@ std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
   }
   const ConvWeights weights{lowering.kernels, *tensor,       conv->window,
                             conv->groups,     lowering.pool, &lowering.memory};
-  ConvPlanner planner;
-  if (by_channel) {
-    planner = depthwise_convolution(weights);
-  } else if (const std::optional<int> tile =
-                 choose_winograd_tile(weights, typical_output_size(lowering.node))) {
-    planner = winograd_convolution(weights, *tile);
-  } else {
-    planner = direct_convolution(weights);
-  }
+  ConvPlanner planner = by_channel ? depthwise_convolution(weights)
+                                   : winograd_convolution(weights, typical_output_size(lowering.node));
+  if (!planner) planner = direct_convolution(weights);
   return make_kernel([conv, planner, epilogue = Epilogue(lowering, core)](
                          const StepShapes& shapes) { return planner(conv_shapes(*conv, epilogue, shapes)); },
                      {1});

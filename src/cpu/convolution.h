@@ -60,9 +60,7 @@ bool has_narrow_groups(const Conv& conv, const Wire& weights, int64_t lanes);
 /// addend.
 ConvPlanner depthwise_convolution(const ConvWeights& weights);
 
-/// The outputs per side of the Winograd tile that is fastest for one image of this size, if any beats the
-/// direct algorithm.
-std::optional<int> choose_winograd_tile(const ConvWeights& weights, std::span<const int64_t> output_size);
-ConvPlanner winograd_convolution(const ConvWeights& weights, int tile);
+/// Null unless Winograd's algorithm suits the weights, and beats the direct one for an image of this size.
+ConvPlanner winograd_convolution(const ConvWeights& weights, std::span<const int64_t> output_size);
 
 }  // namespace sardonyx::cpu

@@ -128,7 +128,7 @@ struct WinogradKernels {
   /// From a pointer to each pixel of the tile.
   void (*transform_input)(const float* const* pixels, int64_t channels, float* out, int64_t step);
   /// To the first `height` by `width` pixels of the tile. A row of `out` is a pixel of an image that is
-  /// `image_width` wide.
+  /// `image_width` wide. The rows of `out` may be the first positions of `in`.
   void (*transform_output)(const float* in, int64_t step, int64_t channels, const Destination& out,
                            int64_t image_width, int height, int width);
 };
@@ -260,6 +260,12 @@ struct Kernels {
   void (*depthwise_row)(const DepthwiseRow&);
   WinogradKernels winograd_2;
   WinogradKernels winograd_4;
+  /// out[i] = the sum of the squares of pixel i's channels, each first multiplied by its scale. `count` is a
+  /// multiple of four.
+  void (*measure_pixels)(const float* const* pixels, int64_t count, int64_t channels, const float* scales,
+                         float* out);
+  /// Stores one row of sums as a Destination asks.
+  void (*finish_row)(const float* sums, int64_t columns, const Destination& out);
   void (*pool_run)(const PoolRun&);
 
   void (*elementwise)(const Elementwise&);

@@ -134,11 +134,37 @@ void transform_output(const float* in, int64_t step, int64_t channels, const Des
   });
 }
 
+void measure_pixels(const float* const* pixels, int64_t count, int64_t channels, const float* scales,
+                    float* out) {
+  constexpr int kTogether = 4;
+  for (int64_t first = 0; first < count; first += kTogether) {
+    Vec sums[kTogether];
+    SARDONYX_UNROLL for (Vec& sum : sums) sum = zero();
+    for_vectors(channels, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+      const Vec scale = access.load(scales + i);
+      SARDONYX_UNROLL for (int pixel = 0; pixel < kTogether; ++pixel) {
+        const Vec scaled = access.load(pixels[first + pixel] + i) * scale;
+        sums[pixel] = hn::MulAdd(scaled, scaled, sums[pixel]);
+      }
+    });
+    SARDONYX_UNROLL for (int pixel = 0; pixel < kTogether; ++pixel) out[first + pixel] =
+        sum_of_lanes(sums[pixel]);
+  }
+}
+
+void finish_row(const float* sums, int64_t columns, const Destination& given) {
+  const Destination out = given;
+  for_vectors(columns, [&](int64_t i, auto access)
+                           SARDONYX_LAMBDA { finish(access.load(sums + i), out, 0, i, access); });
+}
+
 }  // namespace
 
 void add_winograd_kernels(Kernels& table) {
   table.winograd_2 = {transform_weights<F2>, transform_input<F2>, transform_output<F2>};
   table.winograd_4 = {transform_weights<F4>, transform_input<F4>, transform_output<F4>};
+  table.measure_pixels = measure_pixels;
+  table.finish_row = finish_row;
 }
 
 }  // namespace sardonyx::cpu::SARDONYX_ISA

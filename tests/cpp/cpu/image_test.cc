@@ -220,25 +220,6 @@ TEST(Convolution, KeepsNonFiniteInputsToTheirWindows) {
   });
 }
 
-TEST(Convolution, WinogradKeepsNonFiniteInputsNearby) {
-  constexpr int64_t kSide = 24;
-  constexpr int64_t kSpot = 12;
-  KernelCase test(0);
-  test.batch = 1;
-  const RandomWindow window({kSide, kSide}, 3, 1, {1, 1, 1, 1});
-  Tensor images = window.images(test, 32);
-  images.data<float>()[kSpot * kSide + kSpot] = kInf;
-  test.output(convolve(test, test.image_input(images), window, {32, 32}));
-  for (const std::string& isa : available_isas()) {
-    const Tensor result = test.load(isa)->run(test.feeds(), {ThreadPool::serial()}).front().tensor();
-    for (int64_t i = 0; i < result.size(); ++i) {
-      const int64_t distance = std::max(std::abs(i / kSide % kSide - kSpot), std::abs(i % kSide - kSpot));
-      if (distance > 1 && distance <= 4) continue;
-      ASSERT_EQ(std::isfinite(result.data<float>()[i]), distance > 4) << isa << ", element " << i;
-    }
-  }
-}
-
 TEST(ConvTranspose, WithAnyWindow) {
   check_cases(50, {"gemm and gather"}, [](KernelCase& test) {
     const int64_t rank = test.between(1, 3);
