@@ -55,6 +55,12 @@ struct ScratchLayout {
   int64_t pairs;
 };
 
+/// A power of two that the queries take before their product, so that a score overflows only if it also does
+/// once scaled: a file may have scaled the queries or the keys. It changes no digit.
+float query_factor(double scale) {
+  return std::abs(scale) < 1 && scale != 0 ? std::ldexp(1.0F, std::max(std::ilogb(scale), -126)) : 1;
+}
+
 /// Some queries of one head.
 class HeadTask {
  public:
@@ -66,6 +72,7 @@ class HeadTask {
         geometry_(geometry),
         layout_(layout),
         scratch_(scratch),
+        query_factor_(query_factor(geometry.scale)),
         visibility_(settings, context, sample, geometry.keys),
         // Keys that no query sees may hold anything, so they are never read.
         seen_{visibility_.range(0).begin, visibility_.range(geometry.queries - 1).end},
@@ -115,6 +122,8 @@ class HeadTask {
       for (int64_t row = 0; row < queries.size(); ++row)
         factors[row] = exponentiate(queries.begin + row, score_row(row), key_count);
       weigh_values(queries.size(), key_count);
+      if (normalize_overflowing(std::span(factors).first(queries.size()), key_count))
+        weigh_values(queries.size(), key_count);
     }
     const View& view = geometry_.output;
     const int64_t features = geometry_.value_features;
@@ -138,23 +147,21 @@ class HeadTask {
 
   void compute_scores(Range queries, int64_t key_count) const {
     const int64_t features = geometry_.key_features;
-    const float* rows = queries_ + queries.begin * geometry_.query.row_stride;
-    int64_t pitch = geometry_.query.row_stride;
-    if (geometry_.query.column_stride != 1) {
-      float* gathered = scratch_ + layout_.queries;
+    const View& view = geometry_.query;
+    const float* source = queries_ + queries.begin * view.row_stride;
+    float* rows = scratch_ + layout_.queries;
+    const int64_t pitch = features;
+    if (view.column_stride == 1) {
+      const Operand factor{.data = &query_factor_, .is_splat = true};
+      kernels_.elementwise(
+          {Opcode::kMul, {source, view.row_stride}, factor, rows, pitch, queries.size(), features});
+    } else {
       for (int64_t row = 0; row < queries.size(); ++row) {
         for (int64_t i = 0; i < features; ++i)
-          gathered[row * features + i] = rows[row * pitch + i * geometry_.query.column_stride];
+          rows[row * pitch + i] = source[row * view.row_stride + i * view.column_stride] * query_factor_;
       }
-      rows = gathered;
-      pitch = features;
     }
-    if (layout_.rounds) {
-      kernels_.bfloat16->narrow_rows(rows, pitch, queries.size(), features, scratch_ + layout_.queries,
-                                     features);
-      rows = scratch_ + layout_.queries;
-      pitch = features;
-    }
+    if (layout_.rounds) kernels_.bfloat16->narrow_rows(rows, pitch, queries.size(), features, rows, pitch);
     if (layout_.packs) {
       const int64_t columns = std::min(round_up(key_count, key_layout_->panel_width()), seen_.size());
       return key_layout_->multiply(rows, pitch, queries.size(), scratch_ + layout_.keys, {0, columns},
@@ -193,9 +200,10 @@ class HeadTask {
     std::fill(visible + count, row + key_count, 0.0F);
     if (count == 0) return 0;
 
-    Scores scores{.scale = static_cast<float>(geometry_.scale), .fill = static_cast<float>(settings_.fill)};
+    const double scale = geometry_.scale / query_factor_;
+    Scores scores{.scale = static_cast<float>(scale), .fill = static_cast<float>(settings_.fill)};
     if (settings_.softcap != 0) {
-      const auto factor = static_cast<float>(geometry_.scale / settings_.softcap);
+      const auto factor = static_cast<float>(scale / settings_.softcap);
       kernels_.elementwise({Opcode::kMul, {visible}, {&factor, 0, true}, visible, 0, 1, count});
       kernels_.elementwise({Opcode::kTanh, {visible}, {}, visible, 0, 1, count});
       scores.scale = static_cast<float>(settings_.softcap);
@@ -209,6 +217,23 @@ class HeadTask {
             ? std::isnan(found.sum)
             : settings_.undefined == Undefined::kZerosIfMasked && found.greatest == -kInfinity;
     return gives_zeros ? 0 : 1 / found.sum;
+  }
+
+  /// Weights that are not yet normalised can make a sum of large values overflow. This normalises those of
+  /// such rows, and returns whether there were any. Rounding to bfloat16 has overwritten them.
+  bool normalize_overflowing(std::span<float> factors, int64_t key_count) const {
+    if (layout_.rounds) return false;
+    std::array<float, kBlockQueries> totals;
+    kernels_.reduce_rows(Reduction::kSum, sum_row(0), std::ssize(factors), geometry_.value_features, 1,
+                         totals.data());
+    bool has_any = false;
+    for (int64_t row = 0; row < std::ssize(factors); ++row) {
+      if (std::isfinite(totals[row]) || !(factors[row] > 0)) continue;
+      for (float& weight : std::span(score_row(row), key_count)) weight *= factors[row];
+      factors[row] = 1;
+      has_any = true;
+    }
+    return has_any;
   }
 
   void weigh_values(int64_t rows, int64_t key_count) const {
@@ -235,6 +260,7 @@ class HeadTask {
   const Geometry& geometry_;
   const ScratchLayout& layout_;
   float* scratch_;
+  float query_factor_;
   FusedAttention::Visibility visibility_;
   Range seen_;
   const float* queries_;

@@ -7,6 +7,7 @@
 #include "ops/nn/pool.h"
 #include "passes/arguments.h"
 #include "passes/fold_into_weights.h"
+#include "passes/fold_safety.h"
 #include "passes/pattern.h"
 #include "passes/rule.h"
 #include "passes/views.h"
@@ -32,6 +33,7 @@ Wires fold_batch_norm(const Node& node, Builder& builder) {
     return {};
   for (size_t i = 0; i < factors.size(); ++i) {
     factors[i] /= std::sqrt(variances[i] + attribute_or(node, "epsilon", 1e-5F));
+    if (!(std::abs(means[i] * factors[i]) <= kLargestRoundedShift)) return {};
     shifts[i] -= means[i] * factors[i];
   }
   const auto vector = [&](const std::vector<double>& values) {
@@ -49,7 +51,7 @@ Wires fold_input_scale(const Node& node, Builder& builder) {
   Wire* weights = node.input(1);
   if (!source || !weights->constant() || !is_foldable(weights->fact.dtype) || !builder.may_rewrite(weights) ||
       rank_of(source) != rank_of(node.input(0)) ||
-      std::abs(std::log(std::abs(factor))) > std::log(kLargestFactor))
+      std::abs(std::log(std::abs(factor))) > std::log(kLargestFactor) || !may_scale_input(node, factor))
     return {};
   Wires inputs = node.inputs();
   inputs[0] = source;

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "passes/arguments.h"
 #include "passes/fold_into_weights.h"
+#include "passes/fold_safety.h"
 #include "passes/pattern.h"
 #include "passes/rule.h"
 
@@ -28,21 +29,32 @@ Wire* along_axis(const Wire* constant, const Wire* result, int64_t axis, Builder
       "Expand", {builder.constant(tensor.reshaped({length})), builder.ints({shape[position].value()})});
 }
 
-/// A huge factor could overflow the weights.
-bool may_scale(const Wire* weights, const Wire* factors, const Builder& builder) {
-  constexpr double kLargestFactor = 1e12;
-  const auto is_tame = [](double factor) { return std::abs(factor) < kLargestFactor; };
-  return builder.may_rewrite(weights) && std::ranges::all_of(to_doubles(*factors->constant()), is_tame);
+std::vector<double> values_of(const Wire* constant) {
+  return constant ? to_doubles(*constant->constant()) : std::vector<double>();
 }
 
-/// Conv has a filter in each row of its weights. ConvTranspose has a group's filters along axis 1.
+/// As a FoldTarget sees the weights. Conv has a filter in each row; ConvTranspose has a group's along axis 1.
+std::array<int64_t, 4> filter_shape(const Node& conv) {
+  const Tensor& weights = *conv.input(1)->constant();
+  require(weights.rank() > 2 && weights.size() > 0, "there are no weights");
+  const int64_t groups = conv.is("Conv") ? weights.dim(0) : attribute_or<int64_t>(conv, "group", 1);
+  require(groups > 0 && weights.dim(0) % groups == 0, "the groups do not divide the weights");
+  const int64_t columns = conv.is("Conv") ? 1 : weights.dim(1);
+  return {groups, weights.dim(0) / groups, columns, weights.size() / weights.dim(0) / columns};
+}
+
+FoldTarget fold_target(const Node& conv, const Wire* bias, size_t filters) {
+  const std::array<int64_t, 4> shape = filter_shape(conv);
+  require(shape[0] * shape[2] == static_cast<int64_t>(filters) &&
+              (!bias || bias->constant()->size() == static_cast<int64_t>(filters)),
+          "the constants do not fit the filters");
+  return {*conv.input(1)->constant(), shape, values_of(bias)};
+}
+
 Wire* scaled_filters(const Node& conv, Wire* factors, Builder& builder) {
   const Tensor& weights = *conv.input(1)->constant();
-  const int64_t groups = conv.is("Conv") ? weights.dim(0) : attribute_or<int64_t>(conv, "group", 1);
-  const int64_t columns = conv.is("Conv") ? 1 : weights.dim(1);
-  require(weights.size() > 0, "there are no weights");
-  const int64_t rows = weights.dim(0) / groups;
-  const Tensor grouped = weights.reshaped({groups, rows, columns, weights.size() / weights.dim(0) / columns});
+  const auto [groups, rows, columns, taps] = filter_shape(conv);
+  const Tensor grouped = weights.reshaped({groups, rows, columns, taps});
   const Tensor spread = factors->constant()->reshaped({groups, 1, columns, 1});
   const Wire* scaled = builder.compute("Mul", {builder.constant(grouped), builder.constant(spread)});
   return builder.constant(scaled->constant()->reshaped(weights.shape()));
@@ -73,7 +85,13 @@ Wires fold_into_product(const Node& node, Builder& builder) {
   Wire* values = along_axis((*found)[operand], (*found)[product], -1, builder);
   Wire* offsets = (*found)[bias] ? along_axis((*found)[bias], (*found)[product], -1, builder) : nullptr;
   if (!values || ((*found)[bias] && !offsets)) return {};
-  if (scales && !may_scale((*found)[weights], values, builder)) return {};
+  const Tensor& matrix = *(*found)[weights]->constant();
+  const FoldTarget target(matrix, {1, matrix.dim(0), matrix.dim(1), 1}, values_of(offsets));
+  const std::vector<double> numbers = values_of(values);
+  if (!scales && !target.may_shift(numbers)) return {};
+  // The bias of a product often centres raw features, and one more step of its epilogue costs little.
+  if (scales && offsets && !std::ranges::all_of(numbers, is_power_of_two)) return {};
+  if (scales && !(builder.may_rewrite((*found)[weights]) && target.may_scale(numbers))) return {};
   Wire* result = (*found)[product];
   if (scales)
     result = builder
@@ -130,13 +148,24 @@ Wires scaled_and_shifted(const Node& conv, Wire* factors, Wire* shifts, Builder&
   Wire* weights = conv.input(1);
   Wire* bias = conv.input(2);
   if (bias && !bias->constant()) return {};
+  const auto allows = [&](bool (FoldTarget::*may)(std::span<const double>) const, const Wire* values) {
+    const std::vector<double> numbers = values_of(values);
+    return conv.input(1)->constant() && (fold_target(conv, bias, numbers.size()).*may)(numbers);
+  };
   if (factors) {
-    if (!weights->constant() || !may_scale(weights, factors, builder)) return {};
+    if (!allows(&FoldTarget::may_scale, factors) || !builder.may_rewrite(weights)) return {};
     weights = scaled_filters(conv, factors, builder);
     if (bias) bias = builder.compute("Mul", {bias, factors});
   }
+  if (shifts && bias && !allows(&FoldTarget::may_shift, shifts)) return {};
   if (shifts) bias = bias ? builder.compute("Add", {bias, shifts}) : shifts;
   return builder.add_copy(conv, bias ? Wires{conv.input(0), weights, bias} : Wires{conv.input(0), weights});
+}
+
+bool may_scale_input(const Node& conv, double factor) {
+  const std::array<int64_t, 4> shape = filter_shape(conv);
+  const std::vector<double> factors(shape[0] * shape[2], factor);
+  return fold_target(conv, nullptr, factors.size()).may_scale(factors);
 }
 
 }  // namespace sardonyx

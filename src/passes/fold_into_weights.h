@@ -12,4 +12,7 @@ inline bool is_foldable(DType dtype) { return dtype == DType::kFloat32 || dtype 
 /// filter.
 Wires scaled_and_shifted(const Node& conv, Wire* factors, Wire* shifts, Builder& builder);
 
+/// Whether a factor of its input can move into the constant weights of a Conv or ConvTranspose.
+bool may_scale_input(const Node& conv, double factor);
+
 }  // namespace sardonyx

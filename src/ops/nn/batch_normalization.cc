@@ -1,7 +1,9 @@
 // The normalisations that are formulas over elementwise operators and reductions.
 
 #include <algorithm>
+#include <cmath>
 
+#include "base/convert.h"
 #include "ops/core/composite.h"
 #include "ops/core/registry.h"
 
@@ -62,8 +64,14 @@ class BatchNorm final : public CompositeOp {
 
     if (!trains_) {
       Wire* factor = factor_for(parameter(4));
-      Wire* shift = builder.add("Sub", {parameter(2), builder.add("Mul", {parameter(3), factor})});
-      Wires outputs{transformed(parameter(0), factor, shift)};
+      Wire* x = parameter(0);
+      Wire* shift = parameter(2);
+      if (has_small_means(inputs)) {
+        shift = builder.add("Sub", {shift, builder.add("Mul", {parameter(3), factor})});
+      } else {
+        x = builder.add("Sub", {x, spread(parameter(3))});
+      }
+      Wires outputs{transformed(x, factor, shift)};
       outputs.resize(std::max<size_t>(inputs.output_count(), 1));
       return outputs;
     }
@@ -87,6 +95,21 @@ class BatchNorm final : public CompositeOp {
   }
 
  private:
+  /// Whether the means can join the shift. Large ones must be subtracted before anything is rounded.
+  bool has_small_means(const Arguments& inputs) const {
+    constexpr double kLargestScaledMean = 64;
+    if (!inputs[1]->constant() || !inputs[3]->constant() || !inputs[4]->constant()) return false;
+    const std::vector<double> scales = to_doubles(*inputs[1]->constant());
+    const std::vector<double> means = to_doubles(*inputs[3]->constant());
+    const std::vector<double> variances = to_doubles(*inputs[4]->constant());
+    if (scales.size() != means.size() || variances.size() != means.size()) return false;
+    for (size_t i = 0; i < means.size(); ++i) {
+      if (!(std::abs(means[i] * scales[i]) <= kLargestScaledMean * std::sqrt(variances[i] + epsilon_)))
+        return false;
+    }
+    return true;
+  }
+
   /// Returns the axes that a parameter lacks to line up with one sample.
   Ints check_parameters(const Arguments& inputs) const {
     const Dims& x = inputs.shape(0);

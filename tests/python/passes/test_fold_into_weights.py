@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from formulas import formula_model, operators
-from models import assert_at_every_level, normal, reference
+from models import LEVELS, assert_at_every_level, assert_same, load, normal, reference
+from sardonyx import optimizer
 
 # Every length is 4, so a constant that is matched with the wrong axis still fits.
 IMAGE = {"x": normal(0, 2, 4, 4, 4)}
@@ -75,6 +76,80 @@ def test_a_factor_that_would_overflow_the_weights_is_not_folded():
     feeds, constants = {"x": np.float32([[1e-30]])}, {"m": np.float32([[1e20]]), "huge": 1e30}
     model = formula_model("p = MatMul(x, m)  y = Mul(p, huge)", feeds, constants)
     assert_at_every_level(model, feeds, [np.float32([[1e20]])])
+
+
+def assert_kept(text, feeds, constants):
+    """To the last digits of each result, at every level and in the optimizer's file."""
+    model = formula_model(text, feeds, constants)
+    expected = reference(model, feeds)
+    simplified = optimizer.optimize(model, optimizer.get_simplification_passes(), fixed_point=True)
+    for session in [*(load(model, level) for level in LEVELS), load(simplified, LEVELS[0])]:
+        assert_same(session.run(None, feeds), expected, rtol=1e-6, atol=0)
+
+
+LAYERS = {
+    "MatMul": ("t = MatMul(x, w)  p = Add(t, b)", ()),
+    "Gemm": ("p = Gemm(x, w, b)", ()),
+    "Conv": ("p = Conv(x, w, b)", (1, 1)),
+    "ConvTranspose": ("p = ConvTranspose(x, w, b)", (1, 1)),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("after", ["y = Mul(p, k)", "y = Add(p, k)", "q = Mul(p, k)  y = Add(q, k)"])
+@pytest.mark.parametrize(
+    ("x", "w", "b"),
+    [
+        ([1.7e9 + 128, 101326], [[1, 0], [0, 1]], [-1.7e9, -101325]),
+        ([1 + 2**-23, 3 + 2**-22], [[1, 0], [0, 1]], [-1, -3]),
+        ([1.7e9 + 128, 1.7e9], [[1, -1], [-1, 1]], [0, 0]),
+    ],
+)
+def test_nothing_is_rounded_before_it_cancels(layer, after, x, w, b):
+    text, unit_axes = LAYERS[layer]
+    constants = {
+        "w": np.float32(w).reshape(2, 2, *unit_axes),
+        "b": np.float32(b),
+        "k": np.float32([1 / 300, 1e-8]).reshape(2, *unit_axes),
+    }
+    assert_kept(f"{text}  {after}", {"x": np.float32(x).reshape(1, 2, *unit_axes)}, constants)
+
+
+@pytest.mark.parametrize("before", ["p = Identity(x)", "p = Conv(x, w)"])
+def test_a_large_mean_is_subtracted_before_the_scale(before):
+    constants = {"w": np.ones((1, 1, 1), np.float32), "mean": np.float32([1.7e9]), "v": np.float32([9e4])}
+    text = f"{before}  y = BatchNormalization(p, one, zero, mean, v)"
+    feeds = {"x": np.float32([[[1.7e9 + 128]]])}
+    assert_kept(text, feeds, constants | {"one": np.float32([1]), "zero": np.float32([0])})
+
+
+@pytest.mark.parametrize("layer", ["MatMul", "Conv"])
+@pytest.mark.parametrize(
+    ("x", "w", "k"), [(1e30, 1e-33, 1e-10), (1e-30, 1e33, 1e10), (1e30, 1e-36, 2.0**-24)]
+)
+def test_no_weight_becomes_denormal_or_infinite(layer, x, w, k):
+    shape = (1, 1) if layer == "MatMul" else (1, 1, 1)
+    feeds, constants = {"x": np.full(shape, x, np.float32)}, {"w": np.full(shape, w, np.float32), "k": k}
+    assert_kept(f"p = {layer}(x, w)  y = Mul(p, k)", feeds, constants)
+
+
+def test_the_scale_of_an_input_is_applied_before_the_sum():
+    constants = {"w": np.full((1, 1, 1), 1e-35, np.float32), "k": 1e-5}
+    assert_kept("p = Mul(x, k)  y = Conv(p, w)", {"x": np.full((1, 1, 1), 1e30, np.float32)}, constants)
+
+
+@pytest.mark.parametrize("queries", [1, 6])
+def test_attention_overflows_only_where_its_formula_does(queries):
+    text = """s = Mul(q, tiny)  t = Transpose<perm = [0, 1, 3, 2]>(k)  p = MatMul(s, t)  w = Softmax(p)
+        y = MatMul(w, v)"""
+    feeds = {
+        "q": normal(0, 1, 2, queries, 8) * np.float32(1e30),
+        "k": normal(1, 1, 2, 40, 8) * np.float32(1e9),
+        "v": np.full((1, 2, 40, 8), -3e38, np.float32),
+    }
+    assert operators(text, feeds, {"tiny": 1e-37})["FusedAttention"] == 1
+    feeds["k"] *= np.float32(1e-4)
+    assert operators(text, feeds, {"tiny": 1e-37})["FusedAttention"] == 1
 
 
 @pytest.mark.parametrize(
