@@ -38,6 +38,8 @@ struct SessionOptions {
   std::map<std::string, Tensor> initializers;
   /// Fixes the inputs' free dimensions that have these denotations, such as "DATA_BATCH", in any case.
   std::map<std::string, int64_t> denotation_overrides;
+  /// Whether denormal floats count as zero. Some processors take a hundred times as long over them.
+  bool flush_denormals = false;
 };
 
 struct RunOptions {

@@ -43,19 +43,33 @@ std::vector<ProviderChoice> to_choices(const Providers& providers) {
   return choices;
 }
 
+/// `lend` is a function that calls its argument with the model's path or bytes.
+ModelLender to_lender(nb::object lend) {
+  return [lend = keep_alive(std::move(lend))](const std::function<void(const ModelSource&)>& use) {
+    const nb::gil_scoped_acquire gil;
+    nb::handle(static_cast<PyObject*>(lend.get()))(nb::cpp_function([&use](nb::handle model) {
+      const ModelSource source = to_model_source(model);
+      without_gil([&] { use(source); });
+    }));
+  };
+}
+
 Session load_session(nb::handle model, int threads, int optimization, const Providers& providers,
                      bool enable_fallback, const std::map<std::string, int64_t>& dimension_overrides,
                      const std::map<std::string, int64_t>& denotation_overrides, nb::handle initializers,
-                     const std::optional<std::vector<std::string>>& exposed) {
+                     const std::optional<std::vector<std::string>>& exposed, bool flush_denormals,
+                     nb::object lend) {
   const SessionOptions options{.threads = threads,
                                .optimization = static_cast<OptimizationLevel>(optimization),
                                .providers = to_choices(providers),
                                .enable_fallback = enable_fallback,
                                .dimension_overrides = dimension_overrides,
                                .initializers = to_tensors(initializers),
-                               .denotation_overrides = denotation_overrides};
+                               .denotation_overrides = denotation_overrides,
+                               .flush_denormals = flush_denormals};
   const ModelSource source = to_model_source(model);
-  return without_gil([&] { return load_exposing(source, options, exposed); });
+  const ModelLender lender = to_lender(std::move(lend));
+  return without_gil([&] { return load_exposing(source, options, exposed, lender); });
 }
 
 Tensor decode_image(std::span<const uint8_t> file, int channels) {
@@ -84,7 +98,7 @@ void bind_session(nb::module_& module) {
 
   nb::class_<Session>(module, "Session")
       .def_static("load", load_session, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-                  nb::arg(), nb::arg(), nb::arg().none())
+                  nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none())
       .def("run_bound", run_bound, nb::arg().none(), nb::arg(), nb::arg().none())
       .def("release_memory", [](const Session& session) { without_gil([&] { session.release_memory(); }); })

@@ -226,6 +226,8 @@ class Session:
         denotation_overrides: dict[str, int],
         initializers: Mapping[str, ArrayLike],
         exposed: list[str] | None,
+        flush_denormals: bool,
+        lend: Callable[[Callable[[str | bytes], None]], None],
         /,
     ) -> Session: ...
     def run(

@@ -1,5 +1,6 @@
 """Loading a model onto the first provider that can take it. TensorRT is reached from here, not from C++."""
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -32,6 +33,9 @@ class Source:
     initializers: dict[str, NDArray[Any]]
     #: Values to make outputs of too; None for all that the main graph computes.
     exposed: list[str] | None = field(default_factory=list)
+    flush_denormals: bool = False
+    #: Once a path has been loaded, this gets the files that outlast it.
+    held: Sequence[ModelFiles] = ()
 
     def load(self, choices: Choices, enable_fallback: bool) -> _core.Session:
         with self._opened() as model:
@@ -45,7 +49,14 @@ class Source:
                 self.denotations,
                 self.initializers,
                 self.exposed,
+                self.flush_denormals,
+                self._lend,
             )
+
+    def _lend(self, use: Callable[[str | bytes], None]) -> None:
+        """For a run whose shapes need the model to be prepared again."""
+        with self.held[0].opened() if self.held else self._opened() as model:
+            use(model)
 
     def with_initializers_inside(self) -> AbstractContextManager[str | bytes]:
         """The model, for an engine that reads only a file."""

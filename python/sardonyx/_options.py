@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from sardonyx import _core, _counters, _errors
 from sardonyx._ort_value import OrtValue
 
+_DENORMALS_KEY = "session.set_denormal_as_zero"
 _SHRINKAGE_KEY = "memory.enable_memory_arena_shrinkage"
 
 
@@ -117,9 +118,13 @@ class SessionOptions:
     def register_custom_ops_library(self, path: str, /) -> None:
         _refuse("libraries of custom operators")
 
+    def _flushes_denormals(self) -> bool:
+        return self._entries.get(_DENORMALS_KEY) == "1"
+
     def _unsupported(self) -> list[str]:
         """What is set but will not be honoured."""
-        return [f"the configuration entry {key!r}" for key in self._entries if key != _counters.CONFIG_KEY]
+        honoured = (_counters.CONFIG_KEY, _DENORMALS_KEY)
+        return [f"the configuration entry {key!r}" for key in self._entries if key not in honoured]
 
 
 class RunOptions(_core.RunControl):

@@ -166,19 +166,20 @@ class InferenceSession:
             dict(options._dimensions),
             dict(options._denotations),
             {name: value.copy() for name, value in options._initializers.items()},
+            flush_denormals=options._flushes_denormals(),
         )
         choices = _pair_providers(providers, provider_options, self._enable_fallback)
         self.__choices = choices
         self._trace: Trace | None = None
         trace = self._new_trace() if options.enable_profiling else None
+        files: list[ModelFiles] = []
         recorder = _core.FileRecorder()
         with recorder:
-            loaded = _loading.load(source, choices, self._enable_fallback)
-        files = (
-            ModelFiles(model, loaded.session.external_files(), recorder) if isinstance(model, str) else None
-        )
+            loaded = _loading.load(replace(source, held=files), choices, self._enable_fallback)
+        if isinstance(model, str):
+            files.append(ModelFiles(model, loaded.session.external_files(), recorder))
         self._adopt(loaded)
-        self._source: _loading.Source = replace(source, model=files or model)
+        self._source: _loading.Source = replace(source, model=files[0] if files else model)
         if trace:
             if isinstance(self._session, _core.Session):
                 preparation = self._session.preparation_nanoseconds()

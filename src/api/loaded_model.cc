@@ -19,6 +19,7 @@
 #include "observers/profiler.h"
 #include "onnx/functions.h"
 #include "ops/core/analysis.h"
+#include "ops/core/folding.h"
 #include "ops/core/versions.h"
 #include "passes/initializers.h"
 
@@ -51,25 +52,28 @@ void find_narrow_values(const Graph& graph, std::unordered_map<std::string, DTyp
   }
 }
 
+Graph bound_graph(Model model) {
+  inline_functions(model);
+  bind_graph(model.graph);
+  return std::move(model.graph);
+}
+
+SparePrograms::GraphSource copies_of(const Graph& graph) {
+  return [kept = std::make_shared<const Graph>(graph.clone())] { return kept->clone(); };
+}
+
 }  // namespace
 
-struct LoadedModel::Overridable {
-  /// Bound, and with all its inputs.
-  Graph graph;
-  Mutex mutex;
-  /// Made on first use, with the overridable initializers as inputs.
-  std::unique_ptr<const Program> program;
-};
-
-LoadedModel::LoadedModel(Model model, const SessionOptions& options)
+LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read_again)
     : interface_(model, options.dimension_overrides, options.denotation_overrides),
       metadata_(metadata_of(model)),
       warnings_(check_versions(model)),
       external_files_(model.external_files.begin(), model.external_files.end()),
       program_options_{.optimization = options.optimization},
+      float_mode_(options.flush_denormals ? FloatMode::flushing() : FloatMode::standard()),
       pool_(thread_count(options.threads)) {
   const auto start = std::chrono::steady_clock::now();
-  const FloatMode mode(FloatMode::standard());
+  const FloatMode mode(float_mode_);
   const Interruption none = uninterrupted();
   PageRecycler recycler;
   ProviderSelection selection = select_providers(options.providers, options.enable_fallback);
@@ -84,46 +88,71 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options)
 
   if (const auto unknown = replace_initializers(model.graph, options.initializers); !unknown.empty())
     warnings_.push_back(format_text("The model has no initializer named {}.", quoted_list(unknown)));
-  inline_functions(model);
-  model.functions.clear();
-  bind_graph(model.graph);
+  Graph graph = bound_graph(std::move(model));
   if (!interface_.overridables().empty()) {
-    overridable_ = std::make_unique<Overridable>();
-    overridable_->graph = model.graph.clone();
+    spares_ = std::make_unique<SparePrograms>(copies_of(graph));
+    for (const Wire* input : graph.inputs())
+      defaults_.emplace_back(interface_.feed_index(input->name), input->default_value.value_or(Tensor()));
   }
-  freeze_defaults(model.graph);
-  infer(model.graph);
-  interface_.refine_outputs(model.graph);
-  find_narrow_values(model.graph, narrow_values_);
-  program_ = std::make_unique<const Program>(std::move(model.graph), program_options_, pool_);
+  freeze_defaults(graph);
+  Assumptions assumptions = infer(graph, true);
+  if (!assumptions.empty() && !spares_) {
+    // Weights of this size cost little to keep, and then the session needs no file.
+    constexpr uint64_t kMostKeptBytes = 2 << 20;
+    const bool reads_again =
+        read_again && options.initializers.empty() && weight_bytes(graph) > kMostKeptBytes;
+    spares_ = std::make_unique<SparePrograms>(
+        reads_again ? [read = std::move(read_again)] { return bound_graph(read()); } : copies_of(graph));
+  }
+  interface_.refine_outputs(graph);
+  find_narrow_values(graph, narrow_values_);
+  program_ =
+      std::make_unique<const Program>(std::move(graph), program_options_, pool_, std::move(assumptions));
   placements_ = program_options_.providers.front()->placements();
   preparation_time_ = std::chrono::steady_clock::now() - start;
 }
 
-Session LoadedModel::load(Model model, const SessionOptions& options) {
-  return Session(std::make_shared<const LoadedModel>(std::move(model), options));
+Session LoadedModel::load(Model model, const SessionOptions& options, Reader read_again) {
+  return Session(std::make_shared<const LoadedModel>(std::move(model), options, std::move(read_again)));
 }
 
 LoadedModel::~LoadedModel() = default;
 
-void LoadedModel::infer(Graph& graph) const {
+Assumptions LoadedModel::infer(Graph& graph, bool assumes) const {
   interface_.describe_inputs(graph);
+  // Only rewriting gains by assumptions.
+  if (assumes && program_options_.optimization != OptimizationLevel::kNone) {
+    Assumptions assumptions(graph);
+    try {
+      const Assumptions::Recording recording(assumptions);
+      infer_graph(graph);
+      return assumptions;
+    } catch (const Error&) {
+      // The model may be valid for just those inputs that break one.
+      if (assumptions.empty()) throw;
+    }
+  }
   infer_graph(graph);
+  return {};
+}
+
+std::unique_ptr<const Program> LoadedModel::make_program(Graph graph, ProgramKind kind) const {
+  const Interruption none = uninterrupted();
+  if (!kind.takes_overrides) freeze_defaults(graph);
+  Assumptions assumptions = infer(graph, kind.assumes);
+  return std::make_unique<const Program>(std::move(graph), program_options_, pool_, std::move(assumptions));
 }
 
 std::vector<Value> LoadedModel::run(std::span<const Value> feeds, const RunOptions& options,
                                     StepObserver* observer) const {
-  const FloatMode mode(FloatMode::standard());
+  const FloatMode mode(float_mode_);
   const Interruption interruption(options.terminate, options.poll);
   return is_profiled_ && !observer ? run_profiled(feeds, options) : run_observed(feeds, options, observer);
 }
 
 void LoadedModel::release_memory() const {
   program_->release_memory();
-  if (overridable_) {
-    const std::scoped_lock lock(overridable_->mutex);
-    if (overridable_->program) overridable_->program->release_memory();
-  }
+  if (spares_) spares_->release_memory();
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif
@@ -156,28 +185,34 @@ std::vector<Value> LoadedModel::run_observed(std::span<const Value> feeds, const
   if (feeds.size() < input_count) {
     std::vector<Value> padded(input_count);
     std::ranges::copy(feeds, padded.begin());
-    return run_bound(*program_, padded, interface_.outputs(), context);
+    return run_program(padded, false, context);
   }
   if (std::ranges::all_of(feeds.subspan(input_count), &Value::is_none))
-    return run_bound(*program_, feeds.first(input_count), interface_.outputs(), context);
-  return run_with_overrides(feeds, context);
+    return run_program(feeds.first(input_count), false, context);
+  return run_program(with_defaults(feeds), true, context);
 }
 
-std::vector<Value> LoadedModel::run_with_overrides(std::span<const Value> feeds,
-                                                   const RunContext& context) const {
-  if (const std::scoped_lock lock(overridable_->mutex); !overridable_->program) {
-    const Interruption none = uninterrupted();
-    Graph graph = overridable_->graph.clone();
-    infer(graph);
-    overridable_->program = std::make_unique<const Program>(std::move(graph), program_options_, pool_);
+std::vector<Value> LoadedModel::run_program(std::span<const Value> inputs, bool takes_overrides,
+                                            const RunContext& context) const {
+  const auto spare = [&](bool assumes) -> const Program& {
+    return spares_->find_or_make({takes_overrides, assumes}, [&](Graph graph, ProgramKind kind) {
+      return make_program(std::move(graph), kind);
+    });
+  };
+  try {
+    return run_bound(takes_overrides ? spare(true) : *program_, inputs, interface_.outputs(), context);
+  } catch (const BrokenAssumption&) {  // NOLINT(bugprone-empty-catch): the program below assumes nothing.
   }
+  return run_bound(spare(false), inputs, interface_.outputs(), context);
+}
+
+std::vector<Value> LoadedModel::with_defaults(std::span<const Value> feeds) const {
   std::vector<Value> inputs;
-  for (const Wire* wire : overridable_->graph.inputs()) {
-    const size_t index = interface_.feed_index(wire->name);
+  for (const auto& [index, default_value] : defaults_) {
     const bool is_given = index < feeds.size() && !feeds[index].is_none();
-    inputs.push_back(is_given ? feeds[index] : wire->default_value.value_or(Tensor()));
+    inputs.push_back(is_given ? feeds[index] : default_value);
   }
-  return run_bound(*overridable_->program, inputs, interface_.outputs(), context);
+  return inputs;
 }
 
 }  // namespace sardonyx

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -10,6 +11,8 @@
 #include <vector>
 
 #include "api/model_interface.h"
+#include "api/spare_programs.h"
+#include "base/float_mode.h"
 #include "base/mutex.h"
 #include "runtime/program.h"
 #include "runtime/provider.h"
@@ -22,13 +25,16 @@ class Profiler;
 /// What a Session stands for: a model's interface and the programs that run it.
 class LoadedModel {
  public:
-  LoadedModel(Model model, const SessionOptions& options);
+  /// Gives the same model again, which spares a session keeping its weights as the file has them.
+  using Reader = std::function<Model()>;
+
+  LoadedModel(Model model, const SessionOptions& options, Reader read_again);
   LoadedModel(const LoadedModel&) = delete;
   LoadedModel& operator=(const LoadedModel&) = delete;
   ~LoadedModel();
 
   static const LoadedModel& of(const Session& session) { return *session.model_; }
-  static Session load(Model model, const SessionOptions& options);
+  static Session load(Model model, const SessionOptions& options, Reader read_again = {});
 
   const ModelInterface& interface() const { return interface_; }
   const ModelMetadata& metadata() const { return metadata_; }
@@ -36,7 +42,7 @@ class LoadedModel {
   const std::vector<std::string>& warnings() const { return warnings_; }
   /// As Model::external_files.
   const std::vector<std::string>& external_files() const { return external_files_; }
-  /// What runs when no initializer is overridden.
+  /// What runs when no initializer is overridden and no assumption is broken.
   const Program& program() const { return *program_; }
   /// Empty if only the CPU is in use.
   const std::vector<Placement>& placements() const { return placements_; }
@@ -55,14 +61,15 @@ class LoadedModel {
   void release_memory() const;
 
  private:
-  struct Overridable;
-
   std::vector<Value> run_profiled(std::span<const Value> feeds, const RunOptions& options) const;
   std::vector<Value> run_observed(std::span<const Value> feeds, const RunOptions& options,
                                   StepObserver* observer) const;
-  /// Infers a bound graph from the types that every feed is checked against.
-  void infer(Graph& graph) const;
-  std::vector<Value> run_with_overrides(std::span<const Value> feeds, const RunContext& context) const;
+  std::vector<Value> run_program(std::span<const Value> inputs, bool takes_overrides,
+                                 const RunContext& context) const;
+  std::vector<Value> with_defaults(std::span<const Value> feeds) const;
+  /// Infers a bound graph from the types that every feed is checked against. Returns what was assumed.
+  Assumptions infer(Graph& graph, bool assumes) const;
+  std::unique_ptr<const Program> make_program(Graph graph, ProgramKind kind) const;
 
   ModelInterface interface_;
   ModelMetadata metadata_;
@@ -72,11 +79,13 @@ class LoadedModel {
   std::vector<Placement> placements_;
   std::unordered_map<std::string, DType> narrow_values_;
   ProgramOptions program_options_;
+  FloatMode::Bits float_mode_;
   mutable ThreadPool pool_;
-  /// Has the overridable initializers as constants, so that they are folded and packed like any weight.
   std::unique_ptr<const Program> program_;
-  /// Null unless the model has overridable initializers.
-  std::unique_ptr<Overridable> overridable_;
+  /// Null unless the model has overridable initializers, or `program_` makes assumptions.
+  std::unique_ptr<SparePrograms> spares_;
+  /// For each input of the file's graph, if any is overridable: its place among the feeds, and its default.
+  std::vector<std::pair<size_t, Tensor>> defaults_;
   std::chrono::nanoseconds preparation_time_{};
   /// Spares a run the lock while there is no profiler.
   mutable std::atomic<bool> is_profiled_ = false;

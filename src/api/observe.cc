@@ -6,6 +6,21 @@
 #include "base/convert.h"
 
 namespace sardonyx {
+namespace {
+
+Model read_exposing(const ModelSource& source, const std::optional<std::vector<std::string>>& names) {
+  Model model = read_model(source);
+  const std::set<std::string> wanted =
+      names ? std::set(names->begin(), names->end()) : std::set<std::string>();
+  for (Wire& wire : model.graph.wires()) {
+    const bool is_computed = wire.producer() && !wire.producer()->is("Constant");
+    if ((names ? wanted.contains(wire.name) : is_computed) && !wire.is_graph_output())
+      model.graph.add_output({wire.name, &wire});
+  }
+  return model;
+}
+
+}  // namespace
 
 void set_profiler(const Session& session, std::shared_ptr<Profiler> profiler) {
   LoadedModel::of(session).set_profiler(std::move(profiler));
@@ -55,16 +70,12 @@ StoredGraph read_stored_graph(const std::string& path) {
 }
 
 Session load_exposing(const ModelSource& source, const SessionOptions& options,
-                      const std::optional<std::vector<std::string>>& names) {
-  Model model = read_model(source);
-  const std::set<std::string> wanted =
-      names ? std::set(names->begin(), names->end()) : std::set<std::string>();
-  for (Wire& wire : model.graph.wires()) {
-    const bool is_computed = wire.producer() && !wire.producer()->is("Constant");
-    if ((names ? wanted.contains(wire.name) : is_computed) && !wire.is_graph_output())
-      model.graph.add_output({wire.name, &wire});
-  }
-  return LoadedModel::load(std::move(model), options);
+                      const std::optional<std::vector<std::string>>& names, ModelLender lend) {
+  return LoadedModel::load(read_exposing(source, names), options, [names, lend = std::move(lend)] {
+    Model model;
+    lend([&](const ModelSource& lent) { model = read_exposing(lent, names); });
+    return model;
+  });
 }
 
 }  // namespace sardonyx

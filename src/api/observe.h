@@ -48,6 +48,6 @@ SARDONYX_API StoredGraph read_stored_graph(const std::string& path);
 
 /// A session with further outputs: the values of the main graph that are named, or else all that it computes.
 SARDONYX_API Session load_exposing(const ModelSource& source, const SessionOptions& options,
-                                   const std::optional<std::vector<std::string>>& names);
+                                   const std::optional<std::vector<std::string>>& names, ModelLender lend);
 
 }  // namespace sardonyx

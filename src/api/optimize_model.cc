@@ -11,6 +11,7 @@
 #include "onnx/functions.h"
 #include "onnx/graph_lists.h"
 #include "onnx/model_writer.h"
+#include "ops/core/folding.h"
 #include "optimizer/analysis.h"
 #include "optimizer/annotations.h"
 #include "optimizer/interface.h"
@@ -124,6 +125,7 @@ OptimizedModel::OptimizedModel(const ModelSource& source, const OptimizerOptions
   fix_input_shapes(model.graph, options.input_shapes);
   if (!options.denotations.empty()) fix_denoted_dimensions(model, options.denotations);
   ModelInterface(model).describe_inputs(model.graph);
+  const FoldingBudget folding(model.graph);
   report_.problems = analyse_leniently(model.graph);
   if (options.to_float16) {
     for (auto& [name, use] : find_tables(model.graph))

@@ -1,5 +1,6 @@
 #include "sardonyx/session.h"
 
+#include "api/held_model.h"
 #include "api/loaded_model.h"
 #include "onnx/model_reader.h"
 
@@ -8,7 +9,8 @@ namespace sardonyx {
 Session::Session(std::shared_ptr<const LoadedModel> model) : model_(std::move(model)) {}
 
 Session Session::from_file(const std::string& path, const SessionOptions& options) {
-  return LoadedModel::load(read_model_file(path), options);
+  const auto held = std::make_shared<HeldModel>(path);
+  return LoadedModel::load(held->read(), options, [held] { return held->read_again(); });
 }
 
 Session Session::from_bytes(std::span<const std::byte> bytes, const SessionOptions& options) {

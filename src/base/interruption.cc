@@ -12,6 +12,7 @@ namespace {
 constexpr std::chrono::milliseconds kPollPeriod{100};
 
 thread_local Interruption* innermost = nullptr;
+thread_local double* work_left = nullptr;
 
 /// A fifth of the cost of steady_clock, which matters between the steps of a tiny model.
 std::chrono::nanoseconds coarse_time() {
@@ -37,10 +38,20 @@ void Interruption::check() {
   if (own->terminate_ && own->terminate_->load(std::memory_order_relaxed))
     fail(ErrorCode::kFail, "The run was stopped because its terminate flag is set");
   if (!own->poll_ || coarse_time() - own->last_poll_ < kPollPeriod) return;
-  // The step around this may be flushing denormals.
+  // The run around this may be flushing denormals.
   const FloatMode mode(FloatMode::standard());
   own->poll_();
   own->last_poll_ = coarse_time();
+}
+
+WorkLimit::WorkLimit(double& left) : outer_(std::exchange(work_left, &left)) {}
+
+WorkLimit::~WorkLimit() { work_left = outer_; }
+
+void WorkLimit::spend(double work) {
+  if (!work_left) return;
+  if (work > *work_left) throw Reached{};
+  *work_left -= work;
 }
 
 }  // namespace sardonyx

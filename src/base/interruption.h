@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <utility>
 
 namespace sardonyx {
 
@@ -26,6 +27,24 @@ class Interruption {
   Interruption* outer_;
 };
 
+/// While it exists, bounds the work that its thread's kernels report, in rough operations.
+class WorkLimit {
+ public:
+  struct Reached {};
+
+  /// Spending lowers `left`.
+  explicit WorkLimit(double& left);
+  WorkLimit(const WorkLimit&) = delete;
+  WorkLimit& operator=(const WorkLimit&) = delete;
+  ~WorkLimit();
+
+  /// Throws Reached, and spends nothing, if the thread has a limit with less than this left.
+  static void spend(double work);
+
+ private:
+  double* outer_;
+};
+
 /// Calls Interruption::check() every few milliseconds, in work that grows faster than its tensors and cannot
 /// be cut into a pool's tasks.
 class WorkMeter {
@@ -35,7 +54,7 @@ class WorkMeter {
     unchecked_ += work;
     if (unchecked_ < kWorkBetweenChecks) [[likely]]
       return;
-    unchecked_ = 0;
+    WorkLimit::spend(kOperationsPerCount * static_cast<double>(std::exchange(unchecked_, 0)));
     Interruption::check();
   }
 
@@ -50,6 +69,8 @@ class WorkMeter {
 
  private:
   static constexpr int64_t kWorkBetweenChecks = 1 << 18;
+  /// Such work is scalar, and full of branches.
+  static constexpr double kOperationsPerCount = 16;
 
   int64_t unchecked_ = 0;
 };

@@ -233,6 +233,7 @@ void ThreadPool::for_each(int64_t count, FunctionRef<void(int64_t, int)> body) {
 
 void ThreadPool::for_ranges(int64_t count, int64_t cost, FunctionRef<void(int64_t, int64_t)> body) {
   if (count <= 0) return;
+  WorkLimit::spend(static_cast<double>(count) * static_cast<double>(std::max<int64_t>(cost, 0)));
   constexpr int64_t kLeastCostOfRange = 16384;
   constexpr int64_t kRangesPerThread = 4;
   constexpr int64_t kMostRanges = 1 << 16;

@@ -9,6 +9,8 @@
 namespace sardonyx {
 namespace {
 
+enum class Origin : uint64_t { kFresh = 1, kSum, kProduct, kQuotient, kMin, kMax, kBroadcast };
+
 struct Symbol {
   /// A digest of how the symbol was derived. Two symbols are the same if their ids are.
   uint64_t id = 0;
@@ -19,6 +21,11 @@ struct Symbol {
   std::vector<uint64_t> broadcast_of;
   /// For the minimum of a length and a positive constant: the digest of that length.
   std::optional<uint64_t> cap_of;
+  /// How its value follows from `left` and `right`. kFresh if that is not known.
+  Origin origin = Origin::kFresh;
+  Dim left;
+  Dim right;
+  int depth = 0;
 };
 
 using SymbolPtr = std::shared_ptr<const Symbol>;
@@ -34,8 +41,8 @@ using Terms = std::vector<Term>;
 // Keeps the cost of one operation bounded however long the model is.
 constexpr size_t kMaxTerms = 16;
 constexpr size_t kMaxFactors = 8;
-
-enum class Origin : uint64_t { kFresh = 1, kSum, kProduct, kQuotient, kMin, kMax, kBroadcast };
+// Evaluating and freeing a symbol recurse through those that it was derived from.
+constexpr int kMostDepth = 96;
 
 uint64_t mix(uint64_t seed, uint64_t value) {
   uint64_t bits = (seed * 0x9e3779b97f4a7c15U) ^ (value + 0x632be59bd9b4e019U);
@@ -48,6 +55,17 @@ bool by_id(const SymbolPtr& a, const SymbolPtr& b) { return a->id < b->id; }
 int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == -1) return static_cast<int64_t>(-static_cast<uint64_t>(a));
   return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+
+int64_t combine(Origin origin, int64_t a, int64_t b) {
+  switch (origin) {
+    case Origin::kSum: return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+    case Origin::kProduct: return static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+    case Origin::kQuotient: return b == 0 ? 0 : floor_quotient(a, b);
+    case Origin::kMin: return std::min(a, b);
+    case Origin::kMax: return std::max(a, b);
+    default: return a == 1 ? b : a;
+  }
 }
 
 /// Hints only steer cost models, so they may be clamped to stay clear of overflow.
@@ -108,6 +126,48 @@ struct Algebra {
     return *collect({{1, {std::make_shared<const Symbol>(std::move(symbol))}}});
   }
 
+  static int depth(const Dim& dim) {
+    if (dim.is_known()) return 0;
+    int deepest = 0;
+    for (const Term& term : dim.polynomial_->terms) {
+      for (const SymbolPtr& factor : term.factors) deepest = std::max(deepest, factor->depth);
+    }
+    return deepest;
+  }
+
+  static Dim from(Symbol symbol, Origin origin, const Dim& a, const Dim& b) {
+    if (const int below = std::max(depth(a), depth(b)); below < kMostDepth) {
+      symbol.origin = origin;
+      symbol.left = a;
+      symbol.right = b;
+      symbol.depth = below + 1;
+    }
+    return from(std::move(symbol));
+  }
+
+  static std::optional<int64_t> evaluate(const Symbol& symbol, SymbolValues& known) {
+    if (const auto found = known.values_.find(symbol.id); found != known.values_.end()) return found->second;
+    if (symbol.origin == Origin::kFresh) return std::nullopt;
+    const std::optional<int64_t> a = evaluate(symbol.left, known);
+    const std::optional<int64_t> b = evaluate(symbol.right, known);
+    return known.values_[symbol.id] = a && b ? std::optional(combine(symbol.origin, *a, *b)) : std::nullopt;
+  }
+
+  static std::optional<int64_t> evaluate(const Dim& dim, SymbolValues& known) {
+    if (dim.is_known()) return dim.value_;
+    int64_t sum = 0;
+    for (const Term& term : dim.polynomial_->terms) {
+      int64_t part = term.coefficient;
+      for (const SymbolPtr& factor : term.factors) {
+        const std::optional<int64_t> value = evaluate(*factor, known);
+        if (!value) return std::nullopt;
+        part = combine(Origin::kProduct, part, *value);
+      }
+      sum = combine(Origin::kSum, sum, part);
+    }
+    return sum;
+  }
+
   static Dim derived(Origin origin, const Dim& a, const Dim& b, int64_t hint, bool nonnegative) {
     uint64_t first = digest(a);
     uint64_t second = digest(b);
@@ -115,7 +175,7 @@ struct Algebra {
     Symbol symbol{mix(mix(static_cast<uint64_t>(origin), first), second), "", hint, nonnegative, {}};
     if (origin == Origin::kMin && a.is_known() && a.value_ > 0) symbol.cap_of = digest(b);
     if (origin == Origin::kMin && b.is_known() && b.value_ > 0) symbol.cap_of = digest(a);
-    return from(std::move(symbol));
+    return from(std::move(symbol), origin, a, b);
   }
 
   static bool is_cap_of(const Dim& capped, const Dim& length) {
@@ -168,20 +228,6 @@ Dim Dim::symbol(std::string name, int64_t hint) {
 int64_t Dim::value() const {
   if (!is_known()) throw NotKnownYet{};
   return value_;
-}
-
-Dim Dim::given(std::span<const std::pair<Dim, int64_t>> values) const {
-  Dim sum = 0;
-  for (const Term& term : Algebra::terms(*this)) {
-    Dim part = term.coefficient;
-    for (const SymbolPtr& factor : term.factors) {
-      const Dim symbol = Algebra::from(*factor);
-      const auto found = std::ranges::find(values, symbol, &std::pair<Dim, int64_t>::first);
-      part = part * (found == values.end() ? symbol : found->second);
-    }
-    sum = sum + part;
-  }
-  return sum;
 }
 
 std::string Dim::name() const {
@@ -276,7 +322,7 @@ std::optional<Dim> broadcast(const Dim& a, const Dim& b) {
   std::ranges::set_union(left, right, std::back_inserter(symbol.broadcast_of));
   for (const uint64_t source : symbol.broadcast_of) symbol.id = mix(symbol.id, source);
   if (symbol.broadcast_of.size() > kMaxTerms) symbol.broadcast_of.clear();
-  return Algebra::from(std::move(symbol));
+  return Algebra::from(std::move(symbol), Origin::kBroadcast, a, b);
 }
 
 std::string to_string(const Dim& dim) {
@@ -295,6 +341,12 @@ std::string to_string(const Dim& dim) {
   std::ranges::sort(terms, std::greater<>());
   return join(terms, " + ");
 }
+
+void SymbolValues::set(const Dim& symbol, int64_t value) {
+  if (const Symbol* lone = Algebra::lone_symbol(symbol)) values_[lone->id] = value;
+}
+
+std::optional<int64_t> SymbolValues::evaluate(const Dim& dim) { return Algebra::evaluate(dim, *this); }
 
 bool may_equal(std::span<const Dim> a, std::span<const Dim> b) {
   return std::ranges::equal(a, b, [](const Dim& x, const Dim& y) { return may_equal(x, y); });

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "sardonyx/tensor.h"
@@ -31,8 +32,6 @@ class Dim {
   std::string name() const;
   /// True only if it is so for every value of the symbols.
   bool is_nonnegative() const;
-  /// With these values for those of its symbols that are listed.
-  Dim given(std::span<const std::pair<Dim, int64_t>> values) const;
 
   /// True only if the two are equal for every value of the symbols; so != means "not known to be equal".
   friend bool operator==(const Dim& a, const Dim& b);
@@ -53,6 +52,19 @@ class Dim {
   friend struct Algebra;
   int64_t value_;
   std::shared_ptr<const Polynomial> polynomial_;
+};
+
+/// Values for some symbols, and all that follows from them.
+class SymbolValues {
+ public:
+  /// Does nothing unless `symbol` is exactly one symbol.
+  void set(const Dim& symbol, int64_t value);
+  /// Nothing if it depends on another symbol. Arithmetic wraps, and a quotient by zero is zero.
+  std::optional<int64_t> evaluate(const Dim& dim);
+
+ private:
+  friend struct Algebra;
+  std::unordered_map<uint64_t, std::optional<int64_t>> values_;
 };
 
 /// Thrown on asking for what only a later stage will know. It ends a shape rule early and is not an error.

@@ -25,6 +25,7 @@ Ints unit_axes(const Node& node) {
   if (std::ranges::min(*axes) < 0)
     axes = normalize_axes(*axes, rank_of(node.is("Squeeze") ? node.input(0) : node.output()));
   std::ranges::sort(*axes);
+  if (std::ranges::adjacent_find(*axes) != axes->end()) throw NotKnownYet{};
   // Where the rank is unknown, no shape rule has checked them.
   if (axes->back() > INT32_MAX) throw NotKnownYet{};
   return *axes;
@@ -85,11 +86,12 @@ Wire* add_constant_reshape(Builder& builder, Wire* input, const Node& node) {
       target.push_back(-1);
     }
   }
-  // Beside a length that turns out to be 0, a -1 is ambiguous. So one is allowed only where the model had it.
+  // Beside a length that turns out to be 0, a -1 is ambiguous. So one is allowed only where the model had it,
+  // and not with allowzero, under which ONNX Runtime gives it a meaning.
   const auto open = std::ranges::find(target, -1);
   if (open != target.end() && std::ranges::count(target, 0) > 0) {
     const std::optional<Dims> stated = target_of(node);
-    if (!stated || (*stated)[open - target.begin()] != -1) return nullptr;
+    if (!stated || (*stated)[open - target.begin()] != -1 || node.as<Reshape>()->allow_zero) return nullptr;
   }
   return builder.reshape(input, target);
 }
@@ -130,10 +132,12 @@ Wires merge_views(const Node& node, Builder& builder) {
     return builder.add_copy(node, {source, node.input(1)});
   if (!node.input(0)->has_one_use()) return {};
   if (Wire* result = add_constant_reshape(builder, source, node)) return {result};
-  // Where every length is spelled out, one that is 0 can be taken as it stands.
+  // Where the target is certain to be the result's shape, a length of 0 can be taken as it stands.
   const std::optional<Dims> target = target_of(node);
   const auto is_length = [](const Dim& length) { return length != 0 && length.is_nonnegative(); };
-  if (builder.opset() < 14 || !target || !std::ranges::all_of(*target, is_length)) return {};
+  if (builder.opset() < 14 || !target || !std::ranges::all_of(*target, is_length) ||
+      *target != shape_of(node.output()))
+    return {};
   return {builder.add("Reshape", {source, node.input(1)}, {{"allowzero", int64_t{1}}})};
 }
 

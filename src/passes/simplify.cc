@@ -6,6 +6,7 @@
 #include "ops/control/if.h"
 #include "ops/core/analysis.h"
 #include "ops/core/composite.h"
+#include "ops/core/folding.h"
 #include "ops/core/formula.h"
 #include "ops/shape/transpose.h"
 #include "passes/arguments.h"
@@ -49,8 +50,9 @@ Wires fold_constants(const Node& node, Builder& builder) {
     return {builder.constant(node.input(0)->constant()->reshaped(to_shape(shape_of(node.output()))))};
   std::vector<Fact> outputs;
   for (const Wire* wire : node.outputs()) outputs.push_back(wire ? wire->fact : Fact{});
-  if (multiplies_text(node, outputs)) return {};
-  for (const Value& value : evaluate_node(node)) results.push_back(builder.constant(value.tensor()));
+  const std::optional<std::vector<Value>> values = fold_node(node, outputs);
+  if (!values) return {};
+  for (const Value& value : *values) results.push_back(builder.constant(value.tensor()));
   return results;
 }
 

@@ -59,6 +59,7 @@ DeviceSchedule::DeviceSchedule(Graph region, std::shared_ptr<const Accelerator> 
   const auto is_on_device = [&](const Use& use) {
     return !arithmetic.contains(use.node) && !accelerator->is_argument(*use.node, use.input);
   };
+  schedule.is_for_device = true;
   for (Wire& wire : graph.wires()) {
     const bool is_large = wire.constant() && wire.constant()->size() > Fact::kMaxElements;
     if (is_large && !wire.producer() && std::ranges::all_of(wire.uses(), is_on_device))

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "ops/control/iteration.h"
 #include "runtime/arena_guard.h"
+#include "runtime/size_check.h"
 
 namespace sardonyx {
 namespace {
@@ -167,6 +168,7 @@ std::string Executor::run_deferred(const PlannedStep& planned, const RunContext&
   }
   const InputFacts inputs(arguments.inputs);
   const std::vector<Fact> outputs = infer_outputs(*node.node->op, inputs.pointers, node.outputs.size());
+  check_results_can_exist(*node.node, outputs);
   Step step{"portable"};
   if (std::ranges::all_of(outputs, &Fact::is_sized) && node.subprograms.empty()) {
     step = plan_step(node, {inputs.pointers, outputs, context.pool.threads()});

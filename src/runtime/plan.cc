@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "ops/core/analysis.h"
 #include "runtime/memory_plan.h"
+#include "runtime/size_check.h"
 
 namespace sardonyx {
 namespace {
@@ -163,6 +164,9 @@ std::vector<size_t> find_live_nodes(const Schedule& schedule, const ConcreteFact
 
 void add_steps(const Schedule& schedule, const ConcreteFacts& facts, std::span<const size_t> live,
                Plan& plan) {
+  for (const size_t index : live) {
+    if (!schedule.is_for_device) check_results_can_exist(*schedule.nodes[index].node, facts.outputs(index));
+  }
   const ConcatPlaces places = find_concat_places(schedule, live, facts.by_slot());
   plan.steps.reserve(live.size());
   for (const size_t index : live) {

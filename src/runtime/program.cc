@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "base/load_budget.h"
+#include "ops/core/folding.h"
 #include "passes/pipeline.h"
 #include "passes/tunable_nodes.h"
 #include "runtime/executor.h"
 #include "runtime/region.h"
-#include "runtime/reshape_guard.h"
 #include "runtime/reuse.h"
 
 namespace sardonyx {
@@ -26,25 +26,11 @@ Graph rewritten(Graph graph, const ProgramOptions& options) {
   return graph;
 }
 
-/// Before rewriting, so that they are what the file stores.
-uint64_t weight_bytes(const Graph& graph) {
-  uint64_t bytes = 0;
-  for (const Wire& wire : graph.wires()) {
-    const bool is_stored = wire.producer() ? wire.producer()->is("Constant") : !wire.is_graph_input();
-    if (is_stored && wire.constant()) bytes += wire.constant()->byte_size();
-  }
-  for (const Node& node : graph.nodes()) {
-    for (const Graph* subgraph : node.subgraphs()) bytes += weight_bytes(*subgraph);
-  }
-  return bytes;
-}
-
 }  // namespace
 
 struct Program::State {
   State(Graph source, const ProgramOptions& options, ThreadPool& pool)
       : providers(options.providers),
-        guard(options.optimization == OptimizationLevel::kNone ? ReshapeGuard() : ReshapeGuard(source)),
         graph(rewritten(std::move(source), options)),
         schedule(graph, options, pool) {}
 
@@ -55,20 +41,20 @@ struct Program::State {
           [&](const Plan& plan) { return plan.threads == threads && plan.signature == signature; },
           [&] { return make_open_plan(schedule, signature, threads); });
       if (!open->steps.empty()) {
-        guard.check(inputs);
+        assumptions.check(inputs);
         return open;
       }
     }
     return plans.find_or_make([&](const Plan& plan) { return plan.fits(inputs, threads); },
                               [&] {
-                                guard.check(inputs);
+                                assumptions.check(inputs);
                                 return make_plan(schedule, inputs, threads);
                               });
   }
 
   /// Kernels may point into their provider.
   std::vector<std::shared_ptr<const Provider>> providers;
-  ReshapeGuard guard;
+  Assumptions assumptions;
   Graph graph;
   Schedule schedule;
   BufferPool buffers;
@@ -77,9 +63,14 @@ struct Program::State {
   IdleExecutors<Executor> executors;
 };
 
-Program::Program(Graph graph, const ProgramOptions& options, ThreadPool& pool) {
+Program::Program(Graph graph, const ProgramOptions& options, ThreadPool& pool, Assumptions assumptions) {
   const LoadBudget budget(weight_bytes(graph));
+  const FoldingBudget folding(graph);
+  // Nodes are inferred again as they are rewritten, in subgraphs too, and must keep their facts.
+  std::optional<Assumptions::Recording> recording;
+  if (!assumptions.empty()) recording.emplace(assumptions);
   state_ = std::make_unique<State>(std::move(graph), options, pool);
+  state_->assumptions = std::move(assumptions);
 }
 
 Program::~Program() = default;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/thread_pool.h"
+#include "graph/assumptions.h"
 #include "graph/graph.h"
 #include "graph/printer.h"
 #include "sardonyx/device.h"
@@ -66,8 +67,8 @@ struct RunContext {
 class Program {
  public:
   /// Rewrites the graph and packs its weights. The graph must be bound and inferred, starting from facts that
-  /// hold for the inputs of every run. `pool` speeds up the loading and is not kept.
-  Program(Graph graph, const ProgramOptions& options, ThreadPool& pool);
+  /// hold for the inputs of every run, and under `assumptions`. `pool` speeds up the loading and is not kept.
+  Program(Graph graph, const ProgramOptions& options, ThreadPool& pool, Assumptions assumptions = {});
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   ~Program();
@@ -82,7 +83,7 @@ class Program {
 
   /// Takes a value for each of the graph's inputs, which the caller has checked against their facts, and only
   /// reads them. Returns every output. A numeric output that the run allocates on the host shares memory with
-  /// nothing else.
+  /// nothing else. Throws BrokenAssumption if the program is not for such inputs.
   std::vector<Value> run(std::span<const Value> inputs, const RunContext& context) const;
   /// Frees what earlier runs left for later ones.
   void release_memory() const;

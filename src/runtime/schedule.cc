@@ -4,7 +4,6 @@
 #include <memory_resource>
 #include <unordered_map>
 
-#include "base/float_mode.h"
 #include "ops/core/analysis.h"
 #include "passes/rule.h"
 
@@ -66,16 +65,8 @@ Step plan_step(const ScheduledNode& node, const StepShapes& shapes) {
   const auto has_elements = [](const Fact& fact) { return product(*fact.shape) != 0; };
   const bool has_work = std::ranges::any_of(shapes.outputs, has_elements);
   if (Step step = node.kernel && has_work ? node.kernel->plan(shapes) : Step{};
-      step.run || step.enqueue || step.is_view) {
-    // Only in sums of products does one denormal slow many operations, and losing it matters least there.
-    if (step.run && node.node->op->multiply_adds(shapes.inputs, shapes.outputs[0].size()) > 0) {
-      step.run = [run = std::move(step.run)](KernelContext& context) {
-        const FloatMode mode(FloatMode::flushing());
-        run(context);
-      };
-    }
+      step.run || step.enqueue || step.is_view)
     return step;
-  }
   const Op* op = node.node->op.get();
   // A target that only the run will know must still be checked.
   const bool expands_nothing = node.node->is("Expand") && shapes.inputs[1]->constant &&

@@ -36,6 +36,8 @@ struct Schedule {
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   std::vector<ScheduledNode> nodes;
+  /// Whether the values will lie in a device's memory.
+  bool is_for_device = false;
 };
 
 /// The kernel's step for these shapes, or else the portable one.

@@ -173,23 +173,3 @@ def test_an_unknown_instruction_set_is_refused(monkeypatch):
     monkeypatch.setenv("SARDONYX_ISA", "avx3")
     with pytest.raises(sardonyx.Error, match=r"SARDONYX_ISA asks for .* 'avx3', but .* only: .*baseline"):
         load(formula_model("y = Neg(x)", ROWS))
-
-
-def test_a_computed_zero_that_copies_a_length_is_refused_unless_unoptimised():
-    text = "k = Shape(e)  target = Concat<axis = 0>(k, flat)  r = Reshape(x, target)  y = Shape(r)"
-    model = formula_model(text, ROWS | {"e": normal(0, 6)}, CONSTANTS, symbols={3: "rows", 6: "count"})
-    feeds = ROWS | {"e": normal(0, 0)}
-    assert_same(load(model, LEVELS[0]).run(None, feeds), [ints(3, 16)])
-    session = load(model)
-    assert_same(session.run(None, ROWS | {"e": normal(0, 6)}), [ints(6, 8)])
-    with pytest.raises(sardonyx.Error, match=r"Reshape node 'r'.* is 0, while the data has 48 elements"):
-        session.run(None, feeds)
-
-
-def test_fused_shapes_that_only_seemed_equal_are_an_error():
-    text = """found = NonZero(e)  k = Shape<start = 1>(found)  target = Concat<axis = 0>(k, width)
-              a = Reshape(x, target)  c = Reshape(other, target)  p = MatMul(a, m)  y = Add(p, c)"""
-    feeds = {"x": normal(0, 1, 16), "other": normal(0, 5000, 16), "e": np.zeros(2, np.float32)}
-    session = load(formula_model(text, feeds, CONSTANTS | {"width": [16]}, symbols={1: "a", 5000: "b"}))
-    with pytest.raises(sardonyx.Error, match=r"differs in shape|inferred to be equal"):
-        session.run(None, feeds)

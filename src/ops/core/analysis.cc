@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ops/core/folding.h"
 #include "ops/core/registry.h"
 #include "ops/core/signature.h"
 
@@ -124,9 +125,10 @@ void compute_small_constants(const Node& node, std::vector<Fact>& outputs) {
   };
   const auto is_constant = [](const Wire* wire) { return !wire || wire->constant(); };
   if (!std::ranges::all_of(node.inputs(), is_constant) || !std::ranges::all_of(outputs, is_small) ||
-      !is_pure(node) || multiplies_text(node, outputs))
+      !is_pure(node))
     return;
-  std::ranges::transform(evaluate_node(node), outputs.begin(), Fact::of);
+  if (const auto values = fold_node(node, outputs))
+    std::ranges::transform(*values, outputs.begin(), Fact::of);
 }
 
 }  // namespace
@@ -194,6 +196,7 @@ void infer_node(Node& node) {
 }
 
 void infer_graph(Graph& graph) {
+  const FoldingBudget budget(graph);
   for (Node& node : graph.nodes()) infer_node(node);
 }
 
@@ -204,32 +207,6 @@ void assume_declared_types(const Node& node) {
 }
 
 bool is_pure(const Node& node) { return node.op->is_deterministic() && node.subgraphs().empty(); }
-
-bool multiplies_text(const Node& node, std::span<const Fact> outputs) {
-  constexpr double kMostLetters = 1 << 16;
-  double copies = 0;
-  for (const Fact& output : outputs) {
-    if (output.dtype == DType::kString)
-      copies += output.is_sized() ? static_cast<double>(output.size()) : kMostLetters;
-  }
-  if (copies == 0 || node.is("Constant")) return false;
-  // An attribute or a number's digits may supply the text too.
-  size_t longest = 16;
-  const auto note = [&](const std::string& text) { longest = std::max(longest, text.size()); };
-  for (const Wire* wire : node.inputs()) {
-    if (wire && wire->fact.dtype == DType::kString)
-      std::ranges::for_each(wire->constant()->values<std::string>(), note);
-  }
-  for (const Attribute& attribute : node.attributes) {
-    if (const auto* text = std::get_if<std::string>(&attribute.content)) note(*text);
-    if (const auto* texts = std::get_if<std::vector<std::string>>(&attribute.content))
-      std::ranges::for_each(*texts, note);
-    if (const auto* tensor = std::get_if<Tensor>(&attribute.content);
-        tensor && tensor->dtype() == DType::kString)
-      std::ranges::for_each(tensor->values<std::string>(), note);
-  }
-  return copies * static_cast<double>(longest) > kMostLetters;
-}
 
 std::vector<Value> evaluate_node(const Node& node) {
   std::vector<Value> values(node.inputs().size());

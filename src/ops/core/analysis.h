@@ -32,9 +32,6 @@ void assume_declared_types(const Node& node);
 
 /// Whether a node's outputs depend on its inputs alone, so that it may be computed early or only once.
 bool is_pure(const Node& node);
-/// Whether a node of constant inputs may make too much text to be computed on loading. No shape tells the
-/// length of a string, and a chain of nodes can double it with each.
-bool multiplies_text(const Node& node, std::span<const Fact> outputs);
 
 /// Runs the portable kernel of a node whose inputs are all constant.
 std::vector<Value> evaluate_node(const Node& node);

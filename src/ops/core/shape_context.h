@@ -22,6 +22,9 @@ class SubgraphInference {
 ///
 /// Asking for something that is not known yet throws NotKnownYet, which ends the rule and keeps what it has
 /// set. So a rule sets types first, and needs a branch for the unknown only where it can still say something.
+///
+/// What it sets must hold for every valid input, or else for those that meet a condition which assume(), of
+/// graph/assumptions.h, has accepted.
 class ShapeContext {
  public:
   ShapeContext(std::span<const Fact* const> inputs, std::span<Fact> outputs,

@@ -166,8 +166,7 @@ void Cast::infer(ShapeContext& context) const {
   context.set_shape(0, context.shape(0));
   follow_elements(context, [&](std::span<const Dim> x) -> std::optional<Dim> {
     if (to == DType::kInt64 || context.dtype(0) == to) return x[0];
-    // Exporters hold lengths in int32 all the time, so a symbolic one is taken to fit.
-    if (to == DType::kInt32) return x[0].is_known() ? Dim(static_cast<int32_t>(x[0].value())) : x[0];
+    if (to == DType::kInt32) return context.dtype(0) == DType::kBool ? x[0] : as_int32(x[0]);
     if (to != DType::kBool) return std::nullopt;
     return 1 - apply_symbolically(BinaryOp::Function::kEqual, context.dtype(0), x[0], 0).value();
   });

@@ -1,5 +1,9 @@
 #include "ops/elementwise/symbolic.h"
 
+#include <utility>
+
+#include "graph/assumptions.h"
+
 namespace sardonyx {
 namespace {
 
@@ -9,17 +13,24 @@ bool is_moderate(const Dim& operand, DType dtype) {
   return !operand.is_known() || (operand.value() >= -limit && operand.value() <= limit);
 }
 
-Dim undecided() { return Dim::symbol("", 0); }
+/// Whether a difference with it stays clear of overflow.
+bool is_comparable(const Dim& operand) {
+  constexpr int64_t kLimit = int64_t{1} << 62;
+  return !operand.is_known() || (operand.value() > -kLimit && operand.value() < kLimit);
+}
 
 Dim less(const Dim& a, const Dim& b) {
   if (a.is_known() && b.is_known()) return a.value() < b.value() ? 1 : 0;
   if ((b - a - 1).is_nonnegative()) return 1;
-  return (a - b).is_nonnegative() ? 0 : undecided();
+  if ((a - b).is_nonnegative()) return 0;
+  return is_comparable(a) && is_comparable(b) ? min(max(b - a, 0), 1) : Dim::symbol("", 0);
 }
 
 Dim equal(const Dim& a, const Dim& b) {
   if (a == b) return 1;
-  return less(a, b) == 1 || less(b, a) == 1 ? 0 : undecided();
+  const Dim below = less(a, b);
+  const Dim above = less(b, a);
+  return below == 1 || above == 1 ? 0 : max(1 - below - above, 0);
 }
 
 std::optional<int> sign_of(const Dim& value) {
@@ -38,6 +49,14 @@ std::optional<Dim> truncated_quotient(const Dim& a, const Dim& b) {
 
 }  // namespace
 
+Dim as_int32(const Dim& value) {
+  if (value.is_known()) return static_cast<int32_t>(value.value());
+  const auto fits = [](std::span<const Ints> lists) { return std::in_range<int32_t>(lists[0][0]); };
+  if (assume({{{value}}, fits})) return value;
+  constexpr int64_t kHalf = int64_t{1} << 31;
+  return value - floor_div(value + kHalf, 2 * kHalf) * (2 * kHalf);
+}
+
 std::optional<Dim> apply_symbolically(BinaryOp::Function function, DType dtype, const Dim& a, const Dim& b) {
   using enum BinaryOp::Function;
   switch (function) {
@@ -54,9 +73,10 @@ std::optional<Dim> apply_symbolically(BinaryOp::Function function, DType dtype, 
     default: break;
   }
   if (!is_integer(dtype) || !is_moderate(a, dtype) || !is_moderate(b, dtype)) return std::nullopt;
-  if (function == kAdd) return a + b;
-  if (function == kSub) return a - b;
-  if (function == kMul) return a * b;
+  const auto in_type = [&](const Dim& value) { return dtype == DType::kInt32 ? as_int32(value) : value; };
+  if (function == kAdd) return in_type(a + b);
+  if (function == kSub) return in_type(a - b);
+  if (function == kMul) return in_type(a * b);
   if (b == 0) return std::nullopt;
   if (function == kMod) return a - floor_div(a, b) * b;
   if (function != kDiv && function != kFmod) return std::nullopt;

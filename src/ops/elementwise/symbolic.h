@@ -10,4 +10,7 @@ namespace sardonyx {
 /// bool is 0 or 1, and one that is not certain is a fresh symbol.
 std::optional<Dim> apply_symbolically(BinaryOp::Function function, DType dtype, const Dim& a, const Dim& b);
 
+/// Wrapped into int32, in which exporters often hold lengths.
+Dim as_int32(const Dim& value);
+
 }  // namespace sardonyx

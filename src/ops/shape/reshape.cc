@@ -7,55 +7,17 @@
 #include "ops/core/ints_argument.h"
 #include "ops/core/registry.h"
 #include "ops/shape/movement.h"
+#include "ops/shape/reshape_target.h"
 
 namespace sardonyx {
-namespace {
-
-/// The length that -1 stands for, given the target's other lengths.
-Dim remaining_length(Dims input, const Dims& others) {
-  // Cancelling equal lengths first keeps the quotient exact when one is a sum, such as past + new, and gives
-  // an empty batch the same answer as any other.
-  Dim divisor = 1;
-  for (const Dim& length : others) {
-    const auto same = std::ranges::find(input, length);
-    if (same == input.end()) {
-      divisor = divisor * length;
-    } else {
-      *same = 1;
-    }
-  }
-  require(divisor != 0, "the length for -1 is ambiguous beside a length of 0");
-  return floor_div(product(input), divisor);
-}
-
-}  // namespace
 
 void Reshape::infer(ShapeContext& context) const {
-  const Dims target = shape_argument(context, 1);
-  const std::optional<Dims>& input = context.input(0).shape;
-  Dims shape = target;
-  std::optional<size_t> open_axis;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    // A symbolic length could turn out to be 0, meaning "copy", or -1. It is taken as the length that it was
-    // computed to be: exporters mean that, and ReshapeGuard and planning look at the real numbers.
-    if (!target[axis].is_known()) continue;
-    const int64_t length = target[axis].value();
-    require(length >= -1, "the target shape {} has a negative length", target);
-    if (length == -1) {
-      require(!open_axis, "the target shape {} has more than one -1", target);
-      open_axis = axis;
-    } else if (length == 0 && !allow_zero) {
-      require(!input || axis < input->size(), "the target shape {} copies axis {}, which the input lacks",
-              target, axis);
-      shape[axis] = input ? (*input)[axis] : Dim::unknown();
-    }
-  }
-  if (open_axis) {
-    shape[*open_axis] = 1;
-    shape[*open_axis] = input ? remaining_length(*input, shape) : Dim::unknown();
-  }
-  if (input && !may_equal(product(*input), product(shape))) fail("cannot reshape {} to {}", *input, target);
-  context.set_shape(0, std::move(shape));
+  const Fact& target = context.input(1);
+  Dims lengths = shape_argument(context, 1);
+  // Lengths that depend on data are fresh symbols already.
+  const bool is_opaque = !target.constant && !target.elements && !lengths.empty();
+  context.set_shape(
+      0, is_opaque ? std::move(lengths) : reshaped_shape(context.input(0).shape, lengths, allow_zero));
 }
 
 namespace {
@@ -100,7 +62,11 @@ class Squeeze final : public ViewOp {
   void infer(ShapeContext& context) const override {
     const Dims& input = context.shape(0);
     std::optional<Ints> axes = axes_.get(context);
-    if (axes) axes = normalize_axes(*axes, input.size());
+    // As in ONNX Runtime, an empty list is no list, and an axis may be named twice.
+    if (axes && axes->empty()) axes.reset();
+    if (axes) {
+      for (int64_t& axis : *axes) axis = static_cast<int64_t>(normalize_axis(axis, input.size()));
+    }
     Dims shape;
     for (int64_t axis = 0; axis < std::ssize(input); ++axis) {
       if (axes ? std::ranges::count(*axes, axis) == 0 : input[axis].value() != 1) {

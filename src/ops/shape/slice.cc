@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/convert.h"
+#include "graph/assumptions.h"
 #include "ops/core/composite.h"
 #include "ops/core/registry.h"
 #include "ops/shape/movement.h"
@@ -11,7 +12,7 @@ namespace sardonyx {
 namespace {
 
 // Longer than any axis, yet safe to add and subtract.
-constexpr int64_t kBeyondAnyAxis = int64_t{1} << 60;
+constexpr int64_t kBeyondAnyAxis = int64_t{1} << 57;
 
 /// A bound counted from the start of the axis. It may still lie outside it, on either side.
 Dim from_start(const Dim& bound, const Dim& length) {
@@ -21,9 +22,9 @@ Dim from_start(const Dim& bound, const Dim& length) {
     return bound + one_if_negative * length;
   }
   // The standard's way to say "as far as it goes" for an axis of unknown length is an extreme integer.
-  const int64_t extreme = length.is_known() ? kBeyondAnyAxis : INT32_MAX;
-  if (bound.value() >= extreme) return length;
-  if (bound.value() <= -extreme) return -1;
+  const int64_t reach = bound.value() < 0 ? -std::max(bound.value(), -kBeyondAnyAxis) : bound.value();
+  if (reach >= kBeyondAnyAxis || (reach >= INT32_MAX && assume_nonnegative(reach - 1 - length)))
+    return bound.value() < 0 ? -1 : length;
   return bound.value() < 0 ? bound + length : bound;
 }
 
@@ -85,7 +86,9 @@ SliceRange slice_range(const Dim& start, const Dim& end, int64_t step, const Dim
   require(step != 0, "a step must not be 0");
   step = std::clamp(step, -kBeyondAnyAxis, kBeyondAnyAxis);
   const Dim from = from_start(start, length);
-  const Dim to = from_start(end, length);
+  // As in ONNX Runtime, these two ends also mean "as far as it goes" backwards.
+  const bool runs_to_start = step < 0 && (end == INT32_MAX || end == INT64_MAX);
+  const Dim to = runs_to_start ? -1 : from_start(end, length);
   Dim first;
   Dim distance;
   if (step > 0) {

@@ -90,8 +90,9 @@ def test_old_opsets_take_attributes():
     check("Pad", [x], padded, opset=1, paddings=[0, 1, 0, 0, 0, 2], value=-np.inf)
 
 
-def test_squeeze_with_an_empty_list_of_axes_removes_none():
-    check("Squeeze", [ramp(1, 2), ints()], ramp(1, 2))
+def test_squeeze_takes_an_empty_list_for_none_and_an_axis_twice_for_once():
+    check("Squeeze", [ramp(1, 2, 1), ints()], ramp(2))
+    check("Squeeze", [ramp(1, 2, 1), ints(0, -3, 0)], ramp(2, 1))
 
 
 def test_flatten_at_either_end():
@@ -107,7 +108,10 @@ def test_shape_clamps_its_bounds():
 
 
 def sliced(x, start, end, step):
-    """Unlike NumPy, ONNX takes the first element when a backward slice starts before it."""
+    """Unlike NumPy, ONNX takes the first element when a backward slice starts before it. ONNX Runtime
+    takes the greatest integers for no end at all."""
+    if step < 0 and end in (2**31 - 1, HIGHEST):
+        end = None
     return x[max(start, -len(x)) : end : step]
 
 

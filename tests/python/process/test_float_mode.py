@@ -7,6 +7,7 @@ import platform
 import numpy as np
 import pytest
 
+import sardonyx
 from formulas import formula_model
 from models import assert_same, load, normal
 
@@ -36,13 +37,17 @@ def test_the_callers_rounding_changes_nothing_and_is_kept(threads):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_denormals_are_zero_in_sums_of_products_and_nowhere_else(threads):
-    feeds = {"x": np.full((600, 200), DENORMAL)}
-    text = "p = MatMul(x, w)  y = Add(x, x)"
-    session = load(
-        formula_model(text, feeds, {"w": np.ones((200, 500), np.float32)}, ["p", "y"]), threads=threads
-    )
-    products, sums = session.run(None, feeds)
-    assert not products.view(np.int32).any()
-    assert (sums.view(np.int32) == 2 * DENORMAL.view(np.int32)).all()
+@pytest.mark.parametrize("flushes", [False, True])
+def test_denormals_are_kept_unless_the_options_flush_them(threads, flushes):
+    feeds = {"x": np.full((600, 200), DENORMAL), "image": np.full((1, 32, 16, 16), DENORMAL)}
+    filters = np.sign(normal(0, 32, 32, 3, 3)) * np.float32(1 + 2**-20)
+    text = "p = MatMul(x, w)  y = Add(x, x)  c = Conv(image, filters)"
+    model = formula_model(text, feeds, {"w": np.ones((200, 500), np.float32), "filters": filters}, "pyc")
+    options = sardonyx.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.set_denormal_as_zero", str(int(flushes)))
+    results = sardonyx.InferenceSession(model, options).run(None, feeds)
+    counts = [200, 2, np.sign(filters).sum((1, 2, 3))[:, None, None]]
+    for result, count in zip(results, counts, strict=True):
+        assert (result == (0 if flushes else np.float32(count) * DENORMAL)).all()
     assert (DENORMAL * np.float32(2)).view(np.int32) != 0

@@ -174,7 +174,8 @@ class RandomGraph:
         symbols = sorted({n for shape in self.inputs.values() for n in shape if isinstance(n, str)})
         if not symbols:
             raise Rejected
-        symbol, growth = self.pick(*symbols), self.integer(1, 3)
+        symbol = self.pick(*symbols)
+        growth = -int(symbol[1:]) if self.chance(0.15) else self.integer(1, 3)
         evaluation = Evaluation(self.opset, self.rng)
         for name in self.constants:
             evaluation.define(name, self.array(name))

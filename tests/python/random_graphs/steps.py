@@ -469,6 +469,30 @@ def shape_arithmetic(g, x):
     return g.add("Reshape", activation(g, g.add("Flatten", x, axis=1)), shape)
 
 
+@step(3)
+def computed_zero_or_rest(g, x):
+    """A Reshape whose target has a length that only turns out to be 0 or -1, and the shape of its result."""
+    need(x.rank >= 2 and x.size > 0)
+    axis, wanted = g.integer(0, x.rank - 2), g.pick(0, -1)
+    if g.chance(0.3):
+        found = g.add("NonZero", g.add("Greater", g.input(g.normal(3)), g.scalar(100)))
+        length = g.add("Add", g.add("Gather", g.add("Shape", found), g.ints([1])), g.ints([wanted]))
+    else:
+        other = g.integer(0, x.rank - 1)
+        length = g.add("Gather", g.add("Shape", x), g.ints([other]))
+        length = g.add("Sub", length, g.ints([x.shape[other] - wanted]))
+    after = g.pick(x.shape[axis + 1 :], [int(np.prod(x.shape[axis + 1 :]))])
+    y = g.add("Reshape", x, g.add("Concat", g.ints([0] * axis), length, g.ints(after), axis=0))
+    return g.add("Add", y, g.add("ConstantOfShape", g.add("Shape", y))) if g.chance(0.5) else y
+
+
+def wide_conv(g, x):
+    """One that suits Winograd's algorithm."""
+    need(x.rank == 4 and x.shape[1] > 0)
+    weights = g.normal(g.pick(16, 24, 32), x.shape[1], 3, 3, scale=(9 * x.shape[1]) ** -0.5)
+    return g.add("Conv", x, g.constant(weights), bias(g, len(weights)), group=1, pads=[g.pick(0, 1, 1)] * 4)
+
+
 def first_input(g):
     batch = g.pick(1, 1, 1, 2, 3)
     image = [batch, g.pick(*CHANNELS), g.integer(1, 14), g.integer(1, 14)]
@@ -481,10 +505,10 @@ def first_input(g):
     return g.input(g.normal(*shape))
 
 
-def generate(seed, steps=STEPS):
+def generate(seed, steps=STEPS, shape=None):
     g = RandomGraph(seed)
     frequencies = np.array(list(steps.values()))
-    ends = [first_input(g)]
+    ends = [g.input(g.normal(*shape)) if shape else first_input(g)]
     wanted = g.integer(2, 10)
     while len(ends) <= wanted:
         grow = list(steps)[g.rng.choice(len(steps), p=frequencies / frequencies.sum())]

@@ -1,10 +1,13 @@
 """A short file cannot ask for unbounded work or memory on loading. docs/safety.md states the limits."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
 import sardonyx
+from formulas import formula_model
+from interpreter import succeeds
 from models import assert_same, ints, load, make_model, run, run_node
 from text_models import parse
 
@@ -75,3 +78,44 @@ def test_a_long_chain_does_not_exhaust_the_stack():
     nodes = [helper.make_node(kinds[i % 4], [f"v{i}"], [f"v{i + 1}"]) for i in range(40_000)]
     feeds = {"v0": np.float32([[-1, 2]])}
     assert_same(run(make_model(nodes, feeds, ["v40000"]), feeds), [np.float32([[0, 0]])])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y = RoiAlign<sampling_ratio = 1000000>(image, box, batch)",
+        "w = Expand(one, square)  y = MatMul(w, w)",
+        "w = Expand(one, plane)  y = MaxPool<kernel_shape = [500, 500]>(w)",
+        "w = Expand(one, plane)  y = Conv<pads = [400, 400, 400, 400]>(w, w)",
+    ],
+)
+def test_costly_constants_are_left_to_a_run(text):
+    constants = {"image": np.ones((1, 1, 4, 4), np.float32), "box": np.float32([[0, 0, 3, 3]]), "batch": [0]}
+    constants |= {"one": 1.0, "square": [4096, 4096], "plane": [1, 1, 1000, 1000]}
+    session = load(formula_model(text, {}, constants))
+    graph = "".join(session._session.graph_text())
+    assert text.rpartition("y = ")[2].partition("<")[0].partition("(")[0] in graph
+
+
+def test_a_constant_that_is_left_to_the_run_is_still_right():
+    text = "w = Expand(one, wide)  t = Transpose(w)  p = MatMul(w, t)  y = ReduceMax<keepdims = 0>(p)"
+    assert_same(run(formula_model(text, {}, {"one": 1.0, "wide": [2048, 1100]}), {}), [np.float32(1100)])
+
+
+@pytest.mark.parametrize(
+    "after", ["MaxPool<kernel_shape = [2]>(p)", "Conv(p, w)", "AveragePool<kernel_shape = [2]>(p)"]
+)
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_a_result_too_large_to_exist_is_refused_before_any_work(tmp_path, after, is_fed):
+    feeds = {"x": np.ones((1, 1, 4), np.float32)}
+    pads = {"pads": ints(0, 0, 0, 0, 0, 10**10)}
+    constants = {"w": np.ones((1, 1, 2), np.float32)} | ({} if is_fed else pads)
+    feeds |= pads if is_fed else {}
+    onnx.save(formula_model(f"p = Pad(x, pads)  y = {after}", feeds, constants), tmp_path / "m.onnx")
+    np.savez(tmp_path / "feeds.npz", **feeds)
+    succeeds(f"""if True:
+        import resource, numpy, pytest, sardonyx
+        session = sardonyx.InferenceSession({str(tmp_path / "m.onnx")!r})
+        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+        with pytest.raises(MemoryError, match="would take 40.0 GB, but the process can have only 4.3 GB"):
+            session.run(None, dict(numpy.load({str(tmp_path / "feeds.npz")!r})))""")

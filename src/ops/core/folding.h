@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+
+// Computing constants before any run.
+namespace sardonyx {
+
+/// Of the tensors that a graph stores, in subgraphs too.
+uint64_t weight_bytes(const Graph& graph);
+
+/// While it exists, bounds the work of fold_node() on its thread by what the graph stores: a few bytes of a
+/// file can ask for any amount. One made within another joins the outer one.
+class FoldingBudget {
+ public:
+  explicit FoldingBudget(const Graph& graph);
+  FoldingBudget(const FoldingBudget&) = delete;
+  FoldingBudget& operator=(const FoldingBudget&) = delete;
+  ~FoldingBudget();
+
+ private:
+  double left_ = 0;
+};
+
+/// The results of a node whose inputs are all constant, or nothing if they cost too much and are left to a
+/// run.
+std::optional<std::vector<Value>> fold_node(const Node& node, std::span<const Fact> outputs);
+
+}  // namespace sardonyx
