@@ -11,8 +11,8 @@ namespace {
 
 Model read_recording(const std::string& path, FileRecorder& recorder) {
   recorder.start();
-  const std::unique_ptr<FileRecorder, void (*)(FileRecorder*)> stopper(&recorder,
-                                                                       [](FileRecorder* used) { used->stop(); });
+  const std::unique_ptr<FileRecorder, void (*)(FileRecorder*)> stopper(
+      &recorder, [](FileRecorder* used) { used->stop(); });
   return read_model_file(path);
 }
 
@@ -26,13 +26,15 @@ Model HeldModel::read() {
     files_.emplace_back(std::filesystem::absolute(path), recorder.find(path));
   };
   hold(path_);
-  for (const std::string& name : model.external_files) hold(std::filesystem::path(path_).parent_path() / name);
+  for (const std::string& name : model.external_files)
+    hold(std::filesystem::path(path_).parent_path() / name);
   return model;
 }
 
 Model HeldModel::read_again() const {
   const auto& [path, record] = files_.front();
-  if (std::ranges::all_of(files_, [](const auto& file) { return file.second && file.second->is_in_place(); })) {
+  if (std::ranges::all_of(files_,
+                          [](const auto& file) { return file.second && file.second->is_in_place(); })) {
     FileRecorder recorder;
     Model model = read_recording(path, recorder);
     const auto is_the_same = [&](const auto& file) {
@@ -44,7 +46,8 @@ Model HeldModel::read_again() const {
     std::vector<std::byte> bytes(record->size());
     if (record->read(bytes)) return read_model_bytes(bytes);
   }
-  fail(ErrorCode::kFail, "These inputs need the model to be prepared again, but the files of '{}' have changed.", path);
+  fail(ErrorCode::kFail,
+       "These inputs need the model to be prepared again, but the files of '{}' have changed.", path);
 }
 
 }  // namespace sardonyx

@@ -52,7 +52,8 @@ class PreparedAgain : public testing::Test {
 };
 
 TEST_F(PreparedAgain, FromItsFileOrItsBytes) {
-  for (const Session& session : {Session::from_file(path), Session::from_bytes(std::as_bytes(std::span(bytes)))}) {
+  for (const Session& session :
+       {Session::from_file(path), Session::from_bytes(std::as_bytes(std::span(bytes)))}) {
     EXPECT_EQ(rows_for(session, 4), 4);
     EXPECT_EQ(rows_for(session, 0), 2);
   }
