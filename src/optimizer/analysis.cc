@@ -6,6 +6,7 @@
 #include "ops/control/subgraph.h"
 #include "ops/core/analysis.h"
 #include "ops/core/registry.h"
+#include "passes/arguments.h"
 #include "passes/pattern.h"
 
 namespace sardonyx {
@@ -16,6 +17,24 @@ class Unknown final : public Op {
   void infer(ShapeContext& context) const override { forget_outputs(context); }
   void compute(KernelContext& /*context*/) const override { fail("the operator is not known"); }
   bool is_deterministic() const override { return false; }
+};
+
+/// An operator of whose outputs only the types are told.
+class TypesOnly final : public Op {
+ public:
+  explicit TypesOnly(std::shared_ptr<const Op> op) : op_(std::move(op)) {}
+
+  void infer(ShapeContext& context) const override {
+    std::vector<const Fact*> inputs(context.input_count());
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = context.has_input(i) ? &context.input(i) : nullptr;
+    const std::vector<Fact> outputs = infer_outputs(*op_, inputs, context.output_count());
+    for (size_t i = 0; i < outputs.size(); ++i) context.set_output(i, either(outputs[i], {}));
+  }
+  void compute(KernelContext& context) const override { op_->compute(context); }
+  bool is_deterministic() const override { return false; }
+
+ private:
+  std::shared_ptr<const Op> op_;
 };
 
 void attempt(void (*step)(Node&), Node& node, std::vector<std::string>& problems) {
@@ -56,9 +75,12 @@ bool has_elements(const Wire* wire, bool (*is_such)(int64_t)) {
          std::ranges::any_of(to_ints(*wire->constant()), is_such);
 }
 
-/// ONNX Runtime departs from the standard on these, so no result or shape of theirs may be built into a file.
+/// The onnx package infers another rank or length for these than they get in a run. Its checker and ONNX
+/// Runtime's loader would refuse a file into which the true shape was built.
 bool is_disputed(const Node& node) {
   if (node.is("Squeeze")) return node.input(1) && node.input(1)->fact.shape == Dims{0};
+  if (node.is("NonZero")) return node.input(0)->fact.shape == Dims{};
+  if (node.is("SplitToSequence")) return node.input(1) && attribute_or<int64_t>(node, "keepdims", 1) == 0;
   if (node.is("Slice")) {
     return has_elements(node.input(4), [](int64_t step) { return step < 0; }) &&
            has_elements(node.input(2), [](int64_t end) { return end >= INT32_MAX; });
@@ -71,7 +93,8 @@ bool seal_disputed(Graph& graph) {
   for (Node& node : graph.nodes()) {
     for (Graph* subgraph : node.subgraphs()) has_any |= seal_disputed(*subgraph);
     if (!is_disputed(node)) continue;
-    seal(node);
+    node.op = share(new TypesOnly(node.op));
+    node.is_sealed = true;
     has_any = true;
   }
   return has_any;
