@@ -90,6 +90,22 @@ def test_the_shape_of_a_concat_follows_whichever_input_has_elements(level):
             assert_same(session.run(None, {"a": a, "b": b}), [y, ints(*y.shape)])
 
 
+def test_attention_stays_fused_behind_a_cache_that_may_start_with_another_batch():
+    nodes = [
+        make_node("Concat", ["past", "x"], ["keys"], axis=2),
+        make_node("Transpose", ["keys"], ["turned"], perm=[0, 1, 3, 2]),
+        make_node("MatMul", ["x", "turned"], ["scores"]),
+        make_node("Softmax", ["scores"], ["weights"]),
+        make_node("MatMul", ["weights", "keys"], ["y"]),
+    ]
+    x = normal(0, 3, 2, 4, 8)
+    model = make_model(nodes, {"past": x, "x": x}, ["y", "keys"], opset=17, dynamic=True)
+    session = load(model)
+    assert any("FusedAttention" in line for line in session._session.graph_text())
+    for feeds in [{"past": empty(1, 1, 0, 1), "x": x}, {"past": x, "x": x}, {"past": x, "x": x[:1, :, :0]}]:
+        assert_same(session.run(None, feeds), run_peer(model, feeds))
+
+
 def test_an_empty_input_beside_a_convolution_that_writes_into_the_concat():
     nodes = [
         make_node("Conv", ["x", "w"], ["a"]),
@@ -262,6 +278,10 @@ def test_unbind_as_pytorch_exports_it():
     ]
     model = make_model(nodes, {"x": X}, ["y", "shape"], {"one": np.int64(1)}, opset=17)
     assert_at_every_level(model, {"x": X}, [X[1], ints(3)])
+    # The onnx package infers that the axis stays.
+    optimized = optimizer.optimize(model, infer_shapes=True)
+    onnx.shape_inference.infer_shapes(optimized, strict_mode=True)
+    assert_at_every_level(optimized, {"x": X}, [X[1], ints(3)])
 
 
 def test_a_lone_query_sees_every_new_key():

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "graph/assumptions.h"
+
 namespace sardonyx {
 namespace {
 
@@ -91,7 +93,7 @@ Dim WindowAttributes::window_count(size_t axis, const Dim& input, const Dim& spa
   const Dim slack = input + pad_begin(axis) + pad_end(axis) - span;
   const Dim fitting = floor_div(slack, stride(axis)) + 1;
   const bool fits_any_image = (slack - input + 1).is_nonnegative();
-  if (!is_pooling_ || stride(axis) == 1 || fits_any_image) return fitting;
+  if (!is_pooling_ || stride(axis) == 1 || fits_any_image || assume_nonnegative(slack)) return fitting;
   // ONNX Runtime rounds towards zero, so a window that is less than a stride too large still pools once.
   return max(fitting, min(ceil_div(slack, stride(axis)) + 1, min(input, 1)));
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "graph/assumptions.h"
 #include "ops/core/registry.h"
 #include "ops/shape/movement.h"
 
@@ -29,11 +30,34 @@ Dims agreed_shape(std::span<const Dims* const> parts, size_t joined) {
   return shape;
 }
 
+/// List 0 has the parts' lengths along the joined axis, list 1 theirs along another, and list 2 a guess at
+/// the output's. Parts that disagree are an error, of which any guess holds.
+bool is_guess_right(std::span<const Ints> lists) {
+  std::optional<int64_t> agreed;
+  for (size_t i = 0; i < lists[0].size(); ++i) {
+    if (lists[0][i] == 0) continue;
+    if (agreed.value_or(lists[1][i]) != lists[1][i]) return true;
+    agreed = lists[1][i];
+  }
+  return agreed.value_or(lists[1].front()) == lists[2].front();
+}
+
 /// The output's length along an axis that is not joined, where each part may turn out empty.
 Dim length_if_any_is_empty(std::span<const Dims* const> parts, size_t joined, size_t axis) {
-  const Dim& first = (*parts.front())[axis];
-  const auto agrees = [&](const Dims* part) { return (*part)[joined] == 0 || (*part)[axis] == first; };
-  return std::ranges::all_of(parts, agrees) ? first : Dim::unknown();
+  Dims counts;
+  Dims lengths;
+  for (const Dims* part : parts) {
+    if ((*part)[joined] == 0 && !counts.empty()) continue;
+    counts.push_back((*part)[joined]);
+    lengths.push_back((*part)[axis]);
+  }
+  if (std::ranges::count(lengths, lengths.front()) == std::ssize(lengths)) return lengths.front();
+  // It is usually the first part that is empty, as with a KV cache.
+  Dim guess = lengths.back();
+  for (size_t i = 0; i < lengths.size() && !guess.is_known(); ++i) {
+    if (counts[i] != 0) guess = better_known(guess, lengths[i]);
+  }
+  return assume({{counts, lengths, {guess}}, is_guess_right}) ? guess : Dim::unknown();
 }
 
 }  // namespace
