@@ -6,6 +6,7 @@
 #include "ops/control/subgraph.h"
 #include "ops/core/analysis.h"
 #include "ops/core/registry.h"
+#include "ops/nn/pool.h"
 #include "passes/arguments.h"
 #include "passes/pattern.h"
 
@@ -85,7 +86,9 @@ bool is_disputed(const Node& node) {
     return has_elements(node.input(4), [](int64_t step) { return step < 0; }) &&
            has_elements(node.input(2), [](int64_t end) { return end >= INT32_MAX; });
   }
-  return false;
+  const auto* pool = node.as<Pool>();
+  return pool && pool->window.pads_same() &&
+         std::ranges::any_of(pool->window.dilations, [](int64_t dilation) { return dilation != 1; });
 }
 
 bool seal_disputed(Graph& graph) {

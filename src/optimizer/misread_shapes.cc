@@ -128,6 +128,19 @@ void restate(Graph& graph, Wire* wire, Node* next, int opset) {
   restated->extra_info_fields = std::exchange(wire->extra_info_fields, {});
 }
 
+/// Runtimes take a vector as a row, but the package refuses one that it can see.
+void restate_vector_as_row(Graph& graph, Node& gemm, int opset) {
+  Wire* left = gemm.input(0);
+  const auto has_rank = [](const Wire* wire, size_t rank) {
+    return wire && wire->fact.shape && rank_of(wire) == rank;
+  };
+  // The newest opsets allow a vector, and give one back.
+  if (!has_rank(left, 1) || !has_rank(gemm.output(), 2)) return;
+  Wire* row = Builder(graph, &gemm, opset).reshape(left, {1, -1});
+  row->name = left->name + "_row";
+  graph.set_input(gemm, 0, row);
+}
+
 }  // namespace
 
 bool is_misread(const Node& node) try {
@@ -149,7 +162,9 @@ void restate_misread_shapes(Graph& graph, int opset) {
     Node& node = *position++;
     if (node.is_sealed) continue;
     for (Graph* subgraph : node.subgraphs()) restate_misread_shapes(*subgraph, opset);
-    if (opset < kFirstOpsetWithTargets || !is_misread(node)) continue;
+    if (opset < kFirstOpsetWithTargets) continue;
+    if (node.is("Gemm")) restate_vector_as_row(graph, node, opset);
+    if (!is_misread(node)) continue;
     Node* next = position == graph.nodes().end() ? nullptr : &*position;
     for (Wire* wire : node.outputs()) {
       if (wire && !wire->is_unused()) restate(graph, wire, next, opset);

@@ -8,7 +8,8 @@ namespace sardonyx {
 
 bool is_misread(const Node& node);
 
-/// Follows each such node, in subgraphs too, with a Reshape to the shape that it really has.
+/// Follows each such node, in subgraphs too, with a Reshape to the shape that it really has. A Gemm of a
+/// vector gets one before it.
 void restate_misread_shapes(Graph& graph, int opset);
 
 }  // namespace sardonyx

@@ -9,6 +9,7 @@ from pass_cases import graph
 
 import sardonyx
 from models import Level, assert_same, normal, run
+from peer import run_peer
 from sardonyx import optimizer
 from text_models import feeds_for, operators, parse
 
@@ -54,6 +55,17 @@ def test_a_length_that_the_package_infers_wrongly_once_it_is_fixed():
     assert optimized.graph.output[0].type.tensor_type.shape.dim[2].dim_value == 3
 
 
+def test_a_gemm_of_a_vector_that_folding_uncovers():
+    text = "end = Neg(minus) s = Slice(minus, zero, end) t = Reshape(x, s) y = Gemm(t, w)"
+    model = parse(graph(text, "w: 6x4", "float[2,3] x", "float[1,4] y"), minus=[-1], zero=[0])
+    assert_same(run_peer(simplified(model), feeds_for(model)), run(model, feeds_for(model)))
+
+
+def test_a_length_on_which_runtimes_disagree_is_not_folded():
+    pool = 't = MaxPool<kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER">(x)'
+    assert operators(simplified(line(f"{pool} {FILLED}"))) == "MaxPool Shape ConstantOfShape Add"
+
+
 def test_such_a_node_in_a_branch():
     branch = f"() => (float[A,B,C] y) {{ {POOL} {FILLED} }}"
     text = f"z = If<then_branch = a {branch}, else_branch = b {branch}>(on)"
@@ -68,7 +80,7 @@ def random_window(random):
     settings.append(f'auto_pad="{padding}"')
     if padding == "NOTSET" or random.random() < 0.2:
         settings.append(f"pads={random.integers(0, kernel, 2).tolist()}")
-    if operator != "AveragePool":
+    if operator.startswith("Conv") or (operator == "MaxPool" and not padding.startswith("SAME")):
         settings.append(f"dilations=[{random.choice([1, 1, 2])}]")
     if "Pool" in operator:
         settings.append(f"ceil_mode={random.integers(2)}")
