@@ -86,6 +86,7 @@ bool is_disputed(const Node& node) {
     return has_elements(node.input(4), [](int64_t step) { return step < 0; }) &&
            has_elements(node.input(2), [](int64_t end) { return end >= INT32_MAX; });
   }
+  // Here it is ONNX Runtime that gives another length.
   const auto* pool = node.as<Pool>();
   return pool && pool->window.pads_same() &&
          std::ranges::any_of(pool->window.dilations, [](int64_t dilation) { return dilation != 1; });

@@ -328,11 +328,9 @@ fires(
     "Gemm",
 )
 misses("fuse_transpose_into_gemm", graph("t = Transpose<perm=[0,1]>(x) y = Gemm(t, w)", "w: 4x4"))
-fires(
-    "fuse_mul_into_matmul",
-    graph("t = MatMul(x, w) u = Add(t, b) y = Mul(u, c)", "w: 4x4, b: 4, c: 4"),
-    "MatMul Add",
-)
+BIASED = "t = MatMul(x, w) u = Add(t, b) y = Mul(u, c)"
+fires("fuse_mul_into_matmul", graph(BIASED, "w: 4x4, b: 4, float c = {0.125}"), "MatMul Add")
+misses("fuse_mul_into_matmul", graph(BIASED, "w: 4x4, b: 4, c: 4"))
 misses("fuse_mul_into_matmul", graph("t = MatMul(x, w) u = Mul(t, c) y = MatMul(u, w)", "w: 4x4, c: 4"))
 QKV = "q = MatMul(x, a) k = MatMul(x, b) v = MatMul({}) "
 MATRICES = "a: 4x4, b: 4x4, c: 4x4"

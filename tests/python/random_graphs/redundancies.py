@@ -95,6 +95,9 @@ def negated_choice(g, x):
 def padded_window(g, x):
     need(x.rank >= 3 and x.size)
     widths = [g.integer(0, 2) if i % x.rank >= 2 else 0 for i in range(2 * x.rank)]
+    if g.chance(0.2):
+        need(x.rank <= 5 and min(x.shape[2:]) >= 3)
+        return g.add("AveragePool", g.add("Pad", x, g.ints(widths)), kernel_shape=[3] * (x.rank - 2))
     return g.pick(steps.conv, steps.pool)(g, g.add("Pad", x, g.ints(widths), g.scalar(g.pick(0, 0, 0, 1))))
 
 
