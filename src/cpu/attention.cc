@@ -122,8 +122,7 @@ class HeadTask {
       for (int64_t row = 0; row < queries.size(); ++row)
         factors[row] = exponentiate(queries.begin + row, score_row(row), key_count);
       weigh_values(queries.size(), key_count);
-      if (normalize_overflowing(std::span(factors).first(queries.size()), key_count))
-        weigh_values(queries.size(), key_count);
+      mend_non_finite_rows(queries, factors);
     }
     const View& view = geometry_.output;
     const int64_t features = geometry_.value_features;
@@ -219,21 +218,32 @@ class HeadTask {
     return gives_zeros ? 0 : 1 / found.sum;
   }
 
-  /// Weights that are not yet normalised can make a sum of large values overflow. This normalises those of
-  /// such rows, and returns whether there were any. Rounding to bfloat16 has overwritten them.
-  bool normalize_overflowing(std::span<float> factors, int64_t key_count) const {
-    if (layout_.rounds) return false;
+  /// Weights that are not yet normalised can make a sum of large values overflow, and a weight of zero lets
+  /// in a NaN that the query does not see. Such rows are summed again. Rounding to bfloat16 overwrites the
+  /// weights.
+  void mend_non_finite_rows(Range queries, std::span<float> factors) const {
+    if (layout_.rounds) return;
+    const int64_t features = geometry_.value_features;
+    const View& view = geometry_.value;
     std::array<float, kBlockQueries> totals;
-    kernels_.reduce_rows(Reduction::kSum, sum_row(0), std::ssize(factors), geometry_.value_features, 1,
-                         totals.data());
-    bool has_any = false;
-    for (int64_t row = 0; row < std::ssize(factors); ++row) {
+    kernels_.reduce_rows(Reduction::kSum, sum_row(0), queries.size(), features, 1, totals.data());
+    for (int64_t row = 0; row < queries.size(); ++row) {
       if (std::isfinite(totals[row]) || !(factors[row] > 0)) continue;
-      for (float& weight : std::span(score_row(row), key_count)) weight *= factors[row];
+      const auto [begin, end] = visibility_.range(queries.begin + row);
+      const std::span weights(score_row(row) + (begin - seen_.begin), end - begin);
+      const float* values = values_ + (begin - seen_.begin) * view.row_stride;
+      for (float& weight : weights) weight *= factors[row];
       factors[row] = 1;
-      has_any = true;
+      if (view.column_stride == 1) {
+        kernels_.weigh_rows(weights.data(), values, view.row_stride, end - begin, features, sum_row(row));
+        continue;
+      }
+      for (int64_t i = 0; i < features; ++i) {
+        float& sum = sum_row(row)[i] = 0;
+        for (int64_t key = 0; key < end - begin; ++key)
+          sum += weights[key] * values[key * view.row_stride + i * view.column_stride];
+      }
     }
-    return has_any;
   }
 
   void weigh_values(int64_t rows, int64_t key_count) const {

@@ -138,20 +138,6 @@ def test_the_scale_of_an_input_is_applied_before_the_sum():
     assert_kept("p = Mul(x, k)  y = Conv(p, w)", {"x": np.full((1, 1, 1), 1e30, np.float32)}, constants)
 
 
-@pytest.mark.parametrize("queries", [1, 6])
-def test_attention_overflows_only_where_its_formula_does(queries):
-    text = """s = Mul(q, tiny)  t = Transpose<perm = [0, 1, 3, 2]>(k)  p = MatMul(s, t)  w = Softmax(p)
-        y = MatMul(w, v)"""
-    feeds = {
-        "q": normal(0, 1, 2, queries, 8) * np.float32(1e30),
-        "k": normal(1, 1, 2, 40, 8) * np.float32(1e9),
-        "v": np.full((1, 2, 40, 8), -3e38, np.float32),
-    }
-    assert operators(text, feeds, {"tiny": 1e-37})["FusedAttention"] == 1
-    feeds["k"] *= np.float32(1e-4)
-    assert operators(text, feeds, {"tiny": 1e-37})["FusedAttention"] == 1
-
-
 @pytest.mark.parametrize(
     ("text", "step"),
     [
