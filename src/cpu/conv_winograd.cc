@@ -8,7 +8,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 #include <ranges>
 
 #include "cpu/convolution.h"
@@ -28,26 +27,37 @@ struct Exceptions {
   uint16_t all() const { return direct | zero; }
 };
 
+/// The least sum of squares that a window of such a tile must have. NaN if none will do.
+float least_window(float total) {
+  // An even tile of 6x6 has 4 times its windows', so this allows 4 times the usual error.
+  constexpr float kMostRatio = 64;
+  // Below this, the squares or the transforms may have lost digits to underflow.
+  constexpr float kLeastTotal = 0x1p-70F;
+  return total >= kLeastTotal && total < kInfinity ? total / kMostRatio : NAN;
+}
+
 /// Judges the first `height` by `width` outputs of a tile.
 template <int kTile>
 Exceptions find_exceptions(const WinogradWeights& weights, const TilePixels& pixels, int height, int width) {
   constexpr int kSide = kTile + 2;
-  // In sums of squares. An even tile of 6x6 has 4 times its windows', so this allows 4 times the usual error.
-  constexpr float kMostRatio = 64;
-  // Below this, the squares or the transforms may have lost digits to underflow.
-  constexpr float kLeastTotal = 0x1p-70F;
+  const TileSquares rough =
+      weights.transforms.measure(pixels.data(), weights.layout.depth(), weights.channel_scales.data());
+  const float least = least_window(rough.total);
+  // A part of each window is nearly always enough.
+  const int lower = height > 2 ? 1 : 0;
+  const int right = width > 2 ? 1 : 0;
+  if (std::min({rough.blocks[0][0], rough.blocks[0][right], rough.blocks[lower][0],
+                rough.blocks[lower][right]}) >= least)
+    return {};
+
   std::array<float, size_t{kSide} * kSide> squares;
   weights.kernels.measure_pixels(pixels.data(), squares.size(), weights.layout.depth(),
                                  weights.channel_scales.data(), squares.data());
   float threes[kSide][kTile];
-  float total = 0;
   for (int y = 0; y < kSide; ++y) {
     const float* row = &squares[y * kSide];
     for (int x = 0; x < kTile; ++x) threes[y][x] = row[x] + row[x + 1] + row[x + 2];
-    total += std::accumulate(row + 3, row + kSide, threes[y][0]);
   }
-  // No window is at least NaN.
-  const float least = total >= kLeastTotal && total < kInfinity ? total / kMostRatio : NAN;
   const auto is_all_zero = [&](int top, int left) {
     for (int tap = 0; tap < WinogradWeights::kTaps; ++tap) {
       const float* pixel = pixels[(top + tap / 3) * kSide + left + tap % 3];
@@ -188,13 +198,21 @@ class WinogradStep {
 
   Exceptions transform_input(const float* images, const Tile& tile, float* out) const {
     TilePixels pixels;
-    const float** next = pixels.data();
-    for (int64_t y = 0; y < weights_.side(); ++y) {
-      for (int64_t x = 0; x < weights_.side(); ++x) *next++ = input_pixel(images, tile.corner, y, x);
+    const int64_t side = weights_.side();
+    const float* first = input_pixel(images, tile.corner, 0, 0);
+    const float* padding = weights_.zeros.data();
+    const bool is_inside =
+        first != padding && input_pixel(images, tile.corner, side - 1, side - 1) != padding;
+    for (int64_t y = 0; y < side; ++y) {
+      for (int64_t x = 0; x < side; ++x) {
+        pixels[y * side + x] = is_inside ? first + (y * window_.input[1] + x) * channels_
+                                         : input_pixel(images, tile.corner, y, x);
+      }
     }
+    const auto find = weights_.tile == 2 ? find_exceptions<2> : find_exceptions<4>;
+    const Exceptions found = find(weights_, pixels, tile.height, tile.width);
     weights_.transforms.transform_input(pixels.data(), channels_, out, input_step_);
-    return (weights_.tile == 2 ? find_exceptions<2> : find_exceptions<4>)(weights_, pixels, tile.height,
-                                                                          tile.width);
+    return found;
   }
 
   void transform_output(const KernelContext& context, const float* sums, const Tile& tile,

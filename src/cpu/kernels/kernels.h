@@ -121,12 +121,21 @@ struct DepthwiseRow {
   bool is_far = false;
 };
 
+/// Sums of what Kernels::measure_pixels gives for a tile's pixels.
+struct TileSquares {
+  float total;
+  /// Inside the tile's border lie blocks of 2x2 pixels. Block (y, x) is in the window of each output from
+  /// (2y, 2x) to (2y + 1, 2x + 1).
+  float blocks[2][2];
+};
+
 /// The transforms of Winograd's F(m, 3), whose tiles have (m + 2)^2 positions, `step` elements apart.
 struct WinogradKernels {
   /// From 9 taps of `count` weights each.
   void (*transform_weights)(const float* taps, int64_t tap_step, int64_t count, float* out, int64_t step);
   /// From a pointer to each pixel of the tile.
   void (*transform_input)(const float* const* pixels, int64_t channels, float* out, int64_t step);
+  TileSquares (*measure)(const float* const* pixels, int64_t channels, const float* scales);
   /// To the first `height` by `width` pixels of the tile. A row of `out` is a pixel of an image that is
   /// `image_width` wide. The rows of `out` may be the first positions of `in`.
   void (*transform_output)(const float* in, int64_t step, int64_t channels, const Destination& out,

@@ -119,6 +119,35 @@ void transform_input(const float* const* pixels, int64_t channels, float* out, i
 }
 
 template <class F>
+TileSquares measure(const float* const* pixels, int64_t channels, const float* scales) {
+  constexpr int kBlocks = F::kOutputs / 2;
+  constexpr int kLast = F::kPoints - 1;
+  // The border has a sum for each quarter, since one chain of additions would be the slowest part.
+  Vec blocks[2][2] = {{zero(), zero()}, {zero(), zero()}};
+  Vec borders[2][2] = {{zero(), zero()}, {zero(), zero()}};
+  for_vectors(channels, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+    const Vec scale = access.load(scales + i);
+    SARDONYX_UNROLL for (int y = 0; y <= kLast; ++y) {
+      SARDONYX_UNROLL for (int x = 0; x <= kLast; ++x) {
+        const bool is_border = y == 0 || x == 0 || y == kLast || x == kLast;
+        Vec& sum =
+            is_border ? borders[2 * y / F::kPoints][2 * x / F::kPoints] : blocks[(y - 1) / 2][(x - 1) / 2];
+        const Vec scaled = access.load(pixels[y * F::kPoints + x] + i) * scale;
+        sum = hn::MulAdd(scaled, scaled, sum);
+      }
+    }
+  });
+  TileSquares squares{.total = sum_of_lanes(borders[0][0] + borders[0][1] + (borders[1][0] + borders[1][1]))};
+  SARDONYX_UNROLL for (int y = 0; y < kBlocks; ++y) {
+    SARDONYX_UNROLL for (int x = 0; x < kBlocks; ++x) {
+      squares.blocks[y][x] = sum_of_lanes(blocks[y][x]);
+      squares.total += squares.blocks[y][x];
+    }
+  }
+  return squares;
+}
+
+template <class F>
 void transform_output(const float* in, int64_t step, int64_t channels, const Destination& given,
                       int64_t image_width, int height, int width) {
   const Destination out = given;
@@ -161,8 +190,8 @@ void finish_row(const float* sums, int64_t columns, const Destination& given) {
 }  // namespace
 
 void add_winograd_kernels(Kernels& table) {
-  table.winograd_2 = {transform_weights<F2>, transform_input<F2>, transform_output<F2>};
-  table.winograd_4 = {transform_weights<F4>, transform_input<F4>, transform_output<F4>};
+  table.winograd_2 = {transform_weights<F2>, transform_input<F2>, measure<F2>, transform_output<F2>};
+  table.winograd_4 = {transform_weights<F4>, transform_input<F4>, measure<F4>, transform_output<F4>};
   table.measure_pixels = measure_pixels;
   table.finish_row = finish_row;
 }
