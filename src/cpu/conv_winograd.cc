@@ -1,14 +1,12 @@
 // A 3x3 convolution as one product for each position of a transformed tile.
 //
-// The transforms mix all of a tile's pixels, so each output's error follows the size of the whole tile. An
-// output whose own window is much smaller than that is computed directly instead.
+// The transforms mix all of a tile's pixels, so each output's error follows the size of the whole tile. Where
+// that is much more than some output's own terms, the tile is computed directly instead.
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <cstring>
-#include <ranges>
 
 #include "cpu/convolution.h"
 #include "cpu/winograd_weights.h"
@@ -18,13 +16,12 @@ namespace {
 
 using TilePixels = std::array<const float*, WinogradWeights::kMostPositions>;
 
-/// The outputs of a tile that the transforms must not give. Output (y, x) has the bit y * tile + x.
-struct Exceptions {
-  uint16_t direct = 0;
-  /// Their windows hold nothing but zeros.
-  uint16_t zero = 0;
-
-  uint16_t all() const { return direct | zero; }
+/// How a tile is computed.
+struct Verdict {
+  bool is_direct = false;
+  /// The outputs of a direct tile whose windows hold nothing but zeros. Output (y, x) has the bit y * tile +
+  /// x.
+  uint16_t zeros = 0;
 };
 
 /// The least sum of squares that a window of such a tile must have. NaN if none will do.
@@ -36,46 +33,47 @@ float least_window(float total) {
   return total >= kLeastTotal && total < kInfinity ? total / kMostRatio : NAN;
 }
 
-/// Judges the first `height` by `width` outputs of a tile.
-template <int kTile>
-Exceptions find_exceptions(const WinogradWeights& weights, const TilePixels& pixels, int height, int width) {
-  constexpr int kSide = kTile + 2;
-  const TileSquares rough =
-      weights.transforms.measure(pixels.data(), weights.layout.depth(), weights.channel_scales.data());
-  const float least = least_window(rough.total);
-  // A part of each window is nearly always enough.
-  const int lower = height > 2 ? 1 : 0;
-  const int right = width > 2 ? 1 : 0;
-  if (std::min({rough.blocks[0][0], rough.blocks[0][right], rough.blocks[lower][0],
-                rough.blocks[lower][right]}) >= least)
-    return {};
-
-  std::array<float, size_t{kSide} * kSide> squares;
-  weights.kernels.measure_pixels(pixels.data(), squares.size(), weights.layout.depth(),
-                                 weights.channel_scales.data(), squares.data());
-  float threes[kSide][kTile];
-  for (int y = 0; y < kSide; ++y) {
-    const float* row = &squares[y * kSide];
-    for (int x = 0; x < kTile; ++x) threes[y][x] = row[x] + row[x + 1] + row[x + 2];
+bool is_all_zero(const WinogradWeights& weights, const TilePixels& pixels, int top, int left) {
+  for (int tap = 0; tap < WinogradWeights::kTaps; ++tap) {
+    const float* pixel = pixels[(top + tap / 3) * weights.side() + left + tap % 3];
+    if (std::memcmp(pixel, weights.zeros.data(), weights.layout.depth() * sizeof(float)) != 0) return false;
   }
-  const auto is_all_zero = [&](int top, int left) {
-    for (int tap = 0; tap < WinogradWeights::kTaps; ++tap) {
-      const float* pixel = pixels[(top + tap / 3) * kSide + left + tap % 3];
-      if (std::memcmp(pixel, weights.zeros.data(), weights.layout.depth() * sizeof(float)) != 0) return false;
-    }
-    return true;
-  };
-  Exceptions found;
+  return true;
+}
+
+/// A tile is uneven if one of its windows has little of it, or if one pixel has nearly all: a small weight
+/// may make little of that pixel.
+Verdict judge_each_window(const WinogradWeights& weights, const TilePixels& pixels, int height, int width,
+                          float total) {
+  std::array<float, WinogradWeights::kMostPositions> squares{};
+  weights.kernels.measure_pixels(pixels.data(), weights.positions(), weights.layout.depth(),
+                                 weights.channel_scales.data(), squares.data());
+  const float least = least_window(total);
+  Verdict verdict{.is_direct = !(total - std::ranges::max(squares) >= least)};
   for (int y = 0; y < height; ++y) {
     for (int x = 0; x < width; ++x) {
-      const float window = threes[y][x] + threes[y + 1][x] + threes[y + 2][x];
-      if (window >= least) [[likely]]
-        continue;
-      uint16_t& kind = window == 0 && is_all_zero(y, x) ? found.zero : found.direct;
-      kind |= 1U << (y * kTile + x);
+      float window = 0;
+      for (int tap = 0; tap < WinogradWeights::kTaps; ++tap)
+        window += squares[(y + tap / 3) * weights.side() + x + tap % 3];
+      verdict.is_direct |= !(window >= least);
+      if (window == 0 && is_all_zero(weights, pixels, y, x)) verdict.zeros |= 1U << (y * weights.tile + x);
     }
   }
-  return found;
+  return verdict;
+}
+
+/// For a tile of which the first `height` by `width` outputs are wanted.
+Verdict judge(const WinogradWeights& weights, const TilePixels& pixels, int height, int width) {
+  const TileSquares squares =
+      weights.transforms.measure(pixels.data(), weights.layout.depth(), weights.channel_scales.data());
+  // The blocks are nearly always enough to tell.
+  const int lower = height > 2 ? 1 : 0;
+  const int right = width > 2 ? 1 : 0;
+  const auto [smallest, largest] = std::minmax({squares.blocks[0][0], squares.blocks[0][right],
+                                                squares.blocks[lower][0], squares.blocks[lower][right]});
+  const float least = least_window(squares.total);
+  if (smallest >= least && squares.total - largest >= least) return {};
+  return judge_each_window(weights, pixels, height, width, squares.total);
 }
 
 /// An odd number of cache lines, so that rows this far apart spread over all the sets of a cache.
@@ -167,18 +165,14 @@ class WinogradStep {
     const int64_t positions = weights_.positions();
     float* sums = inputs + positions * input_step_;
     // Rounding to whole register tiles can take a group a little past the most rows.
-    std::array<Exceptions, 2 * PanelLayout::kMostRows> exceptions;
+    std::array<Verdict, 2 * PanelLayout::kMostRows> room;
+    const std::span<Verdict> verdicts = std::span(room).first(tiles.size());
     pool.for_ranges(tiles.size(), positions * channels_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
-        exceptions[i] =
+        verdicts[i] =
             transform_input(floats(context, 0), tile_at(tiles.begin + i), inputs + i * input_pitch_);
     });
-    const std::span<const Exceptions> found = std::span(exceptions).first(tiles.size());
-    const auto needs_products = [&](int64_t i) {
-      const Tile tile = tile_at(tiles.begin + i);
-      return std::popcount(found[i].all()) < tile.height * tile.width;
-    };
-    if (std::ranges::any_of(std::views::iota(int64_t{0}, tiles.size()), needs_products)) {
+    if (!std::ranges::all_of(verdicts, &Verdict::is_direct)) {
       pool.for_each(positions, [&](int64_t position, int /*thread*/) {
         weights_.layout.multiply(inputs + position * input_step_, input_pitch_, tiles.size(),
                                  weights_.of_position(position), {0, filters_},
@@ -189,14 +183,32 @@ class WinogradStep {
     pool.for_ranges(tiles.size(), positions * filters_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const Tile tile = tile_at(tiles.begin + i);
-        found[i].all() == 0 ? transform_output(context, sums + i * sum_pitch_, tile, out)
-                            : finish_some(context, sums + i * sum_pitch_, tile, found[i], out);
+        if (!verdicts[i].is_direct) transform_output(context, sums + i * sum_pitch_, tile, out);
+        for_outputs(tile, verdicts[i].zeros,
+                    [&](const Place& at) { finish_pixel(context, weights_.zeros.data(), at, out); });
       }
     });
-    compute_directly(context, direct_places(tiles.begin, found), sums, out, pool);
+    std::vector<Place> places;
+    for (int64_t i = 0; i < tiles.size(); ++i) {
+      if (verdicts[i].is_direct)
+        for_outputs(tile_at(tiles.begin + i), ~unsigned{verdicts[i].zeros},
+                    [&](const Place& at) { places.push_back(at); });
+    }
+    compute_directly(context, places, sums, out, pool);
   }
 
-  Exceptions transform_input(const float* images, const Tile& tile, float* out) const {
+  /// Those of a tile's outputs that lie inside the image and have their bit set.
+  template <class Visit>
+  void for_outputs(const Tile& tile, unsigned bits, const Visit& visit) const {
+    for (int y = 0; y < tile.height && bits != 0; ++y) {
+      for (int x = 0; x < tile.width; ++x) {
+        if (bits >> (y * weights_.tile + x) & 1)
+          visit(Place{tile.corner.image, tile.corner.y + y, tile.corner.x + x});
+      }
+    }
+  }
+
+  Verdict transform_input(const float* images, const Tile& tile, float* out) const {
     TilePixels pixels;
     const int64_t side = weights_.side();
     const float* first = input_pixel(images, tile.corner, 0, 0);
@@ -209,10 +221,11 @@ class WinogradStep {
                                          : input_pixel(images, tile.corner, y, x);
       }
     }
-    const auto find = weights_.tile == 2 ? find_exceptions<2> : find_exceptions<4>;
-    const Exceptions found = find(weights_, pixels, tile.height, tile.width);
+    const Verdict verdict = judge(weights_, pixels, tile.height, tile.width);
+    // Its row of the products is not used, but denormals there could slow them.
+    if (verdict.is_direct) pixels.fill(padding);
     weights_.transforms.transform_input(pixels.data(), channels_, out, input_step_);
-    return found;
+    return verdict;
   }
 
   void transform_output(const KernelContext& context, const float* sums, const Tile& tile,
@@ -225,40 +238,11 @@ class WinogradStep {
       epilogue_.finish(context, {row, row + tile.width}, {0, filters_});
   }
 
-  /// Leaves out the direct outputs. Each is written only once, since it may take the place of its residual.
-  void finish_some(const KernelContext& context, float* sums, const Tile& tile, Exceptions exceptions,
-                   const Destination& out) const {
-    if (std::popcount(exceptions.all()) < tile.height * tile.width) {
-      weights_.transforms.transform_output(sums, sum_step_, filters_, {sums, sum_step_}, weights_.tile,
-                                           tile.height, tile.width);
-    }
-    for (int y = 0; y < tile.height; ++y) {
-      for (int x = 0; x < tile.width; ++x) {
-        const int64_t bit = y * weights_.tile + x;
-        if (exceptions.direct >> bit & 1) continue;
-        finish_pixel(context, exceptions.zero >> bit & 1 ? weights_.zeros.data() : sums + bit * sum_step_,
-                     {tile.corner.image, tile.corner.y + y, tile.corner.x + x}, out);
-      }
-    }
-  }
-
   void finish_pixel(const KernelContext& context, const float* sums, const Place& at,
                     const Destination& out) const {
     const int64_t row = row_of(at);
     weights_.kernels.finish_row(sums, filters_, out.at(row, 0));
     epilogue_.finish(context, {row, row + 1}, {0, filters_});
-  }
-
-  std::vector<Place> direct_places(int64_t first_tile, std::span<const Exceptions> exceptions) const {
-    std::vector<Place> places;
-    for (int64_t i = 0; i < std::ssize(exceptions); ++i) {
-      for (unsigned bits = exceptions[i].direct; bits != 0; bits &= bits - 1) {
-        const Place corner = tile_at(first_tile + i).corner;
-        const int bit = std::countr_zero(bits);
-        places.push_back({corner.image, corner.y + bit / weights_.tile, corner.x + bit % weights_.tile});
-      }
-    }
-    return places;
   }
 
   /// `sums` has a row for each place.

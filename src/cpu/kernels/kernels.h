@@ -137,7 +137,7 @@ struct WinogradKernels {
   void (*transform_input)(const float* const* pixels, int64_t channels, float* out, int64_t step);
   TileSquares (*measure)(const float* const* pixels, int64_t channels, const float* scales);
   /// To the first `height` by `width` pixels of the tile. A row of `out` is a pixel of an image that is
-  /// `image_width` wide. The rows of `out` may be the first positions of `in`.
+  /// `image_width` wide.
   void (*transform_output)(const float* in, int64_t step, int64_t channels, const Destination& out,
                            int64_t image_width, int height, int width);
 };
