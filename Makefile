@@ -59,7 +59,7 @@ test-sanitized: $(VENV)/test.installed
 	tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx | tar -C $(SANITIZED)/python -x
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=allocator_may_return_null=1:detect_leaks=0 PYTHONPATH=$(abspath $(SANITIZED))/python \
-	  $(BIN)/pytest -q --capture=sys tests/python/ops tests/python/test_node_cases.py
+	  $(BIN)/pytest -q --capture=sys tests/python/ops tests/python/conformance/test_node_cases.py
 
 # ThreadSanitizer needs its libraries at fixed addresses, and cannot follow a fork that starts threads, nor the
 # locks of NumPy's BLAS.
@@ -69,7 +69,7 @@ test-threads: $(VENV)/test.installed
 	tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx | tar -C $(THREADED)/python -x
 	setarch -R env LD_PRELOAD="$$($(CXX) -print-file-name=libtsan.so)" TSAN_OPTIONS=halt_on_error=1 \
 	  OPENBLAS_NUM_THREADS=1 PYTHONPATH=$(abspath $(THREADED))/python $(BIN)/python -m pytest -q --capture=sys \
-	  tests/python/process tests/python/cpu tests/python/test_profiling.py \
+	  tests/python/process tests/python/cpu tests/python/api/test_profiling.py \
 	  -k 'not forked and not out_of_memory and not reused and not summed'
 
 test-installs: demo
@@ -82,7 +82,7 @@ fuzz: $(VENV)/test.installed build emulator
 	  -DSARDONYX_SANITIZE=address,undefined,fuzzer-no-link \
 	  -DCMAKE_CXX_FLAGS='-O1 -gline-tables-only -fno-sanitize-address-use-after-scope -fsanitize-address-outline-instrumentation'
 	cmake --build $(FUZZ_BUILD) -j $(JOBS) --target sardonyx_fuzzer
-	[ -d $(FUZZ_BUILD)/seeds ] || { $(BIN)/python tests/python/fuzz_seeds.py $(FUZZ_BUILD)/seeds.partial && \
+	[ -d $(FUZZ_BUILD)/seeds ] || { $(BIN)/python tests/python/support/fuzz_seeds.py $(FUZZ_BUILD)/seeds.partial && \
 	  mv $(FUZZ_BUILD)/seeds.partial $(FUZZ_BUILD)/seeds; }
 	for target in $(FUZZ_TARGETS); do tools/fuzz.sh $(FUZZ_BUILD) $$target $(FUZZ_SECONDS) || exit; done
 

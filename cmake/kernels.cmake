@@ -12,12 +12,13 @@ else()
   set(isas baseline:HWY_BASELINE_SCALAR)
 endif()
 
-file(GLOB float_sources CONFIGURE_DEPENDS src/cpu/kernels/*.cc)
+file(GLOB float_sources CONFIGURE_DEPENDS src/cpu/kernels/*.cc src/cpu/kernels/float/*.cc
+     src/cpu/kernels/blocked/*.cc src/cpu/kernels/bytes/*.cc)
 file(GLOB integer_sources CONFIGURE_DEPENDS src/cpu/kernels/integer/*.cc)
 file(GLOB bfloat16_sources CONFIGURE_DEPENDS src/cpu/kernels/bfloat16/*.cc)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Interleaves independent chains of a long polynomial, which the processor's window is too short to do.
-  set_source_files_properties(src/cpu/kernels/elementwise.cc src/cpu/kernels/reductions.cc
+  set_source_files_properties(src/cpu/kernels/float/elementwise.cc src/cpu/kernels/float/reductions.cc
                               PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
 

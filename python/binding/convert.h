@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "api/model_source.h"
 #include "binding/ort_value.h"
 #include "sardonyx/model_info.h"
 #include "sardonyx/value.h"
+#include "session/model_source.h"
 
 // Conversion between Python objects and values. Everything here needs the GIL.
 namespace sardonyx::python {

@@ -3,10 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "api/optimize_model.h"
-#include "api/tools.h"
 #include "binding/convert.h"
 #include "observers/profile.h"
+#include "tools/optimize_model.h"
+#include "tools/tools.h"
 
 // What the library reports, as plain dicts and lists. _core.pyi gives their keys.
 namespace sardonyx::python {

@@ -6,11 +6,11 @@
 
 #include <algorithm>
 
-#include "api/tools.h"
-#include "base/staged_file.h"
+#include "base/platform/staged_file.h"
 #include "binding/convert.h"
 #include "binding/gil.h"
-#include "onnx/file_record.h"
+#include "onnx/read/file_record.h"
+#include "tools/tools.h"
 
 namespace sardonyx::python {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <nanobind/stl/vector.h>
 
-#include "api/convert_model.h"
 #include "binding/convert.h"
 #include "binding/gil.h"
 #include "binding/run.h"
 #include "sardonyx/error.h"
+#include "tools/convert_model.h"
 
 namespace sardonyx::python {
 namespace {

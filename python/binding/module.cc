@@ -8,9 +8,6 @@
 #include <algorithm>
 #include <exception>
 
-#include "api/observe.h"
-#include "api/providers.h"
-#include "api/tools.h"
 #include "binding/convert.h"
 #include "binding/describe.h"
 #include "binding/files.h"
@@ -20,7 +17,10 @@
 #include "binding/optimizer.h"
 #include "binding/run.h"
 #include "binding/values.h"
+#include "providers/providers.h"
 #include "sardonyx/sardonyx.h"
+#include "tools/observe.h"
+#include "tools/tools.h"
 
 namespace sardonyx::python {
 namespace {

@@ -5,11 +5,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/observe.h"
 #include "binding/describe.h"
 #include "binding/gil.h"
 #include "binding/run.h"
-#include "cpu/limits.h"
+#include "cpu/peak_rates.h"
+#include "tools/observe.h"
 
 namespace sardonyx::python {
 

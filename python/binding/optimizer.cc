@@ -5,10 +5,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/optimize_model.h"
-#include "base/staged_file.h"
+#include "base/platform/staged_file.h"
 #include "binding/describe.h"
 #include "binding/gil.h"
+#include "tools/optimize_model.h"
 
 namespace sardonyx::python {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "api/names.h"
+#include "base/names.h"
 #include "binding/convert.h"
 #include "binding/gil.h"
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/float_mode.h"
+#include "base/platform/float_mode.h"
 
 namespace sardonyx {
 namespace {

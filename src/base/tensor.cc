@@ -3,7 +3,7 @@
 #include "base/copy.h"
 #include "base/error.h"
 #include "base/load_budget.h"
-#include "base/memory.h"
+#include "base/platform/memory.h"
 #include "base/shape.h"
 
 namespace sardonyx {

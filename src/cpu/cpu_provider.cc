@@ -4,17 +4,17 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "base/mutex.h"
-#include "cpu/conv_banded.h"
+#include "base/platform/mutex.h"
+#include "cpu/conv/banded.h"
+#include "cpu/cpu_lowering.h"
 #include "cpu/epilogue.h"
-#include "cpu/float16_cast.h"
 #include "cpu/isa.h"
-#include "cpu/lowering.h"
+#include "cpu/layers/float16_cast.h"
 #include "ops/fused/integer_product.h"
-#include "passes/fuse_elementwise.h"
-#include "passes/layout.h"
-#include "passes/quantized.h"
-#include "passes/raise_precision.h"
+#include "passes/fuse/elementwise.h"
+#include "passes/layout/channels_last.h"
+#include "passes/precision/raise.h"
+#include "passes/quantized/layers.h"
 
 namespace sardonyx {
 namespace {

@@ -10,9 +10,9 @@
 #include "ops/fused/integer_product.h"
 #include "ops/fused/look_up.h"
 #include "ops/quantize/linear.h"
-#include "passes/fuse_elementwise.h"
-#include "passes/pattern.h"
-#include "passes/quantized.h"
+#include "passes/core/pattern.h"
+#include "passes/fuse/elementwise.h"
+#include "passes/quantized/layers.h"
 
 namespace sardonyx::cpu {
 namespace {

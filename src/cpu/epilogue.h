@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
-#include "cpu/gemm.h"
-#include "cpu/kernels/bytes.h"
-#include "cpu/lowering.h"
+#include "cpu/cpu_lowering.h"
+#include "cpu/kernels/bytes/bytes.h"
+#include "cpu/product/gemm.h"
 
 namespace sardonyx::cpu {
 

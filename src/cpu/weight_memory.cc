@@ -1,6 +1,6 @@
 #include "cpu/weight_memory.h"
 
-#include "base/memory.h"
+#include "base/platform/memory.h"
 #include "base/shape.h"
 
 namespace sardonyx::cpu {

@@ -6,7 +6,7 @@
 #include <shared_mutex>
 
 #include "cuda/device_scope.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 namespace sardonyx::cuda {
 

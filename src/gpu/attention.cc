@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "gpu/lowering.h"
+#include "gpu/gpu_lowering.h"
 #include "ops/attention/fused_attention.h"
 
 namespace sardonyx::gpu {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "gpu/kernels/jobs.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 // All that the GPU provider asks of the library that drives a GPU. That library knows nothing of graphs, and
 // links nothing of the engine.
@@ -96,7 +96,7 @@ class Backend : public Device {
   virtual std::shared_ptr<const Routine> prepare(const ProductProblem& problem, size_t most_workspace) = 0;
 };
 
-/// Changes with every change to this file, to runtime/device.h or to the jobs.
+/// Changes with every change to this file, to runtime/device/device.h or to the jobs.
 inline constexpr int kBackendVersion = 2;
 
 /// The library's one function, `extern "C"` and named kEntryName. It gives the same Backend for the same

@@ -7,7 +7,7 @@
 #include "ops/elementwise/cast.h"
 #include "ops/elementwise/clip.h"
 #include "ops/elementwise/unary.h"
-#include "passes/pattern.h"
+#include "passes/core/pattern.h"
 
 namespace sardonyx::gpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "gpu/lowering.h"
+#include "gpu/gpu_lowering.h"
 #include "ops/fused/fused.h"
 
 namespace sardonyx::gpu {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "gpu/chain.h"
-#include "passes/fuse_elementwise.h"
-#include "passes/layout.h"
-#include "passes/lower_precision.h"
-#include "passes/shape_arithmetic.h"
+#include "passes/fuse/elementwise.h"
+#include "passes/layout/channels_last.h"
+#include "passes/precision/lower.h"
+#include "passes/simplify/shape_arithmetic.h"
 
 namespace sardonyx::gpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "gpu/chain.h"
 #include "ops/elementwise/unary.h"
-#include "passes/fuse_elementwise.h"
+#include "passes/fuse/elementwise.h"
 
 namespace sardonyx::gpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "gpu/lowering.h"
+#include "gpu/gpu_lowering.h"
 
 namespace sardonyx::gpu {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/copy.h"
-#include "gpu/lowering.h"
+#include "gpu/gpu_lowering.h"
 
 namespace sardonyx::gpu {
 

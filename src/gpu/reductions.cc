@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "gpu/lowering.h"
+#include "gpu/gpu_lowering.h"
 #include "ops/nn/normalization.h"
 #include "ops/reduce/reduce.h"
 #include "ops/reduce/softmax.h"

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "gpu/lowering.h"
+#include "gpu/gpu_lowering.h"
 #include "ops/fused/channels_last.h"
 
 namespace sardonyx::gpu {

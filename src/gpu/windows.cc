@@ -9,7 +9,7 @@
 #include "ops/fused/fused.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/pool.h"
-#include "passes/fuse_elementwise.h"
+#include "passes/fuse/elementwise.h"
 
 namespace sardonyx::gpu {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/dtype.h"
 #include "ops/core/op.h"
-#include "passes/rule.h"
+#include "passes/core/rule.h"
 
 namespace sardonyx {
 namespace {

@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/mutex.h"
+#include "base/platform/mutex.h"
 #include "observers/counters.h"
 #include "observers/profile.h"
 #include "runtime/program.h"

@@ -6,7 +6,7 @@
 #include "base/copy.h"
 #include "ops/core/op.h"
 #include "ops/shape/transpose.h"
-#include "passes/rule.h"
+#include "passes/core/rule.h"
 
 namespace sardonyx {
 namespace {

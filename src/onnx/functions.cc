@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "onnx/scope.h"
+#include "onnx/read/scope.h"
 
 namespace sardonyx {
 namespace {

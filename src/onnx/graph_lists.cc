@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "onnx/fields.h"
-#include "onnx/message.h"
+#include "onnx/read/message.h"
 
 namespace sardonyx {
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "onnx/attribute_decoder.h"
+#include "onnx/read/attribute_decoder.h"
 
 // On a node, a list of graphs is an attribute without content, followed by one of the same name for each
 // graph. So whatever walks subgraphs and their captures also walks these.

@@ -1,8 +1,8 @@
 #include "onnx/tensor_file.h"
 
 #include "base/error.h"
-#include "onnx/message.h"
-#include "onnx/tensor_reader.h"
+#include "onnx/read/message.h"
+#include "onnx/read/tensor_reader.h"
 
 namespace sardonyx {
 

@@ -3,7 +3,7 @@
 #include <set>
 #include <unordered_set>
 
-#include "onnx/message.h"
+#include "onnx/read/message.h"
 #include "ops/core/builder.h"
 
 namespace sardonyx {

@@ -7,8 +7,8 @@
 #include "optimizer/interface.h"
 #include "optimizer/lengths.h"
 #include "optimizer/products.h"
-#include "passes/common_nodes.h"
-#include "passes/rule.h"
+#include "passes/core/rule.h"
+#include "passes/simplify/common_nodes.h"
 
 namespace sardonyx {
 namespace {

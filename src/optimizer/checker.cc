@@ -4,11 +4,11 @@
 #include <unordered_set>
 
 #include "ops/control/if.h"
-#include "ops/core/analysis.h"
+#include "ops/core/inference.h"
 #include "ops/core/registry.h"
 #include "ops/core/signature.h"
-#include "optimizer/analysis.h"
-#include "passes/pattern.h"
+#include "optimizer/lenient_inference.h"
+#include "passes/core/pattern.h"
 
 namespace sardonyx {
 namespace {

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "onnx/packing.h"
-#include "passes/pattern.h"
+#include "passes/core/pattern.h"
 
 namespace sardonyx {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "passes/rule.h"
+#include "passes/core/rule.h"
 
 namespace sardonyx {
 

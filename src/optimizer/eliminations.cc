@@ -7,10 +7,10 @@
 #include "base/dtype.h"
 #include "ops/reduce/softmax.h"
 #include "optimizer/signed_zeros.h"
-#include "passes/arguments.h"
-#include "passes/pattern.h"
-#include "passes/rule.h"
-#include "passes/views.h"
+#include "passes/core/arguments.h"
+#include "passes/core/pattern.h"
+#include "passes/core/rule.h"
+#include "passes/core/views.h"
 
 namespace sardonyx {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "onnx/wire_names.h"
+#include "onnx/write/wire_names.h"
 #include "ops/core/attribute_reader.h"
 
 namespace sardonyx {

@@ -4,8 +4,8 @@
 #include <unordered_set>
 
 #include "base/error.h"
-#include "ops/core/analysis.h"
 #include "ops/core/builder.h"
+#include "ops/core/inference.h"
 #include "optimizer/misread_shapes.h"
 
 namespace sardonyx {

@@ -5,12 +5,12 @@
 
 #include "base/convert.h"
 #include "ops/nn/pool.h"
-#include "passes/arguments.h"
-#include "passes/fold_into_weights.h"
-#include "passes/fold_safety.h"
-#include "passes/pattern.h"
-#include "passes/rule.h"
-#include "passes/views.h"
+#include "passes/core/arguments.h"
+#include "passes/core/pattern.h"
+#include "passes/core/rule.h"
+#include "passes/core/views.h"
+#include "passes/fuse/fold_into_weights.h"
+#include "passes/fuse/fold_safety.h"
 
 namespace sardonyx {
 namespace {

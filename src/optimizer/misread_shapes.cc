@@ -8,8 +8,8 @@
 
 #include "base/convert.h"
 #include "ops/core/builder.h"
-#include "passes/arguments.h"
-#include "passes/pattern.h"
+#include "passes/core/arguments.h"
+#include "passes/core/pattern.h"
 
 namespace sardonyx {
 namespace {

@@ -5,9 +5,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "passes/arguments.h"
-#include "passes/pattern.h"
-#include "passes/rule.h"
+#include "passes/core/arguments.h"
+#include "passes/core/pattern.h"
+#include "passes/core/rule.h"
 
 namespace sardonyx {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "ops/reduce/reduce.h"
 #include "ops/shape/reshape.h"
-#include "passes/arguments.h"
-#include "passes/pattern.h"
-#include "passes/rule.h"
-#include "passes/views.h"
+#include "passes/core/arguments.h"
+#include "passes/core/pattern.h"
+#include "passes/core/rule.h"
+#include "passes/core/views.h"
 
 namespace sardonyx {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "passes/arguments.h"
-#include "passes/pattern.h"
-#include "passes/rule.h"
+#include "passes/core/arguments.h"
+#include "passes/core/pattern.h"
+#include "passes/core/rule.h"
 
 namespace sardonyx {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "base/convert.h"
 #include "base/dtype.h"
-#include "passes/arguments.h"
-#include "passes/pattern.h"
-#include "passes/precision_roles.h"
+#include "passes/core/arguments.h"
+#include "passes/core/pattern.h"
+#include "passes/precision/roles.h"
 
 namespace sardonyx {
 namespace {

@@ -1,14 +1,14 @@
 #include "passes/pipeline.h"
 
-#include "passes/blocked_weights.h"
-#include "passes/common_nodes.h"
-#include "passes/quantized.h"
-#include "passes/rule.h"
-#include "passes/shape_arithmetic.h"
+#include "passes/core/rule.h"
+#include "passes/quantized/blocked_weights.h"
+#include "passes/quantized/layers.h"
+#include "passes/simplify/common_nodes.h"
+#include "passes/simplify/shape_arithmetic.h"
 
 namespace sardonyx {
 
-void optimize(Graph& graph, OptimizationLevel level, bool has_device) {
+void rewrite_for_running(Graph& graph, OptimizationLevel level, bool has_device) {
   graph.remove_unused();
   if (level == OptimizationLevel::kNone) return apply_rules(graph, Stage::kLower);
   // A device has no integer kernels, so it keeps the layers that a file writes as floats.

@@ -4,8 +4,8 @@
 #include <map>
 #include <mutex>
 
-#include "base/memory.h"
-#include "base/mutex.h"
+#include "base/platform/memory.h"
+#include "base/platform/mutex.h"
 
 namespace sardonyx {
 namespace {

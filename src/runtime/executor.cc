@@ -4,10 +4,10 @@
 
 #include "base/copy.h"
 #include "base/interruption.h"
-#include "base/memory.h"
+#include "base/platform/memory.h"
 #include "ops/control/iteration.h"
-#include "runtime/arena_guard.h"
-#include "runtime/size_check.h"
+#include "runtime/plan/arena_guard.h"
+#include "runtime/plan/size_check.h"
 
 namespace sardonyx {
 namespace {

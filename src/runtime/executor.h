@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "runtime/buffer_pool.h"
-#include "runtime/growth.h"
-#include "runtime/plan.h"
-#include "runtime/region.h"
+#include "runtime/device/region.h"
+#include "runtime/plan/growth.h"
+#include "runtime/plan/plan.h"
 
 namespace sardonyx {
 

@@ -4,10 +4,10 @@
 
 #include "base/load_budget.h"
 #include "ops/core/folding.h"
+#include "passes/layout/tunable_nodes.h"
 #include "passes/pipeline.h"
-#include "passes/tunable_nodes.h"
+#include "runtime/device/region.h"
 #include "runtime/executor.h"
-#include "runtime/region.h"
 #include "runtime/reuse.h"
 
 namespace sardonyx {
@@ -16,7 +16,8 @@ namespace {
 Graph rewritten(Graph graph, const ProgramOptions& options) {
   if (options.optimization != OptimizationLevel::kNone && !options.providers.empty())
     options.providers.front()->choose_types(graph);
-  optimize(graph, options.optimization, std::ranges::any_of(options.providers, &Provider::has_device));
+  rewrite_for_running(graph, options.optimization,
+                      std::ranges::any_of(options.providers, &Provider::has_device));
   if (options.optimization == OptimizationLevel::kNone && options.tunes_each_node) make_nodes_tunable(graph);
   for (const auto& provider : options.providers) {
     if (options.optimization != OptimizationLevel::kNone || provider->has_device())

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/thread_pool.h"
+#include "base/platform/thread_pool.h"
 #include "graph/assumptions.h"
 #include "graph/graph.h"
 #include "graph/printer.h"

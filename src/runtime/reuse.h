@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "base/mutex.h"
+#include "base/platform/mutex.h"
 
 // What concurrent runs keep for later ones.
 namespace sardonyx {

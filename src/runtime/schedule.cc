@@ -4,8 +4,8 @@
 #include <memory_resource>
 #include <unordered_map>
 
-#include "ops/core/analysis.h"
-#include "passes/rule.h"
+#include "ops/core/inference.h"
+#include "passes/core/rule.h"
 
 namespace sardonyx {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "fuzz/mutator.h"
-#include "onnx/storage.h"
+#include "onnx/read/storage.h"
 
 int main(int count, char** arguments) {
   using namespace sardonyx::fuzz;

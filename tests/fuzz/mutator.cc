@@ -9,9 +9,9 @@
 #include "base/convert.h"
 #include "base/copy.h"
 #include "base/dtype.h"
-#include "onnx/message.h"
-#include "onnx/model_reader.h"
-#include "onnx/model_writer.h"
+#include "onnx/read/message.h"
+#include "onnx/read/model_reader.h"
+#include "onnx/write/model_writer.h"
 
 namespace sardonyx::fuzz {
 namespace {

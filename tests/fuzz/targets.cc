@@ -2,16 +2,16 @@
 
 #include <new>
 
-#include "api/convert_model.h"
-#include "api/loaded_model.h"
-#include "api/optimize_model.h"
 #include "base/copy.h"
 #include "base/error.h"
 #include "graph/printer.h"
-#include "onnx/message.h"
-#include "onnx/model_reader.h"
-#include "onnx/model_writer.h"
-#include "onnx/tensor_reader.h"
+#include "onnx/read/message.h"
+#include "onnx/read/model_reader.h"
+#include "onnx/read/tensor_reader.h"
+#include "onnx/write/model_writer.h"
+#include "session/loaded_model.h"
+#include "tools/convert_model.h"
+#include "tools/optimize_model.h"
 
 namespace sardonyx::fuzz {
 namespace {

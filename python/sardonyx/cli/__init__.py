@@ -12,10 +12,21 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import sardonyx
-from sardonyx.cli import _progress_line as progress_line
-from sardonyx.cli import bench, check, classify, diff, evaluate, inspect, optimize, profile, run, verify
-from sardonyx.cli._command import CommandError, describe_error
-from sardonyx.cli._display import print_json, printable
+from sardonyx.cli._shared import progress_line
+from sardonyx.cli._shared.command import CommandError, describe_error
+from sardonyx.cli._shared.display import print_json, printable
+from sardonyx.cli.commands import (
+    bench,
+    check,
+    classify,
+    diff,
+    evaluate,
+    inspect,
+    optimize,
+    profile,
+    run,
+    verify,
+)
 
 __all__ = ["main"]
 

@@ -3,7 +3,7 @@
 
 #include "base/copy.h"
 #include "base/interruption.h"
-#include "ops/attention/lowering.h"
+#include "ops/attention/attention_builder.h"
 #include "ops/core/registry.h"
 
 namespace sardonyx {

@@ -1,7 +1,7 @@
 #include "ops/core/builder.h"
 
 #include "base/convert.h"
-#include "ops/core/analysis.h"
+#include "ops/core/inference.h"
 #include "ops/core/registry.h"
 #include "ops/core/signature.h"
 

@@ -1,6 +1,6 @@
 #include "ops/core/composite.h"
 
-#include "ops/core/analysis.h"
+#include "ops/core/inference.h"
 
 namespace sardonyx {
 

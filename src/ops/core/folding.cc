@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/interruption.h"
-#include "ops/core/analysis.h"
+#include "ops/core/inference.h"
 #include "ops/core/op.h"
 
 namespace sardonyx {

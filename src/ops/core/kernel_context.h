@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/thread_pool.h"
+#include "base/platform/thread_pool.h"
 #include "sardonyx/value.h"
 
 namespace sardonyx {

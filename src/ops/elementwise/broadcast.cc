@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/copy.h"
-#include "base/memory.h"
+#include "base/platform/memory.h"
 
 namespace sardonyx {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/function_ref.h"
-#include "base/thread_pool.h"
+#include "base/platform/thread_pool.h"
 #include "sardonyx/tensor.h"
 
 namespace sardonyx {

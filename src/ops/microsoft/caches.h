@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/attention/lowering.h"
+#include "ops/attention/attention_builder.h"
 #include "ops/core/attribute_reader.h"
 
 // Formulas for the forms that a cache of keys or values, [batch, head, position, feature], can take.

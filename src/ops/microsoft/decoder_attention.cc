@@ -1,4 +1,4 @@
-#include "ops/attention/lowering.h"
+#include "ops/attention/attention_builder.h"
 #include "ops/attention/rotate_and_cache.h"
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ops/attention/lowering.h"
+#include "ops/attention/attention_builder.h"
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"

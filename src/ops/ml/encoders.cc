@@ -4,8 +4,8 @@
 
 #include "base/convert.h"
 #include "base/copy.h"
-#include "ops/core/analysis.h"
 #include "ops/core/builder.h"
+#include "ops/core/inference.h"
 #include "ops/core/registry.h"
 #include "ops/ml/lookup.h"
 

@@ -4,7 +4,7 @@
 #include <random>
 #include <string>
 
-#include "base/mutex.h"
+#include "base/platform/mutex.h"
 #include "graph/graph.h"
 
 namespace sardonyx {

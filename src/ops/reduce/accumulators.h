@@ -7,8 +7,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/platform/thread_pool.h"
 #include "base/shape.h"
-#include "base/thread_pool.h"
 
 // An accumulator takes the elements along an axis in order, with add(), and gives its result() at any point.
 // The loops here run many of them side by side, so that memory is read in order whichever the axis.

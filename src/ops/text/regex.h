@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/mutex.h"
+#include "base/platform/mutex.h"
 
 namespace re2 {
 class RE2;

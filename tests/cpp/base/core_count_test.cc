@@ -1,4 +1,4 @@
-#include "base/core_count.h"
+#include "base/platform/core_count.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

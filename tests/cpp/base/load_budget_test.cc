@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "base/memory.h"
+#include "base/platform/memory.h"
 #include "sardonyx/error.h"
 #include "sardonyx/tensor.h"
 

@@ -1,4 +1,4 @@
-#include "base/memory.h"
+#include "base/platform/memory.h"
 
 #include <gtest/gtest.h>
 

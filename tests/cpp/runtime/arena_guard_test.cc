@@ -1,8 +1,8 @@
-#include "runtime/arena_guard.h"
+#include "runtime/plan/arena_guard.h"
 
 #include <gtest/gtest.h>
 
-#include "base/memory.h"
+#include "base/platform/memory.h"
 
 namespace sardonyx {
 namespace {

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 import huggingface_hub
 import pytest
 
-from sardonyx.cli import _progress_line, main
+from sardonyx.cli import main
+from sardonyx.cli._shared import progress_line
 
 
 @dataclass
@@ -44,7 +45,7 @@ def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     # Otherwise what is printed would depend on how busy the machine is.
-    monkeypatch.setattr(_progress_line, "_SECONDS_OF_SILENCE", 3600)
+    monkeypatch.setattr(progress_line, "_SECONDS_OF_SILENCE", 3600)
     for name in ["list_repo_files", "snapshot_download"]:
         monkeypatch.setattr(huggingface_hub, name, lambda *_, **__: pytest.fail("the hub was asked"))
     return Command(capsys)

@@ -18,7 +18,9 @@ def test_a_row_for_each_provider(cli):
 def test_warm_up_is_left_out_of_the_figures(cli, monkeypatch):
     milliseconds = [700, 500, 300, 300, *range(21)]
     clock = itertools.chain.from_iterable((0, duration / 1e3) for duration in milliseconds)
-    monkeypatch.setattr("sardonyx.cli._command.time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    monkeypatch.setattr(
+        "sardonyx.cli._shared.command.time", SimpleNamespace(perf_counter=lambda: next(clock))
+    )
     flags = ["--warmup", 2, "--runs", 21, "--provider", "CPUExecutionProvider"]
     (row,) = cli.json("bench", save_arithmetic(), *flags)["providers"]
     assert [row[key] for key in ["load_ms", "first_run_ms", "median_ms", "p95_ms"]] == pytest.approx(

@@ -68,7 +68,9 @@ def test_models_stand_side_by_side(cli):
 
 def test_throughput_is_samples_over_time(cli, monkeypatch):
     monkeypatch.setattr("sardonyx.cli._evaluation.runner.timed", lambda run, *given: (run(*given), 250))
-    monkeypatch.setattr("sardonyx.cli.evaluate.time", type("Clock", (), {"perf_counter": [7, 5].pop}))
+    monkeypatch.setattr(
+        "sardonyx.cli.commands.evaluate.time", type("Clock", (), {"perf_counter": [7, 5].pop})
+    )
     (row,) = cli.json("evaluate", save_flat(), save_npz(x=SCORES, y=TRUTHS), "--batch-size", 3)["models"]
     assert (row["samples_per_second"], row["model_samples_per_second"]) == (5.5, 11)
 

@@ -9,7 +9,7 @@ import pytest
 import sardonyx
 from cli_models import save_identity
 from labelled_data import ranked, save_flatten, save_folders
-from sardonyx.cli import _progress_line
+from sardonyx.cli._shared import progress_line
 
 ERASE = "\r\x1b[K"
 
@@ -18,7 +18,7 @@ ERASE = "\r\x1b[K"
 def slow_cli(cli, monkeypatch):
     """Each run of a model lasts until progress has been shown twice more, and then warns."""
     shown = threading.Condition()
-    write, run = _progress_line._write, sardonyx.InferenceSession.run
+    write, run = progress_line._write, sardonyx.InferenceSession.run
 
     def noted_write(text):
         write(text)
@@ -32,8 +32,8 @@ def slow_cli(cli, monkeypatch):
         return run(*arguments)
 
     for name in ["_SECONDS_OF_SILENCE", "_SECONDS_BETWEEN_BARS", "_SECONDS_BETWEEN_LINES"]:
-        monkeypatch.setattr(_progress_line, name, 0.001)
-    monkeypatch.setattr(_progress_line, "_write", noted_write)
+        monkeypatch.setattr(progress_line, name, 0.001)
+    monkeypatch.setattr(progress_line, "_write", noted_write)
     monkeypatch.setattr(sardonyx.InferenceSession, "run", slow_run)
     return cli
 

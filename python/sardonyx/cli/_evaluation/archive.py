@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 import sardonyx
-from sardonyx.cli._command import Array, CommandError, concerning
-from sardonyx.cli._display import shape_text
 from sardonyx.cli._evaluation.conversion import choose_conversion
 from sardonyx.cli._evaluation.dataset import Batch, Part, Reader
 from sardonyx.cli._evaluation.npz_rows import Rows, list_keys, open_rows
+from sardonyx.cli._shared.command import Array, CommandError, concerning
+from sardonyx.cli._shared.display import shape_text
 
 # A test set comes first, since Keras and MedMNIST keep the training set in the same file.
 _TEST_SETS = {"y_test": "x_test", "test_labels": "test_images"}

@@ -5,9 +5,9 @@ import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sardonyx.cli._command import CommandError, concerning
-from sardonyx.cli._label_text import Labels
-from sardonyx.cli._labels import fit_labels, names_for
+from sardonyx.cli._shared.command import CommandError, concerning
+from sardonyx.cli._shared.label_text import Labels
+from sardonyx.cli._shared.labels import fit_labels, names_for
 
 _NAMES_OF_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 

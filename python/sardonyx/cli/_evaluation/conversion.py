@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 import sardonyx
-from sardonyx.cli._command import Array, CommandError, input_dtype
-from sardonyx.cli._display import shape_text
 from sardonyx.cli._evaluation.npz_rows import Rows
-from sardonyx.cli._images import asks_for_preprocessing, describe_input, to_sample
+from sardonyx.cli._shared.command import Array, CommandError, input_dtype
+from sardonyx.cli._shared.display import shape_text
+from sardonyx.cli._shared.images import asks_for_preprocessing, describe_input, to_sample
 
 
 def choose_conversion(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import sardonyx
-from sardonyx.cli._command import Array
+from sardonyx.cli._shared.command import Array
 
 #: Says which samples to read, without holding them: names of files, or numbers of rows.
 Part = Sequence[Any]

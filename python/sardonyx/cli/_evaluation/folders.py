@@ -14,9 +14,9 @@ from PIL import Image, UnidentifiedImageError
 
 import sardonyx
 from sardonyx import _core
-from sardonyx.cli._command import Array, CommandError, describe_error
 from sardonyx.cli._evaluation.dataset import Batch, Part, Reader
-from sardonyx.cli._images import describe_input, open_upright_rgb, to_sample
+from sardonyx.cli._shared.command import Array, CommandError, describe_error
+from sardonyx.cli._shared.images import describe_input, open_upright_rgb, to_sample
 
 #: What archivers, file managers and file systems add of their own accord, in lower case.
 _CLUTTER = {

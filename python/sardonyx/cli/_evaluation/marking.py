@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sardonyx.cli._command import Array, CommandError, concerning
 from sardonyx.cli._evaluation.class_numbers import (
     LabelFile,
     are_numbers,
@@ -14,8 +13,9 @@ from sardonyx.cli._evaluation.class_numbers import (
     number_classes,
     simplify,
 )
-from sardonyx.cli._labels import fit_labels, names_for
-from sardonyx.cli._scores import Answers, Label, best_classes
+from sardonyx.cli._shared.command import Array, CommandError, concerning
+from sardonyx.cli._shared.labels import fit_labels, names_for
+from sardonyx.cli._shared.scores import Answers, Label, best_classes
 
 
 @dataclass

@@ -12,7 +12,7 @@ from typing import IO
 
 import numpy as np
 
-from sardonyx.cli._command import Array, CommandError
+from sardonyx.cli._shared.command import Array, CommandError
 
 
 def list_keys(path: Path) -> list[str]:

@@ -14,10 +14,10 @@ from dataclasses import replace
 import ray
 import ray.data
 
-from sardonyx.cli._command import CPU, CommandError, concerning
 from sardonyx.cli._evaluation.dataset import Part
 from sardonyx.cli._evaluation.marking import Tally
 from sardonyx.cli._evaluation.runner import Job, Runner
+from sardonyx.cli._shared.command import CPU, CommandError, concerning
 
 # Enough to overlap decoding with inference, and little to repeat when a worker dies.
 _BATCHES_PER_TASK = 8

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from sardonyx.cli._command import Array, concerning, open_session, timed
 from sardonyx.cli._evaluation.class_numbers import LabelFile
 from sardonyx.cli._evaluation.dataset import Batch, Dataset, Part
 from sardonyx.cli._evaluation.marking import Marker, Tally
-from sardonyx.cli._scores import choose_outputs, find_answers, find_ranked_answers
+from sardonyx.cli._shared.command import Array, concerning, open_session, timed
+from sardonyx.cli._shared.scores import choose_outputs, find_answers, find_ranked_answers
 
 
 @dataclass

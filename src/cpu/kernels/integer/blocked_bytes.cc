@@ -1,6 +1,6 @@
 // Weights that are quantised in blocks, times rows that are rounded to bytes in the same blocks.
 
-#include "cpu/kernels/blocked_records.h"
+#include "cpu/kernels/blocked/blocked_records.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {

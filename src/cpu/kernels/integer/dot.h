@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/kernels/codes.h"
+#include "cpu/kernels/bytes/codes.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {

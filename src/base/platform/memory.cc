@@ -1,0 +1,90 @@
+#include "base/platform/memory.h"
+
+#include <sys/mman.h>
+
+#include <array>
+#include <cstdint>
+#include <new>
+#include <utility>
+
+#include "base/load_budget.h"
+
+namespace sardonyx {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+thread_local PageRecycler* recycler = nullptr;
+
+[[maybe_unused]] std::shared_ptr<void> map_pages(size_t bytes) {
+  // The slack lets the block start on a huge page. It is never touched, so it costs only addresses.
+  const size_t mapped = bytes + kHugePage;
+  void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED) throw std::bad_alloc();
+  const size_t skip = -reinterpret_cast<uintptr_t>(base) % kHugePage;
+  std::byte* start = static_cast<std::byte*>(base) + skip;
+  const size_t huge_bytes = bytes / kHugePage * kHugePage;
+#ifdef MADV_HUGEPAGE
+  madvise(start, huge_bytes, MADV_HUGEPAGE);
+#endif
+  std::shared_ptr<void> block{start, [=](void*) {
+                                if (skip > 0) munmap(base, skip);
+                                const size_t kept = recycler ? huge_bytes : 0;
+                                if (recycler) recycler->keep(start, kept);
+                                munmap(start + kept, mapped - skip - kept);
+                              }};
+  if (recycler) recycler->fill(start, huge_bytes);
+  return block;
+}
+
+std::shared_ptr<void> new_block(size_t bytes) {
+#ifndef __SANITIZE_ADDRESS__
+  if (bytes >= kHugePage) return map_pages(bytes);
+#endif
+  constexpr std::align_val_t kAlignment{kCacheLine};
+  return {::operator new(bytes, kAlignment), [](void* block) { ::operator delete(block, kAlignment); }};
+}
+
+}  // namespace
+
+PageRecycler::PageRecycler() : outer_(std::exchange(recycler, this)) {}
+
+PageRecycler::~PageRecycler() {
+  recycler = outer_;
+  for (const Run& run : runs_) munmap(run.start, run.bytes);
+}
+
+void PageRecycler::keep(std::byte* start, size_t bytes) {
+#ifdef MREMAP_FIXED
+  runs_.push_back({start, bytes});
+#else
+  munmap(start, bytes);
+#endif
+}
+
+void PageRecycler::fill([[maybe_unused]] std::byte* start, [[maybe_unused]] size_t bytes) {
+#ifdef MREMAP_FIXED
+  while (bytes > 0 && !runs_.empty()) {
+    // A run may be made of several mappings, which cannot move together.
+    Run& run = runs_.back();
+    if (mremap(run.start, kHugePage, kHugePage, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED)
+      throw std::bad_alloc();
+    run = {run.start + kHugePage, run.bytes - kHugePage};
+    if (run.bytes == 0) runs_.pop_back();
+    start += kHugePage;
+    bytes -= kHugePage;
+  }
+#endif
+}
+
+std::shared_ptr<void> allocate(size_t bytes) {
+  std::shared_ptr<void> share = LoadBudget::hold(bytes);
+  std::shared_ptr<void> block = new_block(bytes);
+  if (!share) return block;
+  void* data = block.get();
+  return {
+      std::make_shared<std::array<std::shared_ptr<void>, 2>>(std::array{std::move(block), std::move(share)}),
+      data};
+}
+
+}  // namespace sardonyx

@@ -1,0 +1,222 @@
+#include "cpu/conv/banded.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/conv/depthwise.h"
+#include "ops/fused/channels_last.h"
+#include "ops/nn/conv.h"
+#include "passes/core/pattern.h"
+#include "passes/core/rule.h"
+
+namespace sardonyx::cpu {
+namespace {
+
+// With shorter lines, the pointwise product has too few rows at a time to be fast.
+constexpr int64_t kLeastWidth = 24;
+
+/// Its inputs are those of the depthwise node, with the pointwise node's image in place of the first, and
+/// then those of the pointwise node.
+class Banded final : public Op {
+ public:
+  Banded(const Node& pointwise_node, const Node& depthwise_node)
+      : pointwise(pointwise_node.op), depthwise(depthwise_node.op), split(depthwise_node.inputs().size()) {
+    whole_.input_count = static_cast<int>(split + pointwise_node.inputs().size());
+    whole_.terms = {{pointwise, std::vector<int>(pointwise_node.inputs().size())},
+                    {depthwise, std::vector<int>(split)}};
+    std::iota(whole_.terms[0].arguments.begin(), whole_.terms[0].arguments.end(), static_cast<int>(split));
+    std::iota(whole_.terms[1].arguments.begin(), whole_.terms[1].arguments.end(), 0);
+    whole_.terms[1].arguments[0] = whole_.result_of(0);
+    whole_.outputs = {whole_.result_of(1)};
+    whole_.is_uniform = false;
+  }
+
+  int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t output_size) const override {
+    return inputs[0]->size() * inputs[split + 1]->shape->front().value() +
+           depthwise->multiply_adds(inputs, output_size);
+  }
+  void infer(ShapeContext& context) const override { whole_.infer(context); }
+  void compute(KernelContext& context) const override { whole_.compute(context); }
+
+  const std::shared_ptr<const Op> pointwise;
+  const std::shared_ptr<const Op> depthwise;
+  /// Where the pointwise node's inputs start.
+  const size_t split;
+
+ private:
+  Fused whole_;
+};
+
+/// The convolution in a node with one output and constant weights over two spatial axes, or null.
+const Conv* convolution_of(const Node* node) {
+  if (!node || node->outputs().size() != 1 || !node->input(1) || !node->input(1)->constant()) return nullptr;
+  const Tensor& weights = *node->input(1)->constant();
+  return weights.rank() == 4 && weights.size() > 0
+             ? channels_last<Conv>(Fused::of(*node).terms.front().op.get())
+             : nullptr;
+}
+
+bool is_pointwise(const Node& node, const Conv& conv) {
+  const Tensor& weights = *node.input(1)->constant();
+  const auto is_zero = [](int64_t pad) { return pad == 0; };
+  // The lines are written to a ring, where an operand that differs from pixel to pixel would not line up.
+  const auto is_per_channel = [](const Wire* wire) {
+    return !wire || (wire->constant() && (wire->constant()->rank() == 0 ||
+                                          wire->constant()->size() == wire->constant()->shape().back()));
+  };
+  return conv.groups == 1 && weights.size() == weights.dim(0) * weights.dim(1) &&
+         conv.window.stride(0) == 1 && conv.window.stride(1) == 1 &&
+         std::ranges::all_of(conv.window.pads, is_zero) &&
+         std::all_of(node.inputs().begin() + 2, node.inputs().end(), is_per_channel);
+}
+
+Wires join(const Node& node, Builder& builder) {
+  const Conv* depthwise = convolution_of(&node);
+  if (!depthwise || node.input(1)->constant()->dim(0) != depthwise->groups ||
+      node.input(1)->constant()->dim(1) != 1)
+    return {};
+  const Wire& between = *node.input(0);
+  const Conv* pointwise = between.has_one_use() ? convolution_of(between.producer()) : nullptr;
+  if (!pointwise || !is_pointwise(*between.producer(), *pointwise)) return {};
+  const Dims& shape = shape_of(&between);
+  const double bytes = static_cast<double>(product(std::span(shape).subspan(1)).hint()) * sizeof(float);
+  if (shape[2].hint() < kLeastWidth || bytes <= static_cast<double>(l2_cache_bytes())) return {};
+  Wires inputs = node.inputs();
+  inputs[0] = between.producer()->input(0);
+  inputs.insert(inputs.end(), between.producer()->inputs().begin(), between.producer()->inputs().end());
+  return builder.add_op("BandedConv", std::make_shared<Banded>(*between.producer(), node), inputs);
+}
+
+struct BandedWeights {
+  const Kernels& kernels;
+  const Banded& op;
+  const Conv& depthwise_conv;
+  PanelLayout layout;
+  std::shared_ptr<float> pointwise;
+  std::shared_ptr<float> depthwise;
+  Epilogue pointwise_epilogue;
+  Epilogue depthwise_epilogue;
+};
+
+/// The lines of the pointwise result that one thread has computed last.
+class Ring {
+ public:
+  Ring(const BandedWeights& weights, const Epilogue::Bound& epilogue, const KernelContext& outer,
+       int64_t width, int64_t slots, float* memory)
+      : weights_(weights),
+        epilogue_(epilogue),
+        width_(width),
+        held_(slots, -1),
+        lines_(Tensor(DType::kFloat32, {slots * width, weights.layout.columns()}, memory)) {
+    for (size_t i = weights.op.split; i < outer.input_count(); ++i)
+      inputs_.push_back(outer.has_input(i) ? &outer.input_value(i) : nullptr);
+  }
+
+  const float* line(int64_t index) {
+    const int64_t slot = index % std::ssize(held_);
+    Value* output = &lines_;
+    const KernelContext context(inputs_, {&output, 1}, ThreadPool::serial());
+    const Destination out = epilogue_.destination(context).at(slot * width_, 0);
+    if (std::exchange(held_[slot], index) == index || width_ == 0) return out.data;
+    const PanelLayout& layout = weights_.layout;
+    const Grid grid(layout, width_, 1);
+    for (int64_t block = 0; block < grid.size(); ++block) {
+      const Range rows = grid.rows(block);
+      layout.multiply(floats(context, 0) + (index * width_ + rows.begin) * layout.depth(), layout.depth(),
+                      rows.size(), weights_.pointwise.get(), grid.columns(block), out.at(rows.begin, 0));
+      epilogue_.finish(context, {slot * width_ + rows.begin, slot * width_ + rows.end}, grid.columns(block));
+    }
+    return out.data;
+  }
+
+ private:
+  const BandedWeights& weights_;
+  const Epilogue::Bound& epilogue_;
+  int64_t width_;
+  /// The line in each slot.
+  Ints held_;
+  Value lines_;
+  std::vector<const Value*> inputs_;
+};
+
+Step plan(const BandedWeights& weights, const StepShapes& shapes) {
+  const Shape input = shapes.input(0);
+  const int64_t channels = weights.layout.columns();
+  const Window window =
+      weights.depthwise_conv.window.resolve(std::span(input).subspan(1, 2), spatial_axes(shapes.input(1)));
+  const ConvShapes depthwise{input[0], channels, window, shapes.threads,
+                             weights.depthwise_epilogue.bind(shapes)};
+  const int64_t width = input[2];
+  const int64_t slots = std::clamp<int64_t>(input[1], 1, (window.kernel[0] - 1) * window.dilations[0] + 1);
+  const Fact ring = Fact::tensor(DType::kFloat32, Dims{1, slots, width, channels});
+  const Epilogue::Bound pointwise =
+      weights.pointwise_epilogue.bind({shapes.inputs.subspan(weights.op.split), {&ring, 1}});
+  const DepthwiseLines lines(weights.kernels, weights.depthwise.get(), depthwise);
+  const int64_t slice = in_whole_lines(slots * width * channels);
+  // A thread's bands are adjacent, and each begins by computing the lines above it again.
+  const int64_t bands = shapes.threads == 1 ? 1 : std::min(lines.count(), int64_t{2} * shapes.threads);
+  const auto run = [=, &weights](KernelContext& context) {
+    context.pool().for_each(bands, [&](int64_t band, int thread) {
+      Ring source(weights, pointwise, context, width, slots, scratch_floats(context) + thread * slice);
+      DepthwiseLines::Pointers pointers;
+      const Range part = share_of(lines.count(), bands, band);
+      for (int64_t line = part.begin; line < part.end; ++line) {
+        lines.compute(
+            context, line, {0, lines.width()}, [&](int64_t index) { return source.line(index); }, pointers);
+      }
+    });
+  };
+  return depthwise.epilogue.step("pointwise and depthwise", run, slice * shapes.threads);
+}
+
+std::unique_ptr<Kernel> lower_banded(const Lowering& lowering) {
+  const auto* op = lowering.as<Banded>();
+  if (!op) return nullptr;
+  // The two nodes are made again, for their epilogues to look at.
+  Graph graph;
+  Wires inputs = lowering.node.inputs();
+  for (Wire*& wire : inputs) {
+    if (!wire) continue;
+    const Fact& fact = wire->fact;
+    wire = graph.add_wire();
+    wire->fact = fact;
+  }
+  Builder builder(graph);
+  inputs[0] = builder
+                  .add_op("Pointwise", op->pointwise,
+                          Wires(inputs.begin() + static_cast<ptrdiff_t>(op->split), inputs.end()))
+                  .front();
+  inputs.resize(op->split);
+  builder.add_op("Depthwise", op->depthwise, inputs);
+  const auto epilogue_of = [&](const Node& node) {
+    const Fused formula = Fused::of(node);
+    const Lowering part{node, formula, lowering.kernels, lowering.pool, lowering.memory};
+    return Epilogue(part, convolution_core(part, false));
+  };
+
+  const Tensor& filters = *lowering.node.input(op->split + 1)->constant();
+  const Conv& conv = *convolution_of(builder.added()[1]);
+  const PanelLayout layout(lowering.kernels, filters.dim(1), filters.dim(0));
+  const BandedWeights weights{lowering.kernels,
+                              *op,
+                              conv,
+                              layout,
+                              lowering.memory.take(layout.size()),
+                              pack_depthwise({lowering.kernels, *lowering.weights(1), conv.window,
+                                              conv.groups, lowering.pool, &lowering.memory}),
+                              epilogue_of(*builder.added()[0]),
+                              epilogue_of(*builder.added()[1])};
+  layout.pack({filters.data<float>(), 1, layout.depth()}, weights.pointwise.get(), lowering.pool);
+  return make_kernel([weights](const StepShapes& shapes) { return plan(weights, shapes); },
+                     {1, op->split + 1});
+}
+
+const KernelRegistration kRegistration{lower_banded};
+
+}  // namespace
+
+void join_pointwise_to_depthwise(Graph& graph) {
+  apply_rules(graph, Stage::kLower, {{"join", {"ConvChannelsLast", "FusedConvChannelsLast"}, join}});
+}
+
+}  // namespace sardonyx::cpu

@@ -1,0 +1,76 @@
+// Chooses the algorithm for a convolution.
+
+#include "cpu/conv/convolution.h"
+
+#include "ops/fused/channels_last.h"
+#include "ops/nn/conv.h"
+
+namespace sardonyx::cpu {
+namespace {
+
+ConvShapes conv_shapes(const Conv& conv, const Epilogue& epilogue, const StepShapes& shapes) {
+  const Shape input = shapes.input(0);
+  const Shape weights = shapes.input(1);
+  return {input.front(), input.back(),
+          conv.window.resolve(std::span(input).subspan(1, input.size() - 2), spatial_axes(weights)),
+          shapes.threads, epilogue.bind(shapes)};
+}
+
+/// The typical size of one output image. The batch plays no part, so that it cannot change a result's bits.
+Ints typical_output_size(const Node& node) {
+  const Dims& shape = node.output()->fact.shape.value();
+  Ints size;
+  for (size_t axis = 1; axis + 1 < shape.size(); ++axis)
+    size.push_back(std::max<int64_t>(shape[axis].hint(), 1));
+  return size;
+}
+
+/// Weights that are not constant are packed in each run.
+Step plan_with_packing(const Conv& conv, bool by_channel, const Kernels& kernels, const ConvShapes& shapes) {
+  return shapes.epilogue.step(
+      by_channel ? "depthwise with packing" : "direct with packing",
+      [&conv, by_channel, &kernels, shapes](KernelContext& context) {
+        const ConvPlanner planner = (by_channel ? depthwise_convolution : direct_convolution)(
+            {kernels, context.input(1), conv.window, conv.groups, context.pool()});
+        planner(shapes).run(context);
+      },
+      by_channel ? 0 : direct_scratch_floats(shapes));
+}
+
+std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
+  const Conv* conv = channels_last<Conv>(lowering.op());
+  if (!conv) return nullptr;
+  const bool by_channel = has_narrow_groups(*conv, *lowering.node.input(1), lowering.kernels.lanes);
+  const Epilogue::Core core = convolution_core(lowering, !by_channel);
+  const Tensor* tensor = lowering.weights(1);
+  if (!tensor || !lowering.node.output()->fact.shape) {
+    return make_kernel([conv, by_channel, epilogue = Epilogue(lowering, core),
+                        &kernels = lowering.kernels](const StepShapes& shapes) {
+      return element_count(shapes.input(1)) == 0
+                 ? Step{}
+                 : plan_with_packing(*conv, by_channel, kernels, conv_shapes(*conv, epilogue, shapes));
+    });
+  }
+  const ConvWeights weights{lowering.kernels, *tensor,       conv->window,
+                            conv->groups,     lowering.pool, &lowering.memory};
+  ConvPlanner planner = by_channel ? depthwise_convolution(weights)
+                                   : winograd_convolution(weights, typical_output_size(lowering.node));
+  if (!planner) planner = direct_convolution(weights);
+  return make_kernel([conv, planner, epilogue = Epilogue(lowering, core)](
+                         const StepShapes& shapes) { return planner(conv_shapes(*conv, epilogue, shapes)); },
+                     {1});
+}
+
+const KernelRegistration kRegistration{lower_convolution};
+
+}  // namespace
+
+bool has_narrow_groups(const Conv& conv, const Wire& weights, int64_t lanes) {
+  const std::optional<Dims>& shape = weights.fact.shape;
+  if (!shape || shape->size() <= 2 || !(*shape)[1].is_known()) return false;
+  const int64_t size = (*shape)[1].value();
+  const bool is_narrow = size == 1 || (conv.groups > 1 && size > 0 && size < lanes && lanes % size == 0);
+  return is_narrow && (*shape)[0] == conv.groups * size;
+}
+
+}  // namespace sardonyx::cpu

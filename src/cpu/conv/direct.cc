@@ -1,0 +1,42 @@
+#include "cpu/conv/convolution.h"
+
+namespace sardonyx::cpu {
+namespace {
+
+DirectWeights pack(const ConvWeights& weights, const Bfloat16Kernels* bfloat16) {
+  const float* source = weights.tensor.data<float>();
+  Shape shape = weights.tensor.shape();
+  std::shared_ptr<Word> pairs;
+  if (bfloat16) {
+    const int64_t channels = std::exchange(shape[1], ceil_div(shape[1], 2));
+    const int64_t taps = weights.taps();
+    pairs = allocate_floats(element_count(shape));
+    weights.pool.for_ranges(shape[0], channels * taps, [&](int64_t begin, int64_t end) {
+      for (int64_t filter = begin; filter < end; ++filter) {
+        pair_along_depth(*bfloat16, {source + filter * channels * taps, taps, 1}, channels, taps,
+                         pairs.get() + filter * shape[1] * taps);
+      }
+    });
+  }
+  return DirectWeights::of_convolution(
+      weights.kernels, bfloat16 ? bfloat16->tiles : weights.kernels.float_tiles,
+      bfloat16 ? pairs.get() : source, shape, weights.window, weights.groups, weights.pool, weights.memory);
+}
+
+}  // namespace
+
+int64_t direct_scratch_floats(const ConvShapes& shapes) {
+  return DirectProduct::scratch_words(PixelFormat::of_floats(shapes.channels), shapes.batch, shapes.window);
+}
+
+ConvPlanner direct_convolution(const ConvWeights& weights) {
+  const Bfloat16Kernels* bfloat16 = weights.bfloat16();
+  return [packed = pack(weights, bfloat16), bfloat16](const ConvShapes& shapes) {
+    const DirectProduct product(packed, float_pixels(bfloat16, shapes.channels, packed.groups), shapes.batch,
+                                shapes.window, shapes.threads);
+    const std::string name = element_count(shapes.window.kernel) == 1 ? "pointwise" : "direct";
+    return float_product_step(bfloat16 ? name + " bf16" : name, product, shapes.epilogue);
+  };
+}
+
+}  // namespace sardonyx::cpu

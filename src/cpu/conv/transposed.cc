@@ -1,0 +1,230 @@
+// A transposed convolution as one product, which gives each input pixel's share for every tap, and then a sum
+// of the shares that fall on each output pixel. A depthwise one has no product, and makes each share as it
+// is needed.
+
+#include <algorithm>
+
+#include "cpu/conv/depthwise.h"
+#include "ops/fused/channels_last.h"
+#include "ops/nn/conv.h"
+
+namespace sardonyx::cpu {
+namespace {
+
+constexpr int64_t kOutputsAtOnce = 4096;
+
+struct TransposedWeights {
+  TransposedWeights(const Kernels& kernels, const Shape& shape, int64_t group_count)
+      : layout(kernels, shape[0] / group_count, element_count(shape, 1, shape.size())),
+        groups(group_count),
+        group_filters(shape[1]) {}
+
+  bool is_depthwise() const { return layout.depth() == 1 && group_filters == 1 && groups > 1; }
+
+  /// Of one group: its channels by [tap, filter].
+  PanelLayout layout;
+  int64_t groups;
+  int64_t group_filters;
+};
+
+std::shared_ptr<float> pack(const ConvWeights& weights) {
+  const TransposedWeights form(weights.kernels, weights.tensor.shape(), weights.groups);
+  if (form.is_depthwise()) return pack_depthwise(weights);
+  const int64_t channels = form.layout.depth();
+  const int64_t filters = form.group_filters;
+  const int64_t taps = weights.taps();
+  std::shared_ptr<float> packed = weights.allocate(form.groups * form.layout.size());
+  std::vector<float> by_tap(channels * taps * filters);
+  for (int64_t group = 0; group < form.groups; ++group) {
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      const float* source = weights.tensor.data<float>() + (group * channels + channel) * filters * taps;
+      weights.kernels.transpose(source, taps, filters, taps, &by_tap[channel * taps * filters], filters);
+    }
+    form.layout.pack({by_tap.data(), taps * filters, 1}, packed.get() + group * form.layout.size(),
+                     weights.pool);
+  }
+  return packed;
+}
+
+/// Finds the shares that fall on a line of the output, along its last axis.
+class Shares {
+ public:
+  /// The shares for one tap of `count` adjacent input pixels, whose outputs are a stride apart.
+  struct Run {
+    int64_t input_pixel;
+    int64_t tap;
+    int64_t output_pixel;
+    int64_t count;
+  };
+
+  explicit Shares(Window window) : window_(std::move(window)) {}
+
+  void for_runs(int64_t line, Range pixels, FunctionRef<void(const Run&)> body) const {
+    const size_t last = window_.rank() - 1;
+    for_lines(line, last, [&](int64_t input_line, int64_t kernel_line) {
+      const int64_t stride = window_.strides[last];
+      for (int64_t tap = 0; tap < window_.kernel[last]; ++tap) {
+        const int64_t shift = tap * window_.dilations[last] - window_.pads_begin[last];
+        const int64_t begin = ceil_div(std::max<int64_t>(pixels.begin - shift, 0), stride);
+        const int64_t end =
+            std::min(ceil_div(std::max<int64_t>(pixels.end - shift, 0), stride), window_.input[last]);
+        if (begin >= end) continue;
+        body({input_line * window_.input[last] + begin, kernel_line * window_.kernel[last] + tap,
+              begin * stride + shift, end - begin});
+      }
+    });
+  }
+
+ private:
+  /// Over the first `axes` axes: each input position and tap that reach an output position.
+  void for_lines(int64_t position, size_t axes, FunctionRef<void(int64_t, int64_t)> body) const {
+    if (axes == 0) return body(0, 0);
+    const size_t axis = axes - 1;
+    for_lines(position / window_.output[axis], axis, [&](int64_t input, int64_t kernel) {
+      for (int64_t tap = 0; tap < window_.kernel[axis]; ++tap) {
+        const int64_t reach =
+            position % window_.output[axis] + window_.pads_begin[axis] - tap * window_.dilations[axis];
+        const int64_t index = reach / window_.strides[axis];
+        if (reach >= 0 && reach % window_.strides[axis] == 0 && index < window_.input[axis])
+          body(input * window_.input[axis] + index, kernel * window_.kernel[axis] + tap);
+      }
+    });
+  }
+
+  Window window_;
+};
+
+class TransposedStep {
+ public:
+  TransposedStep(const Kernels& kernels, TransposedWeights weights, const Window& window,
+                 const Epilogue::Bound& epilogue, const StepShapes& shapes)
+      : kernels_(kernels),
+        weights_(std::move(weights)),
+        epilogue_(epilogue),
+        batch_(shapes.input(0).front()),
+        input_pixels_(element_count(window.input)),
+        output_pixels_(element_count(window.output)),
+        width_(window.output.back()),
+        stride_(window.strides.back()),
+        pitch_(weights_.groups * weights_.layout.columns()),
+        grid_(weights_.layout, std::max<int64_t>(input_pixels_, 1), shapes.threads, weights_.groups),
+        shares_(window) {}
+
+  int64_t scratch_floats() const { return weights_.is_depthwise() ? 0 : input_pixels_ * pitch_; }
+
+  void run(KernelContext& context, const float* packed) const {
+    for (int64_t image = 0; image < batch_; ++image) {
+      if (scratch_floats() > 0) multiply(context, packed, image);
+      context.pool().for_ranges(output_pixels_, epilogue_.columns(), [&](int64_t begin, int64_t end) {
+        gather(context, packed, image, {begin, end});
+      });
+    }
+  }
+
+ private:
+  void multiply(const KernelContext& context, const float* packed, int64_t image) const {
+    const PanelLayout& layout = weights_.layout;
+    const int64_t channels = weights_.groups * layout.depth();
+    const Destination shares{cpu::scratch_floats(context), pitch_};
+    context.pool().for_each(grid_.size() * weights_.groups, [&](int64_t task, int /*thread*/) {
+      const int64_t group = task % weights_.groups;
+      const Range rows = grid_.rows(task / weights_.groups);
+      layout.multiply(
+          floats(context, 0) + (image * input_pixels_ + rows.begin) * channels + group * layout.depth(),
+          channels, rows.size(), packed + group * layout.size(), grid_.columns(task / weights_.groups),
+          shares.at(rows.begin, group * layout.columns()));
+    });
+  }
+
+  void gather(const KernelContext& context, const float* packed, int64_t image, Range pixels) const {
+    static constexpr float kZero = 0;
+    const int64_t filters = epilogue_.columns();
+    const int64_t most_pixels = ceil_div(kOutputsAtOnce, filters);
+    std::vector<float> products(weights_.is_depthwise() ? most_pixels * filters : 0);
+    for (int64_t first = pixels.begin, last = 0; first < pixels.end; first = last) {
+      last = std::min({pixels.end, (first / width_ + 1) * width_, first + most_pixels});
+      const Range rows{image * output_pixels_ + first, image * output_pixels_ + last};
+      const Destination out = epilogue_.destination(context).at(rows.begin, 0);
+      const auto update = [&](Opcode opcode, Operand a, Operand b) {
+        kernels_.elementwise(
+            {opcode, a, b, out.data, out.pitch, rows.size(), filters, out.lowest, out.highest});
+      };
+      update(out.addend ? Opcode::kAdd : Opcode::kCopy,
+             out.bias ? Operand{out.bias} : Operand{&kZero, 0, true}, {out.addend, out.addend_pitch});
+      const int64_t column = first % width_;
+      shares_.for_runs(first / width_, {column, column + rows.size()}, [&](const Shares::Run& run) {
+        const Destination sums = out.at(run.output_pixel - column, 0);
+        if (!weights_.is_depthwise()) return add_shares(cpu::scratch_floats(context), run, sums);
+        const float* in = floats(context, 0) + (image * input_pixels_ + run.input_pixel) * filters;
+        kernels_.elementwise({Opcode::kMul,
+                              {in, filters},
+                              {packed + run.tap * filters},
+                              products.data(),
+                              filters,
+                              run.count,
+                              filters});
+        add({products.data(), filters}, run.count, filters, sums);
+      });
+      if (out.clamps()) update(Opcode::kClamp, {out.data, out.pitch}, {});
+      epilogue_.finish(context, rows, {0, filters});
+    }
+  }
+
+  void add_shares(const float* shares, const Shares::Run& run, const Destination& sums) const {
+    const int64_t filters = weights_.group_filters;
+    shares += run.input_pixel * pitch_ + run.tap * filters;
+    for (int64_t group = 0; group < weights_.groups; ++group)
+      add({shares + group * weights_.layout.columns(), pitch_}, run.count, filters,
+          sums.at(0, group * filters));
+  }
+
+  /// To pixels that are a stride apart.
+  void add(Operand shares, int64_t pixels, int64_t filters, const Destination& sums) const {
+    const int64_t pitch = stride_ * sums.pitch;
+    kernels_.elementwise({Opcode::kAdd, {sums.data, pitch}, shares, sums.data, pitch, pixels, filters});
+  }
+
+  const Kernels& kernels_;
+  TransposedWeights weights_;
+  Epilogue::Bound epilogue_;
+  int64_t batch_;
+  int64_t input_pixels_;
+  int64_t output_pixels_;
+  int64_t width_;
+  int64_t stride_;
+  int64_t pitch_;
+  Grid grid_;
+  Shares shares_;
+};
+
+std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
+  const auto* conv = channels_last<ConvTranspose>(lowering.op());
+  if (!conv) return nullptr;
+  const Tensor* tensor = lowering.weights(1);
+  if (tensor && tensor->dim(0) % conv->groups != 0) return nullptr;
+  const auto pack_weights = [conv, &kernels = lowering.kernels](const Tensor& weights, ThreadPool& pool) {
+    return pack({kernels, weights, conv->window, conv->groups, pool});
+  };
+  // Weights that are not constant are packed in each run.
+  const std::shared_ptr<float> packed = tensor ? pack_weights(*tensor, lowering.pool) : nullptr;
+
+  const auto plan = [conv, pack_weights, packed, &kernels = lowering.kernels,
+                     epilogue = Epilogue(lowering, convolution_core(lowering))](const StepShapes& shapes) {
+    const Shape input = shapes.input(0);
+    const Shape weights = shapes.input(1);
+    if (element_count(weights) == 0) return Step{};
+    const Window window = conv->resolve(std::span(input).subspan(1, input.size() - 2), spatial_axes(weights));
+    const Epilogue::Bound bound = epilogue.bind(shapes);
+    const TransposedStep step(kernels, {kernels, weights, conv->groups}, window, bound, shapes);
+    const auto run = [step, pack_weights, packed](KernelContext& context) {
+      step.run(context, packed ? packed.get() : pack_weights(context.input(1), context.pool()).get());
+    };
+    return bound.step("gemm and gather", run, step.scratch_floats());
+  };
+  return make_kernel(plan, std::vector<size_t>(tensor ? 1 : 0, 1));
+}
+
+const KernelRegistration kRegistration{lower_conv_transpose};
+
+}  // namespace
+}  // namespace sardonyx::cpu

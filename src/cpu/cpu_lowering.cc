@@ -1,0 +1,57 @@
+#include "cpu/cpu_lowering.h"
+
+#include <algorithm>
+
+namespace sardonyx::cpu {
+namespace {
+
+std::vector<KernelFactory>& registered_factories(bool for_bytes) {
+  static std::vector<KernelFactory> factories[2];
+  return factories[for_bytes ? 1 : 0];
+}
+
+class FunctionKernel final : public Kernel {
+ public:
+  FunctionKernel(std::function<Step(const StepShapes&)> plan, std::vector<size_t> packed_inputs)
+      : plan_(std::move(plan)), packed_inputs_(std::move(packed_inputs)) {}
+
+  Step plan(const StepShapes& shapes) const override { return plan_(shapes); }
+  bool has_packed(size_t input) const override { return std::ranges::count(packed_inputs_, input) != 0; }
+
+ private:
+  std::function<Step(const StepShapes&)> plan_;
+  std::vector<size_t> packed_inputs_;
+};
+
+}  // namespace
+
+bool Lowering::has_one_result() const {
+  const auto is_unread = [](const Wire* wire) { return !wire || wire->is_unused(); };
+  return node.output() && std::all_of(node.outputs().begin() + 1, node.outputs().end(), is_unread);
+}
+
+KernelRegistration::KernelRegistration(std::initializer_list<KernelFactory> factories) {
+  std::ranges::copy(factories, std::back_inserter(registered_factories(false)));
+}
+
+ByteKernelRegistration::ByteKernelRegistration(std::initializer_list<KernelFactory> factories) {
+  std::ranges::copy(factories, std::back_inserter(registered_factories(true)));
+}
+
+std::unique_ptr<Kernel> lower(const Lowering& lowering) {
+  const Wire* first = lowering.node.input(0);
+  const DType dtype = first && first->fact.is_tensor() ? first->fact.dtype : DType::kUndefined;
+  const bool is_byte = dtype == DType::kInt8 || dtype == DType::kUInt8;
+  if (!is_byte && dtype != DType::kFloat32) return nullptr;
+  for (const KernelFactory factory : registered_factories(is_byte)) {
+    if (std::unique_ptr<Kernel> kernel = factory(lowering)) return kernel;
+  }
+  return nullptr;
+}
+
+std::unique_ptr<Kernel> make_kernel(std::function<Step(const StepShapes&)> plan,
+                                    std::vector<size_t> packed_inputs) {
+  return std::make_unique<FunctionKernel>(std::move(plan), std::move(packed_inputs));
+}
+
+}  // namespace sardonyx::cpu

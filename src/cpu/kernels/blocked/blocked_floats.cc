@@ -1,0 +1,168 @@
+// Weights that are quantised in blocks, turned into the very floats that they stand for.
+
+#include <array>
+#include <bit>
+
+#include "cpu/kernels/blocked/blocked_records.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardonyx::cpu::SARDONYX_ISA {
+namespace blocked {
+namespace {
+
+/// The weights of one vector of columns in one block. A zero point that is a power of two has an exact
+/// product with the scale, so a fused multiply-add gives the same weights in one step.
+template <int kBits, bool kIsFused>
+struct Decoder {
+  static constexpr int kCodesPerWord = 32 / kBits;
+
+  // An implicit one would lack the instruction set.
+  HWY_INLINE Decoder() {}  // NOLINT(modernize-use-equals-default)
+
+  HWY_INLINE void read(const BlockedMatrix& matrix, const std::byte* record, int64_t vector) {
+    scales = load_scales(matrix, record, vector);
+    offsets = kIsFused ? scales * splat(-matrix.shared_zero_point) : load_zero_points(matrix, record, vector);
+  }
+
+  HWY_INLINE Vec weights(Words words, int index) const {
+    if constexpr (kBits == 4) words = index < 4 ? low_halves(words) : high_halves(words);
+    // One byte of each word, and zeros above it.
+    alignas(16) static constexpr auto kPicks =
+        std::to_array<std::array<uint32_t, 4>>({{0x80808000, 0x80808004, 0x80808008, 0x8080800C},
+                                                {0x80808001, 0x80808005, 0x80808009, 0x8080800D},
+                                                {0x80808002, 0x80808006, 0x8080800A, 0x8080800E},
+                                                {0x80808003, 0x80808007, 0x8080800B, 0x8080800F}});
+    const auto picks = hn::LoadDup128(hn::RebindToUnsigned<Tag>(), kPicks[index % 4].data());
+    const Vec codes = hn::ConvertTo(Tag(), hn::TableLookupBytesOr0(words, hn::BitCast(WordTag(), picks)));
+    return kIsFused ? hn::MulAdd(codes, scales, offsets) : (codes - offsets) * scales;
+  }
+
+  Vec scales;
+  Vec offsets;
+};
+
+#if HWY_TARGET == HWY_AVX3
+/// A vector holds the value of every 4-bit code, and looking one up ignores the higher bits.
+template <bool kSharesZeroPoint>
+struct TableDecoder {
+  static constexpr int kCodesPerWord = 8;
+
+  HWY_INLINE void read(const BlockedMatrix& matrix, const std::byte* record, int64_t vector) {
+    scales = load_scales(matrix, record, vector);
+    zero_points =
+        kSharesZeroPoint ? splat(matrix.shared_zero_point) : load_zero_points(matrix, record, vector);
+  }
+
+  HWY_INLINE Vec weights(Words words, int index) const {
+    const Vec codes{_mm512_setr_ps(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)};
+    const auto look_up = [&](Vec table) SARDONYX_LAMBDA {
+      return Vec{
+          _mm512_permutexvar_ps(hn::ShiftRightSame(words, index % 4 * 8 + index / 4 * 4).raw, table.raw)};
+    };
+    return (kSharesZeroPoint ? look_up(codes - zero_points) : look_up(codes) - zero_points) * scales;
+  }
+
+  Vec scales;
+  Vec zero_points;
+};
+#endif
+
+template <class Decoder>
+void unpack_with(const BlockedMatrix& given, int64_t first_row, int64_t rows, int64_t first_column,
+                 int64_t columns, float* panel) {
+  constexpr int kStep = Decoder::kCodesPerWord;
+  // A copy stays in registers, since no store can change it.
+  const BlockedMatrix matrix = given;
+  const int64_t pitch = (columns + kLanes - 1) / kLanes * kLanes;
+  for (int64_t done = 0; done < columns; done += kLanes) {
+    const int64_t vector = (first_column + done) / kLanes % kBundleVectors;
+    const std::byte* record = matrix.record((first_column + done) / kBundleColumns, first_row / matrix.block);
+    float* out = panel + done;
+    int64_t position = first_row % matrix.block;
+    for (int64_t rest = rows; rest > 0; record += matrix.record_bytes, position = 0) {
+      Decoder decoder;
+      decoder.read(matrix, record, vector);
+      for (; position < matrix.block && rest > 0; position += kStep, rest -= kStep) {
+        const std::byte* row = record + matrix.codes_offset + position / kStep * kWordRowBytes;
+        // The next panel, as a rule.
+        __builtin_prefetch(
+            reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(row) + vector * kLanes * 4 +
+                                          matrix.blocks * matrix.record_bytes),
+            0, 2);
+        const Words words = load_vector_of<int32_t>(row, vector);
+        SARDONYX_UNROLL for (int i = 0; i < kStep; ++i, out += pitch)
+            Whole::store(decoder.weights(words, i), out);
+      }
+    }
+  }
+}
+
+template <class Decoder>
+void multiply_bundle(const BlockedMatrix& matrix, const float* left, int64_t depth, int64_t panel_depth,
+                     const std::byte* record, int64_t columns, const Destination& out) {
+  constexpr int kStep = Decoder::kCodesPerWord;
+  Decoder decoders[kBundleVectors];
+  const std::byte* row = record;
+  for (int64_t k = 0, block_end = 0; k < depth;) {
+    const bool is_first = k == 0;
+    Vec sums[kBundleVectors];
+    for_bundle([&](int v) SARDONYX_LAMBDA { sums[v] = zero(); });
+    for (const int64_t end = HWY_MIN(k + panel_depth, depth); k < end; k += kStep, row += kWordRowBytes) {
+      if (k == block_end) {
+        for_bundle([&](int v) SARDONYX_LAMBDA { decoders[v].read(matrix, row, v); });
+        prefetch_beyond(row, matrix.codes_offset);
+        row += matrix.codes_offset;
+        block_end += matrix.block;
+      }
+      prefetch_beyond(row, kWordRowBytes);
+      Words words[kBundleVectors];
+      for_bundle([&](int v) SARDONYX_LAMBDA { words[v] = load_vector_of<int32_t>(row, v); });
+      SARDONYX_UNROLL for (int i = 0; i < kStep; ++i) {
+        const Vec x = splat(left[k + i]);
+        for_bundle([&](int v) SARDONYX_LAMBDA { accumulate(sums[v], x, decoders[v].weights(words[v], i)); });
+      }
+    }
+    finish_bundle(sums, out.partial(is_first, k >= depth), 0, columns);
+  }
+}
+
+template <class Body>
+HWY_INLINE void with_decoder(const BlockedMatrix& matrix, const Body& body) {
+  const bool is_shared = matrix.zero_points == BlockedMatrix::ZeroPoints::kShared;
+  constexpr bool kCanFuse = HWY_NATIVE_FMA;
+  const bool fuses = is_shared && std::has_single_bit(static_cast<unsigned>(matrix.shared_zero_point));
+  if (matrix.bits == 8) return fuses ? body(Decoder<8, kCanFuse>{}) : body(Decoder<8, false>{});
+#if HWY_TARGET == HWY_AVX3
+  return is_shared ? body(TableDecoder<true>{}) : body(TableDecoder<false>{});
+#else
+  return fuses ? body(Decoder<4, kCanFuse>{}) : body(Decoder<4, false>{});
+#endif
+}
+
+void unpack(const BlockedMatrix& matrix, int64_t first_row, int64_t rows, int64_t first_column,
+            int64_t columns, float* panel) {
+  with_decoder(matrix, [&](auto decoder) SARDONYX_LAMBDA {
+    unpack_with<decltype(decoder)>(matrix, first_row, rows, first_column, columns, panel);
+  });
+}
+
+void multiply_row(const BlockedMatrix& matrix, const float* row, int64_t depth, int64_t panel_depth,
+                  int64_t bundle, int64_t columns, const Destination& out) {
+  with_decoder(matrix, [&](auto decoder) SARDONYX_LAMBDA {
+    for (int64_t done = 0; done < columns; done += kBundleColumns) {
+      multiply_bundle<decltype(decoder)>(matrix, row, depth, panel_depth, matrix.record(bundle++, 0),
+                                         columns - done, out.at(0, done));
+    }
+  });
+}
+
+}  // namespace
+}  // namespace blocked
+
+void add_blocked_float_kernels(Kernels& table) {
+  static constexpr BlockedFloatKernels kKernels{blocked::unpack, blocked::multiply_row};
+  table.blocked_floats = &kKernels;
+}
+
+}  // namespace sardonyx::cpu::SARDONYX_ISA
+HWY_AFTER_NAMESPACE();

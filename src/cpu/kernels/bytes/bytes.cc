@@ -1,0 +1,194 @@
+#include "cpu/kernels/bytes/codes.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardonyx::cpu::SARDONYX_ISA {
+namespace {
+
+using ByteTag = hn::ScalableTag<uint8_t>;
+
+void encode(const Recoding& job) {
+  const Encoder encoder(job.coding);
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const float* in = static_cast<const float*>(job.in) + row * job.in_pitch;
+    uint8_t* out = static_cast<uint8_t*>(job.out) + row * job.out_pitch;
+    for_groups(job.columns, [&]<int kVectors>(int64_t i, auto access) SARDONYX_LAMBDA {
+      Vec steps[kVectors];
+      SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) steps[v] =
+          encoder.in_steps(access.load(in + i + v * kLanes));
+      encoder.store(steps, out + i, access);
+    });
+  }
+}
+
+void decode(const Recoding& job) {
+  const Decoder decoder(job.coding);
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const uint8_t* in = static_cast<const uint8_t*>(job.in) + row * job.in_pitch;
+    float* out = static_cast<float*>(job.out) + row * job.out_pitch;
+    for_vectors(job.columns, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+      access.store(decoder(load_codes(in + i, access)), out + i);
+    });
+  }
+}
+
+Extremes find_extremes(const float* values, int64_t count) {
+  constexpr int kChains = 4;
+  Vec lows[kChains];
+  Vec highs[kChains];
+  SARDONYX_UNROLL for (int i = 0; i < kChains; ++i) lows[i] = highs[i] = zero();
+  const auto include = [&](int chain, Vec x) SARDONYX_LAMBDA {
+    lows[chain] = lowered_to(x, lows[chain]);
+    highs[chain] = raised_to(x, highs[chain]);
+  };
+  int64_t done = 0;
+  for (; done + kChains * kLanes <= count; done += kChains * kLanes) {
+    SARDONYX_UNROLL for (int i = 0; i < kChains; ++i) include(i, Whole::load(values + done + i * kLanes));
+  }
+  for_vectors(
+      count, [&](int64_t i, auto access) SARDONYX_LAMBDA { include(0, access.load(values + i)); }, done);
+  SARDONYX_UNROLL for (int i = 1; i < kChains; ++i) {
+    include(0, lows[i]);
+    include(0, highs[i]);
+  }
+  return {hn::GetLane(hn::MinOfLanes(Tag(), lows[0])), hn::GetLane(hn::MaxOfLanes(Tag(), highs[0]))};
+}
+
+/// Calls body(tag, offset) on vectors that cover a row: those of `tag`, then narrow ones, then single bytes.
+template <class Wide, class Body>
+HWY_INLINE void for_bytes(Wide wide, int64_t count, const Body& body) {
+  int64_t done = 0;
+  const auto take = [&](auto tag) SARDONYX_LAMBDA {
+    const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+    for (; done + lanes <= count; done += lanes) body(tag, done);
+  };
+  take(wide);
+  take(hn::CappedTag<uint8_t, 8>());
+  take(hn::CappedTag<uint8_t, 1>());
+}
+
+void flip(const uint8_t* in, int64_t count, uint8_t mask, uint8_t* out) {
+  for_bytes(ByteTag(), count, [&](auto tag, int64_t i) SARDONYX_LAMBDA {
+    hn::StoreU(hn::Xor(hn::LoadU(tag, in + i), hn::Set(tag, mask)), tag, out + i);
+  });
+}
+
+void widen(const uint8_t* in, int64_t count, uint8_t mask, int16_t* out) {
+  for_bytes(hn::Rebind<uint8_t, hn::ScalableTag<int16_t>>(), count, [&](auto tag, int64_t i) SARDONYX_LAMBDA {
+    const hn::Rebind<int16_t, decltype(tag)> words;
+    hn::StoreU(hn::PromoteTo(words, hn::Xor(hn::LoadU(tag, in + i), hn::Set(tag, mask))), words, out + i);
+  });
+}
+
+/// A shuffle looks among 16 entries, so each sixteenth of the table is tried in turn.
+template <class Codes>
+HWY_INLINE int64_t look_up_vectors(Codes tag, const uint8_t* in, int64_t done, int64_t count,
+                                   const uint8_t* table, uint8_t* out) {
+  for (const auto lanes = static_cast<int64_t>(hn::Lanes(tag)); done + lanes <= count; done += lanes) {
+    const auto codes = hn::LoadU(tag, in + done);
+    const auto low = hn::And(codes, hn::Set(tag, 15));
+    const auto high = hn::Xor(codes, low);
+    auto found = hn::Zero(tag);
+    SARDONYX_UNROLL for (int first = 0; first < 256; first += 16) {
+      const auto entries = hn::TableLookupBytes(hn::LoadDup128(tag, table + first), low);
+      found = hn::IfThenElse(high == hn::Set(tag, first), entries, found);
+    }
+    hn::StoreU(found, tag, out + done);
+  }
+  return done;
+}
+
+void look_up(const Recoding& job, const uint8_t* table) {
+  const bool is_dense = job.in_pitch == job.columns && job.out_pitch == job.columns;
+  const int64_t count = is_dense ? job.rows * job.columns : job.columns;
+  for (int64_t row = 0; row < (is_dense ? 1 : job.rows); ++row) {
+    const uint8_t* in = static_cast<const uint8_t*>(job.in) + row * job.in_pitch;
+    uint8_t* out = static_cast<uint8_t*>(job.out) + row * job.out_pitch;
+    int64_t done = 0;
+    if constexpr (hn::MaxLanes(ByteTag()) >= 16)
+      done = look_up_vectors(ByteTag(), in, done, count, table, out);
+    for (; done < count; ++done) out[done] = table[in[done]];
+  }
+}
+
+void max_pool_run(const CodePoolRun& run) {
+  const CodePoolRun job = run;
+  for (int64_t pixel = 0; pixel < job.pixels; ++pixel) {
+    for_bytes(ByteTag(), job.channels, [&](auto tag, int64_t channel) SARDONYX_LAMBDA {
+      const auto sign = hn::Set(tag, job.is_signed ? 0x80 : 0);
+      auto greatest = hn::Zero(tag);
+      for (int64_t tap = 0; tap < job.tap_count; ++tap)
+        greatest = hn::Max(greatest,
+                           hn::Xor(hn::LoadU(tag, job.taps[tap] + pixel * job.input_step + channel), sign));
+      hn::StoreU(hn::Xor(greatest, sign), tag, job.out + pixel * job.out_pitch + channel);
+    });
+  }
+}
+
+constexpr int kSquare = 16;
+
+HWY_INLINE void transpose_plainly(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t columns,
+                                  uint8_t* out, int64_t out_pitch) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column)
+      out[column * out_pitch + row] = in[row * in_pitch + column];
+  }
+}
+
+HWY_INLINE void transpose_square(const uint8_t* in, int64_t in_pitch, uint8_t* out, int64_t out_pitch) {
+#if HWY_TARGET == HWY_SCALAR
+  transpose_plainly(in, in_pitch, kSquare, kSquare, out, out_pitch);
+#else
+  const hn::FixedTag<uint8_t, kSquare> tag;
+  hn::Vec<decltype(tag)> rows[kSquare];
+  SARDONYX_UNROLL for (int i = 0; i < kSquare; ++i) rows[i] = hn::LoadU(tag, in + i * in_pitch);
+  // Each round rotates the eight bits of a byte's position by one.
+  SARDONYX_UNROLL for (int round = 0; round < 4; ++round) {
+    hn::Vec<decltype(tag)> mixed[kSquare];
+    SARDONYX_UNROLL for (int i = 0; i < kSquare; i += 2) {
+      mixed[i] = hn::InterleaveLower(tag, rows[i / 2], rows[(i + kSquare) / 2]);
+      mixed[i + 1] = hn::InterleaveUpper(tag, rows[i / 2], rows[(i + kSquare) / 2]);
+    }
+    SARDONYX_UNROLL for (int i = 0; i < kSquare; ++i) rows[i] = mixed[i];
+  }
+  SARDONYX_UNROLL for (int i = 0; i < kSquare; ++i) hn::StoreU(rows[i], tag, out + i * out_pitch);
+#endif
+}
+
+void transpose(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t columns, uint8_t* out,
+               int64_t out_pitch) {
+  if (rows == 3 && out_pitch == 3) {
+    // The planes of a colour image.
+    const ByteTag tag;
+    constexpr int64_t kBytes = hn::MaxLanes(tag);
+    for (; columns >= kBytes; columns -= kBytes, in += kBytes, out += 3 * kBytes) {
+      hn::StoreInterleaved3(hn::LoadU(tag, in), hn::LoadU(tag, in + in_pitch),
+                            hn::LoadU(tag, in + 2 * in_pitch), tag, out);
+    }
+  }
+  if (rows < kSquare || columns < kSquare)
+    return transpose_plainly(in, in_pitch, rows, columns, out, out_pitch);
+  // The last square of each axis overlaps the one before it.
+  for (int64_t next_row = 0; next_row < rows; next_row += kSquare) {
+    const int64_t row = HWY_MIN(next_row, rows - kSquare);
+    for (int64_t next_column = 0; next_column < columns; next_column += kSquare) {
+      const int64_t column = HWY_MIN(next_column, columns - kSquare);
+      transpose_square(in + row * in_pitch + column, in_pitch, out + column * out_pitch + row, out_pitch);
+    }
+  }
+}
+
+constexpr ByteKernels kKernels{.encode = encode,
+                               .decode = decode,
+                               .look_up = look_up,
+                               .find_extremes = find_extremes,
+                               .flip = flip,
+                               .widen = widen,
+                               .max_pool_run = max_pool_run,
+                               .transpose = transpose};
+
+}  // namespace
+
+void add_byte_kernels(Kernels& table) { table.bytes = &kKernels; }
+
+}  // namespace sardonyx::cpu::SARDONYX_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,169 @@
+#include "ops/nn/normalization.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cpu/cpu_lowering.h"
+#include "ops/fused/channels_last.h"
+
+namespace sardonyx::cpu {
+namespace {
+
+std::unique_ptr<Kernel> lower_layer_norm(const Lowering& lowering) {
+  const auto* norm = lowering.as<LayerNorm>();
+  if (!norm || !lowering.has_one_result()) return nullptr;
+  return make_kernel([&kernels = lowering.kernels, norm](const StepShapes& shapes) -> Step {
+    const Shape shape = shapes.input(0);
+    if (norm->axis >= std::ssize(shape) || shapes.outputs[0].dtype != DType::kFloat32) return {};
+    const size_t axis = normalize_axis(norm->axis, shape.size());
+    const int64_t length = element_count(shape, axis, shape.size());
+    const auto is_row = [&](size_t input) {
+      const Shape given = shapes.input(input);
+      const size_t leading = given.size() - std::min(given.size(), shape.size() - axis);
+      return shapes.inputs[input]->dtype == DType::kFloat32 && element_count(given) == length &&
+             element_count(given, 0, leading) == 1;
+    };
+    if (length == 0 || !is_row(1) || (shapes.has_input(2) && !is_row(2))) return {};
+    const auto run = [&kernels, norm, length](KernelContext& context) {
+      const Normalization job{floats(context, 1), context.has_input(2) ? floats(context, 2) : nullptr,
+                              norm->epsilon, !norm->is_rms};
+      context.pool().for_ranges(context.output().size() / length, length, [&](int64_t begin, int64_t end) {
+        kernels.normalize_rows(job, floats(context, 0) + begin * length, end - begin, length,
+                               context.output().data<float>() + begin * length);
+      });
+    };
+    return {.description = "normalize", .run = run, .overwritable_inputs = {0}};
+  });
+}
+
+float variance_about(float mean, float mean_square) { return std::max(mean_square - mean * mean, 0.0F); }
+
+/// One group of one channels-first sample, with a row for each channel.
+void normalize_group(const Kernels& kernels, const float* in, int64_t rows, int64_t columns,
+                     const float* scale, const float* bias, float epsilon, float* out) {
+  const int64_t count = rows * columns;
+  float mean = 0;
+  float residue = 0;
+  float variance = 0;
+  kernels.reduce_rows(Reduction::kSum, in, 1, count, 1 / static_cast<float>(count), &mean);
+  kernels.elementwise({Opcode::kSub, {in}, {&mean, 0, true}, out, 0, 1, count});
+  kernels.reduce_rows(Reduction::kSumOfSquares, out, 1, count, 1 / static_cast<float>(count), &variance);
+  // What the rounding of a long sum left of the mean would be magnified in a nearly flat channel.
+  kernels.reduce_rows(Reduction::kSum, out, 1, count, 1 / static_cast<float>(count), &residue);
+  variance = variance_about(residue, variance);
+  for (int64_t row = 0; row < rows; ++row, out += columns) {
+    const float factor = scale[row] / std::sqrt(variance + epsilon);
+    kernels.elementwise({Opcode::kMul, {out}, {&factor, 0, true}, out, 0, 1, columns});
+    const float shift = bias[row] - residue * factor;
+    kernels.elementwise({Opcode::kAdd, {out}, {&shift, 0, true}, out, 0, 1, columns});
+  }
+}
+
+/// Channels [first, first + count), which are whole groups, of one channels-last sample.
+void normalize_columns(const Kernels& kernels, const GroupNorm& norm, const KernelContext& context,
+                       int64_t sample, int64_t first, int64_t count) {
+  const int64_t pitch = context.output().shape().back();
+  const int64_t pixels = context.output().size() / context.output().dim(0) / pitch;
+  const int64_t group_size = norm.groups == 0 ? 1 : pitch / norm.groups;
+  const float* in = floats(context, 0) + sample * pixels * pitch + first;
+  float* out = context.output().data<float>() + sample * pixels * pitch + first;
+  std::vector<float> means(count);
+  const auto find_means = [&](Reduction kind, const float* data) {
+    kernels.reduce_columns(kind, data, pitch, pixels, count, 1 / static_cast<float>(pixels * group_size),
+                           means.data());
+    for (auto group = means.begin(); group != means.end(); group += group_size) {
+      std::fill_n(group, group_size, static_cast<float>(std::accumulate(group, group + group_size, 0.0)));
+    }
+  };
+  find_means(Reduction::kSum, in);
+  kernels.elementwise({Opcode::kSub, {in, pitch}, {means.data()}, out, pitch, pixels, count});
+  find_means(Reduction::kSum, out);
+  std::vector<float> shifts = means;
+  find_means(Reduction::kSumOfSquares, out);
+  for (int64_t i = 0; i < count; ++i) {
+    means[i] = floats(context, 1)[first + i] / std::sqrt(variance_about(shifts[i], means[i]) + norm.epsilon);
+    shifts[i] = floats(context, 2)[first + i] - shifts[i] * means[i];
+  }
+  kernels.elementwise({Opcode::kMul, {out, pitch}, {means.data()}, out, pitch, pixels, count});
+  kernels.elementwise({Opcode::kAdd, {out, pitch}, {shifts.data()}, out, pitch, pixels, count});
+}
+
+std::unique_ptr<Kernel> lower_group_norm(const Lowering& lowering) {
+  const GroupNorm* wrapped = channels_last<GroupNorm>(lowering.op());
+  const GroupNorm* norm = wrapped ? wrapped : lowering.as<GroupNorm>();
+  if (!norm) return nullptr;
+  return make_kernel([&kernels = lowering.kernels, norm,
+                      is_channels_last = wrapped != nullptr](const StepShapes& shapes) -> Step {
+    const Shape shape = shapes.input(0);
+    const int64_t channels = is_channels_last ? shape.back() : shape[1];
+    const int64_t pixels = element_count(shape) / shape[0] / channels;
+    const int64_t group_size = norm->groups == 0 ? 1 : channels / norm->groups;
+    // In a channels-last image, a task takes enough groups to fill cache lines.
+    const int64_t width =
+        is_channels_last ? std::min(std::lcm(group_size, int64_t{16}), channels) : group_size;
+    const int64_t parts = ceil_div(channels, width);
+    const auto run = [=, &kernels, batch = shape[0]](KernelContext& context) {
+      context.pool().for_ranges(batch * parts, pixels * width, [&](int64_t begin, int64_t end) {
+        for (int64_t task = begin; task < end; ++task) {
+          const int64_t first = task % parts * width;
+          const int64_t offset = task * width * pixels;
+          if (is_channels_last) {
+            normalize_columns(kernels, *norm, context, task / parts, first,
+                              std::min(width, channels - first));
+          } else {
+            normalize_group(kernels, floats(context, 0) + offset, width, pixels, floats(context, 1) + first,
+                            floats(context, 2) + first, norm->epsilon,
+                            context.output().data<float>() + offset);
+          }
+        }
+      });
+    };
+    return {.description = "normalize", .run = run, .overwritable_inputs = {0}};
+  });
+}
+
+void normalize_locally(const Kernels& kernels, const Lrn& lrn, const float* in, int64_t pixels,
+                       int64_t channels, float* out) {
+  const int64_t before = std::min((lrn.size - 1) / 2, channels);
+  const int64_t taps = before + 1 + std::min(lrn.size / 2, channels);
+  const float exponent = -lrn.beta;
+  std::vector<float> squares(channels + taps);
+  std::vector<float> factors(channels);
+  std::vector<const float*> shifted(taps);
+  for (int64_t tap = 0; tap < taps; ++tap) shifted[tap] = &squares[tap];
+  const auto update = [&](Opcode opcode, const float* scalar) {
+    kernels.elementwise({opcode, {factors.data()}, {scalar, 0, true}, factors.data(), 0, 1, channels});
+  };
+  for (int64_t pixel = 0; pixel < pixels; ++pixel, in += channels, out += channels) {
+    kernels.elementwise({Opcode::kSquare, {in}, {}, &squares[before], 0, 1, channels});
+    kernels.pool_run({shifted.data(), taps, 1, 0, channels, factors.data(), 0, false,
+                      lrn.alpha / static_cast<float>(lrn.size)});
+    update(Opcode::kAdd, &lrn.bias);
+    update(Opcode::kLog, nullptr);
+    update(Opcode::kMul, &exponent);
+    update(Opcode::kExp, nullptr);
+    kernels.elementwise({Opcode::kMul, {in}, {factors.data()}, out, 0, 1, channels});
+  }
+}
+
+std::unique_ptr<Kernel> lower_lrn(const Lowering& lowering) {
+  const Lrn* lrn = channels_last<Lrn>(lowering.op());
+  // The power goes through a logarithm, so its base must be positive.
+  if (!lrn || lrn->bias <= 0 || lrn->alpha < 0 || lrn->beta == 0) return nullptr;
+  return make_kernel([&kernels = lowering.kernels, lrn](const StepShapes& shapes) -> Step {
+    const auto run = [&kernels, lrn, channels = shapes.output().back()](KernelContext& context) {
+      context.pool().for_ranges(
+          context.output().size() / channels, 8 * channels, [&](int64_t begin, int64_t end) {
+            normalize_locally(kernels, *lrn, floats(context, 0) + begin * channels, end - begin, channels,
+                              context.output().data<float>() + begin * channels);
+          });
+    };
+    return {.description = "normalize", .run = run, .overwritable_inputs = {0}};
+  });
+}
+
+const KernelRegistration kRegistration{lower_layer_norm, lower_group_norm, lower_lrn};
+
+}  // namespace
+}  // namespace sardonyx::cpu

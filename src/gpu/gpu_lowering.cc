@@ -1,0 +1,108 @@
+#include "gpu/gpu_lowering.h"
+
+#include <algorithm>
+#include <bit>
+#include <list>
+
+#include "ops/fused/channels_last.h"
+#include "ops/fused/fused.h"
+
+namespace sardonyx::gpu {
+namespace {
+
+std::list<Family>& registered_families() {
+  static std::list<Family> families;
+  return families;
+}
+
+}  // namespace
+
+std::shared_ptr<const Routine> Target::routine(
+    const std::variant<ConvProblem, ProductProblem>& problem) const {
+  // Bounds what a model keeps whose shapes never repeat. Plans keep their own routines alive.
+  constexpr size_t kMostRoutines = 4096;
+  constexpr size_t kMostWorkspace = size_t{1} << 30;
+  const std::lock_guard lock(mutex_);
+  if (const auto found = routines_.find(problem); found != routines_.end()) return found->second;
+  if (routines_.size() == kMostRoutines) routines_.clear();
+  // The arena has yet to be allocated, and needs its share of the limit.
+  const size_t workspace = std::min(kMostWorkspace, memory.room() / 4);
+  return routines_[problem] =
+             std::visit([&](const auto& given) { return backend.prepare(given, workspace); }, problem);
+}
+
+const Op* core_of(const Node& node) {
+  const Op* op = node.as<Fused>() ? node.as<Fused>()->terms.front().op.get() : node.op.get();
+  const Op* inner = channels_last<Op>(op);
+  return inner ? inner : op;
+}
+
+std::optional<Type> type_of(DType dtype) {
+  switch (dtype) {
+    case DType::kFloat32: return Type::kFloat32;
+    case DType::kFloat16: return Type::kFloat16;
+    case DType::kBFloat16: return Type::kBFloat16;
+    case DType::kInt64: return Type::kInt64;
+    case DType::kInt32: return Type::kInt32;
+    case DType::kBool: return Type::kBool;
+    default: return std::nullopt;
+  }
+}
+
+FamilyRegistration::FamilyRegistration(std::initializer_list<Family> families) {
+  registered_families().insert(registered_families().end(), families);
+}
+
+const Family* family_of(const Node& node) {
+  const auto found =
+      std::ranges::find_if(registered_families(), [&](const Family& family) { return family.takes(node); });
+  return found == registered_families().end() ? nullptr : &*found;
+}
+
+std::string needs_one_float_result(const Node& node) {
+  if (!is_float(node.input(0)->fact.dtype)) return "the GPU has this operator only for floats";
+  const auto is_unread = [](const Wire* wire) { return !wire || wire->is_unused(); };
+  const bool has_one = node.as<Fused>() || (node.output() && std::all_of(node.outputs().begin() + 1,
+                                                                         node.outputs().end(), is_unread));
+  return has_one ? "" : "the GPU computes only its first output";
+}
+
+Step in_sequence(std::string description, std::vector<Step> steps) {
+  size_t scratch_bytes = 0;
+  for (const Step& step : steps) scratch_bytes = std::max(scratch_bytes, step.scratch_bytes);
+  return {.description = std::move(description),
+          .scratch_bytes = scratch_bytes,
+          .enqueue = [steps = std::move(steps)](const DeviceCall& call) {
+            for (const Step& step : steps) step.enqueue(call);
+          }};
+}
+
+LaunchShape in_blocks(int64_t blocks, int threads, int shared_bytes) {
+  require(blocks <= INT32_MAX, "it needs {} blocks of threads, which is more than a GPU starts at once",
+          blocks);
+  return {blocks, threads, shared_bytes};
+}
+
+LaunchShape thread_for_each(int64_t count) {
+  return in_blocks(ceil_div(count, kBlockThreads), kBlockThreads, 0);
+}
+
+LaunchShape block_for_each(int64_t count, int64_t items) {
+  const auto threads = static_cast<int>(std::bit_floor(std::clamp<uint64_t>(items, kWarp, kBlockThreads)));
+  return in_blocks(count, threads, threads * static_cast<int>(sizeof(float)));
+}
+
+Axes to_axes(std::span<const int64_t> lengths) {
+  require(lengths.size() <= kMostAxes, "the GPU takes at most {} axes", kMostAxes);
+  Axes axes{static_cast<int>(lengths.size())};
+  std::ranges::copy(lengths, axes.lengths);
+  return axes;
+}
+
+Strides to_strides(std::span<const int64_t> strides) {
+  Strides result{};
+  std::ranges::copy(strides.first(std::min<size_t>(strides.size(), kMostAxes)), result.along);
+  return result;
+}
+
+}  // namespace sardonyx::gpu

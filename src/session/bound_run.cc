@@ -1,0 +1,97 @@
+#include "session/bound_run.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "providers/cuda.h"
+
+namespace sardonyx {
+namespace {
+
+bool is_on_device(const Value& value) { return value.is_tensor() && value.tensor().device() != kHost; }
+
+bool overlaps(const Tensor& tensor, const Value& value) {
+  if (value.kind() == Value::Kind::kSequence)
+    return std::ranges::any_of(value.items(), [&](const Value& item) { return overlaps(tensor, item); });
+  if (!value.is_tensor()) return false;
+  const auto first = reinterpret_cast<uintptr_t>(tensor.bytes());
+  const auto other = reinterpret_cast<uintptr_t>(value.tensor().bytes());
+  return first < other + value.tensor().byte_size() && other < first + tensor.byte_size();
+}
+
+/// A region copies from and to any address, so it would not notice a device that is not there.
+void check_device(const Value& value) {
+  if (is_on_device(value)) cuda_backend(value.tensor().device());
+}
+
+/// Kernels assume that an output overlaps nothing, so such memory is filled only after the run.
+std::vector<OutputBinding> safe_bindings(std::span<const OutputBinding> given,
+                                         std::span<const Value> inputs) {
+  std::vector<OutputBinding> safe(given.begin(), given.end());
+  for (size_t i = 0; i < safe.size(); ++i) {
+    const Tensor& memory = given[i].memory;
+    if (memory.dtype() == DType::kUndefined) continue;
+    safe[i].device = memory.device();
+    const auto is_touched = [&](const Value& input) { return overlaps(memory, input); };
+    const auto is_shared = [&](const OutputBinding& other) {
+      return &other != &given[i] && overlaps(memory, other.memory);
+    };
+    if (std::ranges::any_of(inputs, is_touched) || std::ranges::any_of(given, is_shared)) safe[i].memory = {};
+  }
+  return safe;
+}
+
+Value deliver(const Value& result, const OutputBinding& binding, bool is_repeated, const std::string& name) {
+  if (binding.memory.dtype() == DType::kUndefined) {
+    if (!result.is_tensor()) {
+      if (binding.device == kHost) return result;
+      fail(ErrorCode::kInvalidArgument, "The output '{}' is not a tensor, so it cannot be on a GPU.", name);
+    }
+    if (!is_repeated && result.tensor().device() == binding.device) return result;
+  } else if (!result.is_tensor() || result.tensor().dtype() != binding.memory.dtype() ||
+             result.tensor().shape() != binding.memory.shape()) {
+    fail(ErrorCode::kInvalidArgument, "The output '{}' is {}, but it is bound to {}.", name, Fact::of(result),
+         Fact::of(binding.memory));
+  }
+  const Tensor& tensor = result.tensor();
+  Tensor target = binding.memory.dtype() == DType::kUndefined
+                      ? allocate_tensor(tensor.dtype(), tensor.shape(), binding.device)
+                      : binding.memory;
+  copy_tensor(tensor, target);
+  return target;
+}
+
+}  // namespace
+
+std::vector<Value> run_bound(const Program& program, std::span<const Value> inputs,
+                             const std::vector<Port>& outputs, const RunContext& context) {
+  if (context.outputs.empty() && std::ranges::none_of(inputs, is_on_device))
+    return program.run(inputs, context);
+  if (context.outputs.size() > outputs.size())
+    fail(ErrorCode::kInvalidArgument, "The model has {} outputs, but {} are bound.", outputs.size(),
+         context.outputs.size());
+  for (const Value& input : inputs) check_device(input);
+  for (const OutputBinding& output : context.outputs) check_device(output.memory);
+  std::vector<Value> reachable(inputs.begin(), inputs.end());
+  for (size_t i = 0; i < reachable.size(); ++i) {
+    if (is_on_device(inputs[i]) && !program.takes_from_device(i, inputs[i].tensor().device()))
+      reachable[i] = to_device(inputs[i].tensor(), kHost);
+  }
+  const std::vector<OutputBinding> safe = safe_bindings(context.outputs, inputs);
+  RunContext bound = context;
+  bound.outputs = safe;
+  const std::vector<Value> results = program.run(reachable, bound);
+
+  std::vector<Value> delivered;
+  for (size_t i = 0; i < results.size(); ++i) {
+    // On a device, outputs that are one value of the graph come back in one memory.
+    const auto is_same = [&](const Value& earlier) {
+      return is_on_device(results[i]) && overlaps(results[i].tensor(), earlier);
+    };
+    delivered.push_back(deliver(results[i], i < context.outputs.size() ? context.outputs[i] : OutputBinding{},
+                                std::ranges::any_of(std::span(results).first(i), is_same), outputs[i].name));
+  }
+  return delivered;
+}
+
+}  // namespace sardonyx

@@ -1,0 +1,218 @@
+#include "session/loaded_model.h"
+
+#include <algorithm>
+#include <mutex>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+#include "base/error.h"
+#include "base/interruption.h"
+#include "base/names.h"
+#include "base/platform/core_count.h"
+#include "base/platform/float_mode.h"
+#include "base/platform/memory.h"
+#include "base/platform/mutex.h"
+#include "observers/profiler.h"
+#include "onnx/functions.h"
+#include "ops/core/folding.h"
+#include "ops/core/inference.h"
+#include "ops/core/versions.h"
+#include "passes/simplify/initializers.h"
+#include "providers/cpu.h"
+#include "providers/providers.h"
+#include "session/bound_run.h"
+
+namespace sardonyx {
+namespace {
+
+int thread_count(int requested) {
+  constexpr int kMostThreads = 4096;
+  if (requested < 0 || requested > kMostThreads) {
+    fail(ErrorCode::kInvalidArgument, "The number of threads must be from 0 (automatic) to {}, not {}.",
+         kMostThreads, requested);
+  }
+  return requested == 0 ? usable_cores() : requested;
+}
+
+/// Preparing a model holds locks. A poll under them could wait for a thread that is in fork(), or take them
+/// again.
+Interruption uninterrupted() {
+  static const std::function<void()> no_poll;
+  return {nullptr, no_poll};
+}
+
+void find_narrow_values(const Graph& graph, std::unordered_map<std::string, DType>& found) {
+  for (const Node& node : graph.nodes()) {
+    for (const Graph* subgraph : node.subgraphs()) find_narrow_values(*subgraph, found);
+    for (const Wire* wire : node.outputs()) {
+      if (wire && (wire->fact.dtype == DType::kFloat16 || wire->fact.dtype == DType::kBFloat16))
+        found.emplace(wire->name, wire->fact.dtype);
+    }
+  }
+}
+
+Graph bound_graph(Model model) {
+  inline_functions(model);
+  bind_graph(model.graph);
+  return std::move(model.graph);
+}
+
+SparePrograms::GraphSource copies_of(const Graph& graph) {
+  return [kept = std::make_shared<const Graph>(graph.clone())] { return kept->clone(); };
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read_again)
+    : interface_(model, options.dimension_overrides, options.denotation_overrides),
+      metadata_(metadata_of(model)),
+      warnings_(check_versions(model)),
+      external_files_(model.external_files.begin(), model.external_files.end()),
+      program_options_{.optimization = options.optimization},
+      float_mode_(options.flush_denormals ? FloatMode::flushing() : FloatMode::standard()),
+      pool_(thread_count(options.threads)) {
+  const auto start = std::chrono::steady_clock::now();
+  const FloatMode mode(float_mode_);
+  const Interruption none = uninterrupted();
+  PageRecycler recycler;
+  ProviderSelection selection = select_providers(options.providers, options.enable_fallback);
+  providers_ = std::move(selection.chosen);
+  program_options_.tunes_each_node = tunes_each_node(providers_.front());
+  warnings_.insert(warnings_.end(), selection.warnings.begin(), selection.warnings.end());
+  for (const ProviderChoice& choice : providers_) {
+    program_options_.providers.push_back(make_provider(choice));
+    // The CPU takes every node, which leaves none to a provider after it.
+    if (!program_options_.providers.back()->has_device()) break;
+  }
+
+  if (const auto unknown = replace_initializers(model.graph, options.initializers); !unknown.empty())
+    warnings_.push_back(format_text("The model has no initializer named {}.", quoted_list(unknown)));
+  Graph graph = bound_graph(std::move(model));
+  if (!interface_.overridables().empty()) {
+    spares_ = std::make_unique<SparePrograms>(copies_of(graph));
+    for (const Wire* input : graph.inputs())
+      defaults_.emplace_back(interface_.feed_index(input->name), input->default_value.value_or(Tensor()));
+  }
+  freeze_defaults(graph);
+  Assumptions assumptions = infer(graph, true);
+  if (!assumptions.empty() && !spares_) {
+    // Weights of this size cost little to keep, and then the session needs no file.
+    constexpr uint64_t kMostKeptBytes = 2 << 20;
+    const bool reads_again =
+        read_again && options.initializers.empty() && weight_bytes(graph) > kMostKeptBytes;
+    spares_ = std::make_unique<SparePrograms>(
+        reads_again ? [read = std::move(read_again)] { return bound_graph(read()); } : copies_of(graph));
+  }
+  interface_.refine_outputs(graph);
+  find_narrow_values(graph, narrow_values_);
+  program_ =
+      std::make_unique<const Program>(std::move(graph), program_options_, pool_, std::move(assumptions));
+  placements_ = program_options_.providers.front()->placements();
+  preparation_time_ = std::chrono::steady_clock::now() - start;
+}
+
+Session LoadedModel::load(Model model, const SessionOptions& options, Reader read_again) {
+  return Session(std::make_shared<const LoadedModel>(std::move(model), options, std::move(read_again)));
+}
+
+LoadedModel::~LoadedModel() = default;
+
+Assumptions LoadedModel::infer(Graph& graph, bool assumes) const {
+  interface_.describe_inputs(graph);
+  // Only rewriting gains by assumptions.
+  if (assumes && program_options_.optimization != OptimizationLevel::kNone) {
+    Assumptions assumptions(graph);
+    try {
+      const Assumptions::Recording recording(assumptions);
+      infer_graph(graph);
+      return assumptions;
+    } catch (const Error&) {
+      // The model may be valid for just those inputs that break one.
+      if (assumptions.empty()) throw;
+    }
+  }
+  infer_graph(graph);
+  return {};
+}
+
+std::unique_ptr<const Program> LoadedModel::make_program(Graph graph, ProgramKind kind) const {
+  const Interruption none = uninterrupted();
+  if (!kind.takes_overrides) freeze_defaults(graph);
+  Assumptions assumptions = infer(graph, kind.assumes);
+  return std::make_unique<const Program>(std::move(graph), program_options_, pool_, std::move(assumptions));
+}
+
+std::vector<Value> LoadedModel::run(std::span<const Value> feeds, const RunOptions& options,
+                                    StepObserver* observer) const {
+  const FloatMode mode(float_mode_);
+  const Interruption interruption(options.terminate, options.poll);
+  return is_profiled_ && !observer ? run_profiled(feeds, options) : run_observed(feeds, options, observer);
+}
+
+void LoadedModel::release_memory() const {
+  program_->release_memory();
+  if (spares_) spares_->release_memory();
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+void LoadedModel::set_profiler(std::shared_ptr<Profiler> profiler) const {
+  const std::scoped_lock lock(profiler_mutex_);
+  is_profiled_ = profiler != nullptr;
+  profiler_ = std::move(profiler);
+}
+
+std::vector<Value> LoadedModel::run_profiled(std::span<const Value> feeds, const RunOptions& options) const {
+  std::unique_lock lock(profiler_mutex_);
+  const std::shared_ptr<Profiler> profiler = profiler_;
+  lock.unlock();
+  if (!profiler) return run_observed(feeds, options, nullptr);
+  Profiler::Run run(*profiler, pool_);
+  std::vector<Value> outputs = run_observed(feeds, options, &run);
+  run.finish();
+  return outputs;
+}
+
+std::vector<Value> LoadedModel::run_observed(std::span<const Value> feeds, const RunOptions& options,
+                                             StepObserver* observer) const {
+  const std::optional<std::vector<Value>> with_scalars = interface_.with_scalars(feeds);
+  if (with_scalars) feeds = *with_scalars;
+  interface_.check(feeds);
+  const RunContext context{.pool = pool_, .observer = observer, .outputs = options.outputs};
+  const size_t input_count = interface_.inputs().size();
+  if (feeds.size() < input_count) {
+    std::vector<Value> padded(input_count);
+    std::ranges::copy(feeds, padded.begin());
+    return run_program(padded, false, context);
+  }
+  if (std::ranges::all_of(feeds.subspan(input_count), &Value::is_none))
+    return run_program(feeds.first(input_count), false, context);
+  return run_program(with_defaults(feeds), true, context);
+}
+
+std::vector<Value> LoadedModel::run_program(std::span<const Value> inputs, bool takes_overrides,
+                                            const RunContext& context) const {
+  const auto spare = [&](bool assumes) -> const Program& {
+    return spares_->find_or_make({takes_overrides, assumes}, [&](Graph graph, ProgramKind kind) {
+      return make_program(std::move(graph), kind);
+    });
+  };
+  try {
+    return run_bound(takes_overrides ? spare(true) : *program_, inputs, interface_.outputs(), context);
+  } catch (const BrokenAssumption&) {  // NOLINT(bugprone-empty-catch): the program below assumes nothing.
+  }
+  return run_bound(spare(false), inputs, interface_.outputs(), context);
+}
+
+std::vector<Value> LoadedModel::with_defaults(std::span<const Value> feeds) const {
+  std::vector<Value> inputs;
+  for (const auto& [index, default_value] : defaults_) {
+    const bool is_given = index < feeds.size() && !feeds[index].is_none();
+    inputs.push_back(is_given ? feeds[index] : default_value);
+  }
+  return inputs;
+}
+
+}  // namespace sardonyx

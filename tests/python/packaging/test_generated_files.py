@@ -1,0 +1,19 @@
+"""The files that tools/ generates are current."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+TOOLS = Path(__file__).parents[3] / "tools"
+
+
+@pytest.mark.parametrize(
+    "script", ["generate_signatures.py", "generate_operator_table.py", "generate_surface.py"]
+)
+def test_is_current(script):
+    generator = runpy.run_path(str(TOOLS / script))
+    committed = generator["OUTPUT"].read_text()
+    if not committed.startswith(generator["HEADLINE"]):
+        pytest.skip("it was generated from another release of onnx")
+    assert committed == generator["render"](), f"run tools/{script}"
