@@ -26,18 +26,18 @@ from sardonyx._errors import (
     RuntimeException,
 )
 from sardonyx._errors import NotImplemented as NotImplemented
-from sardonyx._io_binding import IOBinding
-from sardonyx._logging import set_default_logger_severity
-from sardonyx._options import (
+from sardonyx._files.tensor_file import load_tensor, save_tensor
+from sardonyx._session.io_binding import IOBinding
+from sardonyx._session.log import set_default_logger_severity
+from sardonyx._session.options import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
 )
-from sardonyx._ort_value import OrtDevice, OrtValue
-from sardonyx._session import InferenceSession, ModelMetadata, NodeArg
-from sardonyx._tensor_file import load_tensor, save_tensor
+from sardonyx._session.ort_value import OrtDevice, OrtValue
+from sardonyx._session.session import InferenceSession, ModelMetadata, NodeArg
 
 __version__ = _core.VERSION
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sardonyx._errors import Error
-from sardonyx._writing import Mode, writing
+from sardonyx._files.writing import Mode, writing
 
 # Part of every key, so that changing what a file holds, or how engines are built, leaves old files unread.
 _FORMAT = 1

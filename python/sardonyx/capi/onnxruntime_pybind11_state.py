@@ -12,15 +12,15 @@ from sardonyx._errors import (
     RuntimeException,
 )
 from sardonyx._errors import NotImplemented as NotImplemented
-from sardonyx._options import (
+from sardonyx._session.options import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
 )
-from sardonyx._ort_value import OrtDevice, OrtValue
-from sardonyx._session import ModelMetadata, NodeArg
+from sardonyx._session.ort_value import OrtDevice, OrtValue
+from sardonyx._session.session import ModelMetadata, NodeArg
 
 
 # Sardonyx raises none of these, but `except` clauses name them.

@@ -11,8 +11,8 @@ import numpy as np
 
 from sardonyx import _progress
 from sardonyx._errors import Error
+from sardonyx._session.values import PURE_DRAWS, Feeds, Seen
 from sardonyx._text import as_text
-from sardonyx._values import PURE_DRAWS, Feeds, Seen
 from sardonyx.debug._dumps import is_dump
 from sardonyx.debug._peer import Peer, PeerFailure
 from sardonyx.debug._runs import MADE_UP_ADVICE, Inputs, Run, renamed, run_model, tensors_of

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from sardonyx import _progress
-from sardonyx._session import InferenceSession
-from sardonyx._values import Feeds
+from sardonyx._session.session import InferenceSession
+from sardonyx._session.values import Feeds
 from sardonyx.debug._against import Runs, run_against
 from sardonyx.debug._measure import Measure, has_specials, measure
 from sardonyx.debug._pairing import Lineage, pair

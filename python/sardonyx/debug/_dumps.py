@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from sardonyx import _core, _progress
-from sardonyx._session import InferenceSession
-from sardonyx._values import Feeds, Seen
-from sardonyx._writing import FileSet, Mode
+from sardonyx._files.writing import FileSet, Mode
+from sardonyx._session.session import InferenceSession
+from sardonyx._session.values import Feeds, Seen
 
 SUFFIX = ".tensorproto"
 _INDEX = "index.json"

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from sardonyx._values import Seen
+from sardonyx._session.values import Seen
 from sardonyx.debug._dumps import file_stem
 from sardonyx.debug._runs import Run
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from sardonyx import _core, _progress
-from sardonyx._options import GraphOptimizationLevel
-from sardonyx._values import Feeds
+from sardonyx._session.options import GraphOptimizationLevel
+from sardonyx._session.values import Feeds
 from sardonyx.compat import _STUB_FOLDER
 from sardonyx.debug._sides import Side
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from sardonyx import _core, _progress
 from sardonyx._errors import Error
-from sardonyx._samples import samples_around
-from sardonyx._session import InferenceSession
-from sardonyx._values import Feeds, Seen, as_arrays
+from sardonyx._session.session import InferenceSession
+from sardonyx._session.values import Feeds, Seen, as_arrays
+from sardonyx._tooling.samples import samples_around
 from sardonyx.debug._dumps import file_stem, is_dump, read_dump
 from sardonyx.debug._sides import ModelSide, Side
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from sardonyx import _core, _progress
 from sardonyx._errors import Error
-from sardonyx._options import GraphOptimizationLevel, SessionOptions
-from sardonyx._precision import precision_options
-from sardonyx._session import InferenceSession
-from sardonyx._values import Feeds, Seen, watch
+from sardonyx._session.options import GraphOptimizationLevel, SessionOptions
+from sardonyx._session.session import InferenceSession
+from sardonyx._session.values import Feeds, Seen, watch
+from sardonyx._tooling.precision import precision_options
 
 if TYPE_CHECKING:
     from sardonyx._core import SeenValue

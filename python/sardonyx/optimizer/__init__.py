@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sardonyx import __version__
+from sardonyx._files.staged_model import StagedModel
+from sardonyx._optimizing.comparison import CannotCompare, Comparison
+from sardonyx._optimizing.files import Mismatch, Result, optimize_file
 from sardonyx._rewriting import (
     Options,
     complain,
@@ -16,9 +19,6 @@ from sardonyx._rewriting import (
     get_simplification_passes,
     rewrite,
 )
-from sardonyx._staged_model import StagedModel
-from sardonyx.optimizer._comparison import CannotCompare, Comparison
-from sardonyx.optimizer._files import Mismatch, Result, optimize_file
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -9,7 +9,8 @@ import sardonyx
 from models import LEVELS, assert_same, load, normal
 from random_graphs import generate
 from random_graphs.graph import TOLERANCE, scale_of
-from sardonyx import _values, debug
+from sardonyx import debug
+from sardonyx._session.values import watch
 from test_random_graphs import SEEDS
 from text_models import feeds_for, parse
 
@@ -27,7 +28,7 @@ def test_any_value_can_be_fetched():
 
 
 def test_a_fused_run_shows_what_lies_between_its_steps():
-    assert set(_values.watch(load(NETWORK)._session, feeds_for(NETWORK))) == {"active", "idle", "y"}
+    assert set(watch(load(NETWORK)._session, feeds_for(NETWORK))) == {"active", "idle", "y"}
 
 
 def test_values_of_a_branch():
@@ -44,7 +45,7 @@ def test_every_value_that_an_optimised_random_graph_shows_is_the_files():
     count = 0
     for seed in SEEDS:
         graph = generate(seed)
-        for name, seen in _values.watch(load(graph.model())._session, graph.sample()[0]).items():
+        for name, seen in watch(load(graph.model())._session, graph.sample()[0]).items():
             wanted = graph.array(name)
             assert seen.value.shape == wanted.shape, (seed, name)
             assert_same(seen.value, wanted, rtol=0, atol=TOLERANCE * scale_of(wanted))

@@ -14,7 +14,7 @@ import pytest
 import sardonyx
 from interpreter import python
 from models import normal
-from sardonyx import _core, _counters
+from sardonyx import _core
 from text_models import feeds_for, parse
 
 TASK_CLOCK = "perf::PERF_COUNT_SW_TASK_CLOCK"
@@ -106,7 +106,7 @@ def test_it_starts_and_stops_again():
 
 
 def test_its_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(_counters, "MOST_EVENTS", 160)
+    monkeypatch.setattr("sardonyx._profiling.counters.MOST_EVENTS", 160)
     session = profiled()
     for _ in range(100):
         session.run(None, FEEDS)

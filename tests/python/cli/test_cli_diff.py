@@ -252,9 +252,11 @@ def test_both_sides_get_the_same_random_numbers(cli):
 
 def test_threads(cli, monkeypatch):
     counts = []
-    load = sardonyx._loading.Source.load
+    load = sardonyx._session.loading.Source.load
     monkeypatch.setattr(
-        sardonyx._loading.Source, "load", lambda self, *rest: counts.append(self.threads) or load(self, *rest)
+        sardonyx._session.loading.Source,
+        "load",
+        lambda self, *rest: counts.append(self.threads) or load(self, *rest),
     )
     save("m.onnx")
     assert cli.json("diff", "m.onnx", "m.onnx", "--threads", 3)["seeded_inputs"].keys() == {"x"}

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 from cli_models import save_model
 from sardonyx import _core
-from sardonyx._precision import precision_options
+from sardonyx._tooling.precision import precision_options
 
 CPU = "CPUExecutionProvider"
 needs_bf16 = pytest.mark.skipif(not _core.summarize_cpu()["has_bfloat16"], reason="needs AVX-512 BF16")

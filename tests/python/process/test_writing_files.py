@@ -120,7 +120,7 @@ def test_a_signal_leaves_nothing_of_a_model_that_is_being_compared(number, optio
     before = contents()
     code = f"""
 import os, signal, threading, sardonyx.cli
-from sardonyx._staged_model import StagedModel
+from sardonyx._files.staged_model import StagedModel
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 StagedModel.commit = lambda _: (os.kill(os.getpid(), {number:d}), threading.Event().wait(60))
 sardonyx.cli.main(["optimize", "m.onnx", "m.onnx", *{options}])
@@ -131,7 +131,7 @@ sardonyx.cli.main(["optimize", "m.onnx", "m.onnx", *{options}])
 def test_signals_stay_the_programs_own():
     succeeds("""
 import os, pathlib, signal
-from sardonyx._writing import FileSet
+from sardonyx._files.writing import FileSet
 def handled(): return [line for line in open("/proc/self/status") if line.startswith("SigCgt")]
 heard = []
 signal.signal(signal.SIGTERM, lambda *_: heard.append(1))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import sardonyx
 from sardonyx import _progress
-from sardonyx._precision import precision_options
+from sardonyx._tooling.precision import precision_options
 
 Array = NDArray[Any]
 Report = dict[str, Any]

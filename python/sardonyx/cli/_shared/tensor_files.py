@@ -12,7 +12,7 @@ import safetensors.numpy
 
 import sardonyx
 from sardonyx import _core
-from sardonyx._writing import FileSet, writing
+from sardonyx._files.writing import FileSet, writing
 from sardonyx.cli._shared.command import Array, CommandError, concerning
 
 _CHECKPOINT_SUFFIXES = (".pb", ".npz", ".safetensors")

@@ -7,8 +7,8 @@ from importlib import resources
 from pathlib import Path
 
 from sardonyx import _core, _progress
-from sardonyx._counters import CountingProfiler, read_counters
-from sardonyx._writing import writing
+from sardonyx._files.writing import writing
+from sardonyx._profiling.counters import CountingProfiler, read_counters
 from sardonyx.cli._shared.command import (
     Report,
     add_model_argument,

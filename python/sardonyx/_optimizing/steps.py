@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from sardonyx.optimizer._measure import Measure, Verdict, is_inexact
-from sardonyx.optimizer._runs import Reader, Runner, Sample
+from sardonyx._optimizing.measure import Measure, Verdict, is_inexact
+from sardonyx._optimizing.runs import Reader, Runner, Sample
 
 if TYPE_CHECKING:
     from sardonyx._core import SeenValue

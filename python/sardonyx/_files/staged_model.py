@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from sardonyx import _core, _errors
-from sardonyx._writing import Mode
+from sardonyx._files.writing import Mode
 
 
 class StagedModel:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sardonyx._session import InferenceSession
+    from sardonyx._session.session import InferenceSession
 
 
 class Derived:

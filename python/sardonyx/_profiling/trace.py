@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sardonyx._counters import CountingProfiler
-from sardonyx._writing import writing
+from sardonyx._files.writing import writing
+from sardonyx._profiling.counters import CountingProfiler
 
 if TYPE_CHECKING:
     from sardonyx._core import Profile, Step

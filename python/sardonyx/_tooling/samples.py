@@ -8,7 +8,7 @@ import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the othe
 import numpy as np
 from numpy.typing import NDArray
 
-from sardonyx._session import InferenceSession
+from sardonyx._session.session import InferenceSession
 
 if TYPE_CHECKING:
     from sardonyx._core import Port

@@ -10,25 +10,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, Self, SupportsIndex, TypeAlias
 
-from sardonyx import (
-    _background,
-    _core,
-    _counters,
-    _errors,
-    _io_binding,
-    _loading,
-    _logging,
-    _progress,
-    _values,
-)
-from sardonyx._inner_session import Derived, InnerSession
-from sardonyx._io_binding import IOBinding
-from sardonyx._model_files import ModelFiles
-from sardonyx._options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
-from sardonyx._ort_value import OrtValue
+from sardonyx import _core, _errors, _progress
+from sardonyx._profiling import counters
+from sardonyx._profiling.trace import Trace
+from sardonyx._session import background, io_binding, loading, log
+from sardonyx._session.inner_session import Derived, InnerSession
+from sardonyx._session.io_binding import IOBinding
+from sardonyx._session.model_files import ModelFiles
+from sardonyx._session.options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
+from sardonyx._session.ort_value import OrtValue
+from sardonyx._session.values import Seen, collect
 from sardonyx._tensorrt import Unusable
 from sardonyx._text import as_text
-from sardonyx._trace import Trace
 
 if TYPE_CHECKING:
     from sardonyx._core import Port
@@ -157,9 +150,9 @@ class InferenceSession:
         self._sess_options = options
         self._enable_fallback = bool(enable_fallback)
         # Subclasses often have a _logger of their own.
-        self.__logger = _logging.Logger(options.log_severity_level, options.logid)
+        self.__logger = log.Logger(options.log_severity_level, options.logid)
         self._switching = _ProcessLock()
-        source = _loading.Source(
+        source = loading.Source(
             model,
             max(operator.index(options.intra_op_num_threads), 0),
             GraphOptimizationLevel(options.graph_optimization_level).value,
@@ -175,11 +168,11 @@ class InferenceSession:
         files: list[ModelFiles] = []
         recorder = _core.FileRecorder()
         with recorder:
-            loaded = _loading.load(replace(source, held=files), choices, self._enable_fallback)
+            loaded = loading.load(replace(source, held=files), choices, self._enable_fallback)
         if isinstance(model, str):
             files.append(ModelFiles(model, loaded.session.external_files(), recorder))
         self._adopt(loaded)
-        self._source: _loading.Source = replace(source, model=files[0] if files else model)
+        self._source: loading.Source = replace(source, model=files[0] if files else model)
         if trace:
             if isinstance(self._session, _core.Session):
                 preparation = self._session.preparation_nanoseconds()
@@ -188,7 +181,7 @@ class InferenceSession:
         if options.optimized_model_filepath:
             source.save_optimized(os.fsdecode(options.optimized_model_filepath))
         unknown = [f"the argument {name!r}" for name, value in other_options.items() if value]
-        if self.__logger.shows(_logging.WARNING):
+        if self.__logger.shows(log.WARNING):
             warn_unsupported(options._unsupported() + unknown)
 
     def __copy__(self) -> Self:
@@ -204,7 +197,7 @@ class InferenceSession:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _switching=_ProcessLock(), _trace=None)
-        self._adopt(_loading.load(self._source, self.__choices, self._enable_fallback))
+        self._adopt(loading.load(self._source, self.__choices, self._enable_fallback))
 
     def run(
         self,
@@ -232,7 +225,7 @@ class InferenceSession:
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        callback: _background.Callback,
+        callback: background.Callback,
         user_data: object,
         run_options: RunOptions | None = None,
     ) -> None:
@@ -241,7 +234,7 @@ class InferenceSession:
         The arrays of the feed must not change until then.
         """
         names, feeds = copy.copy(output_names), dict(input_feed)
-        _background.start(self, lambda: self.run(names, feeds, run_options), callback, user_data)
+        background.start(self, lambda: self.run(names, feeds, run_options), callback, user_data)
 
     def release_memory(self) -> None:
         """Returns to the system the memory that earlier runs left for later ones."""
@@ -271,7 +264,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         """As run(), from OrtValues to OrtValues."""
-        return _io_binding.run_with_ort_values(self, output_names, input_dict_ort_values, run_options)
+        return io_binding.run_with_ort_values(self, output_names, input_dict_ort_values, run_options)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -310,7 +303,7 @@ class InferenceSession:
         """Loads the model again, on these providers. If that fails, the session stays as it was."""
         choices = _pair_providers(providers, provider_options, self._enable_fallback)
         with self._switching:
-            self._adopt(_loading.load(self._source, choices, self._enable_fallback))
+            self._adopt(loading.load(self._source, choices, self._enable_fallback))
             self.__choices = choices
 
     def enable_fallback(self) -> None:
@@ -345,8 +338,8 @@ class InferenceSession:
         return self._trace.start_time_ns if self._trace else 0
 
     def _new_trace(self) -> Trace:
-        path = self._sess_options._entries.get(_counters.CONFIG_KEY)
-        return Trace(_counters.read_counters(path) if path else {})
+        path = self._sess_options._entries.get(counters.CONFIG_KEY)
+        return Trace(counters.read_counters(path) if path else {})
 
     def _start(self, trace: Trace, prefix: str) -> None:
         trace.create_file(os.fsdecode(prefix))
@@ -368,10 +361,10 @@ class InferenceSession:
             raise _errors.NotImplemented("A model on TensorRT is one engine, with no steps to look at.")
         return self._session
 
-    def _collect(self, feeds: Mapping[str, Any], names: set[str] | None = None) -> dict[str, _values.Seen]:
-        return _values.collect(self._native_session(), self._source, self._other_choices, feeds, names)
+    def _collect(self, feeds: Mapping[str, Any], names: set[str] | None = None) -> dict[str, Seen]:
+        return collect(self._native_session(), self._source, self._other_choices, feeds, names)
 
-    def _adopt(self, loaded: _loading.Loaded, stacklevel: int = 3) -> None:
+    def _adopt(self, loaded: loading.Loaded, stacklevel: int = 3) -> None:
         # First, since a filter may turn a warning into an error.
         for problem in loaded.problems:
             warnings.warn(as_text(problem), stacklevel=stacklevel)
@@ -381,22 +374,18 @@ class InferenceSession:
         self._other_choices = loaded.others
         if self._trace:
             self._attach_profiler()
-        self.__logger.write(
-            _logging.INFO, f"{self._model_path or 'A model'} is loaded on {loaded.providers}."
-        )
-        if self.__logger.shows(_logging.VERBOSE) and isinstance(self._session, _core.Session):
-            self.__logger.write(_logging.VERBOSE, "It runs as:", *self._session.graph_text())
+        self.__logger.write(log.INFO, f"{self._model_path or 'A model'} is loaded on {loaded.providers}.")
+        if self.__logger.shows(log.VERBOSE) and isinstance(self._session, _core.Session):
+            self.__logger.write(log.VERBOSE, "It runs as:", *self._session.graph_text())
 
     def _run_elsewhere(
-        self, failed: _loading.Session, reason: Unusable, run: Callable[[_loading.Session], list[Any]]
+        self, failed: loading.Session, reason: Unusable, run: Callable[[loading.Session], list[Any]]
     ) -> list[Any]:
         """TensorRT may find only in a run that it cannot build an engine."""
         with self._switching:
             if self._session is not failed:
                 return run(self._session)
-            loaded = _loading.yield_to_others(
-                self._source, self._other_choices, self._enable_fallback, reason
-            )
+            loaded = loading.yield_to_others(self._source, self._other_choices, self._enable_fallback, reason)
             # If the feeds are at fault this raises, and TensorRT keeps its place.
             results = run(loaded.session)
             self._adopt(replace(loaded, problems=loaded.problems[:1]), stacklevel=4)
@@ -424,7 +413,7 @@ class InferenceSession:
             self.release_memory()
 
     def _profile(
-        self, feeds: Mapping[str, Any], runs: int, profiler: _counters.CountingProfiler
+        self, feeds: Mapping[str, Any], runs: int, profiler: counters.CountingProfiler
     ) -> "_core.Profile":
         session = self._native_session()
         session.set_profiler(profiler.core)
@@ -439,5 +428,5 @@ class InferenceSession:
 
     def _profile_steps(self, feeds: Mapping[str, Any]) -> "list[_core.Step]":
         """Runs once, and describes the steps of the main graph in order."""
-        steps = self._profile(feeds, 1, _counters.CountingProfiler({}))["steps"]
+        steps = self._profile(feeds, 1, counters.CountingProfiler({}))["steps"]
         return [step for step in steps if step["depth"] == 0]

@@ -10,12 +10,12 @@ import numpy as np
 
 from sardonyx import _progress
 from sardonyx._errors import Error
+from sardonyx._optimizing import steps
+from sardonyx._optimizing.measure import Measure, Verdict, is_inexact, type_of, worst
+from sardonyx._optimizing.runs import NOISE_OPERATORS, Feeds, Runner, Sample, TooMuchWork, work_limiter
 from sardonyx._rewriting import Options
-from sardonyx._samples import NoSample, harder_samples, samples_around
-from sardonyx._session import InferenceSession
-from sardonyx.optimizer import _steps
-from sardonyx.optimizer._measure import Measure, Verdict, is_inexact, type_of, worst
-from sardonyx.optimizer._runs import NOISE_OPERATORS, Feeds, Runner, Sample, TooMuchWork, work_limiter
+from sardonyx._session.session import InferenceSession
+from sardonyx._tooling.samples import NoSample, harder_samples, samples_around
 
 if TYPE_CHECKING:
     from sardonyx._core import OptimizerReport
@@ -78,9 +78,9 @@ class Baseline:
             failed = [sample for sample, one in zip(self.samples, verdicts, strict=True) if one.problem]
             if not (failed and self._may_go_by_steps):
                 return worst(verdicts)
-            recipes: _steps.Recipes = {}
+            recipes: steps.Recipes = {}
             for sample in failed:
-                _steps.note_recipes(optimized, sample, recipes)
+                steps.note_recipes(optimized, sample, recipes)
             del optimized
             by_steps = self._judge_by_steps(path, failed, recipes)
         except Error as error:
@@ -99,12 +99,12 @@ class Baseline:
             try:
                 if not self._judge_outputs(converted.run(sample), sample).problem:
                     continue
-                counts = _steps.infinite_values(converted, sample)
+                counts = steps.infinite_values(converted, sample)
             except Error:
                 continue
             if counts:
                 del converted
-                return _steps.describe_overflow(self._load_original(), sample, counts)
+                return steps.describe_overflow(self._load_original(), sample, counts)
         return None
 
     def _load_original(self) -> Runner:
@@ -165,17 +165,17 @@ class Baseline:
                 advance()
         return verdicts
 
-    def _judge_by_steps(self, path: str, samples: list[Sample], recipes: _steps.Recipes) -> Verdict:
+    def _judge_by_steps(self, path: str, samples: list[Sample], recipes: steps.Recipes) -> Verdict:
         verdicts = []
         with _progress.stage("Comparing step by step", total=2 * len(samples)) as advance:
             runner, wanted = self._load_original(), []
             for sample in samples:
-                wanted.append(_steps.rewritten_values(runner, sample, recipes))
+                wanted.append(steps.rewritten_values(runner, sample, recipes))
                 advance()
             del runner
             runner = self._load_optimized(path)
             for sample, values in zip(samples, wanted, strict=True):
-                outputs, inside = _steps.run_by_steps(runner, sample, values, self._measure)
+                outputs, inside = steps.run_by_steps(runner, sample, values, self._measure)
                 verdicts += [*inside, self._judge_outputs(outputs, sample)]
                 advance()
         return worst(verdicts)

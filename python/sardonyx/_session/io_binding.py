@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from sardonyx import _core
 from sardonyx._errors import InvalidArgument
-from sardonyx._options import RunOptions
-from sardonyx._ort_value import HOST, ElementType, OrtValue, device_number, to_lengths
+from sardonyx._session.options import RunOptions
+from sardonyx._session.ort_value import HOST, ElementType, OrtValue, device_number, to_lengths
 
 if TYPE_CHECKING:
-    from sardonyx._session import InferenceSession
+    from sardonyx._session.session import InferenceSession
 
 
 class IOBinding:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sardonyx import _progress
+from sardonyx._files.staged_model import StagedModel
+from sardonyx._optimizing.comparison import Baseline, CannotCompare, Comparison
+from sardonyx._optimizing.measure import Verdict
 from sardonyx._rewriting import Options, complain, rewrite
-from sardonyx._staged_model import StagedModel
-from sardonyx.optimizer._comparison import Baseline, CannotCompare, Comparison
-from sardonyx.optimizer._measure import Verdict
 
 _SPLITTING_PASSES = ("split_init", "split_predict")
 _CONVERSION = "convert_to_float16"

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sardonyx import _progress
-from sardonyx._options import GraphOptimizationLevel, SessionOptions
-from sardonyx._session import InferenceSession
+from sardonyx._session.options import GraphOptimizationLevel, SessionOptions
+from sardonyx._session.session import InferenceSession
 
 if TYPE_CHECKING:
     from sardonyx._core import SeenValue

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from sardonyx import _core, _errors, _tensorrt
 from sardonyx._errors import EPFail
-from sardonyx._model_files import ModelFiles
-from sardonyx._options import GraphOptimizationLevel
+from sardonyx._files.staged_model import StagedModel
 from sardonyx._rewriting import Options, rewrite
-from sardonyx._staged_model import StagedModel
+from sardonyx._session.model_files import ModelFiles
+from sardonyx._session.options import GraphOptimizationLevel
 
 Choices: TypeAlias = list[tuple[str, dict[str, str]]]
 Session: TypeAlias = _core.Session | _tensorrt.TensorrtSession

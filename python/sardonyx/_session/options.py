@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sardonyx import _core, _counters, _errors
-from sardonyx._ort_value import OrtValue
+from sardonyx import _core, _errors
+from sardonyx._profiling import counters
+from sardonyx._session.ort_value import OrtValue
 
 _DENORMALS_KEY = "session.set_denormal_as_zero"
 _SHRINKAGE_KEY = "memory.enable_memory_arena_shrinkage"
@@ -123,7 +124,7 @@ class SessionOptions:
 
     def _unsupported(self) -> list[str]:
         """What is set but will not be honoured."""
-        honoured = (_counters.CONFIG_KEY, _DENORMALS_KEY)
+        honoured = (counters.CONFIG_KEY, _DENORMALS_KEY)
         return [f"the configuration entry {key!r}" for key in self._entries if key not in honoured]
 
 

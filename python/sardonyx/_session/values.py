@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 from numpy.typing import NDArray
 
 from sardonyx import _core
-from sardonyx._loading import Choices, Source
-from sardonyx._options import GraphOptimizationLevel as _Level
+from sardonyx._session.loading import Choices, Source
+from sardonyx._session.options import GraphOptimizationLevel as _Level
 
 if TYPE_CHECKING:
     from sardonyx._core import SeenValue

@@ -1,0 +1,1 @@
+"""Profiles: their counters and their files."""

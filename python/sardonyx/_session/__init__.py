@@ -1,0 +1,1 @@
+"""InferenceSession, with its options, its values and the loading of its model."""

@@ -1,0 +1,1 @@
+"""What the optimizer, the debugger and the command line share."""
