@@ -29,6 +29,7 @@ from sardonyx._errors import NotImplemented as NotImplemented
 from sardonyx._files.tensor_file import load_tensor, save_tensor
 from sardonyx._session.io_binding import IOBinding
 from sardonyx._session.log import set_default_logger_severity
+from sardonyx._session.metadata import ModelMetadata, NodeArg
 from sardonyx._session.options import (
     ExecutionMode,
     ExecutionOrder,
@@ -37,7 +38,7 @@ from sardonyx._session.options import (
     SessionOptions,
 )
 from sardonyx._session.ort_value import OrtDevice, OrtValue
-from sardonyx._session.session import InferenceSession, ModelMetadata, NodeArg
+from sardonyx._session.session import InferenceSession
 
 __version__ = _core.VERSION
 

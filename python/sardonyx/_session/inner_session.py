@@ -1,26 +1,23 @@
 """What stands in for the private attributes of ONNX Runtime's sessions."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from sardonyx._session.session import InferenceSession
+from typing import Any
 
 
 class Derived:
     """Unlike a property, it may be assigned to, as programs and subclasses do with these names."""
 
-    def __init__(self, derive: Callable[["InferenceSession"], object]) -> None:
+    def __init__(self, derive: Callable[[Any], object]) -> None:
         self._derive = derive
 
-    def __get__(self, session: "InferenceSession | None", _: type | None = None) -> Any:
+    def __get__(self, session: object, _: type | None = None) -> Any:
         return self if session is None else self._derive(session)
 
 
 class InnerSession:
     """The session, with the further names that ONNX Runtime's `_sess` has."""
 
-    def __init__(self, session: "InferenceSession") -> None:
+    def __init__(self, session: object) -> None:
         self._outer = session
 
     def __getattr__(self, name: str) -> Any:

@@ -2,24 +2,36 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sardonyx import _core
 from sardonyx._errors import InvalidArgument
+from sardonyx._session.metadata import NodeArg
 from sardonyx._session.options import RunOptions
 from sardonyx._session.ort_value import HOST, ElementType, OrtValue, device_number, to_lengths
 
-if TYPE_CHECKING:
-    from sardonyx._session.session import InferenceSession
+
+class _Session(Protocol):
+    """What binding needs of an InferenceSession."""
+
+    def get_inputs(self) -> list[NodeArg]: ...
+    def get_outputs(self) -> list[NodeArg]: ...
+    def get_overridable_initializers(self) -> list[NodeArg]: ...
+    def _run_bound(
+        self,
+        feeds: Mapping[str, _core.OrtValue],
+        bindings: dict[str, _core.OrtValue | int],
+        run_options: RunOptions | None,
+    ) -> list[_core.OrtValue]: ...
 
 
 class IOBinding:
     """The inputs of a session's runs, and the places of their outputs. Use one for each thread."""
 
-    def __init__(self, session: "InferenceSession") -> None:
+    def __init__(self, session: _Session) -> None:
         inputs = session.get_inputs() + session.get_overridable_initializers()
         self._input_names = [value.name for value in inputs]
         self._output_names = [value.name for value in session.get_outputs()]
@@ -109,7 +121,7 @@ class IOBinding:
         self._places[name] = place
         self._outputs[name] = _core.OrtValue() if isinstance(place, int) else place
 
-    def _run(self, session: "InferenceSession", run_options: RunOptions | None) -> None:
+    def _run(self, session: _Session, run_options: RunOptions | None) -> None:
         if not self._places:
             raise InvalidArgument("No output is bound.")
         results = session._run_bound(self._feeds, self._places, run_options)
@@ -117,7 +129,7 @@ class IOBinding:
 
 
 def run_with_ort_values(
-    session: "InferenceSession",
+    session: _Session,
     output_names: Sequence[str] | None,
     feeds: Mapping[str, OrtValue],
     run_options: RunOptions | None,

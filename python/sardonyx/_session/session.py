@@ -7,7 +7,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, Self, SupportsIndex, TypeAlias
 
 from sardonyx import _core, _errors, _progress
@@ -16,6 +16,7 @@ from sardonyx._profiling.trace import Trace
 from sardonyx._session import background, io_binding, loading, log
 from sardonyx._session.inner_session import Derived, InnerSession
 from sardonyx._session.io_binding import IOBinding
+from sardonyx._session.metadata import ModelMetadata, NodeArg
 from sardonyx._session.model_files import ModelFiles
 from sardonyx._session.options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
 from sardonyx._session.ort_value import OrtValue
@@ -35,29 +36,6 @@ class Serializable(Protocol):
     """An onnx.ModelProto, without importing onnx."""
 
     def SerializeToString(self) -> bytes: ...
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or output of a model."""
-
-    name: str
-    #: As ONNX writes it: "tensor(float)", "seq(map(int64,tensor(float)))".
-    type: str
-    #: A length, a name or None for each axis. Empty for a scalar, an unknown rank, a sequence or a map.
-    shape: list[Any] = field(hash=False)
-
-
-@dataclass(frozen=True)
-class ModelMetadata:
-    producer_name: str
-    producer_version: str
-    domain: str
-    version: int
-    description: str
-    graph_name: str
-    graph_description: str
-    custom_metadata_map: dict[str, str]
 
 
 class _ProcessLock:

@@ -12,6 +12,7 @@ from sardonyx._errors import (
     RuntimeException,
 )
 from sardonyx._errors import NotImplemented as NotImplemented
+from sardonyx._session.metadata import ModelMetadata, NodeArg
 from sardonyx._session.options import (
     ExecutionMode,
     ExecutionOrder,
@@ -20,7 +21,6 @@ from sardonyx._session.options import (
     SessionOptions,
 )
 from sardonyx._session.ort_value import OrtDevice, OrtValue
-from sardonyx._session.session import ModelMetadata, NodeArg
 
 
 # Sardonyx raises none of these, but `except` clauses name them.

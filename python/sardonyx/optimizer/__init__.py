@@ -76,7 +76,7 @@ def optimize(
 
 def main() -> None:
     """Runs `sardonyx optimize` on the process's arguments, and exits."""
-    # The command line is built on this package.
+    # Only this needs the command line, which is slow to import.
     from sardonyx import cli
 
     sys.exit(cli.main(["optimize", *sys.argv[1:]]))

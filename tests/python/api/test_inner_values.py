@@ -8,10 +8,10 @@ from onnx import numpy_helper
 import sardonyx
 from models import LEVELS, assert_same, load, normal
 from random_graphs import generate
+from random_graphs.checks import SEEDS
 from random_graphs.graph import TOLERANCE, scale_of
 from sardonyx import debug
 from sardonyx._session.values import watch
-from test_random_graphs import SEEDS
 from text_models import feeds_for, parse
 
 NETWORK = parse("""(float[N,3,5,7] x) => (float[N,4,3,5] y) <a: 8x3x1x1, b: 4x8x3x3> {

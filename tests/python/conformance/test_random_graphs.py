@@ -4,40 +4,17 @@ SARDONYX_RANDOM_SEEDS=FIRST:END chooses the graphs, for a longer run or to repea
 """
 
 import contextlib
-import os
-import re
 
 import numpy as np
-import onnx
 import pytest
 
-from models import LEVELS, assert_same, load
+from models import LEVELS, load
 from random_graphs import Rejected, generate, steps
-from random_graphs.graph import TOLERANCE, scale_of
+from random_graphs.checks import SEEDS, assert_close, describe
 from random_graphs.hostile import hostile_sample
 from sardonyx.capi import onnxruntime_pybind11_state as errors
 
-SEEDS = range(*map(int, os.environ.get("SARDONYX_RANDOM_SEEDS", "0:500").split(":")))
 BATCH = 50
-
-
-def describe(model):
-    """The model as text, without the values of large constants."""
-    return re.sub(r"\{[-+\d.e, ]{80,}\}", "{...}", onnx.printer.to_text(model))
-
-
-def assert_close(session, feeds, expected, note):
-    actual = session.run(None, feeds)
-    for output, got, wanted in zip(session.get_outputs(), actual, expected, strict=True):
-        try:
-            assert_same(got, wanted, rtol=0, atol=TOLERANCE * scale_of(wanted))
-        except AssertionError as error:
-            shapes = {name: array.shape for name, array in feeds.items()}
-            raise AssertionError(f"{output.name} {note}, with inputs {shapes}: {error}") from None
-        assert all(
-            n == length for n, length in zip(output.shape, got.shape, strict=False) if isinstance(n, int)
-        )
-    return actual
 
 
 def check(graph, threads):

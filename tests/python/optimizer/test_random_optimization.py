@@ -12,9 +12,9 @@ from onnx import helper
 from models import Level, load
 from peer import load_peer
 from random_graphs import Rejected, generate, redundancies
+from random_graphs.checks import SEEDS, assert_close, describe
 from sardonyx import Error, optimizer
 from sardonyx._rewriting import rewrite
-from test_random_graphs import SEEDS, assert_close, describe
 
 CHANGING_THE_INTERFACE = {"rename_input_output", "rewrite_input_dtype", "split_init", "split_predict"}
 PASSES = [name for name in optimizer.get_available_passes() if name not in CHANGING_THE_INTERFACE]

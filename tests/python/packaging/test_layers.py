@@ -1,5 +1,6 @@
 """Includes and imports point one way, and no folder grows into a heap."""
 
+import ast
 import graphlib
 import re
 from collections import defaultdict
@@ -45,9 +46,53 @@ def test_headers_form_no_cycle():
     assert len(list(graphlib.TopologicalSorter(needs).static_order())) >= len(needs)
 
 
+def python_imports():
+    """For each module of the package, those that it imports, even in a function or only for their types."""
+    package = ROOT / "python"
+    paths = {
+        ".".join(path.relative_to(package).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in package.glob("sardonyx/**/*.py*")
+        if path.suffix in (".py", ".pyi")
+    }
+    needs = {module: set() for module in paths}
+    for module, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                needs[module].update(alias.name for alias in node.names if alias.name in paths)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{module} has a relative import"
+                names = [f"{node.module}.{alias.name}" for alias in node.names]
+                needs[module].update(paths.keys() & {n if n in paths else node.module for n in names})
+    return needs
+
+
+def find_cycle(needs):
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return " <- ".join(error.args[1])
+    return None
+
+
+def test_python_modules_form_no_cycle():
+    needs = python_imports()
+    assert {"sardonyx._core", "sardonyx._session.session"} <= needs["sardonyx"]
+    assert find_cycle(needs) is None
+
+
+def test_python_folders_form_no_cycle():
+    def folder(module):
+        return ".".join(module.split(".")[:2])
+
+    needs = defaultdict(set)
+    for module, imported in python_imports().items():
+        needs[folder(module)] |= set(map(folder, imported)) - {folder(module)}
+    assert find_cycle(needs) is None
+
+
 def test_no_folder_is_a_heap():
     units = defaultdict(set)
-    for top in ("src", "include", "python/binding", "python/sardonyx/cli", "tests"):
+    for top in ("src", "include", "python", "tests"):
         for path in (ROOT / top).rglob("*"):
             if path.suffix in SOURCES:
                 units[path.parent.relative_to(ROOT)].add(path.stem)

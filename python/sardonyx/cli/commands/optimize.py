@@ -4,8 +4,15 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from sardonyx import optimizer
-from sardonyx._rewriting import check_pass_names
+from sardonyx._optimizing.comparison import CannotCompare, Comparison
+from sardonyx._optimizing.files import Mismatch, optimize_file
+from sardonyx._rewriting import (
+    Options,
+    check_pass_names,
+    get_available_passes,
+    get_fuse_and_elimination_passes,
+    get_simplification_passes,
+)
 from sardonyx.cli._shared.command import CommandError, Report, dimension_type, number_type, shape_type
 from sardonyx.cli._shared.display import print_line, print_table
 from sardonyx.cli._shared.sources import find_model
@@ -108,13 +115,13 @@ def _add_lengths(group: argparse._ActionsContainer, prefix: str, purpose: str) -
 
 def execute(arguments: argparse.Namespace) -> Report:
     if arguments.print_all_passes:
-        return {"available_passes": optimizer.get_available_passes()}
+        return {"available_passes": get_available_passes()}
     if arguments.print_fuse_elimination_passes:
-        return {"available_passes": optimizer.get_fuse_and_elimination_passes()}
+        return {"available_passes": get_fuse_and_elimination_passes()}
     if not arguments.output:
         raise CommandError("IN and OUT are required, and go before any list of passes or files")
     model = find_model(arguments.model)
-    comparison = optimizer.Comparison(
+    comparison = Comparison(
         inputs=lambda session: read_feeds(session, arguments.inputs),
         dimensions=dict(arguments.test_dim),
         input_shapes=dict(arguments.test_shape),
@@ -123,27 +130,27 @@ def execute(arguments: argparse.Namespace) -> Report:
     )
     report = {"model": str(model), "output": arguments.output}
     try:
-        result = optimizer.optimize_file(
+        result = optimize_file(
             model,
             arguments.output,
             _options(arguments),
             compare=not arguments.no_compare and comparison,
             external_data=arguments.external_data,
         )
-    except optimizer.CannotCompare as error:
+    except CannotCompare as error:
         raise CommandError(
             f"nothing was written, since the models cannot be compared: {error} {_ADVICE}"
         ) from None
-    except optimizer.Mismatch as mismatch:
+    except Mismatch as mismatch:
         return report | {"passed": False, "guilty_pass": mismatch.guilty_pass, "problem": str(mismatch)}
     data = result.external_data and str(result.external_data)
     return report | {"passed": True} | dataclasses.asdict(result) | {"external_data": data}
 
 
-def _options(arguments: argparse.Namespace) -> optimizer.Options:
-    passes = optimizer.get_simplification_passes() if arguments.passes is None else arguments.passes
+def _options(arguments: argparse.Namespace) -> Options:
+    passes = get_simplification_passes() if arguments.passes is None else arguments.passes
     check_pass_names(arguments.skip)
-    return optimizer.Options(
+    return Options(
         initializers=read_checkpoint(arguments.checkpoint),
         allow_unknown_initializers=arguments.allow_unknown_tensors,
         inline_functions=arguments.inline_functions,
