@@ -1,6 +1,6 @@
 """An ONNX inference runtime with the Python interface of ONNX Runtime."""
 
-from sardonyx import _core
+from sardonyx import _core, _naming
 from sardonyx import capi as capi
 from sardonyx import datasets as datasets
 from sardonyx._environment import (
@@ -27,6 +27,7 @@ from sardonyx._errors import (
 )
 from sardonyx._errors import NotImplemented as NotImplemented
 from sardonyx._files.tensor_file import load_tensor, save_tensor
+from sardonyx._session import old_pickles as _old_pickles
 from sardonyx._session.io_binding import IOBinding
 from sardonyx._session.log import set_default_logger_severity
 from sardonyx._session.metadata import ModelMetadata, NodeArg
@@ -77,3 +78,6 @@ __all__ = [
     "set_default_logger_verbosity",
     "set_seed",
 ]
+
+_naming.publish_classes(globals(), [*__all__, "NotImplemented"])
+_old_pickles.provide_old_names(globals())

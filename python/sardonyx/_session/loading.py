@@ -1,10 +1,11 @@
 """Loading a model onto the first provider that can take it. TensorRT is reached from here, not from C++."""
 
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -13,7 +14,7 @@ from sardonyx._errors import EPFail
 from sardonyx._files.staged_model import StagedModel
 from sardonyx._rewriting import Options, rewrite
 from sardonyx._session.model_files import ModelFiles
-from sardonyx._session.options import GraphOptimizationLevel
+from sardonyx._session.options import GraphOptimizationLevel, SessionOptions
 
 Choices: TypeAlias = list[tuple[str, dict[str, str]]]
 Session: TypeAlias = _core.Session | _tensorrt.TensorrtSession
@@ -36,6 +37,19 @@ class Source:
     flush_denormals: bool = False
     #: Once a path has been loaded, this gets the files that outlast it.
     held: Sequence[ModelFiles] = ()
+
+    @classmethod
+    def of(cls, model: str | bytes | ModelFiles, options: SessionOptions) -> Self:
+        """The options must not change afterwards."""
+        return cls(
+            model,
+            threads=max(operator.index(options.intra_op_num_threads), 0),
+            optimization=GraphOptimizationLevel(options.graph_optimization_level).value,
+            dimensions=options._dimensions,
+            denotations=options._denotations,
+            initializers=options._initializers,
+            flush_denormals=options._flushes_denormals(),
+        )
 
     def load(self, choices: Choices, enable_fallback: bool) -> _core.Session:
         with self._opened() as model:

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from sardonyx import _core, _errors
 
@@ -17,19 +17,15 @@ _MOST_COPIED_FILES = 32
 class _File:
     """A small file is copied. A large one is held by its record, which outlasts deletion and replacement."""
 
-    #: A pickle has only the content.
-    _record: _core.FileRecord | None = None
-
-    def __init__(self, path: Path, record: _core.FileRecord | None, may_copy: bool) -> None:
+    def __init__(self, path: Path, record: _core.FileRecord | None, content: bytes | None = None) -> None:
         self._path = path
         self._record = record
-        self._content: bytes | None = None
-        if record and may_copy and record.size() <= _MOST_COPIED_BYTES:
-            self._content = record.read()
-            record.let_go()
+        self._content = content
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_path": self._path, "_content": self.read()}
+    def copy_if_small(self) -> None:
+        if self._record and self._record.size() <= _MOST_COPIED_BYTES:
+            self._content = self._record.read()
+            self._record.let_go()
 
     def is_copied(self) -> bool:
         return self._content is not None
@@ -56,17 +52,34 @@ class _File:
 
 
 class ModelFiles:
-    def __init__(self, path: str, external_names: Sequence[bytes], recorder: _core.FileRecorder) -> None:
+    def __init__(self, path: Path, files: dict[str, _File]) -> None:
+        """The model's own file comes first. The names are relative to its folder."""
+        self._path = path
+        self._files = files
+
+    @classmethod
+    def hold(cls, path: str, external_names: Sequence[bytes], recorder: _core.FileRecorder) -> Self:
         """`recorder` has seen the model being loaded."""
         # The working directory may change.
-        self._path = Path(path).absolute()
-        names = dict.fromkeys([self._path.name, *map(os.fsdecode, external_names)])
-        self._files = {
-            name: _File(
-                self._path.parent / name, recorder.find(Path(path).parent / name), index < _MOST_COPIED_FILES
-            )
-            for index, name in enumerate(names)
+        absolute = Path(path).absolute()
+        files = {
+            name: _File(absolute.parent / name, recorder.find(Path(path).parent / name))
+            for name in dict.fromkeys([absolute.name, *map(os.fsdecode, external_names)])
         }
+        for file in list(files.values())[:_MOST_COPIED_FILES]:
+            file.copy_if_small()
+        return cls(absolute, files)
+
+    def describe(self) -> dict[str, Any]:
+        """The files' contents, as a pickle holds them."""
+        return {"path": str(self._path), "files": {name: file.read() for name, file in self._files.items()}}
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> Self:
+        path, contents = Path(description["path"]), description["files"]
+        return cls(
+            path, {name: _File(path.parent / name, None, content) for name, content in contents.items()}
+        )
 
     @contextmanager
     def opened(self) -> Iterator[str | bytes]:

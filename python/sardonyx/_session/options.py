@@ -3,7 +3,7 @@
 import enum
 import operator
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sardonyx import _core, _errors
 from sardonyx._profiling import counters
+from sardonyx._session import old_pickles, pickling
 from sardonyx._session.ort_value import OrtValue
 
 _DENORMALS_KEY = "session.set_denormal_as_zero"
@@ -118,6 +119,40 @@ class SessionOptions:
 
     def register_custom_ops_library(self, path: str, /) -> None:
         _refuse("libraries of custom operators")
+
+    def __getstate__(self) -> pickling.State:
+        own = [each.name for each in fields(SessionOptions)]
+        return pickling.pack(self._describe(), pickling.attributes_of(self, left_out=own))
+
+    def __setstate__(self, state: pickling.State) -> None:
+        # A setting that is newer than the pickle keeps its default.
+        SessionOptions.__init__(self)
+        self._restore(pickling.unpack(self, old_pickles.upgrade_options(state)))
+
+    def _describe(self) -> pickling.State:
+        """Everything that is set, as a pickle holds it."""
+        return {
+            "settings": {each.name: getattr(self, each.name) for each in fields(SessionOptions) if each.init},
+            "config_entries": dict(self._entries),
+            "dimensions": dict(self._dimensions),
+            "denotations": dict(self._denotations),
+            "initializers": dict(self._initializers),
+        }
+
+    def _restore(self, description: pickling.State) -> None:
+        for name, value in description["settings"].items():
+            setattr(self, name, value)
+        self._entries = description["config_entries"]
+        self._dimensions = description["dimensions"]
+        self._denotations = description["denotations"]
+        self._initializers = description["initializers"]
+
+    def _snapshot(self) -> "SessionOptions":
+        """A copy that no later change reaches, whether to these options or to an initializer's array."""
+        twin = SessionOptions()
+        twin._restore(self._describe())
+        twin._initializers = {name: value.copy() for name, value in self._initializers.items()}
+        return twin
 
     def _flushes_denormals(self) -> bool:
         return self._entries.get(_DENORMALS_KEY) == "1"

@@ -42,6 +42,9 @@ class OrtDevice:
     def make(cls, ort_device_name: str, device_id: int, vendor_id: int = -1) -> Self:
         return cls(device_number(ort_device_name, device_id, vendor_id))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.make, ("cpu" if self._number == HOST else "cuda", self.device_id())
+
     def device_id(self) -> int:
         return max(self._number, 0)
 

@@ -1,7 +1,6 @@
 """Loading and running a model."""
 
 import copy
-import operator
 import os
 import threading
 import warnings
@@ -13,12 +12,12 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, SupportsIndex, TypeAlias
 from sardonyx import _core, _errors, _progress
 from sardonyx._profiling import counters
 from sardonyx._profiling.trace import Trace
-from sardonyx._session import background, io_binding, loading, log
+from sardonyx._session import background, io_binding, loading, log, old_pickles, pickling
 from sardonyx._session.inner_session import Derived, InnerSession
 from sardonyx._session.io_binding import IOBinding
 from sardonyx._session.metadata import ModelMetadata, NodeArg
 from sardonyx._session.model_files import ModelFiles
-from sardonyx._session.options import GraphOptimizationLevel, RunOptions, SessionOptions, warn_unsupported
+from sardonyx._session.options import RunOptions, SessionOptions, warn_unsupported
 from sardonyx._session.ort_value import OrtValue
 from sardonyx._session.values import Seen, collect
 from sardonyx._tensorrt import Unusable
@@ -30,6 +29,24 @@ if TYPE_CHECKING:
 ProviderOptions: TypeAlias = Mapping[str, Any]
 Providers: TypeAlias = Sequence[str | tuple[str, ProviderOptions | None]]
 OptionsByProvider: TypeAlias = Sequence[ProviderOptions | None] | ProviderOptions
+
+#: A pickle leaves these out. Any other attribute is a subclass's or a program's, and is pickled as it is.
+_OWN_ATTRIBUTES = {
+    "_InferenceSession__choices",
+    "_InferenceSession__logger",
+    "_InferenceSession__options_as_read",
+    "_enable_fallback",
+    "_model_path",
+    "_other_choices",
+    "_provider_options",
+    "_providers",
+    "_sess_options",
+    "_session",
+    "_source",
+    "_switching",
+    "_trace",
+    "_write_trace",
+}
 
 
 class Serializable(Protocol):
@@ -127,18 +144,9 @@ class InferenceSession:
         self._model_path: str | None = model if isinstance(model, str) else None
         self._sess_options = options
         self._enable_fallback = bool(enable_fallback)
-        # Subclasses often have a _logger of their own.
-        self.__logger = log.Logger(options.log_severity_level, options.logid)
+        self._read_options(options._snapshot())
         self._switching = _ProcessLock()
-        source = loading.Source(
-            model,
-            max(operator.index(options.intra_op_num_threads), 0),
-            GraphOptimizationLevel(options.graph_optimization_level).value,
-            dict(options._dimensions),
-            dict(options._denotations),
-            {name: value.copy() for name, value in options._initializers.items()},
-            flush_denormals=options._flushes_denormals(),
-        )
+        source = loading.Source.of(model, self.__options_as_read)
         choices = _pair_providers(providers, provider_options, self._enable_fallback)
         self.__choices = choices
         self._trace: Trace | None = None
@@ -148,7 +156,7 @@ class InferenceSession:
         with recorder:
             loaded = loading.load(replace(source, held=files), choices, self._enable_fallback)
         if isinstance(model, str):
-            files.append(ModelFiles(model, loaded.session.external_files(), recorder))
+            files.append(ModelFiles.hold(model, loaded.session.external_files(), recorder))
         self._adopt(loaded)
         self._source: loading.Source = replace(source, model=files[0] if files else model)
         if trace:
@@ -168,13 +176,34 @@ class InferenceSession:
         vars(twin).update(vars(self))
         return twin
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> pickling.State:
         """The model travels whole, with its external data. A profile under way stays behind."""
-        left_out = {"_session", "_switching", "_trace", "_write_trace"}
-        return {name: value for name, value in vars(self).items() if name not in left_out}
+        model = self._source.model
+        description = {
+            "model": model.describe() if isinstance(model, ModelFiles) else model,
+            "model_path": self._model_path,
+            "options": self._sess_options,
+            "options_as_read": self.__options_as_read._describe(),
+            "providers": self.__choices,
+            "enable_fallback": self._enable_fallback,
+        }
+        return pickling.pack(description, pickling.attributes_of(self, left_out=_OWN_ATTRIBUTES))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _switching=_ProcessLock(), _trace=None)
+    def __setstate__(self, state: pickling.State) -> None:
+        description = pickling.unpack(self, old_pickles.upgrade_session(state))
+        model = description["model"]
+        as_read = SessionOptions()
+        as_read._restore(description["options_as_read"])
+        self._model_path = description["model_path"]
+        self._sess_options = description["options"]
+        self._enable_fallback = description["enable_fallback"]
+        self._read_options(as_read)
+        self._switching = _ProcessLock()
+        self._trace = None
+        self.__choices = description["providers"]
+        self._source = loading.Source.of(
+            model if isinstance(model, bytes) else ModelFiles.from_description(model), as_read
+        )
         self._adopt(loading.load(self._source, self.__choices, self._enable_fallback))
 
     def run(
@@ -314,6 +343,13 @@ class InferenceSession:
     def get_profiling_start_time_ns(self) -> int:
         """Since 1970, or 0 if the session is not being profiled."""
         return self._trace.start_time_ns if self._trace else 0
+
+    def _read_options(self, snapshot: SessionOptions) -> None:
+        # Subclasses often have a _logger of their own.
+        self.__logger = log.Logger(snapshot.log_severity_level, snapshot.logid)
+        # The default severity, which -1 stands for, may change later.
+        snapshot.log_severity_level = self.__logger.severity
+        self.__options_as_read = snapshot
 
     def _new_trace(self) -> Trace:
         path = self._sess_options._entries.get(counters.CONFIG_KEY)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sardonyx import __version__
+from sardonyx import __version__, _naming
 from sardonyx._files.staged_model import StagedModel
 from sardonyx._optimizing.comparison import CannotCompare, Comparison
 from sardonyx._optimizing.files import Mismatch, Result, optimize_file
@@ -80,3 +80,6 @@ def main() -> None:
     from sardonyx import cli
 
     sys.exit(cli.main(["optimize", *sys.argv[1:]]))
+
+
+_naming.publish_classes(globals(), __all__)
