@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sardonyx import _progress
 from sardonyx._session.options import GraphOptimizationLevel, SessionOptions
 from sardonyx._session.session import InferenceSession
+from sardonyx._tooling import internals
 
 if TYPE_CHECKING:
     from sardonyx._core import SeenValue
@@ -86,13 +87,13 @@ class Runner:
             draw_count += 1
             return noise[draw_count - 1]
 
-        return self.session._native_session().watch_values(feeds, visit)
+        return internals.native(self.session).watch_values(feeds, visit)
 
     def _adapted(self, feeds: Feeds) -> Feeds:
         """Some passes rename the inputs or narrow their types."""
         if self._input_names is None:
             return feeds
-        ports = dict(zip(self._input_names, self.session._session.inputs(), strict=True))
+        ports = dict(zip(self._input_names, internals.input_ports(self.session), strict=True))
         adapted = {name: value for name, value in feeds.items() if name not in ports}
         for name, port in ports.items():
             value = feeds[name]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sardonyx._session.session import InferenceSession
+from sardonyx._tooling import internals
 
 if TYPE_CHECKING:
     from sardonyx._core import Port
@@ -45,7 +46,7 @@ def samples_around(
             np.shape(given[value.name]) if value.name in given and value.shape else shapes.get(value.name, [])
         )
         lengths |= {dim: n for dim, n in zip(value.shape, shape, strict=False) if isinstance(dim, str)}
-    missing = [port for port in session._session.inputs() if port["name"] not in given]
+    missing = [port for port in internals.input_ports(session) if port["name"] not in given]
     for sample in _seeded(missing, lengths, shapes, seed) if missing else [{}]:
         yield {**sample, **given}
 

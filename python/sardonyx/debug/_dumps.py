@@ -12,6 +12,7 @@ from sardonyx import _core, _progress
 from sardonyx._files.writing import FileSet, Mode
 from sardonyx._session.session import InferenceSession
 from sardonyx._session.values import Feeds, Seen
+from sardonyx._tooling import internals
 
 SUFFIX = ".tensorproto"
 _INDEX = "index.json"
@@ -32,7 +33,7 @@ def dump(session: InferenceSession, input_feed: Feeds, folder: str | os.PathLike
     index, paths = [], {}
     outputs = [value.name for value in session.get_outputs()]
     with _progress.stage("Running every node"):
-        values = session._collect(input_feed)
+        values = internals.all_values(session, input_feed)
     # Writing through a link would leave the folder.
     with FileSet(Mode.REPLACE_NAME) as files, _progress.stage("Dumping", total=len(values)) as advance:
         for name, seen in values.items():

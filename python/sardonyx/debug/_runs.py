@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sardonyx import _core, _progress
+from sardonyx import _progress
 from sardonyx._errors import Error
 from sardonyx._session.session import InferenceSession
 from sardonyx._session.values import Feeds, Seen, as_arrays
+from sardonyx._tooling import internals
 from sardonyx._tooling.samples import samples_around
 from sardonyx.debug._dumps import file_stem, is_dump, read_dump
 from sardonyx.debug._sides import ModelSide, Side
@@ -49,19 +50,18 @@ class Inputs:
 
     def candidates(self, session: InferenceSession, dumped: Mapping[str, Seen]) -> Iterator[Feeds]:
         """Feeds to try in turn."""
-        ports = session._session.inputs()
-        feedable = ports + session._session.overridable_initializers()
-        feeds = {port["name"]: seen.value for port in feedable if (seen := _find(dumped, port["name"]))}
+        required = [value.name for value in session.get_inputs()]
+        feedable = required + [value.name for value in session.get_overridable_initializers()]
+        feeds = {name: seen.value for name in feedable if (seen := _find(dumped, name))}
         feeds.update(self.given(session) if callable(self.given) else self.given or {})
-        missing = [port["name"] for port in ports if port["name"] not in feeds]
+        missing = [name for name in required if name not in feeds]
         if missing and dumped:
             raise ValueError(
                 f"The dump lacks the input '{missing[0]}', so give the value that it was made with."
             )
         for sample in samples_around(session, feeds, self.dimensions, self.shapes, seed=0):
             self.seeded = {name: list(sample[name].shape) for name in missing}
-            is_native = isinstance(session._session, _core.Session)
-            yield as_arrays(session._native_session(), sample) if is_native else sample
+            yield as_arrays(internals.native(session), sample) if internals.is_native(session) else sample
 
 
 def run_sides(sides: Sequence[Side], inputs: Inputs) -> list[Run]:

@@ -14,6 +14,7 @@ from sardonyx._errors import Error
 from sardonyx._session.options import GraphOptimizationLevel, SessionOptions
 from sardonyx._session.session import InferenceSession
 from sardonyx._session.values import Feeds, Seen, watch
+from sardonyx._tooling import internals
 from sardonyx._tooling.precision import precision_options
 
 if TYPE_CHECKING:
@@ -69,15 +70,12 @@ class ModelSide:
     def values(self, feeds: Feeds, *, keeps_first: bool, draws: Mapping[str, Seen]) -> dict[str, Seen]:
         """Those that a run stores, with its fusions left on. The CPU takes random numbers from `draws`."""
         if self.is_on_cpu:
-            return watch(self.session._native_session(), feeds, keeps_first=keeps_first, draws=draws)
+            return watch(internals.native(self.session), feeds, keeps_first=keeps_first, draws=draws)
         if self._provider == _TENSORRT:
             return dict(zip(self.output_names, map(Seen, self.session.run(None, feeds)), strict=True))
         # A GPU shows only outputs. What the CPU stores lies between the fusions that the two share.
-        source = self.session._source
-        values = watch(source.load([], False), feeds)
-        on_device = watch(
-            replace(source, exposed=list(values)).load(self.session._other_choices, False), feeds
-        )
+        values = watch(internals.load_on_cpu(self.session), feeds)
+        on_device = watch(internals.load_exposing(self.session, list(values)), feeds)
         return {
             name: replace(seen, value=on_device[name].value)
             for name, seen in values.items()
@@ -116,5 +114,5 @@ class ModelSide:
                 contextlib.suppress(Error),
                 _progress.stage("Isolating each step", len(references)) as advance,
             ):
-                self.session._native_session().watch_values(feeds, visit)
+                internals.native(self.session).watch_values(feeds, visit)
         return equal

@@ -90,6 +90,16 @@ def test_python_folders_form_no_cycle():
     assert find_cycle(needs) is None
 
 
+def test_the_tools_reach_into_a_session_through_one_module():
+    package = ROOT / "python/sardonyx"
+    reaching = {
+        path.relative_to(package).as_posix()
+        for path in package.rglob("*.py")
+        if path.parent.name != "_session" and re.search(r"(?<!_)session\._[a-z]", path.read_text())
+    }
+    assert reaching == {"_tooling/internals.py"}
+
+
 def test_no_folder_is_a_heap():
     units = defaultdict(set)
     for top in ("src", "include", "python", "tests"):

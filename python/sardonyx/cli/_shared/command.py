@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 import sardonyx
 from sardonyx import _progress
+from sardonyx._tooling import internals
 from sardonyx._tooling.precision import precision_options
 
 Array = NDArray[Any]
@@ -143,7 +144,7 @@ def open_session(
 
 
 def input_dtype(session: sardonyx.InferenceSession, name: str) -> np.dtype[Any]:
-    value = next(value for value in session._session.inputs() if value["name"] == name)
+    value = next(value for value in internals.input_ports(session) if value["name"] == name)
     if value["dtype"] is None:
         raise CommandError(f"input '{name}' is a {value['type']}, and the command line gives only tensors")
     return np.dtype(value["dtype"])

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from sardonyx import _core, _progress
+from sardonyx._tooling import internals
 from sardonyx.cli._shared.command import (
     CPU,
     CommandError,
@@ -77,17 +78,17 @@ def _graph_text(model: Path, arguments: argparse.Namespace) -> list[str]:
         if arguments.provider:
             raise CommandError("--graph takes a --provider only with --as-run")
         return _core.stored_graph_text(model)
-    session = open_session(model, arguments)._session
-    if not isinstance(session, _core.Session):
+    session = open_session(model, arguments)
+    if not internals.is_native(session):
         raise CommandError("TensorRT rewrites the graph itself, and does not show the result")
-    return session.graph_text()
+    return internals.native(session).graph_text()
 
 
 def _place_nodes(model: Path, arguments: argparse.Namespace) -> Report:
     session = open_session(model, arguments)
     provider = session.get_providers()[0]
     # Only CUDA divides a model. Any other provider runs all of it, which leaves nothing to list.
-    nodes = session._session.node_places() if provider == "CUDAExecutionProvider" else []
+    nodes = internals.node_places(session) if provider == "CUDAExecutionProvider" else []
     counts = Counter((node["provider"], node["op_type"], node["reason"]) for node in nodes)
     placement = {
         "provider": provider,

@@ -9,6 +9,7 @@ from pathlib import Path
 from sardonyx import _core, _progress
 from sardonyx._files.writing import writing
 from sardonyx._profiling.counters import CountingProfiler, read_counters
+from sardonyx._tooling import internals
 from sardonyx.cli._shared.command import (
     Report,
     add_model_argument,
@@ -56,7 +57,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         for _ in range(1 + arguments.warmup):
             session.run(None, feeds)
             advance()
-    profile = session._profile(feeds, arguments.runs, profiler)
+    profile = internals.profile(session, feeds, arguments.runs, profiler)
     cpu = _core.summarize_cpu()
     threads = arguments.threads or cpu["default_threads"]
     with _progress.stage("Measuring the processor"):
