@@ -96,7 +96,7 @@ test-neon: build-tools
 # A machine with a GPU may have no network, so the headers and libraries that the engine needs travel with the
 # sources. So do two Python packages, because the answers that the tests expect change with their versions.
 gpu-deps: RE2 = $(shell $(CXX) -print-file-name=libre2.so)
-gpu-deps: $(BIN)/sardonyx build-tools
+gpu-deps: $(VENV)/base.installed build-tools
 	rm -rf $(GPU_DEPS)
 	mkdir $(GPU_DEPS)
 	cp -rL $(addprefix /usr/include/,fmt hwy protozero re2) $(wildcard /usr/include/absl) $(GPU_DEPS)
@@ -104,6 +104,7 @@ gpu-deps: $(BIN)/sardonyx build-tools
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-compile --only-binary=:all: \
 	  --python-version $(GPU_PYTHON_VERSION) --target $(GPU_DEPS)/python \
 	  $$(grep -hE '^(ml_dtypes|onnx)==' requirements/*.txt)
+	cp -r $(VENV)/lib/python*/site-packages/tvm_ffi/include/dlpack $(GPU_DEPS)
 
 # These two install nothing: $(PYTHON) must have PyTorch and the rest already. See benchmarks/README.md.
 gpu-check gpu-rehearsal: STARTED := $(shell date +%s)
