@@ -68,9 +68,9 @@ def python_lines() -> Iterator[str]:
 
 
 def command_lines() -> Iterator[str]:
-    for name, command in sorted(cli._COMMANDS.items()):
+    for name in sorted(cli._COMMANDS):
         parser = argparse.ArgumentParser(add_help=False)
-        command.add_arguments(parser)
+        cli._import_command(name).add_arguments(parser)
         for action in parser._actions:
             flags = "|".join(action.option_strings) or action.dest.upper()
             count = "" if action.nargs is None else f" nargs={action.nargs}"

@@ -4,12 +4,12 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the other narrow types)
 import numpy as np
 from numpy.typing import NDArray
 
 from sardonyx._session.session import InferenceSession
 from sardonyx._tooling import internals
+from sardonyx._tooling.dtypes import numpy_dtype
 
 if TYPE_CHECKING:
     from sardonyx._core import Port
@@ -130,10 +130,11 @@ def _values(random: np.random.Generator, dtype: str, shape: list[int], *, is_mil
     """0 and 1 are valid as nearly any index or mask. Mild values also suit lengths and roots."""
     if dtype == "string":
         return np.asarray(random.choice(["a", "b", "1"], shape)).astype(object)
+    numbers: NDArray[Any]
     if "float" in dtype or "complex" in dtype:
-        return np.asarray(random.uniform(0.1, 1, shape) if is_mild else random.standard_normal(shape)).astype(
-            dtype
-        )
-    if dtype == "uint8" and not is_mild:
-        return np.asarray(random.integers(0, 256, shape)).astype(dtype)
-    return np.asarray(random.integers(int(is_mild), 2, shape)).astype(dtype)
+        numbers = random.uniform(0.1, 1, shape) if is_mild else random.standard_normal(shape)
+    elif dtype == "uint8" and not is_mild:
+        numbers = random.integers(0, 256, shape)
+    else:
+        numbers = random.integers(int(is_mild), 2, shape)
+    return np.asarray(numbers).astype(numpy_dtype(dtype))

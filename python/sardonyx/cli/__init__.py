@@ -5,42 +5,33 @@ prints, and `show`, which prints that report for people. A report whose "passed"
 """
 
 import argparse
+import importlib
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 import sardonyx
 from sardonyx.cli._shared import progress_line
 from sardonyx.cli._shared.command import CommandError, describe_error
 from sardonyx.cli._shared.display import print_json, printable
-from sardonyx.cli.commands import (
-    bench,
-    check,
-    classify,
-    diff,
-    evaluate,
-    inspect,
-    optimize,
-    profile,
-    run,
-    verify,
-)
 
 __all__ = ["main"]
 
+#: Each is a module in commands/, which is imported only when it is chosen.
 _COMMANDS = {
-    "classify": classify,
-    "evaluate": evaluate,
-    "verify": verify,
-    "run": run,
-    "inspect": inspect,
-    "bench": bench,
-    "profile": profile,
-    "diff": diff,
-    "optimize": optimize,
-    "check": check,
+    "classify": "Name what is in each photo, with an image classifier.",
+    "evaluate": "Measure the accuracy and the throughput of classifiers on labelled data.",
+    "verify": "Check a model against the test data that comes with it.",
+    "run": "Run a model on tensors from files.",
+    "inspect": "Describe a model: its inputs, outputs, operators and size, and where its nodes run.",
+    "bench": "Time a model on each available provider.",
+    "profile": "Show where a model's time goes, step by step.",
+    "diff": "Find the node at which a model parts from ONNX Runtime, from another model, or from a dump.",
+    "optimize": "Simplify a model, check that its results stay the same, and save it.",
+    "check": "List every fault in a model's structure, types and shapes.",
 }
 _FINE, _MISMATCH, _ERROR, _INTERRUPTED = 0, 1, 2, 130
 
@@ -54,17 +45,22 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="sardonyx", description="Run ONNX models.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"sardonyx {sardonyx.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, command in _COMMANDS.items():
-        options = commands.add_parser(
-            name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
-        )
-        command.add_arguments(options)
-        options.add_argument("--json", action="store_true", help="print the report as JSON")
-        options.set_defaults(command=command)
-    if argv and argv[0] in commands.choices:
-        # Only a parser without subcommands lets options stand between its positional arguments.
-        return commands.choices[argv[0]].parse_intermixed_args(argv[1:])
-    return parser.parse_args(argv)
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    chosen = next((word for word in argv if word in _COMMANDS), None)
+    if chosen is None:
+        # This prints the help or the version, or raises.
+        return parser.parse_args(argv)
+    command, options = _import_command(chosen), commands.choices[chosen]
+    command.add_arguments(options)
+    options.add_argument("--json", action="store_true", help="print the report as JSON")
+    options.set_defaults(command=command)
+    # Only a parser without subcommands lets options stand between its positional arguments.
+    return options.parse_intermixed_args(argv[1:]) if argv[0] == chosen else parser.parse_args(argv)
+
+
+def _import_command(name: str) -> ModuleType:
+    return importlib.import_module(f"sardonyx.cli.commands.{name}")
 
 
 def _tell(kind: str, message: object) -> None:

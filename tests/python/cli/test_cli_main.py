@@ -4,10 +4,16 @@ import sys
 from pathlib import Path
 
 import huggingface_hub
+import ml_dtypes
+import numpy as np
+import onnx
 import pytest
+import safetensors.numpy
 
 import sardonyx
+import sardonyx.cli
 from cli_models import save_arithmetic
+from interpreter import python
 
 
 def test_python_dash_m_passes_on_the_status(tmp_path):
@@ -17,11 +23,56 @@ def test_python_dash_m_passes_on_the_status(tmp_path):
     assert (result.returncode, result.stderr) == (2, f"sardonyx: error: {tmp_path} has no .onnx file\n")
 
 
-@pytest.mark.parametrize("command", ["classify", "verify", "run", "inspect", "bench"])
+@pytest.mark.parametrize("command", sardonyx.cli._COMMANDS)
 def test_help(cli, capsys, command):
     with pytest.raises(SystemExit, match="0"):
         cli(command, "--help")
     assert "--json" in capsys.readouterr().out
+
+
+def run_afresh(*arguments):
+    """What a new process prints for this command, and the modules that it imports."""
+    listing = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    result = python("-c", f"{listing}; import sardonyx.cli; sys.exit(sardonyx.cli.main())", *arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout, set(result.stderr.split())
+
+
+def test_help_imports_nothing_heavy():
+    text, modules = run_afresh("--help")
+    assert all(name in text for name in sardonyx.cli._COMMANDS)
+    heavy = {
+        "PIL",
+        "huggingface_hub",
+        "ml_dtypes",
+        "numpy.random",
+        "onnx",
+        "ray",
+        "rich.console",
+        "safetensors",
+    }
+    heavy |= {"sardonyx._optimizing", "sardonyx.cli.commands", "sardonyx.debug"}
+    assert "sardonyx.cli" in modules
+    assert heavy & modules == set()
+
+
+@pytest.mark.parametrize(("element_type", "is_narrow"), [("float", False), ("bfloat16", True)])
+@pytest.mark.parametrize("command", ["bench", "optimize"])
+def test_only_a_narrow_type_imports_ml_dtypes(command, element_type, is_narrow, tmp_path):
+    path = tmp_path / "m.onnx"
+    graph = f"g ({element_type}[2] x) => ({element_type}[2] y) {{ y = Add(x, x) }}"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> {graph}'), path)
+    _, modules = run_afresh(command, path, *(["--runs", "1"] if command == "bench" else [path]))
+    assert ("ml_dtypes" in modules) == is_narrow
+
+
+def test_a_new_process_reads_a_bfloat16_checkpoint(tmp_path):
+    path, checkpoint = tmp_path / "m.onnx", tmp_path / "w.safetensors"
+    graph = "g (bfloat16[2] x) => (bfloat16[2] y) <bfloat16[2] w = {0, 0}> { y = Add(x, w) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> {graph}'), path)
+    safetensors.numpy.save_file({"w": np.array([1, 2], ml_dtypes.bfloat16)}, checkpoint)
+    run_afresh("optimize", path, path, "--checkpoint", checkpoint)
+    assert onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0]).tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the other narrow types)
 import numpy as np
 from numpy.typing import NDArray
 
 import sardonyx
 from sardonyx import _progress
 from sardonyx._tooling import internals
+from sardonyx._tooling.dtypes import numpy_dtype
 from sardonyx._tooling.precision import precision_options
 
 Array = NDArray[Any]
@@ -147,7 +147,7 @@ def input_dtype(session: sardonyx.InferenceSession, name: str) -> np.dtype[Any]:
     value = next(value for value in internals.input_ports(session) if value["name"] == name)
     if value["dtype"] is None:
         raise CommandError(f"input '{name}' is a {value['type']}, and the command line gives only tensors")
-    return np.dtype(value["dtype"])
+    return numpy_dtype(value["dtype"])
 
 
 def timed(action: Callable[..., T], *arguments: object) -> tuple[T, float]:

@@ -1,13 +1,12 @@
-"""Printing. Text from a model or a file never acts as markup or as a terminal escape."""
+"""Printing. Text from a model or a file never acts as markup or as a terminal escape.
+
+rich is imported where it is used, since --help and --json need not wait for it.
+"""
 
 import json
 import math
 import sys
 from collections.abc import Iterable, Sequence
-
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from sardonyx._text import as_text
 from sardonyx.cli._shared.command import Array
@@ -21,6 +20,9 @@ def printable(text: str) -> str:
 
 
 def print_line(text: str = "", style: str = "") -> None:
+    from rich.console import Console
+    from rich.text import Text
+
     Console().print(Text(printable(text), style), soft_wrap=True)
 
 
@@ -28,6 +30,10 @@ def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[int] = ()
 ) -> None:
     """`numeric` has the indices of the columns to align on the right."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
     columns = [
         Column(header, justify="right" if index in numeric else "left", overflow="fold")
         for index, header in enumerate(headers)

@@ -13,6 +13,7 @@ import safetensors.numpy
 import sardonyx
 from sardonyx import _core
 from sardonyx._files.writing import FileSet, writing
+from sardonyx._tooling.dtypes import register_narrow_types
 from sardonyx.cli._shared.command import Array, CommandError, concerning
 
 _CHECKPOINT_SUFFIXES = (".pb", ".npz", ".safetensors")
@@ -95,6 +96,7 @@ def _read_named_tensors(path: Path) -> dict[str, Array]:
         case ".npz":
             return _read_archive(path)
         case ".safetensors":
+            register_narrow_types()
             return safetensors.numpy.load_file(path)
     raise CommandError("expected a .pb, .npz or .safetensors file, or a folder")
 

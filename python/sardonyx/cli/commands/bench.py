@@ -1,4 +1,4 @@
-"""Time a model on each available provider."""
+"""The command `sardonyx bench`."""
 
 import argparse
 import warnings

@@ -1,4 +1,4 @@
-"""List every fault in a model's structure, types and shapes."""
+"""The command `sardonyx check`."""
 
 import argparse
 import warnings

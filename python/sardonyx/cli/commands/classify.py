@@ -1,4 +1,4 @@
-"""Name what is in each photo, with an image classifier."""
+"""The command `sardonyx classify`."""
 
 import argparse
 import itertools

@@ -1,4 +1,4 @@
-"""Find the node at which a model parts from ONNX Runtime, from another model, or from a dump."""
+"""The command `sardonyx diff`."""
 
 import argparse
 import dataclasses

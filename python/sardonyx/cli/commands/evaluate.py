@@ -1,4 +1,4 @@
-"""Measure the accuracy and the throughput of classifiers on labelled data."""
+"""The command `sardonyx evaluate`."""
 
 import argparse
 import importlib.util

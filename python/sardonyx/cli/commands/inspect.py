@@ -1,4 +1,4 @@
-"""Describe a model: its inputs, outputs, operators and size, and where its nodes run."""
+"""The command `sardonyx inspect`."""
 
 import argparse
 from collections import Counter

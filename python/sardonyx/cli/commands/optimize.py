@@ -1,4 +1,4 @@
-"""Simplify a model, check that its results stay the same, and save it."""
+"""The command `sardonyx optimize`."""
 
 import argparse
 import dataclasses

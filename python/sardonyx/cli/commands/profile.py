@@ -1,4 +1,4 @@
-"""Show where a model's time goes, step by step."""
+"""The command `sardonyx profile`."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Run a model on tensors from files."""
+"""The command `sardonyx run`."""
 
 import argparse
 from pathlib import Path

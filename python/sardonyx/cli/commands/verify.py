@@ -1,4 +1,4 @@
-"""Check a model against the test data that comes with it."""
+"""The command `sardonyx verify`."""
 
 import argparse
 import re
