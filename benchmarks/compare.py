@@ -93,7 +93,7 @@ def run(arguments: argparse.Namespace, scratch: Path) -> dict[str, list[dict]]:
                 cells = measure.steady_state(
                     arguments.engines, row.path, workload, threads, arguments.seconds
                 )
-                record("speed", row.name, threads, cells, target=row.target, flops=flops)
+                record("speed", row.name, threads, cells, flops=flops)
     for name in STARTUP_MODELS:
         path = arguments.models / f"{name}.onnx"
         if wanted(f"startup {name}") and path.exists():

@@ -89,21 +89,15 @@ def time_in_turns(row: Row, path: Path, original: Path, threads: int, seconds: f
     return cells
 
 
-def lead(cells: measure.Cells, over: str, target: float | None) -> str:
-    """Bold misses the target."""
-    ratio = report.ratio(cells, over, SUBJECT)
-    return f"**{report.number(ratio)}**" if ratio and target and ratio < target else report.number(ratio)
-
-
 def measure_row(row: Row, arguments: argparse.Namespace, failures: dict[tuple[str, str], str]) -> list[str]:
     original = row.source.find(arguments.models)
     path = narrow_file(row, original, arguments.models)
-    line = [row.name, f"{row.over_peer:g}" if row.over_peer else "-"]
+    line = [row.name]
     for threads in arguments.threads:
         cells = time_in_turns(row, path, original, threads, arguments.seconds)
         failures |= {(name, row.name): cell["error"] for name, cell in cells.items() if "error" in cell}
         line.append(report.number(cells[SUBJECT].get("seconds"), 1e3))
-        line += [lead(cells, REFERENCE, row.over_peer), lead(cells, FLOAT32, row.over_float32)]
+        line += [report.number(report.ratio(cells, other, SUBJECT)) for other in (REFERENCE, FLOAT32)]
     for name, engine in [(SUBJECT, row.engine), (REFERENCE, REFERENCE)]:
         line.append("-")
         if not arguments.no_accuracy and (row.narrow or name == SUBJECT):
@@ -127,7 +121,7 @@ def main() -> int:
             failures[SUBJECT, row.name] = str(error)
         else:
             print(" | ".join(lines[-1]), file=sys.stderr)
-    header = ["Model", "Target"]
+    header = ["Model"]
     for threads in arguments.threads:
         header += [f"{threads} thread{'s' * (threads > 1)}: ms", "ORT", "Our fp32"]
     print(report.table([*header, "Our accuracy", "ORT's accuracy"], lines))

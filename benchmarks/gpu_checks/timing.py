@@ -22,8 +22,6 @@ from .kernels import describe_kernels
 from .sessions import TOLERANCES, open_session
 
 TORCH_TYPES = {"fp32": torch.float32, "fp16": torch.float16}
-TARGETS = {"fp16": 1.2}
-"""The ratio of PyTorch's time with CUDA graphs to ours."""
 WARM_UP_CALLS = 3
 ROUNDS = 5
 ROUND_SECONDS = 0.1
@@ -101,13 +99,12 @@ def time_in_turns(contenders: dict[str, Contender]) -> dict[str, float]:
     return {name: statistics.median(times[name] for times in rounds) for name in contenders}
 
 
-def describe(seconds: dict[str, float], precision: str) -> str:
+def describe(seconds: dict[str, float]) -> str:
     text = ", ".join(f"{name} {value * 1e3:.3f} ms" for name, value in seconds.items())
     if "graphs" not in seconds:
         return text
-    ratio, target = seconds["graphs"] / seconds["sardonyx"], TARGETS.get(precision)
-    verdict = "" if target is None else f", which {'meets' if ratio >= target else 'MISSES'} {target}x"
-    return f"{text}; {ratio:.2f}x as fast as graphs{verdict}"
+    ratio = seconds["graphs"] / seconds["sardonyx"]
+    return f"{text}; {ratio:.2f}x as fast as graphs"
 
 
 @torch.no_grad()
@@ -140,7 +137,7 @@ def main() -> int:
                 expected[batch] = contenders["eager"].read_output()
             contenders["sardonyx"] = ours(session, feeds[batch], expected[batch].shape)
             row = f"{path.stem} {precision} batch {batch}"
-            print(f"{row}: {describe(time_in_turns(contenders), precision)}")
+            print(f"{row}: {describe(time_in_turns(contenders))}")
             timed |= {f"{row}, {name}": each for name, each in contenders.items() if name != "eager"}
             for name, contender in contenders.items():
                 error = relative_error([contender.read_output()], [expected[batch]])

@@ -80,10 +80,6 @@ class Row:
     source: Source
     narrow: Callable[[Path, Path], None] | None
     """Writes the file that is run. Without it, both runtimes get the float32 one."""
-    over_peer: float | None = None
-    """The least that ONNX Runtime's time over ours should be."""
-    over_float32: float | None = None
-    """The least that our time for the float32 model over ours should be."""
     engine: str = SUBJECT
 
 
@@ -91,34 +87,31 @@ _QDQ = partial(narrowing.static_int8, form="QDQ")
 _CONV_INTEGER = partial(narrowing.dynamic_int8, weights="QUInt8")
 _INT4 = partial(language_model.int4, accuracy_level=0)
 _INT4_LEVEL_4 = partial(language_model.int4, accuracy_level=4)
-_FLOAT16_TARGET = 1 / 1.1
 
 ROWS = [
-    Row("resnet50 int8 qdq", RESNET_50, _QDQ, over_peer=1.15, over_float32=1),
+    Row("resnet50 int8 qdq", RESNET_50, _QDQ),
     Row(
-        "resnet50 int8 qoperator", RESNET_50, partial(narrowing.static_int8, form="QOperator"), over_float32=1
+        "resnet50 int8 qoperator", RESNET_50, partial(narrowing.static_int8, form="QOperator")
     ),
-    Row("resnet50 int8 convinteger", RESNET_50, _CONV_INTEGER, over_float32=1),
-    Row("mobilenet_v2 int8 qdq", MOBILENET_V2, _QDQ, over_float32=1),
-    Row("mobilenet_v2 int8 convinteger", MOBILENET_V2, _CONV_INTEGER, over_float32=1),
-    Row("minilm int8 dynamic", MINILM, narrowing.dynamic_int8, over_peer=1.3, over_float32=1),
-    Row("smollm2 int4 decoding", Source(language_model.smollm2, DECODING), _INT4, over_peer=1.15),
+    Row("resnet50 int8 convinteger", RESNET_50, _CONV_INTEGER),
+    Row("mobilenet_v2 int8 qdq", MOBILENET_V2, _QDQ),
+    Row("mobilenet_v2 int8 convinteger", MOBILENET_V2, _CONV_INTEGER),
+    Row("minilm int8 dynamic", MINILM, narrowing.dynamic_int8),
+    Row("smollm2 int4 decoding", Source(language_model.smollm2, DECODING), _INT4),
     Row(
         "smollm2 int4 decoding level 4",
         Source(language_model.smollm2, DECODING),
-        _INT4_LEVEL_4,
-        over_peer=1.15,
+        _INT4_LEVEL_4
     ),
     Row("smollm2 int4 prompt", Source(language_model.smollm2, PROMPTS), _INT4),
     Row("smollm2 int4 prompt level 4", Source(language_model.smollm2, PROMPTS), _INT4_LEVEL_4),
-    Row("bert_base precision bf16", BERT_BASE, None, over_peer=1.7, engine="sardonyx bf16"),
-    Row("resnet50 precision bf16", RESNET_50, None, over_peer=1.5, engine="sardonyx bf16"),
+    Row("bert_base precision bf16", BERT_BASE, None, engine="sardonyx bf16"),
+    Row("resnet50 precision bf16", RESNET_50, None, engine="sardonyx bf16"),
     Row(
         "resnet50 fp16 file",
         RESNET_50,
-        partial(narrowing.all_in, TensorProto.FLOAT16),
-        over_float32=_FLOAT16_TARGET,
+        partial(narrowing.all_in, TensorProto.FLOAT16)
     ),
-    Row("minilm fp16 file", MINILM, narrowing.mixed_float16, over_float32=_FLOAT16_TARGET),
+    Row("minilm fp16 file", MINILM, narrowing.mixed_float16),
     Row("bert_base bf16 file", BERT_BASE, partial(narrowing.all_in, TensorProto.BFLOAT16)),
 ]

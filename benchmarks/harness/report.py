@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from .engines import REFERENCE, SUBJECT
 from .measure import Cells
-from .rows import HEADLINE, HEADLINE_MEAN
+from .rows import HEADLINE
 
 
 def table(header: list[str], rows: Iterable[list[str]]) -> str:
@@ -33,7 +33,7 @@ def speed_table(results: dict, threads: int) -> str:
         cells = row["engines"]
         leads = [ratio(cells, peer, SUBJECT) for peer in engines if peer != SUBJECT]
         line = [row["name"], *(number(cells[engine].get("seconds"), 1e3) for engine in engines)]
-        line += [number(ratio(cells, REFERENCE, SUBJECT)), f"{row['target']:.2f}"]
+        line.append(number(ratio(cells, REFERENCE, SUBJECT)))
         line.append(number(min(filter(None, leads), default=None)))
         if peak:
             seconds = cells.get(SUBJECT, {}).get("seconds")
@@ -42,12 +42,12 @@ def speed_table(results: dict, threads: int) -> str:
             )
         lines.append(line)
     header = [f"Threads: {threads}", *(f"{engine}, ms" for engine in engines)]
-    header += [f"{REFERENCE} / ours", "Target", "Best peer / ours"] + (["Share of limit"] if peak else [])
+    header += [f"{REFERENCE} / ours", "Best peer / ours"] + (["Share of limit"] if peak else [])
     text = table(header, lines)
     headline = [ratio(row["engines"], REFERENCE, SUBJECT) for row in rows if row["name"] in HEADLINE]
     if len(headline) == len(HEADLINE) and all(headline):
         mean = statistics.geometric_mean(headline)
-        text += f"\n\nGeometric mean of the first {len(HEADLINE)} rows: {mean:.2f} (target {HEADLINE_MEAN})."
+        text += f"\n\nGeometric mean of the first {len(HEADLINE)} rows: {mean:.2f}."
     return text
 
 
@@ -58,15 +58,14 @@ def startup_table(results: dict) -> str:
             f"{row['name']}, threads: {row['threads']}, {label}",
             *(number(row["engines"][engine].get(key), scale) for engine in engines),
             number(ratio(row["engines"], SUBJECT, REFERENCE, key)),
-            target,
         ]
-        for label, key, scale, target in [
-            ("load and first run, ms", "seconds", 1e3, "0.7"),
-            ("peak memory, MB", "peak_bytes", 1e-6, "0.9"),
+        for label, key, scale in [
+            ("load and first run, ms", "seconds", 1e3),
+            ("peak memory, MB", "peak_bytes", 1e-6),
         ]
         for row in results["startup"]
     ]
-    return table(["Fresh process", *engines, f"Ours / {REFERENCE}", "At most"], lines)
+    return table(["Fresh process", *engines, f"Ours / {REFERENCE}"], lines)
 
 
 def scaling_table(results: dict) -> str:
