@@ -5,7 +5,6 @@ import huggingface_hub
 import pytest
 
 from sardonyx.cli import main
-from sardonyx.cli._shared import progress_line
 
 
 @dataclass
@@ -44,8 +43,6 @@ def cli(capsys, monkeypatch, tmp_path):
     """The command line, in an empty working folder and cut off from Hugging Face."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FORCE_COLOR", raising=False)
-    # Otherwise what is printed would depend on how busy the machine is.
-    monkeypatch.setattr(progress_line, "_SECONDS_OF_SILENCE", 3600)
     for name in ["list_repo_files", "snapshot_download"]:
         monkeypatch.setattr(huggingface_hub, name, lambda *_, **__: pytest.fail("the hub was asked"))
     return Command(capsys)

@@ -20,7 +20,9 @@ def test_python_dash_m_passes_on_the_status(tmp_path):
     result = subprocess.run(
         [sys.executable, "-m", "sardonyx", "inspect", tmp_path], capture_output=True, text=True
     )
-    assert (result.returncode, result.stderr) == (2, f"sardonyx: error: {tmp_path} has no .onnx file\n")
+    # On a busy machine, lines of progress may come first.
+    assert result.returncode == 2
+    assert result.stderr.splitlines()[-1] == f"sardonyx: error: {tmp_path} has no .onnx file"
 
 
 @pytest.mark.parametrize("command", sardonyx.cli._COMMANDS)

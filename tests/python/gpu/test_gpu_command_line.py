@@ -15,12 +15,13 @@ X = normal(0, 4, 4)
 
 @pytest.fixture
 def on_cuda(capsys, monkeypatch, tmp_path):
-    """Runs a command on m.onnx, and returns what it printed."""
+    """Runs a command on m.onnx, and returns its report, or its error if it is to fail."""
     monkeypatch.chdir(tmp_path)
 
     def command(name, *arguments, status=0):
         assert main([name, "m.onnx", "--provider", CUDA, *arguments]) == status
-        return "".join(capsys.readouterr())
+        printed = capsys.readouterr()
+        return printed.err if status else printed.out
 
     return command
 
