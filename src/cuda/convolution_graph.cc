@@ -82,18 +82,14 @@ Descriptor describe_convolution(const ConvProblem& problem, const Descriptor& su
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, 0.0F);
 }
 
-Descriptor describe_pointwise(cudnnPointwiseMode_t mode) {
+Descriptor describe_addition(const Descriptor& term) {
   const Descriptor function = Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_POINTWISE_MODE, mode)
+                                  .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_POINTWISE_ADD)
                                   .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_DATA_FLOAT)
                                   .finalize();
   return Descriptor(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, 1.0F);
-}
-
-Descriptor describe_addition(const Descriptor& term) {
-  return describe_pointwise(CUDNN_POINTWISE_ADD)
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, 1.0F)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, term)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1.0F);
 }
@@ -106,8 +102,6 @@ std::vector<Descriptor> describe_finish(const ConvProblem& problem) {
   if (finish.has_addend) operations.push_back(describe_addition(describe_like_output(problem, kAddend)));
   if (finish.has_bias)
     operations.push_back(describe_addition(describe_tensor(problem, kBias, 1, problem.filters, {1, 1, 1})));
-  if (finish.activation == Finish::Activation::kRelu)
-    operations.push_back(describe_pointwise(CUDNN_POINTWISE_RELU_FWD));
   return operations;
 }
 

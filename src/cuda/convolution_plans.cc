@@ -24,6 +24,8 @@ bool is_acceptable(const Descriptor& configuration, const ConvProblem& problem) 
     // Tensor cores take float32 only as TF32.
     if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE)
       return problem.type == gpu::Type::kFloat32 && !problem.allows_tf32;
+    // A transform spreads one NaN or huge pixel to outputs that never read it.
+    if (note == CUDNN_NUMERICAL_NOTE_WINOGRAD || note == CUDNN_NUMERICAL_NOTE_FFT) return true;
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
            note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;

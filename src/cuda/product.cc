@@ -58,8 +58,6 @@ struct Operands {
 };
 
 cublasLtEpilogue_t epilogue_of(const Finish& finish) {
-  if (finish.activation == Finish::Activation::kRelu)
-    return finish.has_bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
   if (finish.activation == Finish::Activation::kGeluTanh)
     return finish.has_bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
   return finish.has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;

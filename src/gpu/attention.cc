@@ -45,7 +45,10 @@ Step plan(const Planning& planning) {
         nullptr,
         planning.shapes.has_input(input) && element_count(planning.shapes.input(input)) != 1 ? 1 : 0};
   };
-  const AttentionJob job{.type = planning.output_memory().type,
+  const Type type = planning.output_memory().type;
+  // Products of float16 cannot overflow their float32 sums, and smaller queries would lose digits.
+  const float query_factor = type == Type::kFloat16 ? 1 : geometry.query_factor();
+  const AttentionJob job{.type = type,
                          .query = view(geometry.query),
                          .key = view(geometry.key),
                          .value = view(geometry.value),
@@ -62,7 +65,8 @@ Step plan(const Planning& planning) {
                          .padded_features = padded_features(geometry),
                          .keys_before = std::min(settings.keys_before.value_or(kUnlimited), kUnlimited),
                          .keys_after = std::min(settings.keys_after.value_or(kUnlimited), kUnlimited),
-                         .scale = static_cast<float>(geometry.scale),
+                         .query_factor = query_factor,
+                         .scale = static_cast<float>(geometry.scale / query_factor),
                          .softcap = static_cast<float>(settings.softcap),
                          .fill = static_cast<float>(settings.fill),
                          .zeros_if_masked = settings.undefined != FusedAttention::Undefined::kNaN,

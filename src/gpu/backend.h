@@ -14,7 +14,8 @@ namespace sardonyx::gpu {
 
 /// What both libraries may add to their sums: y = activation(sum + bias + addend).
 struct Finish {
-  enum class Activation : uint8_t { kNone, kRelu, kGeluTanh };
+  /// There is no Relu, since cuBLASLt's turns NaN into zero, and only cuDNN's slowest engine promises not to.
+  enum class Activation : uint8_t { kNone, kGeluTanh };
 
   /// One element for each filter or column.
   bool has_bias = false;
@@ -97,7 +98,7 @@ class Backend : public Device {
 };
 
 /// Changes with every change to this file, to runtime/device/device.h or to the jobs.
-inline constexpr int kBackendVersion = 2;
+inline constexpr int kBackendVersion = 3;
 
 /// The library's one function, `extern "C"` and named kEntryName. It gives the same Backend for the same
 /// device every time. If the device cannot be used or the version is another, it gives null and a sentence

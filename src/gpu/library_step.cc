@@ -12,7 +12,6 @@ constexpr size_t kWorkspaceAlignment = 256;
 Finish::Activation activation_at(const Fused& formula, size_t term, DType dtype) {
   const auto* unary =
       continues_alone(formula, term) ? dynamic_cast<const UnaryOp*>(formula.terms[term].op.get()) : nullptr;
-  if (unary && unary->function == UnaryOp::Function::kRelu) return Finish::Activation::kRelu;
   // The library's tanh is an approximation that only the narrow types cannot tell from the real one.
   const bool takes_gelu =
       unary && unary->function == UnaryOp::Function::kGeluTanh && dtype != DType::kFloat32;

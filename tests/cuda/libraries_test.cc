@@ -65,7 +65,7 @@ constexpr Layer kLayers[] = {kPlain,
                              {"dilated", 5, 7, 1, 20, 3, 1, 2, 2, 2},
                              {"volume", 8, 8, 1, 8, 3, 1, 1, 1, 1, 3}};
 
-bool uses_tensor_cores(const ConvolutionPlan& plan) {
+bool has_note(const ConvolutionPlan& plan, cudnnBackendNumericalNote_t note) {
   const auto notes =
       plan.descriptor
           .get_parts(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 1)
@@ -74,7 +74,11 @@ bool uses_tensor_cores(const ConvolutionPlan& plan) {
           .at(0)
           .get_all<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                                 CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  return std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
+  return std::ranges::count(notes, note) > 0;
+}
+
+bool uses_tensor_cores(const ConvolutionPlan& plan) {
+  return has_note(plan, CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
 }
 
 class Planning : public testing::TestWithParam<int> {
@@ -89,8 +93,7 @@ INSTANTIATE_TEST_SUITE_P(Capability, Planning, testing::Values(8, 9), testing::P
 TEST_P(Planning, FindsAPlanForEachLayerWithItsFinish) {
   for (const Layer& layer : kLayers) {
     for (const Type type : kFloats) {
-      for (const Finish finish :
-           {Finish{}, {true}, {true, true}, {true, false, kRelu}, {true, true, kRelu}}) {
+      for (const Finish finish : {Finish{}, {true}, {true, true}}) {
         EXPECT_EQ(plans(layer.problem(type, finish)).size(), 1)
             << layer.name << ", type " << static_cast<int>(type) << ", addend " << finish.has_addend;
       }
@@ -111,13 +114,26 @@ TEST_P(Planning, FindsAPlanForEachLayerTransposed) {
 }
 
 TEST_P(Planning, KeepsFloat32OffTheTensorCoresUnlessAllowed) {
-  ConvProblem problem = kPlain.problem(Type::kFloat32, {true, true, kRelu});
+  ConvProblem problem = kPlain.problem(Type::kFloat32, {true, true});
   const std::vector<ConvolutionPlan> exact = plans(problem, 100);
   ASSERT_FALSE(exact.empty());
   EXPECT_TRUE(std::ranges::none_of(exact, uses_tensor_cores));
   problem.allows_tf32 = true;
   EXPECT_TRUE(uses_tensor_cores(plans(problem).at(0)));
   EXPECT_TRUE(uses_tensor_cores(plans(kPlain.problem(Type::kFloat16)).at(0)));
+}
+
+TEST_P(Planning, NeverTransformsTheImage) {
+  for (const Layer& layer : {kPlain, Layer{"wide", 64, 64, 1, 28, 9, 1, 4, 4}}) {
+    for (const Type type : kFloats) {
+      for (const Finish finish : {Finish{}, {true}}) {
+        for (const ConvolutionPlan& plan : plans(layer.problem(type, finish), 100)) {
+          EXPECT_FALSE(has_note(plan, CUDNN_NUMERICAL_NOTE_WINOGRAD)) << layer.name;
+          EXPECT_FALSE(has_note(plan, CUDNN_NUMERICAL_NOTE_FFT)) << layer.name;
+        }
+      }
+    }
+  }
 }
 
 TEST_P(Planning, KeepsToTheWorkspace) {
@@ -141,7 +157,7 @@ TEST(Convolution, CudnnAcceptsTheArguments) {
 
 TEST(Product, CublasAcceptsEveryDescriptionAndMissesOnlyItsHandle) {
   for (const Type type : kFloats) {
-    for (const Finish finish : {Finish{}, {true, true, kRelu}, {true, false, kGeluTanh}}) {
+    for (const Finish finish : {Finish{}, {true, true}, {true, false, kGeluTanh}}) {
       try {
         find_products(nullptr, {type, true, 3, 5, 7, 9, 35, 0, finish}, kAnyWorkspace);
         ADD_FAILURE() << "a kernel was chosen without a handle";

@@ -51,7 +51,6 @@ class Operands {
         finish.has_addend ? read(arguments.addend, count) : std::vector<float>(count);
     for (int64_t i = 0; i < count; ++i) {
       float y = sums[i] + bias[i % columns] + addend[i];
-      if (finish.activation == gpu::Finish::Activation::kRelu && y < 0) y = 0;
       if (finish.activation == gpu::Finish::Activation::kGeluTanh)
         y = y / 2 * (1 + std::tanh(0.7978846F * (y + 0.044715F * y * y * y)));
       if (type_ == Type::kFloat32) {

@@ -55,12 +55,6 @@ struct ScratchLayout {
   int64_t pairs;
 };
 
-/// A power of two that the queries take before their product, so that a score overflows only if it also does
-/// once scaled: a file may have scaled the queries or the keys. It changes no digit.
-float query_factor(double scale) {
-  return std::abs(scale) < 1 && scale != 0 ? std::ldexp(1.0F, std::max(std::ilogb(scale), -126)) : 1;
-}
-
 /// Some queries of one head.
 class HeadTask {
  public:
@@ -72,7 +66,7 @@ class HeadTask {
         geometry_(geometry),
         layout_(layout),
         scratch_(scratch),
-        query_factor_(query_factor(geometry.scale)),
+        query_factor_(geometry.query_factor()),
         visibility_(settings, context, sample, geometry.keys),
         // Keys that no query sees may hold anything, so they are never read.
         seen_{visibility_.range(0).begin, visibility_.range(geometry.queries - 1).end},

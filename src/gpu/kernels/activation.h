@@ -4,7 +4,11 @@
 
 namespace sardonyx::gpu {
 
-SARDONYX_DEVICE float sigmoid(float x) { return reciprocal(1 + power_of_two(-kLog2E * x)); }
+/// The exponential cannot overflow, so results may be as small as denormals.
+SARDONYX_DEVICE float sigmoid(float x) {
+  const float odds = exp2f(-kLog2E * fabsf(x));
+  return (x < 0 ? odds : 1) * reciprocal(1 + odds);
+}
 
 /// The exact form, in half the instructions that erff takes.
 SARDONYX_DEVICE float gelu(float x) {

@@ -36,6 +36,7 @@ class AttentionBlock {
     if (begin < end) fetch_tile(begin, end, tile(0));
     finish_copies();
     sync_block();
+    if (job_.query_factor != 1) scale_queries(queries + warp_row * kPitch);
     Fragments<kFeatures> mixed{};
     int buffer = 0;
     for (int64_t first = begin; first < end; first += kKeys, buffer ^= 1) {
@@ -135,6 +136,19 @@ class AttentionBlock {
         });
   }
 
+  /// Each warp scales its own rows.
+  SARDONYX_DEVICE void scale_queries(T* rows) const {
+    constexpr int kUnits = kFeatures / kUnit;
+    SARDONYX_ROLLED for (int index = thread_index() % kWarp; index < 16 * kUnits; index += kWarp) {
+      auto* place = reinterpret_cast<Unit*>(rows + index / kUnits * kPitch + index % kUnits * kUnit);
+      Unit unit = *place;
+      SARDONYX_UNROLLED for (T& item : unit.items) item =
+          cast_to<T>(cast_to<float>(item) * job_.query_factor);
+      *place = unit;
+    }
+    sync_warp();
+  }
+
   SARDONYX_DEVICE void fetch_tile(int64_t first, int64_t end, T* out) const {
     const auto count = static_cast<int>(lesser_of<int64_t>(end - first, kKeys));
     fetch<kKeys>(job_.key, keys_ + first * job_.key.row_stride, count, job_.key_features, out);
@@ -227,9 +241,70 @@ class AttentionBlock {
                       (total == 0 ? job_.zeros_if_masked : job_.zeros_if_undefined && is_nan(total));
       factor[half] = reciprocal(total);
     }
+    bool is_finite[2] = {true, true};
     mixed.for_each([&](int half, int feature, float sum) {
+      is_finite[half] &= fabsf(sum) < kInfinity;
       out[own_query(half) * kPitch + feature] = cast_to<T>(is_zero[half] ? 0 : sum * factor[half]);
     });
+    // A row whose weights are undefined has nothing to mend.
+    const auto is_spoilt = [&](int half) {
+      return !is_finite[half] && !is_zero[half] && factor[half] > 0 && factor[half] < kInfinity;
+    };
+    const bool is_upper_spoilt = is_spoilt(0);
+    const bool is_lower_spoilt = is_spoilt(1);
+    SARDONYX_ROLLED for (int half = 0; half < 2; ++half) {
+      const int query = own_query(half);
+      if ((half == 0 ? is_upper_spoilt : is_lower_spoilt) && query < query_count_)
+        mend(query, out + query * kPitch);
+    }
+  }
+
+  /// What mask() gives for a key that the query sees, from global memory and by one lane alone.
+  SARDONYX_DEVICE float score_of(int query, int64_t key) const {
+    const auto at = [row = first_query_ + query](const AttentionJob::View& view, int64_t column) {
+      return row * view.row_stride + column * view.column_stride;
+    };
+    const T* queries = matrix_of<T>(job_.query);
+    float dot = 0;
+    SARDONYX_ROLLED for (int i = 0; i < job_.key_features; ++i) {
+      dot += cast_to<float>(queries[at(job_.query, i)]) * job_.query_factor *
+             cast_to<float>(keys_[key * job_.key.row_stride + i * job_.key.column_stride]);
+    }
+    float score =
+        job_.softcap == 0 ? dot * job_.scale : tanhf(dot * (job_.scale / job_.softcap)) * job_.softcap;
+    if (keep_ && !keep_[at(job_.keep, key)]) score = job_.fill;
+    return bias_ ? score + cast_to<float>(bias_[at(job_.bias, key)]) : score;
+  }
+
+  /// In a tile, a weight of zero lets in a NaN that the query does not see, and weights that are not yet
+  /// normalised can make a sum of large values overflow. So this lane computes its share of such a row again,
+  /// as a running mean over the keys that the query sees.
+  SARDONYX_DEVICE void mend(int query, T* out) const {
+    constexpr int kShare = kFeatures / 4;
+    const auto feature_of = [](int i) { return i / 2 * 8 + thread_index() % 4 * 2 + i % 2; };
+    float means[kShare] = {};
+    float greatest = -kInfinity;
+    float total = 0;
+    SARDONYX_ROLLED for (int64_t key = begin_key(query); key < end_key(query); ++key) {
+      const float score = score_of(query, key);
+      const float before = greatest;
+      greatest = fmaxf(greatest, score);
+      const float shift = greatest == -kInfinity ? 0 : greatest;
+      const float earlier = total * power_of_two((before - shift) * kLog2E);
+      const float weight = power_of_two((score - shift) * kLog2E);
+      total = earlier + weight;
+      // The total is at least 1, unless every key so far is masked.
+      const float divisor = fmaxf(total, 1);
+      const float kept = earlier / divisor;
+      const float added = weight / divisor;
+      const T* values = values_ + key * job_.value.row_stride;
+      SARDONYX_UNROLLED for (int i = 0; i < kShare; ++i) {
+        if (feature_of(i) < job_.value_features)
+          means[i] =
+              means[i] * kept + added * cast_to<float>(values[feature_of(i) * job_.value.column_stride]);
+      }
+    }
+    SARDONYX_UNROLLED for (int i = 0; i < kShare; ++i) out[feature_of(i)] = cast_to<T>(means[i]);
   }
 
   SARDONYX_DEVICE void write(const T* results) const {

@@ -330,6 +330,8 @@ struct AttentionJob {
   int padded_features;
   /// At most 2^61.
   int64_t keys_before, keys_after;
+  /// A power of two for the queries. `scale` is the rest, for their products.
+  float query_factor;
   float scale, softcap, fill;
   /// Whether a row gives zeros, and not NaN, if all its scores are minus infinity; and if any is NaN or
   /// infinity.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <optional>
 #include <span>
 
@@ -108,6 +109,12 @@ class FusedAttention final : public FloatOp {
     View bias;
     View keep;
     View output;
+
+    /// A power of two that the queries take before their product, so that a score overflows only if it also
+    /// does once scaled: a file may have scaled the queries or the keys. It changes no digit.
+    float query_factor() const {
+      return std::abs(scale) < 1 && scale != 0 ? std::ldexp(1.0F, std::max(std::ilogb(scale), -126)) : 1;
+    }
   };
 
   struct KeyRange {

@@ -2,44 +2,12 @@
 
 import math
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 from formulas import formula_model
-from models import Level, assert_same, ints, load, normal
-from on_gpu import load_on_gpu, step_types
-
-TOLERANCES = {np.float32: 2e-5, np.float16: 4e-3, ml_dtypes.bfloat16: 3e-2}
-every_float = pytest.mark.parametrize("dtype", TOLERANCES, ids=lambda dtype: dtype.__name__)
-
-
-def check(text, feeds, constants=None, dtype=np.float32, outputs=("y",)):
-    """Runs a formula wholly on the device in `dtype`, and on the host in float32 from the same numbers."""
-
-    def cast(values, target):
-        arrays = {
-            name: np.float32(value) if isinstance(value, float) else value for name, value in values.items()
-        }
-        return {
-            name: np.asarray(value).astype(dtype).astype(target)
-            if np.asarray(value).dtype == np.float32
-            else value
-            for name, value in arrays.items()
-        }
-
-    def model(target):
-        return formula_model(text, cast(feeds, target), cast(constants or {}, target), outputs, opset=24)
-
-    session = load_on_gpu(model(dtype))
-    assert step_types(session, cast(feeds, dtype)) == ["Region"]
-    expected = load(model(np.float32), Level.ORT_DISABLE_ALL).run(None, cast(feeds, np.float32))
-    for got, wanted in zip(session.run(None, cast(feeds, dtype)), expected, strict=True):
-        if wanted.dtype == np.float32:
-            assert got.dtype == dtype
-            got = got.astype(np.float32)
-        scale = np.abs(wanted[np.isfinite(wanted)].astype(np.float64)).max(initial=0)
-        assert_same(got, wanted, rtol=0, atol=TOLERANCES[dtype] * scale)
+from models import ints, normal
+from on_gpu import check, every_float, load_on_gpu
 
 
 @every_float
