@@ -7,9 +7,24 @@ namespace {
 constexpr int kMostThreads = 256;
 constexpr int kSharedBytesWithoutAsking = 48 << 10;
 
+/// The most threads in a block, and how many blocks must have registers at once. Zero leaves that open.
+template <class Kernel>
+struct Bounds {
+  static constexpr int kThreads = kMostThreads;
+  static constexpr int kBlocks = 0;
+};
+
+/// Left open, the rare mending of rows would cost every run of attention a block.
+template <class T, int kFeatures>
+struct Bounds<gpu::AttentionKernel<T, kFeatures>> {
+  static constexpr int kThreads = gpu::AttentionJob::kThreads;
+  static constexpr int kBlocks = kFeatures == 128 ? 2 : kFeatures == 64 && gpu::kIsNarrow<T> ? 3 : 4;
+};
+
 // __grid_constant__ lets threads index the job where it lies, instead of each copying it to local memory.
 template <class Kernel, class Job>
-__global__ void __launch_bounds__(kMostThreads) run_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(Bounds<Kernel>::kThreads, Bounds<Kernel>::kBlocks)
+    run_kernel(const __grid_constant__ Job job) {
 #if __CUDA_ARCH__ >= 900
   // Waits for the kernel before, and lets the one after be set up. That one then waits in the same way.
   asm volatile("griddepcontrol.wait;" ::: "memory");

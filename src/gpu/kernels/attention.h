@@ -254,8 +254,7 @@ class AttentionBlock {
     const bool is_lower_spoilt = is_spoilt(1);
     SARDONYX_ROLLED for (int half = 0; half < 2; ++half) {
       const int query = own_query(half);
-      if ((half == 0 ? is_upper_spoilt : is_lower_spoilt) && query < query_count_)
-        mend(query, out + query * kPitch);
+      if ((half == 0 ? is_upper_spoilt : is_lower_spoilt) && query < query_count_) mend(query, out);
     }
   }
 
@@ -279,10 +278,14 @@ class AttentionBlock {
   /// In a tile, a weight of zero lets in a NaN that the query does not see, and weights that are not yet
   /// normalised can make a sum of large values overflow. So this lane computes its share of such a row again,
   /// as a running mean over the keys that the query sees.
-  SARDONYX_DEVICE void mend(int query, T* out) const {
-    constexpr int kShare = kFeatures / 4;
-    const auto feature_of = [](int i) { return i / 2 * 8 + thread_index() % 4 * 2 + i % 2; };
-    float means[kShare] = {};
+  SARDONYX_DEVICE void mend(int query, T* results) const {
+    const auto for_own_features = [&](const auto& body) {
+      SARDONYX_ROLLED for (int i = thread_index() % 4 * 2; i < job_.value_features; i += i % 2 == 0 ? 1 : 7)
+          body(i);
+    };
+    // The tiles are free by now.
+    float* means = reinterpret_cast<float*>(results + kQueries * kPitch) + query * kFeatures;
+    for_own_features([&](int i) { means[i] = 0; });
     float greatest = -kInfinity;
     float total = 0;
     SARDONYX_ROLLED for (int64_t key = begin_key(query); key < end_key(query); ++key) {
@@ -298,13 +301,11 @@ class AttentionBlock {
       const float kept = earlier / divisor;
       const float added = weight / divisor;
       const T* values = values_ + key * job_.value.row_stride;
-      SARDONYX_UNROLLED for (int i = 0; i < kShare; ++i) {
-        if (feature_of(i) < job_.value_features)
-          means[i] =
-              means[i] * kept + added * cast_to<float>(values[feature_of(i) * job_.value.column_stride]);
-      }
+      for_own_features([&](int i) {
+        means[i] = means[i] * kept + added * cast_to<float>(values[i * job_.value.column_stride]);
+      });
     }
-    SARDONYX_UNROLLED for (int i = 0; i < kShare; ++i) out[feature_of(i)] = cast_to<T>(means[i]);
+    for_own_features([&](int i) { results[query * kPitch + i] = cast_to<T>(means[i]); });
   }
 
   SARDONYX_DEVICE void write(const T* results) const {
