@@ -18,6 +18,7 @@ target_include_directories(sardonyx_engine PUBLIC include src)
 target_link_libraries(sardonyx_engine PUBLIC sardonyx_dependencies)
 sardonyx_precompile_headers(sardonyx_engine src/ops/core/op.h)
 include(cmake/kernels.cmake)
+include(cmake/utf8proc.cmake)
 include(cmake/re2.cmake)
 
 add_library(sardonyx SHARED)

@@ -23,11 +23,11 @@ endif()
 set_source_files_properties(src/ops/text/regex.cc PROPERTIES INCLUDE_DIRECTORIES ${re2_headers})
 
 # Debian's archive cannot go into a shared library, so a wheel carries the system's shared RE2, and Abseil if that
-# uses it. They are found through the extension's search path.
+# uses it. utf8proc travels in the same way. They are found through the extension's search path.
 if(SKBUILD AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   install(CODE [[
     file(GET_RUNTIME_DEPENDENCIES LIBRARIES $<TARGET_FILE:sardonyx> RESOLVED_DEPENDENCIES_VAR libraries
-         PRE_INCLUDE_REGEXES "^lib(re2|absl)" PRE_EXCLUDE_REGEXES ".")
+         PRE_INCLUDE_REGEXES "^lib(re2|absl|utf8proc)" PRE_EXCLUDE_REGEXES ".")
     foreach(library IN LISTS libraries)
       get_filename_component(name "${library}" NAME)
       get_filename_component(file "${library}" REALPATH)

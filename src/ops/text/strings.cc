@@ -82,19 +82,10 @@ class StringSplit final : public Op {
   int64_t most_splits_;
 };
 
-/// Only the Turkic languages pair letters in their own way, with i and its dot, so no other needs installing.
-std::locale locale_for_case(const std::string& name) {
-  const std::string language = name.substr(0, name.find_first_of("_-.@"));
-  if (language == "C" || language == "POSIX") return utf8_locale(name);
-  const bool is_turkic = language == "tr" || language == "az" || language == "crh" || language == "ku";
-  return is_turkic ? utf8_locale(name) : utf8_locale();
-}
-
 class StringNormalizer final : public Op {
  public:
   explicit StringNormalizer(AttributeReader& attributes)
-      : locale_(locale_for_case(attributes.get<std::string>("locale", ""))),
-        is_turkic_(std::toupper(L'i', locale_) != L'I'),
+      : alphabet_(alphabet_of_locale(attributes.get<std::string>("locale", ""))),
         result_case_(attributes.choice<Case>(
             "case_change_action", {{"NONE", Case::kSame}, {"LOWER", Case::kLower}, {"UPPER", Case::kUpper}})),
         compared_case_(attributes.get<bool>("is_case_sensitive", false) ? Case::kSame : Case::kLower) {
@@ -127,25 +118,12 @@ class StringNormalizer final : public Op {
  private:
   enum class Case { kSame, kLower, kUpper };
 
-  static std::string ascii_in_case(std::string text, Case wanted) {
-    const char first = wanted == Case::kLower ? 'A' : 'a';
-    for (char& letter : text)
-      letter = static_cast<char>(letter ^ (letter >= first && letter < first + 26 ? 32 : 0));
-    return text;
-  }
-
   std::string in_case(const std::string& text, Case wanted) const {
     if (wanted == Case::kSame) return text;
-    if (is_ascii(text) && !is_turkic_) return ascii_in_case(text, wanted);
-    std::wstring wide = decode_utf8(text);
-    const auto& letters = std::use_facet<std::ctype<wchar_t>>(locale_);
-    for (wchar_t& letter : wide)
-      letter = wanted == Case::kLower ? letters.tolower(letter) : letters.toupper(letter);
-    return encode_utf8(wide);
+    return wanted == Case::kLower ? lower_case(text, alphabet_) : upper_case(text, alphabet_);
   }
 
-  std::locale locale_;
-  bool is_turkic_;
+  Alphabet alphabet_;
   Case result_case_;
   Case compared_case_;
   std::unordered_set<std::string> stop_words_;

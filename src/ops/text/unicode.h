@@ -1,17 +1,28 @@
 #pragma once
 
-#include <locale>
 #include <string>
 #include <string_view>
 
 namespace sardonyx {
 
-/// A locale for UTF-8 text. Throws if the system does not have it.
-std::locale utf8_locale(const std::string& name = "C.UTF-8");
-
 /// Code points. Throws unless the text is valid UTF-8.
-std::wstring decode_utf8(std::string_view text);
-std::string encode_utf8(std::wstring_view text);
+std::u32string decode_utf8(std::string_view text);
+std::string encode_utf8(std::u32string_view text);
+
+/// Which letters have a case, and how they pair up.
+enum class Alphabet {
+  kAscii,
+  kUnicode,
+  /// Unicode, except that i keeps its dot as a capital, and I has none as a small letter.
+  kTurkic,
+};
+
+/// That of a locale's name, such as "tr_TR.UTF-8". No locale needs to be installed.
+Alphabet alphabet_of_locale(std::string_view name);
+
+/// These change one character at a time, and throw unless the text is valid UTF-8.
+std::string lower_case(std::string_view text, Alphabet alphabet);
+std::string upper_case(std::string_view text, Alphabet alphabet);
 
 inline bool is_ascii(char byte) { return (byte & 0x80) == 0; }
 bool is_ascii(std::string_view text);

@@ -45,6 +45,28 @@ def test_normalizer_knows_case_beyond_ascii_without_installed_locales():
     assert normalize(words, stopwords=["éCOLE"], is_case_sensitive=1) == words
 
 
+@pytest.mark.parametrize(
+    ("locale", "lower", "upper"),
+    [
+        ("", "iiiıéß", "IIİIÉß"),  # noqa: RUF001
+        ("C.UTF-8", "iiiıéß", "IIİIÉß"),  # noqa: RUF001
+        ("C", "iiİıéß", "IIİıéß"),  # noqa: RUF001
+        ("tr_TR.UTF-8", "iıiıéß", "İIİIÉß"),  # noqa: RUF001
+        ("az", "iıiıéß", "İIİIÉß"),  # noqa: RUF001
+    ],
+)
+def test_normalizer_pairs_letters_as_the_locale_does(locale, lower, upper):
+    words = ["iIİıéß", "iI"]  # noqa: RUF001
+    assert normalize(words, case_change_action="LOWER", locale=locale) == [lower, lower[:2]]
+    assert normalize(words, case_change_action="UPPER", locale=locale) == [upper, upper[:2]]
+
+
+@pytest.mark.parametrize("text", [b"\x80", b"a\xc3", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"])
+def test_normalizer_refuses_what_is_not_utf8(text):
+    with pytest.raises(Exception, match="not valid UTF-8"):
+        normalize([text], case_change_action="UPPER")
+
+
 def test_normalizer_leaves_one_empty_string_of_nothing():
     assert normalize([["a"]], stopwords=["a"]) == [[""]]
     assert normalize([]) == [""]
