@@ -13,7 +13,5 @@ TOOLS = Path(__file__).parents[3] / "tools"
 )
 def test_is_current(script):
     generator = runpy.run_path(str(TOOLS / script))
-    committed = generator["OUTPUT"].read_text()
-    if not committed.startswith(generator["HEADLINE"]):
-        pytest.skip("it was generated from another release of onnx")
-    assert committed == generator["render"](), f"run tools/{script}"
+    advice = f"run tools/{script}, with the release of onnx that requirements/ names"
+    assert generator["OUTPUT"].read_text() == generator["render"](), advice
