@@ -17,19 +17,29 @@ FUZZ_BUILD := $(BUILD)-fuzz
 GPU_BUILD := $(BUILD)-gpu
 GPU_DEPS := $(BUILD)-gpu-deps
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
-                  libre2-dev ninja-build python3-dev python3-venv
+                  libre2-dev libutf8proc-dev ninja-build python3-dev python3-venv
 LINT_PACKAGES := clang-22 clang-format-19 clang-tidy-22 git
+NEON_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
+TEST_PACKAGES := libpfm4
+SLOW_PACKAGES := chromium
+SLOW_STAMPS := $(VENV)/slow.installed $(VENV)/packages.installed $(VENV)/tensorrt.installed
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DSARDONYX_PYTHON=ON -DSARDONYX_TESTS=ON \
              -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
 LIST_FILES := git ls-files -z --cached --others --exclude-standard
+# The tests of a file stay in one process, where they share its fixtures, such as a Ray cluster.
+PYTEST := $(BIN)/pytest -q --numprocesses=$(JOBS) --maxprocesses=8 --dist=loadfile
+SANITIZER_FLAGS := -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-Og
+COPY_PACKAGE := tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx
 
 export HF_HUB_DISABLE_TELEMETRY := 1
 export ORT_DISABLE_TELEMETRY := 1
 export SARDONYX_BUILD_DIR := $(BUILD)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-all test-slow test-sanitized test-threads test-installs test-neon lint format \
-        configure emulator build-tools lint-tools fuzz gpu-deps gpu-check gpu-rehearsal
+.PHONY: build demo test test-all test-slow test-sanitized test-threads test-threads-python test-installs test-neon \
+        lint format fuzz gpu-deps gpu-check gpu-rehearsal configure emulator build-tests build-sanitized \
+        build-threads build-neon build-tools lint-tools system-packages python-packages
+.SECONDEXPANSION:
 .DELETE_ON_ERROR:
 
 build: configure
@@ -38,35 +48,34 @@ build: configure
 demo: $(VENV)/demo.installed build
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/test.installed configure
-	@tools/install_packages.sh libpfm4
-	cmake --build $(BUILD) -j $(JOBS)
+test: $(VENV)/test.installed build-tests
+	@tools/install_packages.sh $(TEST_PACKAGES)
 	$(BUILD)/sardonyx_tests --gtest_brief=1
 	[ ! -e $(BUILD)/sardonyx_cuda_tests ] || $(BUILD)/sardonyx_cuda_tests --gtest_brief=1
-	$(BIN)/pytest -q
+	$(PYTEST)
 
-test-all: test test-slow test-sanitized test-neon lint
+test-all: test test-slow test-sanitized test-threads test-neon lint
 
-test-slow: $(VENV)/slow.installed $(VENV)/packages.installed $(VENV)/tensorrt.installed build emulator
-	@tools/install_packages.sh chromium
-	$(BIN)/pytest -q -m slow
+test-slow: $(SLOW_STAMPS) build emulator
+	@tools/install_packages.sh $(SLOW_PACKAGES)
+	$(PYTEST) -m slow
 
 # Python itself is not instrumented, so the sanitizer is preloaded, and the interpreter's leaks are ignored.
-test-sanitized: $(VENV)/test.installed
-	$(CONFIGURE) -B $(SANITIZED) -DSARDONYX_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-Og
-	cmake --build $(SANITIZED) -j $(JOBS)
+test-sanitized: $(VENV)/test.installed build-sanitized
 	ASAN_OPTIONS=allocator_may_return_null=1 $(SANITIZED)/sardonyx_tests --gtest_brief=1
-	tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx | tar -C $(SANITIZED)/python -x
+	$(COPY_PACKAGE) | tar -C $(SANITIZED)/python -x
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=allocator_may_return_null=1:detect_leaks=0 PYTHONPATH=$(abspath $(SANITIZED))/python \
-	  $(BIN)/pytest -q --capture=sys tests/python/ops tests/python/conformance/test_node_cases.py
+	  $(PYTEST) --capture=sys tests/python/ops tests/python/passes tests/python/conformance/test_node_cases.py
 
-# ThreadSanitizer needs its libraries at fixed addresses, and cannot follow a fork that starts threads, nor the
-# locks of NumPy's BLAS.
-test-threads: $(VENV)/test.installed
-	$(CONFIGURE) -B $(THREADED) -DSARDONYX_SANITIZE=thread -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-Og
+# ThreadSanitizer needs its libraries at fixed addresses, and cannot follow a fork that starts threads.
+test-threads: build-threads
+	setarch -R env TSAN_OPTIONS=halt_on_error=1 $(THREADED)/sardonyx_thread_tests --gtest_brief=1 --gtest_filter='-*Fork'
+
+# Nor can it follow the locks of NumPy's BLAS.
+test-threads-python: $(VENV)/test.installed build-threads
 	cmake --build $(THREADED) -j $(JOBS) --target _core
-	tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx | tar -C $(THREADED)/python -x
+	$(COPY_PACKAGE) | tar -C $(THREADED)/python -x
 	setarch -R env LD_PRELOAD="$$($(CXX) -print-file-name=libtsan.so)" TSAN_OPTIONS=halt_on_error=1 \
 	  OPENBLAS_NUM_THREADS=1 PYTHONPATH=$(abspath $(THREADED))/python $(BIN)/python -m pytest -q --capture=sys \
 	  tests/python/process tests/python/cpu tests/python/api/test_profiling.py \
@@ -86,21 +95,18 @@ fuzz: $(VENV)/test.installed build emulator
 	  mv $(FUZZ_BUILD)/seeds.partial $(FUZZ_BUILD)/seeds; }
 	for target in $(FUZZ_TARGETS); do tools/fuzz.sh $(FUZZ_BUILD) $$target $(FUZZ_SECONDS) || exit; done
 
-test-neon: build-tools
-	@tools/install_packages.sh g++-aarch64-linux-gnu googletest qemu-user
-	cmake -S . -B $(BUILD)-neon -G Ninja --log-level=WARNING --no-warn-unused-cli --toolchain cmake/aarch64.cmake \
-	  -DSARDONYX_TESTS=ON $(CMAKE_FLAGS)
-	cmake --build $(BUILD)-neon -j $(JOBS) --target sardonyx_kernel_tests
-	ctest --test-dir $(BUILD)-neon --output-on-failure
+test-neon: build-neon
+	ctest --test-dir $(BUILD)-neon -j $(JOBS) --output-on-failure
 
 # A machine with a GPU may have no network, so the headers and libraries that the engine needs travel with the
 # sources. So do two Python packages, because the answers that the tests expect change with their versions.
 gpu-deps: RE2 = $(shell $(CXX) -print-file-name=libre2.so)
+gpu-deps: UTF8PROC = $(shell $(CXX) -print-file-name=libutf8proc.so)
 gpu-deps: $(VENV)/base.installed build-tools
 	rm -rf $(GPU_DEPS)
 	mkdir $(GPU_DEPS)
 	cp -rL $(addprefix /usr/include/,fmt hwy protozero re2) $(wildcard /usr/include/absl) $(GPU_DEPS)
-	cp -L $(RE2)* $$(ldd $(RE2) | grep -o '/[^ ]*libabsl[^ ]*') $(GPU_DEPS)
+	cp -L /usr/include/utf8proc.h $(UTF8PROC)* $(RE2)* $$(ldd $(RE2) | grep -o '/[^ ]*libabsl[^ ]*') $(GPU_DEPS)
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-compile --only-binary=:all: \
 	  --python-version $(GPU_PYTHON_VERSION) --target $(GPU_DEPS)/python \
 	  $$(grep -hE '^(ml_dtypes|onnx)==' requirements/*.txt)
@@ -119,8 +125,8 @@ gpu-check gpu-rehearsal:
 	  $(PYTHON) benchmarks/gpu_check.py --jobs $(JOBS) --started $(STARTED) \
 	  $(if $(REHEARSAL),--rehearse $(GPU_BUILD)/libsardonyx_emulator.so)
 
-# clang-tidy needs a third of the time with precompiled headers, but only Clang's will do. It can read the CUDA
-# library's files only where there is a toolkit.
+# clang-tidy needs a third of the time with precompiled headers, but only Clang's will do. It reads the files in the
+# groups that the build compiles, and the CUDA library's only where there is a toolkit.
 lint: lint-tools
 	NVCC_APPEND_FLAGS=-allow-unsupported-compiler $(CONFIGURE) -B $(BUILD)-lint -DCMAKE_CXX_COMPILER=clang++-22
 	ninja -C $(BUILD)-lint -t targets all | sed -n 's/\.pch:.*/.pch/p' | xargs ninja -C $(BUILD)-lint
@@ -128,8 +134,8 @@ lint: lint-tools
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(LIST_FILES) '*.cc' '*.cu' '*.h' | xargs -0 clang-format-19 --dry-run --Werror
-	grep -q /src/cuda/ $(BUILD)-lint/compile_commands.json || unreadable=':!src/cuda :!tests/cuda'; \
-	  $(LIST_FILES) '*.cc' $$unreadable | xargs -0 -n 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)-lint
+	sed -n 's/^ *"file": "\(.*\(\.cc\|_cxx\.cxx\)\)".*/\1/p' $(BUILD)-lint/compile_commands.json | grep -v /_deps/ | \
+	  sort -u | xargs -d '\n' -n 1 -P $(JOBS) clang-tidy-22 --quiet --config-file=.clang-tidy -p $(BUILD)-lint
 
 format: lint-tools
 	$(BIN)/ruff check --quiet --select I --fix
@@ -141,6 +147,29 @@ configure: $(VENV)/base.installed
 
 emulator: configure
 	cmake --build $(BUILD) -j $(JOBS) --target sardonyx_emulator
+
+build-tests: configure
+	cmake --build $(BUILD) -j $(JOBS)
+
+build-sanitized: $(VENV)/base.installed
+	$(CONFIGURE) -B $(SANITIZED) -DSARDONYX_SANITIZE=address,undefined $(SANITIZER_FLAGS)
+	cmake --build $(SANITIZED) -j $(JOBS) --target sardonyx_tests _core
+
+build-threads: $(VENV)/base.installed
+	$(CONFIGURE) -B $(THREADED) -DSARDONYX_SANITIZE=thread $(SANITIZER_FLAGS)
+	cmake --build $(THREADED) -j $(JOBS) --target sardonyx_thread_tests
+
+build-neon: build-tools
+	@tools/install_packages.sh $(NEON_PACKAGES)
+	cmake -S . -B $(BUILD)-neon -G Ninja --log-level=WARNING --no-warn-unused-cli --toolchain cmake/aarch64.cmake \
+	  -DSARDONYX_TESTS=ON $(CMAKE_FLAGS)
+	cmake --build $(BUILD)-neon -j $(JOBS) --target sardonyx_kernel_tests
+
+# All that test-all would install as it goes. Once these two have run, several targets can be made at once.
+system-packages:
+	@tools/install_packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES) $(SLOW_PACKAGES) $(NEON_PACKAGES) $(LINT_PACKAGES)
+
+python-packages: $(VENV)/test.installed $(SLOW_STAMPS) $(VENV)/lint.installed
 
 build-tools:
 	@tools/install_packages.sh $(BUILD_PACKAGES)
@@ -164,6 +193,9 @@ $(VENV)/packages.installed: requirements/packages.txt | $(BIN)/sardonyx
 	$(VENV)/packages/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile -r $<
 	touch $@
 
-$(VENV)/%.installed: $(wildcard requirements/*.txt) | $(BIN)/sardonyx
-	$(BIN)/pip install --quiet --disable-pip-version-check $(PIP_FLAGS) -r requirements/$*.txt
+# A requirements file, and those that it includes.
+requirements = requirements/$(1) $(foreach file,$(shell sed -n 's/^-r //p' requirements/$(1)),$(call requirements,$(file)))
+
+$(VENV)/%.installed: $$(call requirements,$$*.txt) | $(BIN)/sardonyx
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile $(PIP_FLAGS) -r requirements/$*.txt
 	touch $@

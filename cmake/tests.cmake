@@ -12,6 +12,12 @@ add_test(NAME sardonyx_tests COMMAND sardonyx_tests)
 set_source_files_properties(tests/cpp/session/session_test.cc PROPERTIES COMPILE_DEFINITIONS
                             SARDONYX_EXAMPLES="${PROJECT_SOURCE_DIR}/python/sardonyx/datasets")
 
+# The other tests would show ThreadSanitizer little, and take it minutes.
+if(SARDONYX_SANITIZE STREQUAL "thread")
+  add_executable(sardonyx_thread_tests tests/cpp/base/thread_pool_test.cc tests/cpp/session/concurrent_runs_test.cc)
+  target_link_libraries(sardonyx_thread_tests PRIVATE sardonyx_engine GTest::gtest_main)
+endif()
+
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_executable(gemm_limit EXCLUDE_FROM_ALL benchmarks/gemm_limit.cc)
   target_link_libraries(gemm_limit PRIVATE sardonyx_engine)
