@@ -110,9 +110,14 @@ Wires make_joined_target_constant(const Node& node, Builder& builder) {
 
 /// Whether a Reshape gives the same result from `other`, which has the same elements as its input.
 bool may_read_instead(const Node& node, const Wire* other) {
-  if (node.as<Reshape>()->allow_zero) return true;
   const std::optional<Dims> target = target_of(node);
   if (!target) return false;
+  // Beside an allowed 0, what -1 stands for depends on which of the input's lengths are 0.
+  const auto is_positive = [](const Dim& length) { return (length - 1).is_nonnegative(); };
+  if (node.as<Reshape>()->allow_zero) {
+    return std::ranges::count(*target, Dim(-1)) == 0 ||
+           std::ranges::count_if(*target, is_positive) + 1 == std::ssize(*target);
+  }
   // A length of 0, even a computed one, copies the input's.
   for (size_t axis = 0; axis < target->size(); ++axis) {
     const Dim& length = (*target)[axis];

@@ -149,8 +149,7 @@ class TransposedStep {
         kernels_.elementwise(
             {opcode, a, b, out.data, out.pitch, rows.size(), filters, out.lowest, out.highest});
       };
-      update(out.addend ? Opcode::kAdd : Opcode::kCopy,
-             out.bias ? Operand{out.bias} : Operand{&kZero, 0, true}, {out.addend, out.addend_pitch});
+      update(Opcode::kCopy, out.bias ? Operand{out.bias} : Operand{&kZero, 0, true}, {});
       const int64_t column = first % width_;
       shares_.for_runs(first / width_, {column, column + rows.size()}, [&](const Shares::Run& run) {
         const Destination sums = out.at(run.output_pixel - column, 0);
@@ -208,8 +207,10 @@ std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
   // Weights that are not constant are packed in each run.
   const std::shared_ptr<float> packed = tensor ? pack_weights(*tensor, lowering.pool) : nullptr;
 
+  // The sums start from the bias, so a residual must wait for them: the two may cancel.
   const auto plan = [conv, pack_weights, packed, &kernels = lowering.kernels,
-                     epilogue = Epilogue(lowering, convolution_core(lowering))](const StepShapes& shapes) {
+                     epilogue =
+                         Epilogue(lowering, convolution_core(lowering, false))](const StepShapes& shapes) {
     const Shape input = shapes.input(0);
     const Shape weights = shapes.input(1);
     if (element_count(weights) == 0) return Step{};

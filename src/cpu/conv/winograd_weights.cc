@@ -16,6 +16,7 @@ constexpr int64_t kTaps = WinogradWeights::kTaps;
 bool weigh_channels(std::span<const float> filter, std::span<float> shares) {
   std::array<double, kTaps> by_tap{};
   std::vector<double> by_channel(shares.size());
+  int64_t pruned = 0;
   for (size_t channel = 0; channel < shares.size(); ++channel) {
     double sum = 0;
     for (int64_t tap = 0; tap < kTaps; ++tap) {
@@ -24,6 +25,7 @@ bool weigh_channels(std::span<const float> filter, std::span<float> shares) {
       sum += weight * weight;
     }
     by_channel[channel] = sum;
+    if (sum != 0) pruned += std::ranges::count(filter.subspan(channel * kTaps, kTaps), 0.0F);
   }
   const double total = std::accumulate(by_tap.begin(), by_tap.end(), 0.0);
   if (total == 0) return true;
@@ -35,8 +37,8 @@ bool weigh_channels(std::span<const float> filter, std::span<float> shares) {
       std::ranges::all_of(filter, [](float weight) { return weight <= 0; }) ||
       std::ranges::all_of(filter, [](float weight) { return weight == std::trunc(weight); }))
     return false;
-  // A filter that leaves out a tap, as a causal one does, has a smaller window than the others.
-  if (std::ranges::min(by_tap) * kTaps < total * 0x1p-10) return false;
+  // A pruned filter, or one that leaves out a tap as a causal one does, reads less than its window.
+  if (16 * pruned > std::ssize(filter) || std::ranges::min(by_tap) * kTaps < total * 0x1p-10) return false;
   for (size_t channel = 0; channel < shares.size(); ++channel)
     shares[channel] = static_cast<float>(by_channel[channel] / total);
   return true;

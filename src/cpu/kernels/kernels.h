@@ -214,9 +214,9 @@ struct PoolRun {
   int64_t channels;
   float* out;
   int64_t out_pitch;
-  /// A maximum, or else the sum times `scale`.
+  /// A maximum, or else the sum over `divisor`.
   bool is_max;
-  float scale;
+  float divisor;
 };
 
 struct Normalization {
@@ -226,6 +226,11 @@ struct Normalization {
   float epsilon;
   bool subtracts_mean;
 };
+
+/// Whether float32 has held the sums behind it. False for NaN.
+constexpr bool is_safe_variance(float with_epsilon) {
+  return with_epsilon > 1e-30F && with_epsilon < kInfinity;
+}
 
 /// How a softmax's inputs come from a row: x = (keep ? in * scale : fill) + bias.
 struct Scores {
@@ -282,11 +287,11 @@ struct Kernels {
   void (*from_float16)(const uint16_t* in, int64_t count, float* out);
   void (*to_float16)(const float* in, int64_t count, uint16_t* out);
 
-  /// out[i] = scale * the reduction of row i
-  void (*reduce_rows)(Reduction, const float* in, int64_t rows, int64_t length, float scale, float* out);
-  /// out[j] = scale * the reduction of column j
+  /// out[i] = the reduction of row i, over `divisor`. With a reciprocal, a mean of ones would not be 1.
+  void (*reduce_rows)(Reduction, const float* in, int64_t rows, int64_t length, float divisor, float* out);
+  /// out[j] = the reduction of column j, over `divisor`
   void (*reduce_columns)(Reduction, const float* in, int64_t pitch, int64_t rows, int64_t columns,
-                         float scale, float* out);
+                         float divisor, float* out);
   void (*normalize_rows)(const Normalization&, const float* in, int64_t rows, int64_t length, float* out);
   /// out = exp(x - the greatest x). `out` may be `in`.
   Exponentials (*exponentiate)(const Scores&, const float* in, int64_t length, float* out);

@@ -39,24 +39,60 @@ std::unique_ptr<Kernel> lower_layer_norm(const Lowering& lowering) {
 
 float variance_about(float mean, float mean_square) { return std::max(mean_square - mean * mean, 0.0F); }
 
-/// One group of one channels-first sample, with a row for each channel.
-void normalize_group(const Kernels& kernels, const float* in, int64_t rows, int64_t columns,
-                     const float* scale, const float* bias, float epsilon, float* out) {
-  const int64_t count = rows * columns;
-  float mean = 0;
-  float residue = 0;
-  float variance = 0;
-  kernels.reduce_rows(Reduction::kSum, in, 1, count, 1 / static_cast<float>(count), &mean);
+/// Subtracting a greater one could overflow.
+bool is_safe_mean(float mean) { return std::abs(mean) < 1e30F; }
+
+/// Where the elements of one group of one sample lie, and its channels' parameters.
+struct Group {
+  int64_t channels;
+  int64_t channel_stride;
+  int64_t pixels;
+  int64_t pixel_stride;
+  const float* scale;
+  const float* bias;
+  float epsilon;
+};
+
+/// For a group whose sums overflow or underflow float32.
+void normalize_in_double(const Group& group, const float* in, float* out) {
+  const auto for_elements = [&](const auto& visit) {
+    for (int64_t channel = 0; channel < group.channels; ++channel) {
+      for (int64_t pixel = 0; pixel < group.pixels; ++pixel)
+        visit(channel * group.channel_stride + pixel * group.pixel_stride, channel);
+    }
+  };
+  const auto count = static_cast<double>(group.channels * group.pixels);
+  double mean = 0;
+  for_elements([&](int64_t i, int64_t /*channel*/) { mean += in[i]; });
+  mean /= count;
+  double squares = 0;
+  for_elements([&](int64_t i, int64_t /*channel*/) { squares += (in[i] - mean) * (in[i] - mean); });
+  const double factor = 1 / std::sqrt(squares / count + group.epsilon);
+  for_elements([&](int64_t i, int64_t channel) {
+    out[i] = static_cast<float>((in[i] - mean) * factor * group.scale[channel] + group.bias[channel]);
+  });
+}
+
+/// One group of one channels-first sample.
+void normalize_group(const Kernels& kernels, const Group& group, const float* in, float* out) {
+  const int64_t count = group.channels * group.pixels;
+  const auto average = [&](Reduction kind, const float* data) {
+    float result = 0;
+    kernels.reduce_rows(kind, data, 1, count, static_cast<float>(count), &result);
+    return result;
+  };
+  const float mean = average(Reduction::kSum, in);
+  if (!is_safe_mean(mean)) return normalize_in_double(group, in, out);
   kernels.elementwise({Opcode::kSub, {in}, {&mean, 0, true}, out, 0, 1, count});
-  kernels.reduce_rows(Reduction::kSumOfSquares, out, 1, count, 1 / static_cast<float>(count), &variance);
   // What the rounding of a long sum left of the mean would be magnified in a nearly flat channel.
-  kernels.reduce_rows(Reduction::kSum, out, 1, count, 1 / static_cast<float>(count), &residue);
-  variance = variance_about(residue, variance);
-  for (int64_t row = 0; row < rows; ++row, out += columns) {
-    const float factor = scale[row] / std::sqrt(variance + epsilon);
-    kernels.elementwise({Opcode::kMul, {out}, {&factor, 0, true}, out, 0, 1, columns});
-    const float shift = bias[row] - residue * factor;
-    kernels.elementwise({Opcode::kAdd, {out}, {&shift, 0, true}, out, 0, 1, columns});
+  const float residue = average(Reduction::kSum, out);
+  const float variance = variance_about(residue, average(Reduction::kSumOfSquares, out)) + group.epsilon;
+  if (!is_safe_variance(variance)) return normalize_in_double(group, out, out);
+  for (int64_t channel = 0; channel < group.channels; ++channel, out += group.pixels) {
+    const float factor = group.scale[channel] / std::sqrt(variance);
+    kernels.elementwise({Opcode::kMul, {out}, {&factor, 0, true}, out, 0, 1, group.pixels});
+    const float shift = group.bias[channel] - residue * factor;
+    kernels.elementwise({Opcode::kAdd, {out}, {&shift, 0, true}, out, 0, 1, group.pixels});
   }
 }
 
@@ -68,24 +104,40 @@ void normalize_columns(const Kernels& kernels, const GroupNorm& norm, const Kern
   const int64_t group_size = norm.groups == 0 ? 1 : pitch / norm.groups;
   const float* in = floats(context, 0) + sample * pixels * pitch + first;
   float* out = context.output().data<float>() + sample * pixels * pitch + first;
-  std::vector<float> means(count);
-  const auto find_means = [&](Reduction kind, const float* data) {
-    kernels.reduce_columns(kind, data, pitch, pixels, count, 1 / static_cast<float>(pixels * group_size),
-                           means.data());
-    for (auto group = means.begin(); group != means.end(); group += group_size) {
-      std::fill_n(group, group_size, static_cast<float>(std::accumulate(group, group + group_size, 0.0)));
+  const float* scale = floats(context, 1) + first;
+  const float* bias = floats(context, 2) + first;
+  const auto finish_in_double = [&](const float* data) {
+    for (int64_t i = 0; i < count; i += group_size) {
+      const Group group{.channels = group_size,
+                        .channel_stride = 1,
+                        .pixels = pixels,
+                        .pixel_stride = pitch,
+                        .scale = scale + i,
+                        .bias = bias + i,
+                        .epsilon = norm.epsilon};
+      normalize_in_double(group, data + i, out + i);
     }
   };
-  find_means(Reduction::kSum, in);
+  const auto averages = [&](Reduction kind, const float* data) {
+    std::vector<float> results(count);
+    kernels.reduce_columns(kind, data, pitch, pixels, count, static_cast<float>(pixels * group_size),
+                           results.data());
+    for (auto group = results.begin(); group != results.end(); group += group_size)
+      std::fill_n(group, group_size, static_cast<float>(std::accumulate(group, group + group_size, 0.0)));
+    return results;
+  };
+  const std::vector<float> means = averages(Reduction::kSum, in);
+  if (!std::ranges::all_of(means, is_safe_mean)) return finish_in_double(in);
   kernels.elementwise({Opcode::kSub, {in, pitch}, {means.data()}, out, pitch, pixels, count});
-  find_means(Reduction::kSum, out);
-  std::vector<float> shifts = means;
-  find_means(Reduction::kSumOfSquares, out);
+  std::vector<float> shifts = averages(Reduction::kSum, out);
+  std::vector<float> factors = averages(Reduction::kSumOfSquares, out);
   for (int64_t i = 0; i < count; ++i) {
-    means[i] = floats(context, 1)[first + i] / std::sqrt(variance_about(shifts[i], means[i]) + norm.epsilon);
-    shifts[i] = floats(context, 2)[first + i] - shifts[i] * means[i];
+    const float variance = variance_about(shifts[i], factors[i]) + norm.epsilon;
+    if (!is_safe_variance(variance)) return finish_in_double(out);
+    factors[i] = scale[i] / std::sqrt(variance);
+    shifts[i] = bias[i] - shifts[i] * factors[i];
   }
-  kernels.elementwise({Opcode::kMul, {out, pitch}, {means.data()}, out, pitch, pixels, count});
+  kernels.elementwise({Opcode::kMul, {out, pitch}, {factors.data()}, out, pitch, pixels, count});
   kernels.elementwise({Opcode::kAdd, {out, pitch}, {shifts.data()}, out, pitch, pixels, count});
 }
 
@@ -112,8 +164,14 @@ std::unique_ptr<Kernel> lower_group_norm(const Lowering& lowering) {
             normalize_columns(kernels, *norm, context, task / parts, first,
                               std::min(width, channels - first));
           } else {
-            normalize_group(kernels, floats(context, 0) + offset, width, pixels, floats(context, 1) + first,
-                            floats(context, 2) + first, norm->epsilon,
+            const Group group{.channels = width,
+                              .channel_stride = pixels,
+                              .pixels = pixels,
+                              .pixel_stride = 1,
+                              .scale = floats(context, 1) + first,
+                              .bias = floats(context, 2) + first,
+                              .epsilon = norm->epsilon};
+            normalize_group(kernels, group, floats(context, 0) + offset,
                             context.output().data<float>() + offset);
           }
         }
@@ -138,7 +196,7 @@ void normalize_locally(const Kernels& kernels, const Lrn& lrn, const float* in, 
   for (int64_t pixel = 0; pixel < pixels; ++pixel, in += channels, out += channels) {
     kernels.elementwise({Opcode::kSquare, {in}, {}, &squares[before], 0, 1, channels});
     kernels.pool_run({shifted.data(), taps, 1, 0, channels, factors.data(), 0, false,
-                      lrn.alpha / static_cast<float>(lrn.size)});
+                      static_cast<float>(lrn.size) / lrn.alpha});
     update(Opcode::kAdd, &lrn.bias);
     update(Opcode::kLog, nullptr);
     update(Opcode::kMul, &exponent);
@@ -150,7 +208,7 @@ void normalize_locally(const Kernels& kernels, const Lrn& lrn, const float* in, 
 std::unique_ptr<Kernel> lower_lrn(const Lowering& lowering) {
   const Lrn* lrn = channels_last<Lrn>(lowering.op());
   // The power goes through a logarithm, so its base must be positive.
-  if (!lrn || lrn->bias <= 0 || lrn->alpha < 0 || lrn->beta == 0) return nullptr;
+  if (!lrn || lrn->bias <= 0 || lrn->alpha < 1e-20F || lrn->beta == 0) return nullptr;
   return make_kernel([&kernels = lowering.kernels, lrn](const StepShapes& shapes) -> Step {
     const auto run = [&kernels, lrn, channels = shapes.output().back()](KernelContext& context) {
       context.pool().for_ranges(

@@ -82,7 +82,7 @@ Step plan(const Kernels& kernels, const Pool& pool, const StepShapes& shapes) {
             } else {
               kernels.pool_run(
                   {taps.data(), std::ssize(taps), stretch.pixels.size(), step, channels, out, pitch, is_max,
-                   is_max ? 1 : 1 / static_cast<float>(divisors[line * width + stretch.pixels.begin])});
+                   is_max ? 1 : static_cast<float>(divisors[line * width + stretch.pixels.begin])});
             }
           }
         });

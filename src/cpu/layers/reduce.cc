@@ -68,11 +68,11 @@ Step plan_in_bands(const Kernels& kernels, const AxisSplit& split, Reduce::Funct
                 std::min(kRowsOfBand, split.length - first), split.inner, 1, partial + task * split.inner);
           }
         });
-    const float scale = function == Reduce::Function::kMean ? 1 / static_cast<float>(split.length) : 1;
+    const float divisor = function == Reduce::Function::kMean ? static_cast<float>(split.length) : 1;
     for_column_parts(context.pool(), {split.outer, bands, split.inner},
                      [&](int64_t outer, int64_t first, int64_t columns) {
                        kernels.reduce_columns(kind, partial + outer * bands * split.inner + first,
-                                              split.inner, bands, columns, scale,
+                                              split.inner, bands, columns, divisor,
                                               context.output().data<float>() + outer * split.inner + first);
                      });
   };
@@ -90,19 +90,19 @@ std::unique_ptr<Kernel> lower_reduce(const Lowering& lowering) {
       return plan_in_bands(kernels, *found, reduce->function);
     return {"reduce", [&kernels, split = *found, function = reduce->function](KernelContext& context) {
               const Reduction kind = reduction_of(function).value();
-              const float scale =
-                  function == Reduce::Function::kMean ? 1 / static_cast<float>(split.length) : 1;
+              const float divisor =
+                  function == Reduce::Function::kMean ? static_cast<float>(split.length) : 1;
               const float* in = floats(context, 0);
               float* out = context.output().data<float>();
               if (split.inner == 1) {
                 context.pool().for_ranges(split.outer, split.length / 4, [&](int64_t begin, int64_t end) {
-                  kernels.reduce_rows(kind, in + begin * split.length, end - begin, split.length, scale,
+                  kernels.reduce_rows(kind, in + begin * split.length, end - begin, split.length, divisor,
                                       out + begin);
                 });
               } else {
                 for_column_parts(context.pool(), split, [&](int64_t outer, int64_t first, int64_t columns) {
                   kernels.reduce_columns(kind, in + outer * split.length * split.inner + first, split.inner,
-                                         split.length, columns, scale, out + outer * split.inner + first);
+                                         split.length, columns, divisor, out + outer * split.inner + first);
                 });
               }
               if (function == Reduce::Function::kL2)

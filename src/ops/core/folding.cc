@@ -94,6 +94,9 @@ std::optional<std::vector<Value>> fold_node(const Node& node, std::span<const Fa
     return evaluate_node(node);
   } catch (const WorkLimit::Reached&) {
     return std::nullopt;
+  } catch (const std::bad_alloc&) {
+    // The node may lie in a branch that is never taken.
+    return std::nullopt;
   }
 }
 

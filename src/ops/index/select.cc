@@ -159,10 +159,11 @@ Groups group_equal_layers(const Tensor& tensor, size_t axis) {
   const int64_t width = length == 0 ? 0 : std::ssize(keys) / length;
   WorkMeter meter;
   const auto is_less = [&](int64_t a, int64_t b) {
-    meter.count(width);
+    meter.count(1 + width);
     return std::ranges::lexicographical_compare(std::span(keys).subspan(a * width, width),
                                                 std::span(keys).subspan(b * width, width));
   };
+  meter.count(4 * length);
   Ints order = iota(length);
   std::ranges::stable_sort(order, is_less);
   Groups groups{{}, Ints(length)};

@@ -258,7 +258,8 @@ void Lrn::compute(KernelContext& context) const {
   const AxisSplit split = split_at_axis(x.shape(), 1);
   dispatch_float(x.dtype(), [&]<class T>() {
     const T factor = alpha / static_cast<T>(size);
-    context.pool().for_ranges(split.outer * split.length, 32 * split.inner, [&](int64_t begin, int64_t end) {
+    const int64_t cost = (32 + std::min(size, split.length)) * split.inner;
+    context.pool().for_ranges(split.outer * split.length, cost, [&](int64_t begin, int64_t end) {
       for (int64_t plane = begin; plane < end; ++plane) {
         const int64_t channel = plane % split.length;
         const T* in = x.data<T>() + plane * split.inner;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/interruption.h"
 #include "graph/assumptions.h"
 
 namespace sardonyx {
@@ -24,6 +25,7 @@ int64_t list_value(std::string_view name, const Ints& list, size_t index, int64_
 /// The runs of a window that had only this axis.
 std::vector<WindowRun> axis_runs(const Window& window, size_t axis) {
   const int64_t stride = window.strides[axis];
+  WorkLimit::spend(16 * static_cast<double>(window.kernel[axis]));
   std::vector<WindowRun> runs;
   for (int64_t tap = 0; tap < window.kernel[axis]; ++tap) {
     const int64_t shift = tap * window.dilations[axis] - window.pads_begin[axis];
@@ -156,6 +158,10 @@ std::vector<WindowRun> window_runs(const Window& window) {
   for (size_t axis = 0; axis < window.rank(); ++axis) {
     const std::vector<WindowRun> along = axis_runs(window, axis);
     const int64_t previous_stride = axis == 0 ? 0 : window.strides[axis - 1];
+    constexpr double kWorkPerRun = 256;
+    double rows = 0;
+    for (const WindowRun& outer : runs) rows += static_cast<double>(outer.count);
+    WorkLimit::spend(kWorkPerRun * rows * static_cast<double>(along.size()));
     std::vector<WindowRun> longer;
     for (const WindowRun& outer : runs) {
       for (const WindowRun& inner : along) {

@@ -4,6 +4,8 @@
 #include <bit>
 #include <numbers>
 
+#include "base/interruption.h"
+
 namespace sardonyx {
 namespace {
 
@@ -68,6 +70,8 @@ Fft::Fft(int64_t length) : length_(length) {
     radices_.clear();
     factorize(smooth, radices_);
   }
+  // Its tables take about as long as this.
+  WorkLimit::spend(512 * static_cast<double>(smooth));
   roots_.resize(smooth);
   for (int64_t k = 0; k < smooth; ++k) roots_[k] = root_of_unity(k, smooth);
   if (smooth == length) return;

@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "base/copy.h"
+#include "base/interruption.h"
 #include "ops/core/registry.h"
 #include "ops/ml/lookup.h"
 
@@ -82,12 +83,14 @@ class TfIdfVectorizer final : public Op {
 
   void count(std::span<const int64_t> tokens, float* out) const {
     const int64_t length = std::ssize(tokens);
+    WorkMeter meter;
     for (int64_t skip = 0; skip <= most_skipped_ && skip < length; ++skip) {
       // Single tokens are the same at every skip, and count once.
       const int64_t shortest = skip == 0 ? shortest_ : std::max<int64_t>(shortest_, 2);
       for (int64_t start = 0; start < length; ++start) {
         int64_t node = 0;
         for (int64_t n = 1, i = start; n <= longest_ && i < length; ++n, i += skip + 1) {
+          meter.count(1);
           // Padding and unknown words are most of the tokens.
           if (tokens[i] == pool_.keys().size()) break;
           const auto child = children_.find(edge(node, tokens[i]));

@@ -91,7 +91,8 @@ bool takes_winograd(const std::function<float(int64_t index, float weight)>& cha
 TEST(Winograd, DeclinesFiltersWhoseDirectSumsAreBetterThanItsOwn) {
   EXPECT_TRUE(takes_winograd([](int64_t, float weight) { return weight; }));
   EXPECT_TRUE(takes_winograd([](int64_t, float) { return 0.0F; }));
-  EXPECT_TRUE(takes_winograd([](int64_t i, float weight) { return i % 2 == 0 ? weight : 0; }));
+  EXPECT_TRUE(takes_winograd([](int64_t i, float weight) { return i % 50 == 0 ? 0 : weight; }));
+  EXPECT_FALSE(takes_winograd([](int64_t i, float weight) { return i % 10 == 0 ? 0 : weight; }));
   EXPECT_FALSE(takes_winograd([](int64_t, float weight) { return std::abs(weight); }));
   EXPECT_FALSE(takes_winograd([](int64_t, float weight) { return std::round(weight); }));
   EXPECT_FALSE(takes_winograd([](int64_t i, float weight) { return i % 9 < 5 ? weight : 0; }));

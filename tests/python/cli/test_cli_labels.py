@@ -104,6 +104,8 @@ def test_names_may_look_like_numbered_rows(cli, names):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ('{"0": 1, "1": 2, "2": 0}', "could both be the class numbers"),
+        ("name,images\nred,3\ngreen,1\nblue,2", "'images' seems to hold counts"),
         (f"0,red\n0,{GREEN}\n2,blue", "class 0 has 2 labels"),
         (f"30,blue\n10,red\n20,{GREEN}", "class 1 has no label"),
         (f"0: red\n1: {GREEN}\n5: blue", "class 2 has no label"),

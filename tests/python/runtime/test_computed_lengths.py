@@ -117,6 +117,13 @@ def test_the_rest_beside_allowed_zeros_leaves_them_out():
             assert_same(session.run(None, {"x": normal(0, *shape)}), [ints(*expected)])
 
 
+def test_the_rest_beside_allowed_zeros_follows_the_view_before_it():
+    text = """f = Flatten<axis = 2>(x)  a = Shape<end = 1>(x)  target = Concat<axis = 0>(a, rest)
+        y = Reshape<allowzero = 1>(f, target)"""
+    for session in sessions(dynamic_model(text, {"x": normal(0, 2, 2, 3)})):
+        assert session.run(None, {"x": normal(0, 0, 2, 3)})[0].shape == (0, 3)
+
+
 def test_lengths_that_depend_on_data_are_not_taken_to_be_equal():
     text = """found = NonZero(e)  k = Shape<start = 1>(found)  target = Concat<axis = 0>(k, four)
               a = Reshape(x, target)  c = Reshape(other, target)  p = MatMul(a, w)  y = Add(p, c)"""

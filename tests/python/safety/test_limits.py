@@ -85,6 +85,9 @@ def test_a_long_chain_does_not_exhaust_the_stack():
     [
         "y = RoiAlign<sampling_ratio = 1000000>(image, box, batch)",
         "w = Expand(one, square)  y = MatMul(w, w)",
+        "w = Expand(one, deep)  y = LRN<size = 299999>(w)",
+        "w = Expand(one, hollow)  y = Unique<axis = 0>(w)",
+        "y = DFT(image_pairs, prime)",
         "w = Expand(one, plane)  y = MaxPool<kernel_shape = [500, 500]>(w)",
         "w = Expand(one, plane)  y = Conv<pads = [400, 400, 400, 400]>(w, w)",
     ],
@@ -92,6 +95,8 @@ def test_a_long_chain_does_not_exhaust_the_stack():
 def test_costly_constants_are_left_to_a_run(text):
     constants = {"image": np.ones((1, 1, 4, 4), np.float32), "box": np.float32([[0, 0, 3, 3]]), "batch": [0]}
     constants |= {"one": 1.0, "square": [4096, 4096], "plane": [1, 1, 1000, 1000]}
+    constants |= {"deep": [1, 300_000, 1, 1], "hollow": [10**8, 0], "prime": np.int64(30_000_001)}
+    constants["image_pairs"] = np.ones((1, 4, 2), np.float32)
     session = load(formula_model(text, {}, constants))
     graph = "".join(session._session.graph_text())
     assert text.rpartition("y = ")[2].partition("<")[0].partition("(")[0] in graph

@@ -16,6 +16,10 @@ _NUMBER_HEADING = re.compile(r"((class|label|category)[ _-]?)?(id|idx|index|no|n
 _NAME_HEADING = re.compile(
     r"((class|label|display)[ _-]?)?names?:?|(class(es)?|labels?|categor(y|ies)):?", re.IGNORECASE
 )
+_COUNT_HEADING = re.compile(
+    r"(.*[ _-])?(counts?|images|samples|examples|files|instances|total|size|support|frequency|weight)|n",
+    re.IGNORECASE,
+)
 _MOST_HEADING_LINES = 4
 
 
@@ -123,6 +127,8 @@ def _from_table(rows: list[list[str]]) -> Labels:
         if len(numbers) == len(rows):
             columns[place] = numbers
     place = _choose_column(columns, headings)
+    if _COUNT_HEADING.fullmatch(heading := headings.get(place, "")):
+        raise CommandError(f"the column '{heading}' seems to hold counts, and no other has class numbers")
     pairs = []
     for number, row in zip(columns[place], rows, strict=True):
         del row[place]
@@ -137,6 +143,7 @@ def _choose_column(columns: dict[int, list[int]], headings: dict[int, str]) -> i
         raise CommandError("no one column has the class numbers of all the rows")
     # pandas numbers the rows in a column without a heading.
     places = [place for place in columns if headings.get(place) != ""] or list(columns)
+    places = [place for place in places if not _COUNT_HEADING.fullmatch(headings.get(place, ""))] or places
     places = [place for place in places if _NUMBER_HEADING.fullmatch(headings.get(place, ""))] or places
     places = [place for place in places if _is_numbering(columns[place])] or places[:1]
     orders = {tuple(number - min(columns[place]) for number in columns[place]) for place in places}

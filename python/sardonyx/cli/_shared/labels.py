@@ -98,13 +98,13 @@ def _literal(text: str) -> object:
     return None
 
 
-def _from_structure(content: Any, with_ids: bool) -> Labels:
+def _from_structure(content: Any, with_ids: bool, is_id2label: bool = False) -> Labels:
     if isinstance(content, dict):
         for key in (*_CONFIG_KEYS, *_OTHER_KEYS):
             if content.get(key) and isinstance(content[key], list | dict):
                 if key == "label2id" and isinstance(content[key], dict):
                     return _from_numbers_by_name(content[key])
-                return _from_structure(content[key], with_ids)
+                return _from_structure(content[key], with_ids, is_id2label=key == "id2label")
     if isinstance(content, list):
         if content and all(map(_is_numbered_pair, content)):
             return in_number_order([(int(number), name) for number, name in content], may_start_at_one=True)
@@ -112,12 +112,26 @@ def _from_structure(content: Any, with_ids: bool) -> Labels:
     if isinstance(content, dict) and content:
         others = [key for key in content if not str(key).isdecimal()]
         if not others:
+            if not is_id2label:
+                _refuse_two_readings(content)
             return _from_names_by_number(content, with_ids)
         if all(isinstance(value, int) for value in content.values()):
             return _from_numbers_by_name(content)
         if len(others) < len(content):
             raise CommandError(f"the key '{others[0]}' is not a class number")
     raise CommandError('expected a list of labels, an object from class numbers to labels, or "id2label"')
+
+
+def _refuse_two_readings(content: dict[Any, Any]) -> None:
+    """torchvision's class_to_idx of numbered folders maps names to classes, and looks like the reverse."""
+    pairs = {(str(key), str(value)) for key, value in content.items()}
+    are_classes = {value for _, value in pairs} == set(map(str, range(len(content))))
+    are_numbers = all(isinstance(value, int) for value in content.values())
+    if are_numbers and are_classes and pairs != {(value, key) for key, value in pairs}:
+        raise CommandError(
+            "its keys and its values could both be the class numbers, so put it under "
+            '"label2id" if the keys are names, as in class_to_idx, or else under "id2label"'
+        )
 
 
 def _is_numbered_pair(entry: object) -> bool:

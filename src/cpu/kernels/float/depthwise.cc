@@ -31,7 +31,7 @@ HWY_INLINE void pool_vectors(const PoolRun& job, int64_t offset, float* out, Acc
     }
   }
   SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v)
-      access.store(job.is_max ? results[v] : results[v] * splat(job.scale), out + v * kLanes);
+      access.store(job.is_max ? results[v] : results[v] / splat(job.divisor), out + v * kLanes);
 }
 
 void pool_run(const PoolRun& given) {

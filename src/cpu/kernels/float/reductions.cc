@@ -51,10 +51,10 @@ HWY_INLINE float reduce_row(int64_t length, const Source& value) {
 }
 
 template <Reduction kKind>
-void reduce_rows_by(const float* in, int64_t rows, int64_t length, float scale, float* out) {
+void reduce_rows_by(const float* in, int64_t rows, int64_t length, float divisor, float* out) {
   for (int64_t row = 0; row < rows; ++row, in += length) {
-    out[row] = scale * reduce_row<kKind>(length, [&](int64_t i, auto access)
-                                                     SARDONYX_LAMBDA { return access.load(in + i); });
+    const auto load = [&](int64_t i, auto access) SARDONYX_LAMBDA { return access.load(in + i); };
+    out[row] = reduce_row<kKind>(length, load) / divisor;
   }
 }
 
@@ -72,7 +72,7 @@ HWY_INLINE void reduce_band(const float* in, int64_t pitch, int64_t rows, float*
 }
 
 template <Reduction kKind>
-void reduce_columns_by(const float* in, int64_t pitch, int64_t rows, int64_t columns, float scale,
+void reduce_columns_by(const float* in, int64_t pitch, int64_t rows, int64_t columns, float divisor,
                        float* out) {
   for_vectors(columns, [&](int64_t i, auto access)
                            SARDONYX_LAMBDA { access.store(Reducer<kKind>::start(), out + i); });
@@ -88,22 +88,35 @@ void reduce_columns_by(const float* in, int64_t pitch, int64_t rows, int64_t col
         done);
   }
   for_vectors(columns, [&](int64_t i, auto access)
-                           SARDONYX_LAMBDA { access.store(access.load(out + i) * splat(scale), out + i); });
+                           SARDONYX_LAMBDA { access.store(access.load(out + i) / splat(divisor), out + i); });
 }
 
-void reduce_rows(Reduction kind, const float* in, int64_t rows, int64_t length, float scale, float* out) {
+void reduce_rows(Reduction kind, const float* in, int64_t rows, int64_t length, float divisor, float* out) {
   constexpr decltype(&reduce_rows_by<Reduction::kSum>) kByKind[] = {
       reduce_rows_by<Reduction::kSum>, reduce_rows_by<Reduction::kSumOfSquares>,
       reduce_rows_by<Reduction::kMax>, reduce_rows_by<Reduction::kMin>};
-  kByKind[static_cast<int>(kind)](in, rows, length, scale, out);
+  kByKind[static_cast<int>(kind)](in, rows, length, divisor, out);
 }
 
 void reduce_columns(Reduction kind, const float* in, int64_t pitch, int64_t rows, int64_t columns,
-                    float scale, float* out) {
+                    float divisor, float* out) {
   constexpr decltype(&reduce_columns_by<Reduction::kSum>) kByKind[] = {
       reduce_columns_by<Reduction::kSum>, reduce_columns_by<Reduction::kSumOfSquares>,
       reduce_columns_by<Reduction::kMax>, reduce_columns_by<Reduction::kMin>};
-  kByKind[static_cast<int>(kind)](in, pitch, rows, columns, scale, out);
+  kByKind[static_cast<int>(kind)](in, pitch, rows, columns, divisor, out);
+}
+
+/// For a row whose sums overflow or underflow float32.
+HWY_NOINLINE void normalize_in_double(const Normalization& job, const float* in, int64_t length, float* out) {
+  const auto count = static_cast<double>(length);
+  double mean = 0;
+  for (int64_t i = 0; i < length && job.subtracts_mean; ++i) mean += in[i];
+  mean /= count;
+  double squares = 0;
+  for (int64_t i = 0; i < length; ++i) squares += (in[i] - mean) * (in[i] - mean);
+  const double factor = 1 / __builtin_sqrt(squares / count + job.epsilon);
+  for (int64_t i = 0; i < length; ++i)
+    out[i] = static_cast<float>((in[i] - mean) * factor * job.scale[i] + (job.bias ? job.bias[i] : 0));
 }
 
 void normalize_rows(const Normalization& given, const float* in, int64_t rows, int64_t length, float* out) {
@@ -121,6 +134,10 @@ void normalize_rows(const Normalization& given, const float* in, int64_t rows, i
     }
     const auto centred = [&](int64_t i, auto access) SARDONYX_LAMBDA { return access.load(in + i) - mean; };
     const float variance = reduce_row<Reduction::kSumOfSquares>(length, centred) / count;
+    if (!is_safe_variance(variance + job.epsilon)) {
+      normalize_in_double(job, in, length, out);
+      continue;
+    }
     const Vec factor = splat(1 / __builtin_sqrtf(variance + job.epsilon));
     for_vectors(length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
       const Vec bias = job.bias ? access.load(job.bias + i) : zero();
