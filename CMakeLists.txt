@@ -20,6 +20,7 @@ sardonyx_precompile_headers(sardonyx_engine src/ops/core/op.h)
 include(cmake/kernels.cmake)
 include(cmake/utf8proc.cmake)
 include(cmake/re2.cmake)
+include(cmake/json.cmake)
 
 add_library(sardonyx SHARED)
 add_library(sardonyx::sardonyx ALIAS sardonyx)

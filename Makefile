@@ -17,7 +17,7 @@ FUZZ_BUILD := $(BUILD)-fuzz
 GPU_BUILD := $(BUILD)-gpu
 GPU_DEPS := $(BUILD)-gpu-deps
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
-                  libre2-dev libutf8proc-dev ninja-build python3-dev python3-venv
+                  libre2-dev libutf8proc-dev ninja-build nlohmann-json3-dev python3-dev python3-venv
 LINT_PACKAGES := clang-22 clang-format-19 clang-tidy-22 git
 NEON_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
 TEST_PACKAGES := libpfm4
@@ -105,7 +105,7 @@ gpu-deps: UTF8PROC = $(shell $(CXX) -print-file-name=libutf8proc.so)
 gpu-deps: $(VENV)/base.installed build-tools
 	rm -rf $(GPU_DEPS)
 	mkdir $(GPU_DEPS)
-	cp -rL $(addprefix /usr/include/,fmt hwy protozero re2) $(wildcard /usr/include/absl) $(GPU_DEPS)
+	cp -rL $(addprefix /usr/include/,fmt hwy nlohmann protozero re2) $(wildcard /usr/include/absl) $(GPU_DEPS)
 	cp -L /usr/include/utf8proc.h $(UTF8PROC)* $(RE2)* $$(ldd $(RE2) | grep -o '/[^ ]*libabsl[^ ]*') $(GPU_DEPS)
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-compile --only-binary=:all: \
 	  --python-version $(GPU_PYTHON_VERSION) --target $(GPU_DEPS)/python \

@@ -20,7 +20,7 @@ else()
   target_compile_options(sardonyx_re2 PRIVATE -w)
   target_link_libraries(sardonyx_engine PRIVATE sardonyx_re2)
 endif()
-set_source_files_properties(src/ops/text/regex.cc PROPERTIES INCLUDE_DIRECTORIES ${re2_headers})
+sardonyx_show_headers(${re2_headers} src/ops/text/regex.cc)
 
 # Debian's archive cannot go into a shared library, so a wheel carries the system's shared RE2, and Abseil if that
 # uses it. utf8proc travels in the same way. They are found through the extension's search path.

@@ -9,7 +9,8 @@ target_include_directories(sardonyx_tests PRIVATE tests/cpp)
 target_link_libraries(sardonyx_tests PRIVATE sardonyx_engine GTest::gtest_main)
 sardonyx_precompile_headers(sardonyx_tests <gtest/gtest.h>)
 add_test(NAME sardonyx_tests COMMAND sardonyx_tests)
-set_source_files_properties(tests/cpp/session/session_test.cc PROPERTIES COMPILE_DEFINITIONS
+file(GLOB session_tests tests/cpp/session/*.cc)
+set_source_files_properties(${session_tests} PROPERTIES COMPILE_DEFINITIONS
                             SARDONYX_EXAMPLES="${PROJECT_SOURCE_DIR}/python/sardonyx/datasets")
 
 # The other tests would show ThreadSanitizer little, and take it minutes.

@@ -1,4 +1,4 @@
-# utf8proc, from the system or else from a pinned release. Only one file includes it, so only that one gets its header.
+# utf8proc, from the system or else from a pinned release. Only two files include it, so only they get its header.
 
 # The kernel tests that an emulator runs have no operators on text.
 if(SARDONYX_TESTS AND CMAKE_CROSSCOMPILING)
@@ -19,4 +19,4 @@ else()
   target_compile_options(sardonyx_utf8proc PRIVATE -w)
   target_link_libraries(sardonyx_engine PRIVATE sardonyx_utf8proc)
 endif()
-set_source_files_properties(src/ops/text/unicode.cc PROPERTIES INCLUDE_DIRECTORIES ${utf8proc_headers})
+sardonyx_show_headers(${utf8proc_headers} src/ops/text/unicode.cc src/session/logger.cc)

@@ -1,12 +1,19 @@
 #pragma once
 
-// The whole public API.
+// The whole public API, but for the headers in sardonyx/tools.
+#include "sardonyx/background.h"
+#include "sardonyx/config.h"
 #include "sardonyx/device.h"
 #include "sardonyx/dtype.h"
+#include "sardonyx/environment.h"
 #include "sardonyx/error.h"
 #include "sardonyx/image_decoder.h"
+#include "sardonyx/logger.h"
 #include "sardonyx/model_info.h"
+#include "sardonyx/model_source.h"
 #include "sardonyx/optimization_level.h"
+#include "sardonyx/profile.h"
+#include "sardonyx/profiler.h"
 #include "sardonyx/providers.h"
 #include "sardonyx/seed.h"
 #include "sardonyx/session.h"

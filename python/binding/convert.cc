@@ -338,6 +338,8 @@ Tensor ValueReader::read_tensor(nb::handle object, DType expected) {
   return {dtype, shape_of(as_array(array)), PyArray_DATA(as_array(array))};
 }
 
+nb::object from_path(const std::string& path) { return checked(PyUnicode_DecodeFSDefault(path.c_str())); }
+
 ModelSource to_model_source(nb::handle model) {
   nb::bytes bytes;
   if (!nb::try_cast(model, bytes)) return to_path(model);

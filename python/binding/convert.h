@@ -9,8 +9,8 @@
 
 #include "binding/ort_value.h"
 #include "sardonyx/model_info.h"
+#include "sardonyx/model_source.h"
 #include "sardonyx/value.h"
-#include "session/model_source.h"
 
 // Conversion between Python objects and values. Everything here needs the GIL.
 namespace sardonyx::python {
@@ -31,6 +31,7 @@ nb::str to_text(std::string_view text);
 std::string_view view_text(nb::handle text, const char* role);
 /// Paths need not be UTF-8, so they cross in the file system's encoding.
 std::string to_path(nb::handle path);
+nb::object from_path(const std::string& path);
 
 /// From bytes, whose memory it borrows, or from a path.
 ModelSource to_model_source(nb::handle model);

@@ -86,6 +86,7 @@ nb::object describe(const ProfiledStep& step) {
   dict["domain"] = to_text(step.domain);
   dict["origins"] = describe_each(step.origins);
   dict["kernel"] = to_text(step.kernel);
+  dict["provider"] = to_text(step.provider);
   dict["inputs"] = describe_each(step.inputs);
   dict["outputs"] = describe_each(step.outputs);
   dict["index"] = step.index;

@@ -4,9 +4,10 @@
 #include <vector>
 
 #include "binding/convert.h"
-#include "observers/profile.h"
-#include "tools/optimize_model.h"
-#include "tools/tools.h"
+#include "sardonyx/profile.h"
+#include "sardonyx/tools/inspect.h"
+#include "sardonyx/tools/optimizer.h"
+#include "sardonyx/tools/processor.h"
 
 // What the library reports, as plain dicts and lists. _core.pyi gives their keys.
 namespace sardonyx::python {

@@ -6,11 +6,10 @@
 
 #include <algorithm>
 
-#include "base/platform/staged_file.h"
 #include "binding/convert.h"
 #include "binding/gil.h"
-#include "onnx/read/file_record.h"
-#include "tools/tools.h"
+#include "sardonyx/tools/file_record.h"
+#include "sardonyx/tools/staged_file.h"
 
 namespace sardonyx::python {
 namespace {
@@ -48,16 +47,12 @@ void bind_writing(nb::module_& module) {
       .value("REPLACE_NAME", Mode::kReplaceName)
       .value("CREATE", Mode::kCreate);
   nb::class_<StagedFile>(module, "StagedFile")
-      .def("__init__", [](StagedFile* self, nb::handle path, Mode mode,
-                          nb::handle like) { new (self) StagedFile(to_path(path), mode, to_path(like)); })
+      .def("__init__",
+           [](StagedFile* self, nb::handle path, Mode mode) { new (self) StagedFile(to_path(path), mode); })
       .def("write", write_bytes)
       .def("write_tensor", write_array)
       .def("seek", &StagedFile::seek)
       .def("finish", [](StagedFile& file) { without_gil([&] { file.finish(); }); })
-      .def("readable_path",
-           [](const StagedFile& file) {
-             return checked(PyUnicode_DecodeFSDefault(file.readable_path().c_str()));
-           })
       .def("take_provisional_name", &StagedFile::take_provisional_name)
       .def("discard", &StagedFile::discard);
   module.def("commit_files", commit_files);

@@ -43,4 +43,16 @@ void handle_signals() {
 
 std::shared_ptr<void> keep_alive(nanobind::object object) { return {object.release().ptr(), release}; }
 
+void call_with_gil(const std::shared_ptr<void>& function) {
+  if (!Py_IsInitialized()) return;
+  or_wait_for_exit([&] {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    auto* callable = static_cast<PyObject*>(function.get());
+    PyObject* result = PyObject_CallNoArgs(callable);
+    if (!result) PyErr_WriteUnraisable(callable);
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+  });
+}
+
 }  // namespace sardonyx::python

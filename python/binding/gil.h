@@ -40,4 +40,7 @@ void handle_signals();
 /// An owner for a tensor. Any thread may drop it, with or without the GIL.
 std::shared_ptr<void> keep_alive(nanobind::object object);
 
+/// Calls a function that keep_alive() holds, from any thread. Does nothing once the shutdown has begun.
+void call_with_gil(const std::shared_ptr<void>& function);
+
 }  // namespace sardonyx::python

@@ -6,7 +6,7 @@
 #include "binding/gil.h"
 #include "binding/run.h"
 #include "sardonyx/error.h"
-#include "tools/convert_model.h"
+#include "sardonyx/tools/other_engines.h"
 
 namespace sardonyx::python {
 namespace {

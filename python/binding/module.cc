@@ -1,7 +1,5 @@
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -12,20 +10,18 @@
 #include "binding/describe.h"
 #include "binding/files.h"
 #include "binding/gil.h"
+#include "binding/loading.h"
 #include "binding/models.h"
 #include "binding/observe.h"
 #include "binding/optimizer.h"
 #include "binding/run.h"
 #include "binding/values.h"
-#include "providers/providers.h"
 #include "sardonyx/sardonyx.h"
-#include "tools/observe.h"
-#include "tools/tools.h"
+#include "sardonyx/tools/inspect.h"
+#include "sardonyx/tools/processor.h"
 
 namespace sardonyx::python {
 namespace {
-
-using Providers = std::vector<std::pair<std::string, std::map<std::string, std::string>>>;
 
 void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
   try {
@@ -35,41 +31,6 @@ void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
     const nb::object raised = make_error(static_cast<int>(error.code()), to_text(error.what()));
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
-}
-
-std::vector<ProviderChoice> to_choices(const Providers& providers) {
-  std::vector<ProviderChoice> choices;
-  for (const auto& [name, options] : providers) choices.push_back({name, options});
-  return choices;
-}
-
-/// `lend` is a function that calls its argument with the model's path or bytes.
-ModelLender to_lender(nb::object lend) {
-  return [lend = keep_alive(std::move(lend))](const std::function<void(const ModelSource&)>& use) {
-    const nb::gil_scoped_acquire gil;
-    nb::handle(static_cast<PyObject*>(lend.get()))(nb::cpp_function([&use](nb::handle model) {
-      const ModelSource source = to_model_source(model);
-      without_gil([&] { use(source); });
-    }));
-  };
-}
-
-Session load_session(nb::handle model, int threads, int optimization, const Providers& providers,
-                     bool enable_fallback, const std::map<std::string, int64_t>& dimension_overrides,
-                     const std::map<std::string, int64_t>& denotation_overrides, nb::handle initializers,
-                     const std::optional<std::vector<std::string>>& exposed, bool flush_denormals,
-                     nb::object lend) {
-  const SessionOptions options{.threads = threads,
-                               .optimization = static_cast<OptimizationLevel>(optimization),
-                               .providers = to_choices(providers),
-                               .enable_fallback = enable_fallback,
-                               .dimension_overrides = dimension_overrides,
-                               .initializers = to_tensors(initializers),
-                               .denotation_overrides = denotation_overrides,
-                               .flush_denormals = flush_denormals};
-  const ModelSource source = to_model_source(model);
-  const ModelLender lender = to_lender(std::move(lend));
-  return without_gil([&] { return load_exposing(source, options, exposed, lender); });
 }
 
 Tensor decode_image(std::span<const uint8_t> file, int channels) {
@@ -94,23 +55,23 @@ void bind_session(nb::module_& module) {
           "terminate", [](const RunControl& control) { return control.terminate.load(); },
           [](RunControl& control, nb::handle terminate) {
             control.terminate = static_cast<bool>(nb::bool_(terminate));
-          });
+          })
+      .def("_set_entry", [](RunControl& control, const std::string& key, const std::string& value) {
+        control.config[key] = value;
+      });
 
   nb::class_<Session>(module, "Session")
-      .def_static("load", load_session, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-                  nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none())
       .def("run_bound", run_bound, nb::arg().none(), nb::arg(), nb::arg().none())
       .def("release_memory", [](const Session& session) { without_gil([&] { session.release_memory(); }); })
       .def("external_files",
            [](const Session& session) {
              nb::list names;
-             for (const std::string& name : external_files(session))
+             for (const std::string& name : session.external_files())
                names.append(nb::bytes(name.data(), name.size()));
              return names;
            })
-      .def("set_profiler", set_profiler, nb::arg().none())
-      .def("preparation_nanoseconds", preparation_nanoseconds)
+      .def("set_profiler", &Session::set_profiler, nb::arg().none())
       .def("watch_values", watch)
       .def("node_places", [](const Session& session) { return describe_each(node_places(session)); })
       .def("graph_text", [](const Session& session) { return describe_each(running_graph_text(session)); })
@@ -127,10 +88,6 @@ void bind_functions(nb::module_& module) {
   module.def("set_seed", set_seed);
   module.def("all_providers", all_providers);
   module.def("available_providers", available_providers);
-  module.def("select_providers", [](const Providers& providers, bool enable_fallback) {
-    const ProviderSelection selection = select_providers(to_choices(providers), enable_fallback);
-    return nb::make_tuple(describe(selection.chosen), describe_each(selection.warnings));
-  });
 
   module.def("load_named_tensor", [](nb::handle path) {
     std::string name;
@@ -170,6 +127,8 @@ NB_MODULE(_core, module) {
   python::bind_session(module);
   sardonyx::set_image_decoder(python::decode_image);
   python::bind_functions(module);
+  python::bind_loading(module);
+  python::bind_background(module);
   python::bind_files(module);
   python::bind_models(module);
   python::bind_optimizer(module);

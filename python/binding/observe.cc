@@ -1,22 +1,37 @@
 #include "binding/observe.h"
 
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "binding/describe.h"
 #include "binding/gil.h"
 #include "binding/run.h"
-#include "cpu/peak_rates.h"
-#include "tools/observe.h"
+#include "sardonyx/tools/inner_values.h"
+#include "sardonyx/tools/processor.h"
 
 namespace sardonyx::python {
 
 void bind_profiler(nb::module_& module) {
   nb::class_<Profiler>(module, "Profiler")
-      .def(nb::init<const std::vector<std::string>&, size_t>())
-      .def("take", [](Profiler& profiler) { return describe(profiler.take()); });
+      .def("__init__",
+           [](Profiler* self, nb::handle counters_file, size_t most_events) {
+             const ProfilerOptions options{.counters_file = to_path(counters_file),
+                                           .most_events = most_events};
+             new (self) Profiler(without_gil([&] { return Profiler(options); }));
+           })
+      .def("start_time", &Profiler::start_time)
+      .def("counter_labels",
+           [](const Profiler& profiler) { return describe_each(profiler.counter_labels()); })
+      .def("take", [](const Profiler& profiler) { return describe(profiler.take()); })
+      .def("take_warnings", [](const Profiler& profiler) { return describe_each(profiler.take_warnings()); });
+  module.attr("MOST_EVENTS") = ProfilerOptions().most_events;
+  nb::class_<Trace>(module, "Trace")
+      .def("__init__", [](Trace* self, const Profiler& profiler,
+                          nb::handle prefix) { new (self) Trace(profiler, to_path(prefix)); })
+      .def("profiler", [](const Trace& trace) { return trace.profiler(); })
+      .def("note_loading", &Trace::note_loading)
+      .def("write", [](const Trace& trace) { return from_path(without_gil([&] { return trace.write(); })); });
   module.def("measure_cpu_limits", [](int threads) {
     const CpuLimits limits = without_gil([&] { return measure_cpu_limits(threads); });
     return std::pair(limits.flops, limits.bytes_per_second);

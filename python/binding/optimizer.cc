@@ -5,18 +5,18 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "base/platform/staged_file.h"
 #include "binding/describe.h"
 #include "binding/gil.h"
-#include "tools/optimize_model.h"
+#include "binding/loading.h"
+#include "sardonyx/tools/optimizer.h"
+#include "sardonyx/tools/staged_model.h"
 
 namespace sardonyx::python {
 namespace {
 
 /// `options` has the fields of sardonyx.optimizer.Options.
 OptimizedModel optimize_model(nb::handle model, nb::handle options, const std::vector<std::string>& passes,
-                              std::optional<size_t> most_steps,
-                              const std::map<std::string, int64_t>& denotations, bool keeps_inputs) {
+                              std::optional<size_t> most_steps) {
   const auto flag = [&](const char* name) { return static_cast<bool>(nb::bool_(options.attr(name))); };
   const OptimizerOptions settings{
       .initializers = to_tensors(options.attr("initializers")),
@@ -24,8 +24,6 @@ OptimizedModel optimize_model(nb::handle model, nb::handle options, const std::v
       .freeze_initializers = flag("freeze_initializers"),
       .dimensions = nb::cast<std::map<std::string, int64_t>>(options.attr("dimensions")),
       .input_shapes = nb::cast<std::map<std::string, Shape>>(options.attr("input_shapes")),
-      .denotations = denotations,
-      .keeps_inputs = keeps_inputs,
       .passes = passes,
       .fixed_point = flag("fixed_point"),
       .max_growth = nb::cast<std::optional<int64_t>>(options.attr("max_growth")),
@@ -43,8 +41,27 @@ nb::object to_bytes(const OptimizedModel& model) {
   return bytes;
 }
 
-void write_to(const OptimizedModel& model, StagedFile& file, StagedFile* data) {
-  without_gil([&] { model.write_to(file, data); });
+/// The model with the tensors that a session was given inside. `source` is as for to_external_data().
+nb::object self_contained_model(nb::handle model, nb::handle source) {
+  const OptimizerOptions settings{
+      .external_data = to_external_data(source),
+      .initializers = to_tensors(source.attr("initializers")),
+      .denotations = nb::cast<std::map<std::string, int64_t>>(source.attr("denotations")),
+      .keeps_inputs = true};
+  const ModelSource given = to_model_source(model);
+  return to_bytes(without_gil([&] { return OptimizedModel(given, settings); }));
+}
+
+void bind_staged_model(nb::module_& module) {
+  nb::class_<StagedModel>(module, "StagedModel")
+      .def("__init__", [](StagedModel* self, nb::handle path,
+                          bool external_data) { new (self) StagedModel(to_path(path), external_data); })
+      .def("write", [](StagedModel& staged,
+                       const OptimizedModel& model) { without_gil([&] { staged.write(model); }); })
+      .def("readable_path", [](StagedModel& staged) { return from_path(staged.readable_path()); })
+      .def("data_file", [](const StagedModel& staged) { return from_path(staged.data_path()); })
+      .def("commit", [](StagedModel& staged) { without_gil([&] { staged.commit(); }); })
+      .def("discard", &StagedModel::discard);
 }
 
 }  // namespace
@@ -52,10 +69,10 @@ void write_to(const OptimizedModel& model, StagedFile& file, StagedFile* data) {
 void bind_optimizer(nb::module_& module) {
   nb::class_<OptimizedModel>(module, "OptimizedModel")
       .def("report", [](const OptimizedModel& model) { return describe(model.report()); })
-      .def("to_bytes", to_bytes)
-      .def("write_to", write_to, nb::arg(), nb::arg().none());
-  module.def("optimize_model", optimize_model, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-             nb::arg());
+      .def("to_bytes", to_bytes);
+  bind_staged_model(module);
+  module.def("optimize_model", optimize_model, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("self_contained_model", self_contained_model);
   module.def("optimizer_passes", [] { return describe_each(optimizer_passes()); });
   module.def("check_model", [](nb::handle path) {
     const std::string file = to_path(path);

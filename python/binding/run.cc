@@ -4,9 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "base/names.h"
 #include "binding/convert.h"
 #include "binding/gil.h"
+#include "sardonyx/background.h"
+#include "sardonyx/tools/other_engines.h"
 
 namespace sardonyx::python {
 namespace {
@@ -24,7 +25,7 @@ void require_names(const std::vector<Port>& inputs, const std::vector<Value>& va
     if (values[i].is_none() && inputs[i].type.kind != ValueType::Kind::kOptional && !named_none.contains(i))
       missing.push_back(inputs[i].name);
   }
-  if (!missing.empty()) refuse("Required inputs are missing from the feed: " + quoted_list(missing) + ".");
+  if (!missing.empty()) refuse_missing_inputs(missing);
 }
 
 }  // namespace
@@ -33,7 +34,8 @@ RunOptions read_options(nb::handle run_options) {
   RunControl* control = nullptr;
   if (!run_options.is_none() && !nb::try_cast(run_options, control))
     throw nb::type_error(("run_options must be RunOptions, not " + class_of(run_options)).c_str());
-  return {.terminate = control ? &control->terminate : nullptr, .poll = handle_signals};
+  if (!control) return {.poll = handle_signals};
+  return {.terminate = &control->terminate, .poll = handle_signals, .config = control->config};
 }
 
 std::vector<Value> read_feeds(const Session& session, nb::handle feeds, ValueReader& reader) {
@@ -105,6 +107,14 @@ nb::list run_bound(const Session& session, nb::handle feeds, const nb::dict& bin
     results.append(std::move(result));
   }
   return results;
+}
+
+void bind_background(nb::module_& module) {
+  module.def("run_in_background", [](nb::handle owner, nb::object job) {
+    run_in_background(owner.ptr(), [job = keep_alive(std::move(job))] { call_with_gil(job); });
+  });
+  module.def("wait_for_background_jobs",
+             [] { without_gil([] { wait_for_background_jobs(handle_signals); }); });
 }
 
 }  // namespace sardonyx::python

@@ -12,6 +12,8 @@ namespace sardonyx::python {
 
 struct RunControl {
   std::atomic<bool> terminate = false;
+  /// Guarded by the GIL.
+  Config config;
 };
 
 RunOptions read_options(nanobind::handle run_options);
@@ -27,5 +29,7 @@ nanobind::list run(const Session& session, nanobind::handle output_names, nanobi
 /// values in that order.
 nanobind::list run_bound(const Session& session, nanobind::handle feeds, const nanobind::dict& bindings,
                          nanobind::handle run_options);
+
+void bind_background(nanobind::module_& module);
 
 }  // namespace sardonyx::python

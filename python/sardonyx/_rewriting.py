@@ -55,27 +55,15 @@ class Options:
     infer_shapes: bool = True
 
 
-def rewrite(
-    model: str | bytes,
-    options: Options,
-    most_steps: int | None = None,
-    *,
-    denotations: Mapping[str, int] | None = None,
-    keeps_inputs: bool = False,
-) -> _core.OptimizedModel:
-    """With `most_steps`, it stops after that many of the steps that a whole run reports.
-
-    The others serve a session's saved model: lengths by denotation, and that unused inputs stay.
-    """
+def rewrite(model: str | bytes, options: Options, most_steps: int | None = None) -> _core.OptimizedModel:
+    """With `most_steps`, it stops after that many of the steps that a whole run reports."""
     plain = replace(
         options,
         dimensions={name: operator.index(length) for name, length in options.dimensions.items()},
         input_shapes={name: list(map(operator.index, shape)) for name, shape in options.input_shapes.items()},
         max_growth=None if options.max_growth is None else operator.index(options.max_growth),
     )
-    return _core.optimize_model(
-        model, plain, check_pass_names(options.passes), most_steps, dict(denotations or {}), keeps_inputs
-    )
+    return _core.optimize_model(model, plain, check_pass_names(options.passes), most_steps)
 
 
 def complain(report: "OptimizerReport", options: Options) -> None:

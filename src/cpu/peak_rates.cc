@@ -1,4 +1,4 @@
-#include "cpu/peak_rates.h"
+#include "sardonyx/tools/processor.h"
 
 #include <algorithm>
 #include <chrono>

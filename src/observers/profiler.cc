@@ -1,194 +1,89 @@
-#include "observers/profiler.h"
+#include "sardonyx/profiler.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "base/dtype.h"
-#include "ops/core/op.h"
-#include "passes/core/rule.h"
+#include "base/error.h"
+#include "observers/counters_file.h"
+#include "observers/step_recorder.h"
+#include "observers/trace_format.h"
 
 namespace sardonyx {
 namespace {
 
-// The description of a step takes as much memory as this many events.
-constexpr size_t kEventsPerDescription = 16;
-
-const Tensor* tensor_in(const Value* value) {
-  return value && value->is_tensor() ? &value->tensor() : nullptr;
-}
-
-std::string key_of(const StepRecord& step) {
-  std::string key = step.node.label();
-  const auto add = [&](int64_t number) {
-    key.append(reinterpret_cast<const char*>(&number), sizeof(number));
-  };
-  add(reinterpret_cast<intptr_t>(&step.node));
-  for (const std::span<const Value* const> values :
-       {step.inputs, std::span<const Value* const>(step.outputs)}) {
-    for (const Value* value : values) {
-      if (const Tensor* tensor = tensor_in(value)) std::ranges::for_each(tensor->shape(), add);
-      add(-1);
-    }
-  }
-  return key;
-}
-
-std::optional<ProfiledTensor> describe(const Value* value) {
-  const Tensor* tensor = tensor_in(value);
-  if (!tensor) return std::nullopt;
-  return ProfiledTensor{std::string(onnx_name(tensor->dtype())), tensor->shape()};
-}
-
-int64_t bytes_of(const Value* value) {
-  return tensor_in(value) ? static_cast<int64_t>(value->tensor().byte_size()) : 0;
-}
-
-int64_t count_multiply_adds(const StepRecord& step) {
-  std::vector<Fact> facts(step.inputs.size());
-  std::vector<const Fact*> inputs(facts.size());
-  for (size_t i = 0; i < facts.size(); ++i) {
-    if (step.inputs[i]) inputs[i] = &(facts[i] = Fact::of(*step.inputs[i]));
-  }
-  const Tensor* output = step.outputs.empty() ? nullptr : tensor_in(step.outputs[0]);
-  return step.node.op->multiply_adds(inputs, output ? output->size() : 0);
-}
-
-ProfiledStep describe(const StepRecord& step, size_t depth) {
-  const Node& node = step.node;
-  const bool has_name = !node.name.empty() || !node.origins.empty();
-  ProfiledStep described{.label = node.label(),
-                         .name = has_name ? node.label() : format_text("{}_{}", node.op_type, step.index),
-                         .op_type = node.op_type,
-                         .domain = node.domain,
-                         .origins = origins_of(node),
-                         .kernel = std::string(step.kernel),
-                         .index = step.index,
-                         .depth = depth,
-                         .scratch_bytes = static_cast<int64_t>(step.scratch_bytes),
-                         .multiply_adds = count_multiply_adds(step)};
-  for (size_t i = 0; i < step.inputs.size(); ++i) {
-    described.inputs.push_back(describe(step.inputs[i]));
-    const Wire* wire = node.input(i);
-    if (!wire || std::ranges::count(std::span(node.inputs()).first(i), wire) > 0) continue;
-    const bool is_parameter = !wire->producer() && !wire->is_graph_input();
-    (is_parameter ? described.parameter_bytes : described.activation_bytes) += bytes_of(step.inputs[i]);
-  }
-  for (const Value* output : step.outputs) {
-    described.outputs.push_back(describe(output));
-    described.output_bytes += bytes_of(output);
-  }
-  int64_t read = described.activation_bytes + described.parameter_bytes;
-  if (node.op_type.starts_with("Gather") || node.is("Slice")) read = std::min(read, described.output_bytes);
-  if (!step.is_view && node.subgraphs().empty()) described.moved_bytes = read + described.output_bytes;
-  return described;
+std::string with_commas(int64_t number) {
+  std::string digits = std::to_string(number);
+  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(place, 1, ',');
+  return digits;
 }
 
 }  // namespace
 
-Profiler::Profiler(const std::vector<std::string>& counters, size_t most_events)
-    : most_events_(most_events), counters_(counters.size()) {
-  profile_.counter_problems.resize(counters.size());
-  for (size_t i = 0; i < counters.size(); ++i) {
-    try {
-      const CounterEvent event(counters[i]);
-      kept_open_.emplace_back(event, system_thread_id());
-      counters_[i] = event;
-    } catch (const Error& error) {
-      note_problem(i, error.what());
+struct Profiler::State {
+  void warn(std::string warning) {
+    const std::scoped_lock lock(mutex);
+    warnings.push_back(std::move(warning));
+  }
+
+  /// One warning for the events in `refused` and those that the profile has a problem with.
+  void warn_of_counters(const Profile& profile, std::vector<std::string> refused = {}) {
+    for (size_t i = 0; i < events.size(); ++i) {
+      if (!profile.counter_problems[i].empty())
+        refused.push_back(format_text("'{}': {}", events[i], profile.counter_problems[i]));
+    }
+    if (!refused.empty())
+      warn(format_text("Profiling goes on without counting {}.", join(refused, "; and ")));
+  }
+
+  std::vector<std::string> events;
+  std::vector<std::string> labels;
+  std::optional<StepRecorder> recorder;
+  int64_t start_time = 0;
+  Mutex mutex;
+  std::vector<std::string> warnings;
+};
+
+Profiler::Profiler(const ProfilerOptions& options) : state_(std::make_shared<State>()) {
+  std::vector<LabelledEvent> wanted;
+  try {
+    if (!options.counters_file.empty()) wanted = read_counters_file(options.counters_file);
+  } catch (const Error& error) {
+    state_->warn(format_text("Profiling goes on without counters, since '{}' cannot be read: {}.",
+                             options.counters_file, error.what()));
+  }
+  std::vector<std::string> refused;
+  for (const auto& [event, label] : wanted) {
+    if (is_trace_argument(label) || std::ranges::count(state_->labels, label) > 0) {
+      refused.push_back(format_text("'{}': its label '{}' is in use", event, label));
+    } else {
+      state_->events.push_back(event);
+      state_->labels.push_back(label);
     }
   }
+  state_->start_time = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  state_->recorder.emplace(state_->events, options.most_events);
+  state_->warn_of_counters(recorder().take(), std::move(refused));
 }
 
-Profiler::~Profiler() = default;
+int64_t Profiler::start_time() const { return state_->start_time; }
 
-Profile Profiler::take() {
-  const std::scoped_lock lock(mutex_);
-  Profile profile = std::exchange(profile_, {});
-  profile_.counter_problems.resize(counters_.size());
-  const auto width = static_cast<int64_t>(Profile::kFirstCounter + counters_.size());
-  profile.events = Tensor::of({std::ssize(rows_) / width, width}, rows_);
-  rows_ = std::vector<int64_t>();
-  step_numbers_.clear();
+const std::vector<std::string>& Profiler::counter_labels() const { return state_->labels; }
+
+Profile Profiler::take() const {
+  Profile profile = recorder().take();
+  state_->warn_of_counters(profile);
+  if (profile.dropped_events > 0) {
+    state_->warn(format_text("The profile was full, so its last {} events are missing.",
+                             with_commas(profile.dropped_events)));
+  }
   return profile;
 }
 
-void Profiler::note_problem(size_t counter, const std::string& problem) {
-  const std::scoped_lock lock(mutex_);
-  profile_.counter_problems[counter] = problem;
+std::vector<std::string> Profiler::take_warnings() const {
+  const std::scoped_lock lock(state_->mutex);
+  return std::exchange(state_->warnings, {});
 }
 
-void Profiler::record(const StepRecord* step, size_t depth, std::span<int64_t> row) {
-  const std::scoped_lock lock(mutex_);
-  const bool is_full = rows_.size() / row.size() >= most_events_ ||
-                       profile_.steps.size() > most_events_ / kEventsPerDescription;
-  if (is_full) {
-    ++profile_.dropped_events;
-    return;
-  }
-  row[Profile::kStep] = Profile::kNone;
-  if (step) {
-    const auto [number, is_new] = step_numbers_.try_emplace(key_of(*step), std::ssize(profile_.steps));
-    if (is_new) profile_.steps.push_back(describe(*step, depth));
-    row[Profile::kStep] = number->second;
-    profile_.arena_bytes = std::max(profile_.arena_bytes, step->arena_bytes);
-  }
-  rows_.insert(rows_.end(), row.begin(), row.end());
-}
-
-Profiler::Run::Run(Profiler& profiler, ThreadPool& pool)
-    : profiler_(profiler), thread_(system_thread_id()), counters_(profiler.counters_.size()) {
-  std::vector<int> threads = profiler.kept_open_.empty() ? std::vector<int>() : pool.worker_ids();
-  threads.push_back(thread_);
-  for (size_t i = 0; i < counters_.size(); ++i) {
-    if (!profiler.counters_[i]) continue;
-    try {
-      for (const int thread : threads) counters_[i].emplace_back(*profiler.counters_[i], thread);
-    } catch (const Error& error) {
-      // A sum over some of the threads would pass for the whole.
-      counters_[i].clear();
-      profiler.note_problem(i, error.what());
-    }
-  }
-  begin();
-}
-
-void Profiler::Run::before_step(const StepRecord& /*step*/) { begin(); }
-void Profiler::Run::after_step(const StepRecord& step) { end(&step); }
-void Profiler::Run::finish() { end(nullptr); }
-
-Profiler::Run::Readings Profiler::Run::read_counters() const {
-  Readings readings;
-  for (const std::list<Counter>& on_threads : counters_) {
-    for (const Counter& counter : on_threads) readings.push_back(counter.read());
-  }
-  return readings;
-}
-
-void Profiler::Run::begin() {
-  starts_.push_back({read_counters()});
-  starts_.back().time = profiler_.now();
-}
-
-void Profiler::Run::end(const StepRecord* step) {
-  const int64_t time = profiler_.now();
-  const Readings readings = read_counters();
-  const Start start = std::move(starts_.back());
-  starts_.pop_back();
-  std::vector<int64_t> row{0, thread_, start.time, time - start.time};
-  size_t next = 0;
-  for (const std::list<Counter>& on_threads : counters_) {
-    bool is_known = !on_threads.empty();
-    int64_t total = 0;
-    for (const size_t last = next + on_threads.size(); next < last; ++next) {
-      const std::optional<int64_t> count = start.readings[next] && readings[next]
-                                               ? count_between(*start.readings[next], *readings[next])
-                                               : std::nullopt;
-      is_known &= count.has_value();
-      total += count.value_or(0);
-    }
-    row.push_back(is_known ? total : Profile::kNone);
-  }
-  profiler_.record(step, step ? starts_.size() - 1 : 0, row);
-}
+StepRecorder& Profiler::recorder() const { return *state_->recorder; }
 
 }  // namespace sardonyx

@@ -3,12 +3,12 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <filesystem>
 
 #include "base/names.h"
 #include "gpu/gpu_provider.h"
+#include "providers/option_reader.h"
 
 namespace sardonyx {
 namespace {
@@ -39,33 +39,30 @@ gpu::Backend* open_backend(int device, std::string& obstacle) {
   return reinterpret_cast<gpu::BackendEntry>(entry)(gpu::kBackendVersion, device, &obstacle);
 }
 
-struct Option {
-  std::string name;
-  std::string fallback;
-  /// Empty for a whole number.
-  std::vector<std::string> choices;
+struct CudaOptions {
+  int device;
+  size_t memory_limit;
+  std::string algorithm_search;
+  bool uses_graph;
+  bool uses_tf32;
+  std::string precision;
 };
 
-template <class Number>
-std::optional<Number> parse(const std::string& text) {
-  Number number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+CudaOptions read_options(const ProviderChoice& choice) {
+  const OptionReader options("CUDA", choice);
+  return {.device = options.number<int>("device_id").value_or(0),
+          .memory_limit = options.number<size_t>("gpu_mem_limit").value_or(SIZE_MAX),
+          .algorithm_search = options.one_of("cudnn_conv_algo_search", {"EXHAUSTIVE", "HEURISTIC", "DEFAULT"})
+                                  .value_or("HEURISTIC"),
+          .uses_graph = options.flag("enable_cuda_graph").value_or(true),
+          .uses_tf32 = options.flag("use_tf32").value_or(false),
+          .precision = options.one_of("precision", {"fp32", "fp16", "bf16"}).value_or("fp32")};
 }
 
-std::string settle(const Option& option, std::string value) {
-  if (option.choices == std::vector<std::string>{"0", "1"}) {
-    if (value == "True" || value == "true") value = "1";
-    if (value == "False" || value == "false") value = "0";
-  }
-  const bool is_number =
-      option.name == "device_id" ? parse<int>(value).has_value() : parse<size_t>(value).has_value();
-  if (option.choices.empty() ? is_number : std::ranges::count(option.choices, value) != 0) return value;
-  fail(ErrorCode::kInvalidArgument, "The CUDA option {} must be {}, not '{}'.", option.name,
-       option.choices.empty() ? "a whole number" : "one of " + quoted_list(option.choices), value);
+DType dtype_of(const std::string& precision) {
+  if (precision == "fp16") return DType::kFloat16;
+  return precision == "bf16" ? DType::kBFloat16 : DType::kFloat32;
 }
-
-int device_of(const ProviderChoice& choice) { return *parse<int>(choice.options.at("device_id")); }
 
 }  // namespace
 
@@ -77,26 +74,20 @@ gpu::Backend& cuda_backend(int device) {
 }
 
 ProviderChoice settle_cuda_options(const ProviderChoice& given, std::vector<std::string>& warnings) {
-  static const std::vector<Option> kOptions{
-      {"device_id", "0"},
-      {"gpu_mem_limit", std::to_string(SIZE_MAX)},
-      {"cudnn_conv_algo_search", "HEURISTIC", {"EXHAUSTIVE", "HEURISTIC", "DEFAULT"}},
-      {"enable_cuda_graph", "1", {"0", "1"}},
-      {"use_tf32", "0", {"0", "1"}},
-      {"precision", "fp32", {"fp32", "fp16", "bf16"}},
-  };
   // These tune parts of ONNX Runtime that have no counterpart here, and change no result.
   static const std::vector<std::string> kIdle{"arena_extend_strategy", "cudnn_conv1d_pad_to_nc1d",
                                               "cudnn_conv_use_max_workspace", "do_copy_in_default_stream",
                                               "prefer_nhwc"};
-  ProviderChoice settled{given.name};
+  const CudaOptions options = read_options(given);
+  ProviderChoice settled{given.name,
+                         {{"device_id", std::to_string(options.device)},
+                          {"gpu_mem_limit", std::to_string(options.memory_limit)},
+                          {"cudnn_conv_algo_search", options.algorithm_search},
+                          {"enable_cuda_graph", flag_text(options.uses_graph)},
+                          {"use_tf32", flag_text(options.uses_tf32)},
+                          {"precision", options.precision}}};
   std::vector<std::string> names;
-  for (const Option& option : kOptions) {
-    const auto found = given.options.find(option.name);
-    settled.options[option.name] =
-        found == given.options.end() ? option.fallback : settle(option, found->second);
-    names.push_back(option.name);
-  }
+  for (const auto& [name, value] : settled.options) names.push_back(name);
   for (const auto& [name, value] : given.options) {
     if (!settled.options.contains(name) && std::ranges::count(kIdle, name) == 0)
       warnings.push_back(format_text("Sardonyx does not support the CUDA option '{}', so it has no effect.{}",
@@ -107,19 +98,17 @@ ProviderChoice settle_cuda_options(const ProviderChoice& given, std::vector<std:
 
 std::string cuda_obstacle(const ProviderChoice& choice) {
   std::string obstacle;
-  return open_backend(device_of(choice), obstacle) ? "" : obstacle;
+  return open_backend(read_options(choice).device, obstacle) ? "" : obstacle;
 }
 
 std::shared_ptr<const Provider> make_cuda_provider(const ProviderChoice& choice) {
-  const std::string& precision = choice.options.at("precision");
-  return gpu::make_gpu_provider(cuda_backend(device_of(choice)),
-                                {.memory_limit = *parse<size_t>(choice.options.at("gpu_mem_limit")),
-                                 .searches = choice.options.at("cudnn_conv_algo_search") == "EXHAUSTIVE",
-                                 .replays = choice.options.at("enable_cuda_graph") == "1",
-                                 .allows_tf32 = choice.options.at("use_tf32") == "1",
-                                 .precision = precision == "fp16"   ? DType::kFloat16
-                                              : precision == "bf16" ? DType::kBFloat16
-                                                                    : DType::kFloat32});
+  const CudaOptions options = read_options(choice);
+  return gpu::make_gpu_provider(cuda_backend(options.device),
+                                {.memory_limit = options.memory_limit,
+                                 .searches = options.algorithm_search == "EXHAUSTIVE",
+                                 .replays = options.uses_graph,
+                                 .allows_tf32 = options.uses_tf32,
+                                 .precision = dtype_of(options.precision)});
 }
 
 }  // namespace sardonyx

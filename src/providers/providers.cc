@@ -12,8 +12,6 @@
 namespace sardonyx {
 namespace {
 
-constexpr std::string_view kCpu = "CPUExecutionProvider";
-
 struct KnownProvider {
   std::string_view name;
   /// The options that it honours. May add warnings.
@@ -32,7 +30,7 @@ constexpr std::array kProviders{
                   [](const ProviderChoice&) { return std::string("it can be reached only from Python."); },
                   nullptr},
     KnownProvider{"CUDAExecutionProvider", settle_cuda_options, cuda_obstacle, make_cuda_provider},
-    KnownProvider{kCpu, settle_cpu_options, [](const ProviderChoice&) { return std::string(); },
+    KnownProvider{kCpuProvider, settle_cpu_options, [](const ProviderChoice&) { return std::string(); },
                   make_cpu_provider_for},
 };
 
@@ -85,11 +83,11 @@ ProviderSelection select_providers(const std::vector<ProviderChoice>& requested,
     if (!enable_fallback) throw Error(ErrorCode::kProviderFailed, problem);
     problems.push_back(problem);
   }
-  if (!seen.contains(kCpu)) selection.chosen.push_back({std::string(kCpu), {}});
+  if (!seen.contains(kCpuProvider)) selection.chosen.push_back({kCpuProvider, {}});
   const std::string& first = selection.chosen.front().name;
   for (const std::string& problem : problems)
     selection.warnings.push_back(
-        format_text("{} The model runs on {}.", problem, first == kCpu ? "the CPU" : first));
+        format_text("{} The model runs on {}.", problem, first == kCpuProvider ? "the CPU" : first));
   return selection;
 }
 

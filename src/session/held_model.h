@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/model.h"
-#include "onnx/read/file_record.h"
+#include "sardonyx/tools/file_record.h"
 
 namespace sardonyx {
 

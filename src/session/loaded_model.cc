@@ -1,7 +1,6 @@
 #include "session/loaded_model.h"
 
 #include <algorithm>
-#include <mutex>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -9,11 +8,9 @@
 #include "base/error.h"
 #include "base/interruption.h"
 #include "base/names.h"
-#include "base/platform/core_count.h"
 #include "base/platform/float_mode.h"
 #include "base/platform/memory.h"
-#include "base/platform/mutex.h"
-#include "observers/profiler.h"
+#include "graph/printer.h"
 #include "onnx/functions.h"
 #include "ops/core/folding.h"
 #include "ops/core/inference.h"
@@ -22,17 +19,15 @@
 #include "providers/cpu.h"
 #include "providers/providers.h"
 #include "session/bound_run.h"
+#include "session/config.h"
+#include "session/thread_count.h"
 
 namespace sardonyx {
 namespace {
 
-int thread_count(int requested) {
-  constexpr int kMostThreads = 4096;
-  if (requested < 0 || requested > kMostThreads) {
-    fail(ErrorCode::kInvalidArgument, "The number of threads must be from 0 (automatic) to {}, not {}.",
-         kMostThreads, requested);
-  }
-  return requested == 0 ? usable_cores() : requested;
+Logger logger_for(const SessionOptions& options) {
+  if (options.environment) return options.environment->logger(options.log_severity, options.log_id);
+  return {nullptr, options.log_severity.value_or(Severity::kWarning), options.log_id};
 }
 
 /// Preparing a model holds locks. A poll under them could wait for a thread that is in fork(), or take them
@@ -64,15 +59,19 @@ SparePrograms::GraphSource copies_of(const Graph& graph) {
 
 }  // namespace
 
-LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read_again)
+LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read_again, Loading loading)
     : interface_(model, options.dimension_overrides, options.denotation_overrides),
       metadata_(metadata_of(model)),
       warnings_(check_versions(model)),
       external_files_(model.external_files.begin(), model.external_files.end()),
       program_options_{.optimization = options.optimization},
-      float_mode_(options.flush_denormals ? FloatMode::flushing() : FloatMode::standard()),
-      pool_(thread_count(options.threads)) {
-  const auto start = std::chrono::steady_clock::now();
+      float_mode_(config_value(options.config, kDenormalsAsZeroKey) == "1" ? FloatMode::flushing()
+                                                                           : FloatMode::standard()),
+      pool_(pool_for(options)),
+      loading_(loading),
+      logger_(logger_for(options)),
+      profiling_(logger_, config_value(options.config, kCountersFileKey)) {
+  loading_.read = Loading::Clock::now();
   const FloatMode mode(float_mode_);
   const Interruption none = uninterrupted();
   PageRecycler recycler;
@@ -84,7 +83,11 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read
     program_options_.providers.push_back(make_provider(choice));
     // The CPU takes every node, which leaves none to a provider after it.
     if (!program_options_.providers.back()->has_device()) break;
+    provider_names_.device = choice.name;
   }
+  provider_names_.host = kCpuProvider;
+  if (logger_.shows(Severity::kWarning))
+    std::ranges::move(idle_entries(options.config, is_session_key), std::back_inserter(warnings_));
 
   if (const auto unknown = replace_initializers(model.graph, options.initializers); !unknown.empty())
     warnings_.push_back(format_text("The model has no initializer named {}.", quoted_list(unknown)));
@@ -107,13 +110,31 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read
   interface_.refine_outputs(graph);
   find_narrow_values(graph, narrow_values_);
   program_ =
-      std::make_unique<const Program>(std::move(graph), program_options_, pool_, std::move(assumptions));
+      std::make_unique<const Program>(std::move(graph), program_options_, *pool_, std::move(assumptions));
   placements_ = program_options_.providers.front()->placements();
-  preparation_time_ = std::chrono::steady_clock::now() - start;
+  loading_.prepared = Loading::Clock::now();
 }
 
-Session LoadedModel::load(Model model, const SessionOptions& options, Reader read_again) {
-  return Session(std::make_shared<const LoadedModel>(std::move(model), options, std::move(read_again)));
+Session LoadedModel::load(Model model, const SessionOptions& options) {
+  return load(std::move(model), options, {}, {});
+}
+
+Session LoadedModel::load(Model model, const SessionOptions& options, Reader read_again, Loading loading) {
+  return Session(
+      std::make_shared<const LoadedModel>(std::move(model), options, std::move(read_again), loading));
+}
+
+std::shared_ptr<ThreadPool> LoadedModel::pool_for(const SessionOptions& options) {
+  if (!options.shares_threads) return std::make_shared<ThreadPool>(thread_count(options.threads));
+  if (!options.environment)
+    fail(ErrorCode::kInvalidArgument, "A session can share threads only if its options have an environment.");
+  return options.environment->pool();
+}
+
+std::vector<std::string> LoadedModel::graph_text() const {
+  MovedGraphs moved;
+  program_->find_subgraphs(moved);
+  return print_graph(program_->graph(), moved);
 }
 
 LoadedModel::~LoadedModel() = default;
@@ -140,14 +161,15 @@ std::unique_ptr<const Program> LoadedModel::make_program(Graph graph, ProgramKin
   const Interruption none = uninterrupted();
   if (!kind.takes_overrides) freeze_defaults(graph);
   Assumptions assumptions = infer(graph, kind.assumes);
-  return std::make_unique<const Program>(std::move(graph), program_options_, pool_, std::move(assumptions));
+  return std::make_unique<const Program>(std::move(graph), program_options_, *pool_, std::move(assumptions));
 }
 
 std::vector<Value> LoadedModel::run(std::span<const Value> feeds, const RunOptions& options,
                                     StepObserver* observer) const {
   const FloatMode mode(float_mode_);
   const Interruption interruption(options.terminate, options.poll);
-  return is_profiled_ && !observer ? run_profiled(feeds, options) : run_observed(feeds, options, observer);
+  return profiling_.is_on() && !observer ? run_profiled(feeds, options)
+                                         : run_observed(feeds, options, observer);
 }
 
 void LoadedModel::release_memory() const {
@@ -158,18 +180,10 @@ void LoadedModel::release_memory() const {
 #endif
 }
 
-void LoadedModel::set_profiler(std::shared_ptr<Profiler> profiler) const {
-  const std::scoped_lock lock(profiler_mutex_);
-  is_profiled_ = profiler != nullptr;
-  profiler_ = std::move(profiler);
-}
-
 std::vector<Value> LoadedModel::run_profiled(std::span<const Value> feeds, const RunOptions& options) const {
-  std::unique_lock lock(profiler_mutex_);
-  const std::shared_ptr<Profiler> profiler = profiler_;
-  lock.unlock();
-  if (!profiler) return run_observed(feeds, options, nullptr);
-  Profiler::Run run(*profiler, pool_);
+  const std::shared_ptr<StepRecorder> recorder = profiling_.recorder();
+  if (!recorder) return run_observed(feeds, options, nullptr);
+  StepRecorder::Run run(*recorder, *pool_, provider_names_);
   std::vector<Value> outputs = run_observed(feeds, options, &run);
   run.finish();
   return outputs;
@@ -180,7 +194,7 @@ std::vector<Value> LoadedModel::run_observed(std::span<const Value> feeds, const
   const std::optional<std::vector<Value>> with_scalars = interface_.with_scalars(feeds);
   if (with_scalars) feeds = *with_scalars;
   interface_.check(feeds);
-  const RunContext context{.pool = pool_, .observer = observer, .outputs = options.outputs};
+  const RunContext context{.pool = *pool_, .observer = observer, .outputs = options.outputs};
   const size_t input_count = interface_.inputs().size();
   if (feeds.size() < input_count) {
     std::vector<Value> padded(input_count);

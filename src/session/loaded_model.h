@@ -1,26 +1,23 @@
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "base/platform/float_mode.h"
-#include "base/platform/mutex.h"
+#include "observers/step_recorder.h"
 #include "runtime/program.h"
 #include "runtime/provider.h"
 #include "sardonyx/session.h"
 #include "session/model_interface.h"
+#include "session/profiling.h"
 #include "session/spare_programs.h"
 
 namespace sardonyx {
-
-class Profiler;
 
 /// What a Session stands for: a model's interface and the programs that run it.
 class LoadedModel {
@@ -28,13 +25,22 @@ class LoadedModel {
   /// Gives the same model again, which spares a session keeping its weights as the file has them.
   using Reader = std::function<Model()>;
 
-  LoadedModel(Model model, const SessionOptions& options, Reader read_again);
+  /// When and where the model was loaded, for a trace.
+  struct Loading {
+    using Clock = std::chrono::steady_clock;
+    bool is_file = false;
+    int thread = system_thread_id();
+    Clock::time_point start = Clock::now(), read, prepared;
+  };
+
+  LoadedModel(Model model, const SessionOptions& options, Reader read_again, Loading loading);
   LoadedModel(const LoadedModel&) = delete;
   LoadedModel& operator=(const LoadedModel&) = delete;
   ~LoadedModel();
 
   static const LoadedModel& of(const Session& session) { return *session.model_; }
-  static Session load(Model model, const SessionOptions& options, Reader read_again = {});
+  static Session load(Model model, const SessionOptions& options);
+  static Session load(Model model, const SessionOptions& options, Reader read_again, Loading loading);
 
   const ModelInterface& interface() const { return interface_; }
   const ModelMetadata& metadata() const { return metadata_; }
@@ -44,16 +50,17 @@ class LoadedModel {
   const std::vector<std::string>& external_files() const { return external_files_; }
   /// What runs when no initializer is overridden and no assumption is broken.
   const Program& program() const { return *program_; }
+  /// That program as lines of text.
+  std::vector<std::string> graph_text() const;
   /// Empty if only the CPU is in use.
   const std::vector<Placement>& placements() const { return placements_; }
 
   /// The float16 and bfloat16 values that the file names, which a run may hold in float32.
   const std::unordered_map<std::string, DType>& narrow_values() const { return narrow_values_; }
 
-  /// What the constructor took, which leaves out reading the file.
-  std::chrono::nanoseconds preparation_time() const { return preparation_time_; }
-  /// Runs that start from now on report to it. Null stops that.
-  void set_profiler(std::shared_ptr<Profiler> profiler) const;
+  const Loading& loading() const { return loading_; }
+  const Logger& logger() const { return logger_; }
+  Profiling& profiling() const { return profiling_; }
 
   /// As Session::run_by_index. A run with an observer of its own is not profiled.
   std::vector<Value> run(std::span<const Value> feeds, const RunOptions& options,
@@ -61,6 +68,8 @@ class LoadedModel {
   void release_memory() const;
 
  private:
+  static std::shared_ptr<ThreadPool> pool_for(const SessionOptions& options);
+
   std::vector<Value> run_profiled(std::span<const Value> feeds, const RunOptions& options) const;
   std::vector<Value> run_observed(std::span<const Value> feeds, const RunOptions& options,
                                   StepObserver* observer) const;
@@ -80,17 +89,16 @@ class LoadedModel {
   std::unordered_map<std::string, DType> narrow_values_;
   ProgramOptions program_options_;
   FloatMode::Bits float_mode_;
-  mutable ThreadPool pool_;
+  std::shared_ptr<ThreadPool> pool_;
   std::unique_ptr<const Program> program_;
   /// Null unless the model has overridable initializers, or `program_` makes assumptions.
   std::unique_ptr<SparePrograms> spares_;
   /// For each input of the file's graph, if any is overridable: its place among the feeds, and its default.
   std::vector<std::pair<size_t, Tensor>> defaults_;
-  std::chrono::nanoseconds preparation_time_{};
-  /// Spares a run the lock while there is no profiler.
-  mutable std::atomic<bool> is_profiled_ = false;
-  mutable Mutex profiler_mutex_;
-  mutable std::shared_ptr<Profiler> profiler_;
+  Loading loading_;
+  Logger logger_;
+  ProviderNames provider_names_;
+  mutable Profiling profiling_;
 };
 
 }  // namespace sardonyx

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/names.h"
 #include "onnx/read/value_info.h"
+#include "sardonyx/tools/other_engines.h"
 #include "session/value_types.h"
 
 namespace sardonyx {
@@ -132,11 +133,14 @@ void ModelInterface::check(std::span<const Value> feeds) const {
     const bool is_given = i < feeds.size() && !feeds[i].is_none();
     if (!is_given && !may_be_none_[i]) missing.push_back(inputs_[i].name);
   }
-  if (!missing.empty())
-    fail(ErrorCode::kInvalidArgument, "Required inputs are missing from the feed: {}.", quoted_list(missing));
+  if (!missing.empty()) refuse_missing_inputs(missing);
   for (size_t i = 0; i < feeds.size(); ++i) {
     if (!feeds[i].is_none() && !accepts(feed(i).type, feeds[i])) reject_feed(feed(i), feeds[i]);
   }
+}
+
+void refuse_missing_inputs(const std::vector<std::string>& names) {
+  fail(ErrorCode::kInvalidArgument, "Required inputs are missing from the feed: {}.", quoted_list(names));
 }
 
 ModelMetadata metadata_of(const Model& model) {

@@ -1,21 +1,13 @@
 #include "sardonyx/session.h"
 
-#include "onnx/read/model_reader.h"
-#include "session/held_model.h"
+#include "base/error.h"
+#include "sardonyx/background.h"
+#include "session/config.h"
 #include "session/loaded_model.h"
 
 namespace sardonyx {
 
 Session::Session(std::shared_ptr<const LoadedModel> model) : model_(std::move(model)) {}
-
-Session Session::from_file(const std::string& path, const SessionOptions& options) {
-  const auto held = std::make_shared<HeldModel>(path);
-  return LoadedModel::load(held->read(), options, [held] { return held->read_again(); });
-}
-
-Session Session::from_bytes(std::span<const std::byte> bytes, const SessionOptions& options) {
-  return LoadedModel::load(read_model_bytes(bytes), options);
-}
 
 const std::vector<Port>& Session::inputs() const { return model_->interface().inputs(); }
 const std::vector<Port>& Session::outputs() const { return model_->interface().outputs(); }
@@ -25,6 +17,7 @@ const std::vector<Port>& Session::overridable_initializers() const {
 const ModelMetadata& Session::metadata() const { return model_->metadata(); }
 const std::vector<ProviderChoice>& Session::providers() const { return model_->providers(); }
 const std::vector<std::string>& Session::warnings() const { return model_->warnings(); }
+const std::vector<std::string>& Session::external_files() const { return model_->external_files(); }
 
 size_t Session::input_index(std::string_view name) const { return model_->interface().feed_index(name); }
 size_t Session::output_index(std::string_view name) const { return model_->interface().output_index(name); }
@@ -47,7 +40,43 @@ std::vector<Value> Session::run(const std::map<std::string, Value>& feeds,
 }
 
 std::vector<Value> Session::run_by_index(std::span<const Value> feeds, const RunOptions& options) const {
-  return model_->run(feeds, options);
+  if (options.config.empty()) [[likely]]
+    return model_->run(feeds, options);
+  for (const std::string& warning : idle_entries(options.config, is_run_key))
+    model_->logger().write(Severity::kWarning, warning);
+  if (config_value(options.config, kArenaShrinkageKey).empty()) return model_->run(feeds, options);
+  std::vector<Value> outputs;
+  try {
+    outputs = model_->run(feeds, options);
+  } catch (...) {
+    release_memory();
+    throw;
+  }
+  release_memory();
+  return outputs;
+}
+
+void Session::run_async(std::map<std::string, Value> feeds, std::vector<std::string> output_names,
+                        RunCallback callback, RunOptions options) const {
+  if (!callback) fail(ErrorCode::kInvalidArgument, "An asynchronous run needs a callback.");
+  run_in_background(model_.get(), [session = *this, feeds = std::move(feeds), names = std::move(output_names),
+                                   callback = std::move(callback), options = std::move(options)] {
+    std::vector<Value> outputs;
+    std::exception_ptr error;
+    try {
+      outputs = session.run(feeds, names, options);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    callback(std::move(outputs), error);
+  });
+}
+
+void Session::start_profiling(const std::string& prefix) const { model_->profiling().start(prefix); }
+std::string Session::end_profiling() const { return model_->profiling().end(); }
+int64_t Session::profiling_start_time() const { return model_->profiling().start_time(); }
+void Session::set_profiler(std::optional<Profiler> profiler) const {
+  model_->profiling().set_profiler(std::move(profiler));
 }
 
 void Session::release_memory() const { model_->release_memory(); }

@@ -3,11 +3,10 @@
 #include <filesystem>
 
 #include "base/error.h"
-#include "base/platform/staged_file.h"
 #include "onnx/read/storage.h"
 #include "onnx/tensor_file.h"
 #include "onnx/write/tensor_writer.h"
-#include "tools/tools.h"
+#include "sardonyx/tools/staged_file.h"
 
 namespace sardonyx {
 

@@ -9,9 +9,9 @@
 #include "onnx/read/model_reader.h"
 #include "onnx/read/tensor_reader.h"
 #include "onnx/write/model_writer.h"
+#include "sardonyx/tools/optimizer.h"
+#include "sardonyx/tools/other_engines.h"
 #include "session/loaded_model.h"
-#include "tools/convert_model.h"
-#include "tools/optimize_model.h"
 
 namespace sardonyx::fuzz {
 namespace {

@@ -38,7 +38,7 @@ class FileSet:
         """The file that was added before it must be whole by now."""
         if self._files:
             self._files[-1].finish()
-        self._files.append(_core.StagedFile(path, self._mode, ""))
+        self._files.append(_core.StagedFile(path, self._mode))
         return self._files[-1]
 
     def add_tensor(self, path: Path, array: ArrayLike, name: str) -> None:

@@ -4,15 +4,14 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from numpy.typing import NDArray
 
-from sardonyx import _core, _errors, _tensorrt
+from sardonyx import _core, _tensorrt
 from sardonyx._errors import EPFail
-from sardonyx._files.staged_model import StagedModel
-from sardonyx._rewriting import Options, rewrite
+from sardonyx._files.staged_model import check_destination
+from sardonyx._session import log
 from sardonyx._session.model_files import ModelFiles
 from sardonyx._session.options import GraphOptimizationLevel, SessionOptions
 
@@ -32,9 +31,13 @@ class Source:
     dimensions: dict[str, int]
     denotations: dict[str, int]
     initializers: dict[str, NDArray[Any]]
+    external_tensors: dict[str, NDArray[Any]]
+    external_files: dict[str, bytes]
+    config: dict[str, str]
+    log_severity: int
+    log_id: str
     #: Values to make outputs of too; None for all that the main graph computes.
     exposed: list[str] | None = field(default_factory=list)
-    flush_denormals: bool = False
     #: Once a path has been loaded, this gets the files that outlast it.
     held: Sequence[ModelFiles] = ()
 
@@ -48,24 +51,18 @@ class Source:
             dimensions=options._dimensions,
             denotations=options._denotations,
             initializers=options._initializers,
-            flush_denormals=options._flushes_denormals(),
+            external_tensors=options._external_tensors,
+            external_files=options._external_files,
+            config=options._honoured_entries(),
+            log_severity=options.log_severity_level,
+            log_id=str(options.logid),
         )
 
-    def load(self, choices: Choices, enable_fallback: bool) -> _core.Session:
+    def load(self, choices: Choices, enable_fallback: bool, logs: bool = False) -> _core.Session:
+        """`logs` is for the session that the user runs, as opposed to those that tools load beside it."""
+        severity = self.log_severity if logs else log.WARNING
         with self._opened() as model:
-            return _core.Session.load(
-                model,
-                self.threads,
-                self.optimization,
-                choices,
-                enable_fallback,
-                self.dimensions,
-                self.denotations,
-                self.initializers,
-                self.exposed,
-                self.flush_denormals,
-                self._lend,
-            )
+            return _core.load_session(model, self, choices, enable_fallback, severity, self._lend)
 
     def _lend(self, use: Callable[[str | bytes], None]) -> None:
         """For a run whose shapes need the model to be prepared again."""
@@ -74,30 +71,15 @@ class Source:
 
     def with_initializers_inside(self) -> AbstractContextManager[str | bytes]:
         """The model, for an engine that reads only a file."""
-        if not self.initializers:
+        if not (self.initializers or self.external_tensors or self.external_files):
             return self._opened()
-        return nullcontext(self._rewritten(Options(passes=[], infer_shapes=False)).to_bytes())
+        with self._opened() as model:
+            return nullcontext(_core.self_contained_model(model, self))
 
     def save_optimized(self, path: str) -> None:
-        if Path(path).suffix == ".ort":
-            raise _errors.NotImplemented(
-                f"Sardonyx saves only ONNX files, and '{path}' asks for the ORT format."
-            )
-        options = Options(dimensions=self.dimensions)
-        if self.optimization == GraphOptimizationLevel.ORT_DISABLE_ALL:
-            options = replace(options, passes=[], infer_shapes=False)
-        with StagedModel(path) as staged:
-            staged.write(self._rewritten(options))
-            staged.commit()
-
-    def _rewritten(self, options: Options) -> _core.OptimizedModel:
+        check_destination(path)
         with self._opened() as model:
-            return rewrite(
-                model,
-                replace(options, initializers=self.initializers),
-                denotations=self.denotations,
-                keeps_inputs=True,
-            )
+            _core.save_optimized_model(model, self, path)
 
     def _opened(self) -> AbstractContextManager[str | bytes]:
         return self.model.opened() if isinstance(self.model, ModelFiles) else nullcontext(self.model)
@@ -134,6 +116,8 @@ def load(source: Source, choices: Choices, enable_fallback: bool) -> Loaded:
             session = _tensorrt.TensorrtSession(model, options, lambda: plain.load([], False))
     except _tensorrt.Unusable as reason:
         return yield_to_others(source, others, enable_fallback, reason)
+    name = source.model if isinstance(source.model, str) else "A model"
+    _core.log_info(source.log_severity, source.log_id, f"{name} is loaded on {_tensorrt.NAME}.")
     report = options.report()
     problems = [problem.removesuffix(_runs_on(next(iter(chosen)))) for problem in problems]
     problems += [
@@ -156,7 +140,7 @@ def yield_to_others(
 
 
 def _load_natively(source: Source, choices: Choices, enable_fallback: bool) -> Loaded:
-    session = source.load(choices, enable_fallback)
+    session = source.load(choices, enable_fallback, True)
     return Loaded(session, session.providers(), session.warnings(), choices)
 
 

@@ -60,6 +60,8 @@ def upgrade_options(state: Any) -> State:
         "dimensions": old.pop("_dimensions"),
         "denotations": old.pop("_denotations"),
         "initializers": old.pop("_initializers"),
+        "external_tensors": {},
+        "external_files": {},
     }
     return pickling.pack(description, attributes=old)
 

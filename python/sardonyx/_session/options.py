@@ -2,7 +2,9 @@
 
 import enum
 import operator
+import os
 import warnings
+from collections.abc import Collection, Sequence, Sized
 from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn
 
@@ -10,12 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sardonyx import _core, _errors
-from sardonyx._profiling import counters
 from sardonyx._session import old_pickles, pickling
 from sardonyx._session.ort_value import OrtValue
-
-_DENORMALS_KEY = "session.set_denormal_as_zero"
-_SHRINKAGE_KEY = "memory.enable_memory_arena_shrinkage"
 
 
 class _Choice(enum.IntEnum):
@@ -53,6 +51,33 @@ def _look_up(entries: dict[str, str], key: str) -> str:
     return entries[key]
 
 
+def _as_array(value: OrtValue | ArrayLike) -> NDArray[Any]:
+    return np.asarray(value.numpy() if isinstance(value, OrtValue) else value)
+
+
+def _check_new_names(names: Sequence[str], taken: Collection[str], *lists: Sized) -> None:
+    """Each of the lists must have an item for each name."""
+    if isinstance(names, str):
+        raise TypeError("The names must be a list.")
+    for items in lists:
+        if len(items) != len(names):
+            raise _errors.InvalidArgument(
+                f"There are {len(names)} names, but a list of {len(items)} for them."
+            )
+    seen = set(taken)
+    for name in names:
+        if name in seen:
+            raise _errors.InvalidArgument(f"External data named {name!r} has already been added.")
+        seen.add(name)
+
+
+def _first_bytes(name: str, buffer: Any, length: int) -> bytes:
+    view = memoryview(buffer)
+    if not 0 <= length <= view.nbytes:
+        raise _errors.InvalidArgument(f"The buffer for {name!r} has {view.nbytes} bytes, not {length}.")
+    return (buffer if isinstance(buffer, bytes) else view.tobytes())[:length]
+
+
 @dataclass(slots=True, eq=False, kw_only=True)
 class SessionOptions:
     """Settings that are read once, when a session is made."""
@@ -88,6 +113,8 @@ class SessionOptions:
     _dimensions: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _initializers: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False)
     _denotations: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _external_tensors: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False)
+    _external_files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
 
     def add_free_dimension_override_by_name(self, name: str, length: int, /) -> None:
         """Fixes the inputs' dimensions of this name."""
@@ -107,15 +134,31 @@ class SessionOptions:
         """Replaces the initializer of this name. The value is copied when a session is made."""
         if name in self._initializers:
             raise _errors.InvalidArgument(f"A value for the initializer {name!r} has already been added.")
-        self._initializers[name] = np.asarray(value.numpy() if isinstance(value, OrtValue) else value)
+        self._initializers[name] = _as_array(value)
 
-    def add_external_initializers(self, names: object, values: object, /) -> None:
-        _refuse("giving a model's external data from memory")
+    def add_external_initializers(
+        self, names: Sequence[str], values: Sequence[OrtValue | ArrayLike], /
+    ) -> None:
+        """Gives the values of tensors that the model keeps in external data, in place of their files.
+
+        They are copied when a session is made.
+        """
+        _check_new_names(names, self._external_tensors, values)
+        self._external_tensors |= {name: _as_array(value) for name, value in zip(names, values, strict=True)}
 
     def add_external_initializers_from_files_in_memory(
-        self, names: object, buffers: object, lengths: object, /
+        self, names: Sequence[str | os.PathLike[str]], buffers: Sequence[Any], lengths: Sequence[int], /
     ) -> None:
-        _refuse("giving a model's external data from memory")
+        """Gives the contents of files of external data, by the names that the model has for them.
+
+        A buffer is bytes, an array or the like. Its first `length` bytes are taken as they are now.
+        """
+        paths = names if isinstance(names, str) else [os.fsdecode(name) for name in names]
+        _check_new_names(paths, self._external_files, buffers, lengths)
+        self._external_files |= {
+            path: _first_bytes(path, buffer, operator.index(length))
+            for path, buffer, length in zip(paths, buffers, lengths, strict=True)
+        }
 
     def register_custom_ops_library(self, path: str, /) -> None:
         _refuse("libraries of custom operators")
@@ -137,6 +180,8 @@ class SessionOptions:
             "dimensions": dict(self._dimensions),
             "denotations": dict(self._denotations),
             "initializers": dict(self._initializers),
+            "external_tensors": dict(self._external_tensors),
+            "external_files": dict(self._external_files),
         }
 
     def _restore(self, description: pickling.State) -> None:
@@ -146,20 +191,23 @@ class SessionOptions:
         self._dimensions = description["dimensions"]
         self._denotations = description["denotations"]
         self._initializers = description["initializers"]
+        self._external_tensors = description["external_tensors"]
+        self._external_files = description["external_files"]
 
     def _snapshot(self) -> "SessionOptions":
         """A copy that no later change reaches, whether to these options or to an initializer's array."""
         twin = SessionOptions()
         twin._restore(self._describe())
         twin._initializers = {name: value.copy() for name, value in self._initializers.items()}
+        twin._external_tensors = {name: value.copy() for name, value in self._external_tensors.items()}
         return twin
 
-    def _flushes_denormals(self) -> bool:
-        return self._entries.get(_DENORMALS_KEY) == "1"
+    def _honoured_entries(self) -> dict[str, str]:
+        return {key: str(value) for key, value in self._entries.items() if _core.is_session_key(str(key))}
 
     def _unsupported(self) -> list[str]:
         """What is set but will not be honoured."""
-        honoured = (counters.CONFIG_KEY, _DENORMALS_KEY)
+        honoured = self._honoured_entries()
         return [f"the configuration entry {key!r}" for key in self._entries if key not in honoured]
 
 
@@ -174,12 +222,11 @@ class RunOptions(_core.RunControl):
         self.logid = ""
         self.only_execute_path_to_fetches = False
         self._entries: dict[str, str] = {}
-        self._releases_memory = False
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
         self._entries[key] = value
-        if key == _SHRINKAGE_KEY:
-            self._releases_memory = bool(value)
+        if _core.is_run_key(str(key)):
+            self._set_entry(key, str(value or ""))
         else:
             warn_unsupported([f"the configuration entry {key!r}"])
 

@@ -10,9 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, Self, SupportsIndex, TypeAlias
 
 from sardonyx import _core, _errors, _progress
-from sardonyx._profiling import counters
-from sardonyx._profiling.trace import Trace
-from sardonyx._session import background, io_binding, loading, log, old_pickles, pickling
+from sardonyx._session import background, io_binding, loading, log, old_pickles, pickling, profiling
 from sardonyx._session.inner_session import Derived, InnerSession
 from sardonyx._session.io_binding import IOBinding
 from sardonyx._session.metadata import ModelMetadata, NodeArg
@@ -33,7 +31,6 @@ OptionsByProvider: TypeAlias = Sequence[ProviderOptions | None] | ProviderOption
 #: A pickle leaves these out. Any other attribute is a subclass's or a program's, and is pickled as it is.
 _OWN_ATTRIBUTES = {
     "_InferenceSession__choices",
-    "_InferenceSession__logger",
     "_InferenceSession__options_as_read",
     "_enable_fallback",
     "_model_path",
@@ -149,8 +146,8 @@ class InferenceSession:
         source = loading.Source.of(model, self.__options_as_read)
         choices = _pair_providers(providers, provider_options, self._enable_fallback)
         self.__choices = choices
-        self._trace: Trace | None = None
-        trace = self._new_trace() if options.enable_profiling else None
+        self._trace: _core.Trace | None = None
+        profiler = self._new_profiler() if options.enable_profiling else None
         files: list[ModelFiles] = []
         recorder = _core.FileRecorder()
         with recorder:
@@ -159,15 +156,14 @@ class InferenceSession:
             files.append(ModelFiles.hold(model, loaded.session.external_files(), recorder))
         self._adopt(loaded)
         self._source: loading.Source = replace(source, model=files[0] if files else model)
-        if trace:
+        if profiler:
+            trace = self._start_trace(profiler, options.profile_file_prefix)
             if isinstance(self._session, _core.Session):
-                preparation = self._session.preparation_nanoseconds()
-                trace.note_loading(is_file=isinstance(model, str), preparation_ns=preparation)
-            self._start(trace, options.profile_file_prefix)
+                trace.note_loading(self._session)
         if options.optimized_model_filepath:
             source.save_optimized(os.fsdecode(options.optimized_model_filepath))
         unknown = [f"the argument {name!r}" for name, value in other_options.items() if value]
-        if self.__logger.shows(log.WARNING):
+        if source.log_severity <= log.WARNING:
             warn_unsupported(options._unsupported() + unknown)
 
     def __copy__(self) -> Self:
@@ -224,9 +220,6 @@ class InferenceSession:
             return self._run_elsewhere(
                 session, reason, lambda other: other.run(output_names, input_feed, run_options)
             )
-        finally:
-            if run_options is not None:
-                self._finish_run(run_options)
 
     def run_async(
         self,
@@ -329,7 +322,7 @@ class InferenceSession:
             prefix = (
                 self._sess_options.profile_file_prefix if profile_file_prefix is None else profile_file_prefix
             )
-            self._start(self._new_trace(), prefix)
+            self._start_trace(self._new_profiler(), prefix)
 
     def end_profiling(self) -> str:
         """Writes the profile and returns its file's name, or "" if the session is not being profiled."""
@@ -342,29 +335,27 @@ class InferenceSession:
 
     def get_profiling_start_time_ns(self) -> int:
         """Since 1970, or 0 if the session is not being profiled."""
-        return self._trace.start_time_ns if self._trace else 0
+        return self._trace.profiler().start_time() if self._trace else 0
 
     def _read_options(self, snapshot: SessionOptions) -> None:
-        # Subclasses often have a _logger of their own.
-        self.__logger = log.Logger(snapshot.log_severity_level, snapshot.logid)
         # The default severity, which -1 stands for, may change later.
-        snapshot.log_severity_level = self.__logger.severity
+        snapshot.log_severity_level = log.effective_severity(snapshot.log_severity_level)
         self.__options_as_read = snapshot
 
-    def _new_trace(self) -> Trace:
-        path = self._sess_options._entries.get(counters.CONFIG_KEY)
-        return Trace(counters.read_counters(path) if path else {})
+    def _new_profiler(self) -> _core.Profiler:
+        return profiling.new_profiler(self._sess_options._entries.get(_core.COUNTERS_FILE_KEY))
 
-    def _start(self, trace: Trace, prefix: str) -> None:
-        trace.create_file(os.fsdecode(prefix))
-        self._trace = trace
+    def _start_trace(self, profiler: _core.Profiler, prefix: str) -> _core.Trace:
+        """The trace is kept here, since it goes on when set_providers() replaces the library's session."""
+        trace = self._trace = _core.Trace(profiler, os.fsdecode(prefix))
         # This also writes it at exit, or when the lock goes with the last shallow copy of the session.
-        self._write_trace = weakref.finalize(self._switching, trace.write)
+        self._write_trace = weakref.finalize(self._switching, profiling.write_trace, trace)
         self._attach_profiler()
+        return trace
 
     def _attach_profiler(self) -> None:
         if isinstance(self._session, _core.Session):
-            self._session.set_profiler(self._trace.profiler.core if self._trace else None)
+            self._session.set_profiler(self._trace.profiler() if self._trace else None)
         elif self._trace:
             warnings.warn(
                 "A model on TensorRT is one engine, so the profile shows none of its runs.", stacklevel=4
@@ -388,9 +379,6 @@ class InferenceSession:
         self._other_choices = loaded.others
         if self._trace:
             self._attach_profiler()
-        self.__logger.write(log.INFO, f"{self._model_path or 'A model'} is loaded on {loaded.providers}.")
-        if self.__logger.shows(log.VERBOSE) and isinstance(self._session, _core.Session):
-            self.__logger.write(log.VERBOSE, "It runs as:", *self._session.graph_text())
 
     def _run_elsewhere(
         self, failed: loading.Session, reason: Unusable, run: Callable[[loading.Session], list[Any]]
@@ -419,18 +407,10 @@ class InferenceSession:
             return self._run_elsewhere(
                 session, reason, lambda other: other.run_bound(feeds, bindings, run_options)
             )
-        finally:
-            self._finish_run(run_options)
 
-    def _finish_run(self, run_options: RunOptions | None) -> None:
-        if isinstance(run_options, RunOptions) and run_options._releases_memory:
-            self.release_memory()
-
-    def _profile(
-        self, feeds: Mapping[str, Any], runs: int, profiler: counters.CountingProfiler
-    ) -> "_core.Profile":
+    def _profile(self, feeds: Mapping[str, Any], runs: int, profiler: _core.Profiler) -> "_core.Profile":
         session = self._native_session()
-        session.set_profiler(profiler.core)
+        session.set_profiler(profiler)
         try:
             with _progress.stage("Profiling", total=runs) as advance:
                 for _ in range(runs):
@@ -438,9 +418,9 @@ class InferenceSession:
                     advance()
         finally:
             self._attach_profiler()
-        return profiler.take()
+        return profiling.take_profile(profiler)
 
     def _profile_steps(self, feeds: Mapping[str, Any]) -> "list[_core.Step]":
         """Runs once, and describes the steps of the main graph in order."""
-        steps = self._profile(feeds, 1, counters.CountingProfiler({}))["steps"]
+        steps = self._profile(feeds, 1, profiling.new_profiler())["steps"]
         return [step for step in steps if step["depth"] == 0]

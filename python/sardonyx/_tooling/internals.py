@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sardonyx import _core
-from sardonyx._profiling.counters import CountingProfiler
 from sardonyx._session.session import InferenceSession
 from sardonyx._session.values import Feeds, Seen
 
@@ -48,5 +47,5 @@ def all_values(session: InferenceSession, feeds: Feeds) -> dict[str, Seen]:
     return session._collect(feeds)
 
 
-def profile(session: InferenceSession, feeds: Feeds, runs: int, profiler: CountingProfiler) -> "Profile":
+def profile(session: InferenceSession, feeds: Feeds, runs: int, profiler: _core.Profiler) -> "Profile":
     return session._profile(feeds, runs, profiler)

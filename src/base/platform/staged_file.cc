@@ -1,4 +1,4 @@
-#include "base/platform/staged_file.h"
+#include "sardonyx/tools/staged_file.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>

@@ -83,7 +83,7 @@ bool copy_through_pipe(const std::byte* from, std::span<std::byte> to) {
   const OpenFile reading{ends[0]}, writing{ends[1]};
   fcntl(writing.descriptor, F_SETFL, O_NONBLOCK);
   while (!to.empty()) {
-    const ssize_t count = write(writing.descriptor, from, std::min(to.size(), FileRecord::kLargestPiece));
+    const ssize_t count = write(writing.descriptor, from, std::min(to.size(), FileChecksums::kLargestPiece));
     if (count <= 0 || read(reading.descriptor, to.data(), count) != count) return false;
     from += count;
     to = to.subspan(count);
@@ -93,7 +93,7 @@ bool copy_through_pipe(const std::byte* from, std::span<std::byte> to) {
 
 bool read_fully(int descriptor, uint64_t offset, std::span<std::byte> to) {
   while (!to.empty()) {
-    const size_t wanted = std::min(to.size(), FileRecord::kLargestPiece);
+    const size_t wanted = std::min(to.size(), FileChecksums::kLargestPiece);
     const ssize_t count = pread(descriptor, to.data(), wanted, static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count <= 0) return false;
@@ -122,21 +122,21 @@ void* resize_mapping(void* mapping, [[maybe_unused]] size_t from, [[maybe_unused
 
 }  // namespace
 
-FileRecord::FileRecord(std::string absolute_path, int descriptor, uint64_t size)
+FileChecksums::FileChecksums(std::string absolute_path, int descriptor, uint64_t size)
     : path_(std::move(absolute_path)), size_(size), looks_(looks_of(descriptor)) {
   void* mapping = mmap(nullptr, held_length(size_), PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (mapping != MAP_FAILED) mapping_ = mapping;
 }
 
-FileRecord::~FileRecord() { let_go(); }
+FileChecksums::~FileChecksums() { let_go(); }
 
-void FileRecord::note(uint64_t offset, std::span<const std::byte> piece) {
+void FileChecksums::note(uint64_t offset, std::span<const std::byte> piece) {
   // The file has been opened again, and has grown meanwhile.
   if (offset + piece.size() > size_) is_whole_ = false;
   pieces_.insert({offset, piece.size(), checksum(piece)});
 }
 
-void FileRecord::note_the_rest(int descriptor) noexcept try {
+void FileChecksums::note_the_rest(int descriptor) noexcept try {
   std::vector<std::byte> buffer(std::min<uint64_t>(size_, kLargestPiece));
   for (uint64_t reached = 0; reached < size_;) {
     const auto next = pieces_.lower_bound({reached, 0, 0});
@@ -154,12 +154,12 @@ void FileRecord::note_the_rest(int descriptor) noexcept try {
   is_whole_ = false;
 }
 
-void FileRecord::let_go() {
+void FileChecksums::let_go() {
   const std::scoped_lock lock(mapping_mutex_);
   if (mapping_) munmap(std::exchange(mapping_, nullptr), held_length(size_));
 }
 
-bool FileRecord::is_in_place() const {
+bool FileChecksums::is_in_place() const {
   const OpenFile file = open_to_read(path_);
   if (!is_whole_ || file.descriptor < 0) return false;
   if (looks_ && looks_of(file.descriptor) == looks_) return true;
@@ -171,18 +171,18 @@ bool FileRecord::is_in_place() const {
          });
 }
 
-bool FileRecord::read(std::span<std::byte> to) const {
+bool FileChecksums::read(std::span<std::byte> to) const {
   const OpenFile file = open_to_read(path_);
   return (read_fully(file.descriptor, 0, to) && matches(to)) || (read_held(to) && matches(to));
 }
 
-bool FileRecord::matches(std::span<const std::byte> content) const {
+bool FileChecksums::matches(std::span<const std::byte> content) const {
   return is_whole_ && std::ranges::all_of(pieces_, [&](const Piece& piece) {
            return checksum(content.subspan(piece.offset, piece.size)) == piece.checksum;
          });
 }
 
-bool FileRecord::read_held(std::span<std::byte> to) const {
+bool FileChecksums::read_held(std::span<std::byte> to) const {
   if (size_ == 0) return true;
   const std::scoped_lock lock(mapping_mutex_);
   if (!mapping_) return false;
@@ -202,11 +202,12 @@ std::shared_ptr<FileRecord> FileRecorder::find(const std::string& path) const {
   return found == records_.end() ? nullptr : found->second;
 }
 
-std::shared_ptr<FileRecord> FileRecorder::record_for(const std::string& path, int descriptor, uint64_t size) {
+std::shared_ptr<FileChecksums> FileChecksums::record_for(const std::string& path, int descriptor,
+                                                         uint64_t size) {
   if (!current_recorder) return nullptr;
-  if (auto known = current_recorder->find(path)) return known;
+  if (auto known = current_recorder->find(path)) return std::static_pointer_cast<FileChecksums>(known);
   std::error_code ignored;
-  auto record = std::make_shared<FileRecord>(fs::absolute(path, ignored), descriptor, size);
+  auto record = std::make_shared<FileChecksums>(fs::absolute(path, ignored), descriptor, size);
   if (current_recorder->records_.size() >= kMostHeldFiles) record->let_go();
   current_recorder->records_.emplace(fs::path(path).lexically_normal(), record);
   return record;

@@ -3,7 +3,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -11,35 +10,36 @@
 #include <string>
 
 #include "base/platform/mutex.h"
-#include "sardonyx/export.h"
+#include "sardonyx/tools/file_record.h"
 
 namespace sardonyx {
 
 /// What a load has read from one file, as checksums, so that the same bytes can be found again later. A
 /// file's times cannot tell that: they change when it is only touched, and may stay when it is rewritten.
-class SARDONYX_API FileRecord {
+class FileChecksums final : public FileRecord {
  public:
   /// Checksums are taken of pieces up to this size, which are still in the cache when they have been read.
   static constexpr size_t kLargestPiece = size_t{1} << 18;
 
-  FileRecord(std::string absolute_path, int descriptor, uint64_t size);
-  FileRecord(const FileRecord&) = delete;
-  FileRecord& operator=(const FileRecord&) = delete;
-  ~FileRecord();
+  /// For a file that has just been opened. Null unless the thread has a FileRecorder.
+  static std::shared_ptr<FileChecksums> record_for(const std::string& path, int descriptor, uint64_t size);
+
+  FileChecksums(std::string absolute_path, int descriptor, uint64_t size);
+  FileChecksums(const FileChecksums&) = delete;
+  FileChecksums& operator=(const FileChecksums&) = delete;
+  ~FileChecksums() override;
 
   void note(uint64_t offset, std::span<const std::byte> piece);
   /// Notes all that has not been noted, for a file that was also read through a mapping.
   void note_the_rest(int descriptor) noexcept;
-  /// From now on the file does not outlast its name.
-  void let_go();
 
-  uint64_t size() const { return size_; }
-  /// Whether its path leads to the bytes that were read. It believes a file that looks untouched, so whoever
-  /// then reads the path must check with has_read_the_same().
-  bool is_in_place() const;
-  /// Fills size() bytes. Returns false if those that were read are nowhere to be found.
-  bool read(std::span<std::byte> to) const;
-  bool has_read_the_same(const FileRecord& other) const { return is_whole_ && pieces_ == other.pieces_; }
+  uint64_t size() const override { return size_; }
+  bool is_in_place() const override;
+  bool read(std::span<std::byte> to) const override;
+  bool has_read_the_same(const FileRecord& other) const override {
+    return is_whole_ && pieces_ == static_cast<const FileChecksums&>(other).pieces_;
+  }
+  void let_go() override;
 
  private:
   struct Piece {
@@ -60,22 +60,6 @@ class SARDONYX_API FileRecord {
   /// Of the file's start. It holds a deleted file as a descriptor would, and a process has few of those.
   mutable void* mapping_ = nullptr;
   mutable Mutex mapping_mutex_;
-};
-
-/// Between start() and stop(), keeps a record of each file of a model that its thread reads.
-class SARDONYX_API FileRecorder {
- public:
-  void start();
-  void stop();
-  /// By the path that it was opened with. Null if it was not read.
-  std::shared_ptr<FileRecord> find(const std::string& path) const;
-
-  /// For a file that has just been opened. Null if the thread is not recording.
-  static std::shared_ptr<FileRecord> record_for(const std::string& path, int descriptor, uint64_t size);
-
- private:
-  FileRecorder* outer_ = nullptr;
-  std::map<std::string, std::shared_ptr<FileRecord>> records_;
 };
 
 }  // namespace sardonyx

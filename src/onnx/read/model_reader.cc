@@ -97,9 +97,11 @@ ModelParts read_header(std::string_view encoded, Model& model) {
   return parts;
 }
 
-Model read_model(Storage& storage, std::vector<std::string>* faults = nullptr) {
+Model read_model(Storage& storage, const ExternalDataSource& external,
+                 std::vector<std::string>* faults = nullptr) {
   if (storage.content().empty()) fail(ErrorCode::kInvalidProtobuf, "it is empty");
   const LoadBudget budget(storage.content().size());
+  storage.offer(external);
   Model model;
   ModelParts parts;
   try {
@@ -115,29 +117,31 @@ Model read_model(Storage& storage, std::vector<std::string>* faults = nullptr) {
   read_main_graph(parts.graphs.front(), context, model);
   for (const std::string_view function : parts.functions)
     model.functions.push_back(read_function(function, context));
+  storage.check_offered_tensors_are_used();
   model.external_files = storage.external_files();
   return model;
 }
 
 }  // namespace
 
-Model read_model_file(const std::string& path, std::vector<std::string>* faults) {
+Model read_model_file(const std::string& path, std::vector<std::string>* faults,
+                      const ExternalDataSource& external) {
   std::string subject = "the model";
   try {
     // The errors of opening name the path themselves.
     Storage storage = Storage::in_file(path);
     subject = format_text("'{}'", path);
-    return read_model(storage, faults);
+    return read_model(storage, external, faults);
   } catch (const Error& error) {
     fail(error.code(), "Cannot load {}: {}", subject, error.what());
   }
 }
 
-Model read_model_bytes(std::span<const std::byte> bytes, const std::string& external_data_folder) {
+Model read_model_bytes(std::span<const std::byte> bytes, const ExternalDataSource& external) {
   try {
-    Storage storage = Storage::in_memory(as_chars(bytes), external_data_folder);
+    Storage storage = Storage::in_memory(as_chars(bytes), external.folder);
     refuse_lfs_pointer(storage.content(), "it");
-    return read_model(storage);
+    return read_model(storage, external);
   } catch (const Error& error) {
     fail(error.code(), "Cannot load the model: {}", error.what());
   }

@@ -61,7 +61,7 @@ File::File(std::string path)
   if (descriptor_ < 0) fail_with_errno();
   try {
     inspect();
-    record_ = FileRecorder::record_for(path_, descriptor_, size_);
+    record_ = FileChecksums::record_for(path_, descriptor_, size_);
   } catch (...) {
     close(descriptor_);
     throw;
@@ -101,7 +101,7 @@ void File::fail_with_errno() const {
 void File::read(uint64_t offset, std::span<std::byte> to) const {
   // Some systems refuse to read 2 GiB at once.
   constexpr size_t kLargestRead = size_t{1} << 30;
-  const size_t most = record_ ? FileRecord::kLargestPiece : kLargestRead;
+  const size_t most = record_ ? FileChecksums::kLargestPiece : kLargestRead;
   while (!to.empty()) {
     const ssize_t count =
         pread(descriptor_, to.data(), std::min(to.size(), most), static_cast<off_t>(offset));
@@ -156,12 +156,45 @@ void Storage::copy(std::string_view part, std::byte* to) const {
   }
 }
 
+void Storage::offer(const ExternalDataSource& given) {
+  offered_tensors_ = &given.tensors;
+  for (const auto& [name, tensor] : given.tensors) LoadBudget::add_weights(tensor.byte_size());
+  for (const auto& [location, content] : given.files) {
+    offered_files_[fs::path(location).lexically_normal()] = content;
+    LoadBudget::add_weights(content.size());
+  }
+}
+
+const Tensor* Storage::offered_tensor(std::string_view name) {
+  if (!offered_tensors_) return nullptr;
+  const auto found = offered_tensors_->find(std::string(name));
+  if (found == offered_tensors_->end()) return nullptr;
+  used_tensors_.insert(found->first);
+  return &found->second;
+}
+
+std::optional<std::span<const std::byte>> Storage::offered_file(std::string_view location) const {
+  if (offered_files_.empty()) return std::nullopt;
+  const auto found = offered_files_.find(fs::path(location).lexically_normal());
+  if (found == offered_files_.end()) return std::nullopt;
+  return found->second;
+}
+
+void Storage::check_offered_tensors_are_used() const {
+  if (!offered_tensors_) return;
+  for (const auto& [name, tensor] : *offered_tensors_) {
+    if (!used_tensors_.contains(name))
+      fail(ErrorCode::kInvalidArgument,
+           "a value is given for '{}', but it has no external tensor of that name", name);
+  }
+}
+
 const File& Storage::external_file(std::string_view location) {
   if (external_file_ && location == external_location_) return *external_file_;
   if (folder_.empty()) {
     fail(ErrorCode::kInvalidArgument,
          "its data is in the file '{}', and bytes in memory have no folder to find that in. Load from a path "
-         "instead.",
+         "instead, or give that file's content.",
          location);
   }
   const fs::path relative = fs::path(location).lexically_normal();

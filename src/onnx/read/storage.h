@@ -2,16 +2,20 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "sardonyx/model_source.h"
+
 // Where the bytes of a model and of its external data come from.
 namespace sardonyx {
 
-class FileRecord;
+class FileChecksums;
 
 /// Throws, saying how to get the real file, if `content` is the stub that Git LFS leaves in its place.
 void refuse_lfs_pointer(std::string_view content, std::string_view subject);
@@ -41,7 +45,7 @@ class File {
   uint64_t size_ = 0;
   void* mapping_ = nullptr;
   /// Null unless the thread has a FileRecorder.
-  std::shared_ptr<FileRecord> record_;
+  std::shared_ptr<FileChecksums> record_;
 };
 
 class Storage {
@@ -54,6 +58,15 @@ class Storage {
   /// Copies a part of the content. A large part of a file is read rather than touched in the mapping, so that
   /// the process never holds the weights twice.
   void copy(std::string_view part, std::byte* to) const;
+
+  /// What the caller has in memory takes the place of files on disk. `given` must outlive this.
+  void offer(const ExternalDataSource& given);
+  /// The offered value of an external tensor, or null.
+  const Tensor* offered_tensor(std::string_view name);
+  std::optional<std::span<const std::byte>> offered_file(std::string_view location) const;
+  /// Throws if a tensor was offered and never asked for.
+  void check_offered_tensors_are_used() const;
+
   /// The file of external data at a path relative to the model's folder, open until the next call.
   const File& external_file(std::string_view location);
   /// All that have been asked for.
@@ -66,6 +79,10 @@ class Storage {
   std::string external_location_;
   std::unique_ptr<File> external_file_;
   std::set<std::string> external_files_;
+  const std::map<std::string, Tensor>* offered_tensors_ = nullptr;
+  std::set<std::string> used_tensors_;
+  /// By their normal paths.
+  std::map<std::string, std::span<const std::byte>> offered_files_;
 };
 
 }  // namespace sardonyx

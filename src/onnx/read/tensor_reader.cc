@@ -1,5 +1,6 @@
 #include "onnx/read/tensor_reader.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstring>
@@ -110,17 +111,38 @@ uint64_t parse_size(std::string_view text, std::string_view key) {
   return value;
 }
 
+Tensor copy_offered(const Header& header, DType dtype, const Tensor& offered) {
+  if (offered.device() != kHost)
+    fail(ErrorCode::kInvalidArgument, "the value given for it must be on the CPU");
+  if (offered.dtype() != dtype || offered.shape() != header.shape) {
+    fail(ErrorCode::kInvalidArgument, "it is {}{}, but the value given for it is {}{}", dtype, header.shape,
+         offered.dtype(), offered.shape());
+  }
+  return offered.clone();
+}
+
 Tensor read_external(const Header& header, DType dtype, Storage& storage) {
+  if (const Tensor* offered = storage.offered_tensor(header.name))
+    return copy_offered(header, dtype, *offered);
   const size_t size = packed_size(dtype, element_count(header.shape));
   const uint64_t offset = parse_size(header.offset, "offset");
   if (const uint64_t length = parse_size(header.length, "length"))
     expect_amount(header, dtype, size, length, "bytes");
-  const File& file = storage.external_file(header.location);
-  require(offset <= file.size() && size <= file.size() - offset,
-          "its data is the {} bytes at offset {} of '{}', but that file has only {} bytes", size, offset,
-          file.path(), file.size());
-  Tensor tensor(dtype, header.shape);
-  file.read(offset, {tensor.bytes(), size});
+  const auto allocate_from = [&](std::string_view path, uint64_t file_size) {
+    require(offset <= file_size && size <= file_size - offset,
+            "its data is the {} bytes at offset {} of '{}', but that file has only {} bytes", size, offset,
+            path, file_size);
+    return Tensor(dtype, header.shape);
+  };
+  Tensor tensor;
+  if (const auto content = storage.offered_file(header.location)) {
+    tensor = allocate_from(header.location, content->size());
+    std::ranges::copy(content->subspan(offset, size), tensor.bytes());
+  } else {
+    const File& file = storage.external_file(header.location);
+    tensor = allocate_from(file.path(), file.size());
+    file.read(offset, {tensor.bytes(), size});
+  }
   return from_stored_bytes(std::move(tensor));
 }
 

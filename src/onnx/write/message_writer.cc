@@ -3,8 +3,8 @@
 #include <protozero/pbf_writer.hpp>
 #include <utility>
 
-#include "base/platform/staged_file.h"
 #include "onnx/read/message.h"
+#include "sardonyx/tools/staged_file.h"
 
 namespace sardonyx {
 

@@ -1,31 +1,7 @@
-#include <gtest/gtest.h>
-
-#include "sardonyx/sardonyx.h"
+#include "session/example.h"
 
 namespace sardonyx {
 namespace {
-
-/// Multiplies X, of shape [3, 2], by 1 to 6.
-Session load_example(const SessionOptions& options = {}) {
-  return Session::from_file(SARDONYX_EXAMPLES "/mul_1.onnx", options);
-}
-
-Tensor twos() { return Tensor::of<float>({3, 2}, std::vector<float>(6, 2)); }
-
-std::vector<float> numbers(const Value& value) {
-  const auto values = value.tensor().values<float>();
-  return {values.begin(), values.end()};
-}
-
-template <class Body>
-ErrorCode code_of(const Body& body) {
-  try {
-    body();
-  } catch (const Error& error) {
-    return error.code();
-  }
-  return {};
-}
 
 TEST(Session, RunsByNameAndByIndex) {
   const Session session = load_example();

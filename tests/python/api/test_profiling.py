@@ -106,7 +106,7 @@ def test_it_starts_and_stops_again():
 
 
 def test_its_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr("sardonyx._profiling.counters.MOST_EVENTS", 160)
+    monkeypatch.setattr(_core, "MOST_EVENTS", 160)
     session = profiled()
     for _ in range(100):
         session.run(None, FEEDS)
@@ -145,9 +145,10 @@ def test_steps_of_subgraphs_are_there():
 
 
 def counting(*arguments, **options):
-    [problem] = _core.Profiler([TASK_CLOCK], 1).take()["counter_problems"]
-    if problem and "libpfm4" not in problem:
-        pytest.skip(f"this machine counts nothing: {problem}")
+    Path("probe.json").write_text(json.dumps({TASK_CLOCK: "cpu_ns"}))
+    for problem in _core.Profiler("probe.json", 1).take_warnings():
+        if "libpfm4" not in problem:
+            pytest.skip(f"this machine counts nothing: {problem}")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         session = profiled(*arguments, **options)
@@ -185,7 +186,12 @@ def test_a_hardware_counter_counts_or_is_absent():
 
 @pytest.mark.parametrize(
     ("content", "reason"),
-    [("", "No such file"), ("{", "Expecting"), ('["a"]', "one object"), ('{"a": 1}', "one object")],
+    [
+        ("", "No such file"),
+        ("{", "not JSON.*line 1, column 2"),
+        ('["a"]', "one object"),
+        ('{"a": 1}', "one object"),
+    ],
 )
 def test_a_file_of_counters_that_cannot_be_read(content, reason):
     with pytest.warns(UserWarning, match=f"'perf.json' cannot be read: .*{reason}") as caught:

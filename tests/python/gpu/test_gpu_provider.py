@@ -36,6 +36,14 @@ def test_the_device_is_used_at_every_level(level):
     assert session.get_providers() == [CUDA, "CPUExecutionProvider"]
 
 
+def test_a_profile_records_each_steps_provider():
+    steps = checked("c = CumSum(x, axis)  y = Tanh(c)")._profile_steps(ROWS)
+    assert [(step["op_type"], step["provider"]) for step in steps] == [
+        ("CumSum", "CPUExecutionProvider"),
+        ("Region", CUDA),
+    ]
+
+
 def test_a_provider_after_the_cpu_gets_nothing():
     session = sardonyx.InferenceSession(model_of(LAYER), providers=["CPUExecutionProvider", CUDA])
     assert "Region" not in step_types(session, ROWS)

@@ -39,6 +39,14 @@ def test_public_headers_include_only_each_other():
     assert {header.partition("/")[0] for _, header in includes("include")} == {"sardonyx"}
 
 
+def test_the_binding_uses_public_headers_alone():
+    assert {header.partition("/")[0] for _, header in includes("python/binding")} == {"binding", "sardonyx"}
+    [folders] = re.findall(
+        r"target_include_directories\(_core PRIVATE (.*)\)", (ROOT / "cmake/python.cmake").read_text()
+    )
+    assert "src" not in folders
+
+
 def test_headers_form_no_cycle():
     needs = defaultdict(set)
     for path, header in includes("src"):

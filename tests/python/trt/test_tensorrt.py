@@ -299,6 +299,21 @@ def test_feeds_that_no_provider_can_run_do_not_displace_it(trt):
         session.run(None, FEEDS | {"to": ints(3, 3)})
 
 
+def test_external_data_from_memory_reaches_the_engine():
+    model = onnx.ModelProto.FromString(STATIC.SerializeToString())
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    content = Path("w.bin").read_bytes()
+    Path("w.bin").unlink()
+    options = sardonyx.SessionOptions()
+    options.add_external_initializers_from_files_in_memory(["w.bin"], [content], [len(content)])
+    check(sardonyx.InferenceSession("model.onnx", options, [TRT], enable_fallback=False))
+
+
+def test_the_log_names_it_once(capsys):
+    sardonyx.InferenceSession(STATIC, sardonyx.SessionOptions(log_severity_level=0, logid="mine"), [TRT])
+    assert capsys.readouterr().err == f"[I:sardonyx:mine] A model is loaded on {TRT}.\n"
+
+
 def test_feeding_an_initializer_yields():
     model = formula_model("y = Add(x, w)", FEEDS | {"w": normal(1, 4)}, {"w": normal(2, 4)})
     session = load(model, True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sardonyx import _core, _progress
 from sardonyx._files.writing import writing
-from sardonyx._profiling.counters import CountingProfiler, read_counters
+from sardonyx._session.profiling import new_profiler
 from sardonyx._tooling import internals
 from sardonyx.cli._shared.command import (
     Report,
@@ -52,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> Report:
     model = find_model(arguments.model)
     session = open_session(model, arguments)
     feeds = make_feeds(session, arguments)
-    profiler = CountingProfiler(read_counters(arguments.counters) if arguments.counters else {})
+    profiler = new_profiler(arguments.counters)
     with _progress.stage("Warming up", total=1 + arguments.warmup) as advance:
         for _ in range(1 + arguments.warmup):
             session.run(None, feeds)
@@ -67,7 +67,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         "inputs": {name: list(array.shape) for name, array in feeds.items()},
         "threads": threads,
         "isa": cpu["isa"],
-        **summarize(profile, profiler.labels, {"gflops": flops / 1e9, "gbps": bandwidth / 1e9}),
+        **summarize(profile, profiler.counter_labels(), {"gflops": flops / 1e9, "gbps": bandwidth / 1e9}),
     }
     if arguments.html:
         with writing(arguments.html) as file:

@@ -1,1 +1,0 @@
-"""Profiles: their counters and their files."""

@@ -1,0 +1,26 @@
+#include "session/config.h"
+
+#include "base/text.h"
+
+namespace sardonyx {
+
+bool is_session_key(std::string_view key) { return key == kDenormalsAsZeroKey || key == kCountersFileKey; }
+
+bool is_run_key(std::string_view key) { return key == kArenaShrinkageKey; }
+
+std::string config_value(const Config& config, std::string_view key) {
+  const auto found = config.find(key);
+  return found == config.end() ? "" : found->second;
+}
+
+std::vector<std::string> idle_entries(const Config& config, bool (*is_known)(std::string_view)) {
+  std::vector<std::string> warnings;
+  for (const auto& [key, value] : config) {
+    if (!is_known(key))
+      warnings.push_back(
+          format_text("Sardonyx does not support the configuration entry '{}', so it has no effect.", key));
+  }
+  return warnings;
+}
+
+}  // namespace sardonyx

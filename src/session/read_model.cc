@@ -1,0 +1,12 @@
+#include "session/read_model.h"
+
+#include "onnx/read/model_reader.h"
+
+namespace sardonyx {
+
+Model read_model(const ModelSource& source, const ExternalDataSource& external) {
+  if (const auto* path = std::get_if<std::string>(&source)) return read_model_file(*path, nullptr, external);
+  return read_model_bytes(std::get<std::span<const std::byte>>(source), external);
+}
+
+}  // namespace sardonyx
