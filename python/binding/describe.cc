@@ -100,6 +100,15 @@ nb::object describe(const ProfiledStep& step) {
   return dict;
 }
 
+nb::object describe(const DeclinedRewrite& declined) {
+  nb::dict dict;
+  dict["rule"] = to_text(declined.rule);
+  dict["node"] = to_text(declined.node);
+  dict["op_type"] = to_text(declined.op_type);
+  dict["reason"] = to_text(declined.reason);
+  return dict;
+}
+
 nb::object describe(const NodePlace& place) {
   nb::dict dict;
   dict["label"] = to_text(place.label);

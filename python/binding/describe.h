@@ -19,6 +19,7 @@ nb::object describe(const std::optional<ProfiledTensor>& tensor);
 nb::object describe(const ProfiledStep& step);
 nb::object describe(const Profile& profile);
 nb::object describe(const NodePlace& place);
+nb::object describe(const DeclinedRewrite& declined);
 nb::object describe(const ModelSummary& summary);
 nb::object describe(const ModelCheck& check);
 nb::object describe(const PassInfo& pass);

@@ -114,6 +114,12 @@ class StoredGraph(TypedDict):
     nodes: list[StoredNode]
     external_files: list[bytes]
 
+class DeclinedRewrite(TypedDict):
+    rule: str
+    node: str
+    op_type: str
+    reason: str
+
 class NodePlace(TypedDict):
     label: str
     op_type: str
@@ -246,6 +252,7 @@ class Session:
         control: RunControl | None,
         /,
     ) -> list[OrtValue]: ...
+    def declined_rewrites(self) -> list[DeclinedRewrite]: ...
     def graph_text(self) -> list[str]: ...
     def node_places(self) -> list[NodePlace]: ...
     def set_profiler(self, profiler: Profiler | None, /) -> None: ...

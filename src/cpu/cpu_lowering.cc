@@ -5,9 +5,14 @@
 namespace sardonyx::cpu {
 namespace {
 
-std::vector<KernelFactory>& registered_factories(bool for_bytes) {
-  static std::vector<KernelFactory> factories[2];
-  return factories[for_bytes ? 1 : 0];
+std::vector<KernelFactory>& float_factories() {
+  static std::vector<KernelFactory> factories;
+  return factories;
+}
+
+std::vector<KernelFactory>& byte_factories() {
+  static std::vector<KernelFactory> factories;
+  return factories;
 }
 
 class FunctionKernel final : public Kernel {
@@ -31,11 +36,11 @@ bool Lowering::has_one_result() const {
 }
 
 KernelRegistration::KernelRegistration(std::initializer_list<KernelFactory> factories) {
-  std::ranges::copy(factories, std::back_inserter(registered_factories(false)));
+  std::ranges::copy(factories, std::back_inserter(float_factories()));
 }
 
 ByteKernelRegistration::ByteKernelRegistration(std::initializer_list<KernelFactory> factories) {
-  std::ranges::copy(factories, std::back_inserter(registered_factories(true)));
+  std::ranges::copy(factories, std::back_inserter(byte_factories()));
 }
 
 std::unique_ptr<Kernel> lower(const Lowering& lowering) {
@@ -43,10 +48,15 @@ std::unique_ptr<Kernel> lower(const Lowering& lowering) {
   const DType dtype = first && first->fact.is_tensor() ? first->fact.dtype : DType::kUndefined;
   const bool is_byte = dtype == DType::kInt8 || dtype == DType::kUInt8;
   if (!is_byte && dtype != DType::kFloat32) return nullptr;
-  for (const KernelFactory factory : registered_factories(is_byte)) {
-    if (std::unique_ptr<Kernel> kernel = factory(lowering)) return kernel;
+  // All are asked, since the order of registration is the linker's and must decide nothing.
+  std::unique_ptr<Kernel> chosen;
+  for (const KernelFactory factory : is_byte ? byte_factories() : float_factories()) {
+    std::unique_ptr<Kernel> kernel = factory(lowering);
+    if (!kernel) continue;
+    require(!chosen, "two of the CPU's tuned kernels take {}", lowering.node);
+    chosen = std::move(kernel);
   }
-  return nullptr;
+  return chosen;
 }
 
 std::unique_ptr<Kernel> make_kernel(std::function<Step(const StepShapes&)> plan,

@@ -55,7 +55,7 @@ struct ByteKernelRegistration {
   ByteKernelRegistration(std::initializer_list<KernelFactory> factories);
 };
 
-/// Offers a node to every factory that is registered for its type.
+/// Offers a node to every factory that is registered for its type. Throws if two take it.
 std::unique_ptr<Kernel> lower(const Lowering& lowering);
 
 /// A kernel from its planning function, which holds the packed weights. A step may point into that function.

@@ -54,9 +54,14 @@ FamilyRegistration::FamilyRegistration(std::initializer_list<Family> families) {
 }
 
 const Family* family_of(const Node& node) {
-  const auto found =
-      std::ranges::find_if(registered_families(), [&](const Family& family) { return family.takes(node); });
-  return found == registered_families().end() ? nullptr : &*found;
+  // All are asked, since the order of registration is the linker's and must decide nothing.
+  const Family* chosen = nullptr;
+  for (const Family& family : registered_families()) {
+    if (!family.takes(node)) continue;
+    require(!chosen, "two families of GPU kernels take {}", node);
+    chosen = &family;
+  }
+  return chosen;
 }
 
 std::string needs_one_float_result(const Node& node) {

@@ -90,6 +90,7 @@ struct Family {
 struct FamilyRegistration {
   FamilyRegistration(std::initializer_list<Family> families);
 };
+/// Null if none takes the node. Throws if two do.
 const Family* family_of(const Node& node);
 
 /// An obstacle unless input 0 is a float, and nothing reads the outputs after the first.

@@ -15,7 +15,7 @@
 namespace sardonyx {
 namespace {
 
-Wires fold_batch_norm(const Node& node, Builder& builder) {
+Proposal fold_batch_norm(const Node& node, Builder& builder) {
   const Node* conv = node.input(0)->producer();
   const DType dtype = node.input(0)->fact.dtype;
   const auto is_fixed = [](const Wire* wire) { return wire->constant() && wire->constant()->rank() == 1; };

@@ -4,6 +4,7 @@
 
 #include "base/load_budget.h"
 #include "ops/core/folding.h"
+#include "passes/core/decline.h"
 #include "passes/layout/tunable_nodes.h"
 #include "passes/pipeline.h"
 #include "runtime/device/region.h"
@@ -13,7 +14,8 @@
 namespace sardonyx {
 namespace {
 
-Graph rewritten(Graph graph, const ProgramOptions& options) {
+Graph rewritten(Graph graph, const ProgramOptions& options, std::vector<DeclinedRewrite>& declined) {
+  const DeclineLog log(declined);
   if (options.optimization != OptimizationLevel::kNone && !options.providers.empty())
     options.providers.front()->choose_types(graph);
   rewrite_for_running(graph, options.optimization,
@@ -32,7 +34,7 @@ Graph rewritten(Graph graph, const ProgramOptions& options) {
 struct Program::State {
   State(Graph source, const ProgramOptions& options, ThreadPool& pool)
       : providers(options.providers),
-        graph(rewritten(std::move(source), options)),
+        graph(rewritten(std::move(source), options, declined)),
         schedule(graph, options, pool) {}
 
   std::shared_ptr<const Plan> plan_for(std::span<const Value> inputs, int threads, Growth& growth) {
@@ -56,6 +58,7 @@ struct Program::State {
   /// Kernels may point into their provider.
   std::vector<std::shared_ptr<const Provider>> providers;
   Assumptions assumptions;
+  std::vector<DeclinedRewrite> declined;
   Graph graph;
   Schedule schedule;
   BufferPool buffers;
@@ -85,6 +88,15 @@ void Program::find_subgraphs(MovedGraphs& moved) const {
       scheduled.subprograms[i]->find_subgraphs(moved);
     }
   }
+}
+
+std::vector<DeclinedRewrite> Program::declined_rewrites() const {
+  std::vector<DeclinedRewrite> declined = state_->declined;
+  for (const ScheduledNode& scheduled : state_->schedule.nodes) {
+    for (const auto& subprogram : scheduled.subprograms)
+      std::ranges::move(subprogram->declined_rewrites(), std::back_inserter(declined));
+  }
+  return declined;
 }
 
 void Program::release_memory() const {

@@ -15,6 +15,7 @@
 namespace sardonyx {
 
 class Provider;
+struct DeclinedRewrite;
 
 struct ProgramOptions {
   OptimizationLevel optimization = OptimizationLevel::kAll;
@@ -77,6 +78,9 @@ class Program {
   const Graph& graph() const;
   /// Its subgraphs are empty, since each has become a program. This adds where their contents are.
   void find_subgraphs(MovedGraphs& moved) const;
+
+  /// The fusions that did not happen, and why; in subgraphs too.
+  std::vector<DeclinedRewrite> declined_rewrites() const;
 
   /// Whether an input may be given on that device.
   bool takes_from_device(size_t input, int device) const;

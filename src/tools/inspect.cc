@@ -87,6 +87,10 @@ std::vector<std::string> running_graph_text(const Session& session) {
   return LoadedModel::of(session).graph_text();
 }
 
+std::vector<DeclinedRewrite> declined_rewrites(const Session& session) {
+  return LoadedModel::of(session).program().declined_rewrites();
+}
+
 std::vector<std::pair<std::string, std::string>> registered_operators() {
   std::vector<std::pair<std::string, std::string>> operators;
   for (const OpEntry& entry : registered_ops()) {

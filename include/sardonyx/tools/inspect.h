@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "passes/core/declined_rewrite.h"
 #include "sardonyx/session.h"
 
 // Describing and checking a model's file, and what a session has made of it.
@@ -55,6 +56,7 @@ SARDONYX_API ModelCheck check_model(const std::string& path);
 /// A graph as lines of text, with inferred types and shapes.
 SARDONYX_API std::vector<std::string> stored_graph_text(const std::string& path);
 SARDONYX_API std::vector<std::string> running_graph_text(const Session& session);
+SARDONYX_API std::vector<DeclinedRewrite> declined_rewrites(const Session& session);
 
 /// The domain and name of each operator that a model may use.
 SARDONYX_API std::vector<std::pair<std::string, std::string>> registered_operators();

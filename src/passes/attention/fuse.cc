@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <unordered_set>
 
 #include "base/convert.h"
 #include "ops/attention/attention_builder.h"
@@ -205,31 +206,60 @@ Wire* build_attention(Builder& builder, const Scores& scores, Wire* value,
   return is_flat ? regrouped(builder, output, {shape[0] * shape[1], shape[2], shape[3]}) : output;
 }
 
-Wires fuse_attention(const Node& node, Builder& builder) {
+/// The values from the result of a MatMul up to `wire`, along operators that attention has between its two
+/// products. Empty if there is no such path.
+std::vector<const Wire*> path_from_product(const Wire* wire, int steps_left, std::unordered_set<const Wire*>& seen) {
+  const Node* node = wire ? wire->producer() : nullptr;
+  if (!node || steps_left == 0 || !seen.insert(wire).second) return {};
+  if (node->is("MatMul")) return {wire};
+  const bool is_between = node->op->is_view() || node->is("Add") || node->is("Mul") || node->is("Div") ||
+                          node->is("Where") || node->is("Tanh");
+  if (!is_between) return {};
+  for (const Wire* input : node->inputs()) {
+    std::vector<const Wire*> path = path_from_product(input, steps_left - 1, seen);
+    if (path.empty()) continue;
+    path.push_back(wire);
+    return path;
+  }
+  return {};
+}
+
+/// Why read_scores() failed. There is no reason if the Softmax is not one of scores at all.
+Decline explain_scores(const Wire* masked) {
+  std::unordered_set<const Wire*> seen;
+  const std::vector<const Wire*> path = path_from_product(masked, 2 * kMostMaskSteps, seen);
+  if (path.empty()) return {};
+  for (const Wire* wire : path) {
+    if (!wire->has_one_use()) return has_another_reader(*wire);
+  }
+  return {"its scores are scaled, masked or reshaped in a way that the fused operator does not have"};
+}
+
+Proposal fuse_attention(const Node& node, Builder& builder) {
   static const Pattern masked;
   static const Pattern value;
   static const Pattern weights = op("Softmax", {masked});
   static const Pattern guarded = op("Where", {op("IsNaN", {weights}), 0.0, weights});
   static const Pattern attention = op("MatMul", {one_of({weights, guarded}), value});
-  const std::optional<Match> found = match(attention, node);
-  // A narrower type would round and overflow between the steps, which a mask of its lowest number shows.
-  if (!found || node.output()->fact.dtype != DType::kFloat32) return {};
-  const size_t rank = rank_of(node.output());
-  const Softmax& softmax = *found->node(weights).as<Softmax>();
-  if ((rank != 3 && rank != 4) || rank_of((*found)[masked]) != rank ||
-      normalize_axis(softmax.axis, rank) != rank - 1)
-    return {};
+  const MatchResult found = match(attention, node);
+  if (!found) return found.decline;
   const std::optional<Scores> scores = read_scores((*found)[masked], kMostMaskSteps);
-  if (!scores) return {};
-  for (const Wire* operand : {scores->product->input(0), scores->product->input(1), (*found)[value]}) {
-    if (rank_of(operand) != rank) return {};
+  if (!scores) return explain_scores((*found)[masked]);
+  // A narrower type would round and overflow between the steps, which a mask of its lowest number shows.
+  if (node.output()->fact.dtype != DType::kFloat32) return is_not_float32(*node.output());
+  const size_t rank = rank_of(node.output());
+  if (rank != 3 && rank != 4) return Decline{format_text("its result has {} axes, and not 3 or 4", rank)};
+  for (const Wire* operand : {scores->product->input(0), scores->product->input(1), (*found)[value], (*found)[masked]}) {
+    if (rank_of(operand) != rank) return Decline{"its queries, keys, values and scores differ in rank"};
   }
+  if (normalize_axis(found->node(weights).as<Softmax>()->axis, rank) != rank - 1)
+    return Decline{"its Softmax is not over the last axis"};
   using Undefined = FusedAttention::Undefined;
   return {build_attention(builder, *scores, (*found)[value],
                           (*found)[guarded] ? Undefined::kZeros : Undefined::kNaN)};
 }
 
-const RuleRegistration kRegistration{Stage::kAttention, {{"fuse_attention", {"MatMul"}, fuse_attention}}};
+const RuleRegistration kRegistration{Stage::kAttention, Priority{10}, {{"fuse_attention", {"MatMul"}, fuse_attention}}};
 
 }  // namespace
 }  // namespace sardonyx

@@ -156,12 +156,12 @@ Wires absorb_attention_transpose(const Node& node, Builder& builder) {
   return {regrouped(builder, add_attention(builder, settings, attention->inputs()), shape_of(node.output()))};
 }
 
+// The other rules for FusedAttention need its operands in their final form.
 const RuleRegistration kRegistration{
-    Stage::kAttention,
+    Stage::kAttention, Priority{30},
     {
         {"absorb_attention_operands", {"FusedAttention"}, absorb_attention_operands},
         {"absorb_attention_transpose", {"Transpose"}, absorb_attention_transpose},
-
     }};
 
 }  // namespace

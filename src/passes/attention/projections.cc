@@ -82,7 +82,7 @@ bool can_merge(const Projection& a, const Projection& b) {
          a.shape[3] == b.shape[3];
 }
 
-Wires merge_projections(const Node& node, Builder& builder, const std::vector<Projection>& parts) {
+Proposal merge_projections(const Node& node, Builder& builder, const std::vector<Projection>& parts) {
   Settings settings = node.as<FusedAttention>()->settings;
   const DType dtype = node.output()->fact.dtype;
   Wires weights;
@@ -106,7 +106,8 @@ Wires merge_projections(const Node& node, Builder& builder, const std::vector<Pr
     packed = regrouped(builder, packed, shape);
   } else {
     const Node* split = produced_by(node.input(parts[0].operand), "Reshape");
-    if (!split || view_producer(split->input(0))) return {};
+    if (!split || view_producer(split->input(0)))
+ return Decline{"the lengths of the merged product could not be worked out on loading"};
     packed = reshape_like(*split, builder, packed, heads, shape[3]);
   }
   Wires inputs = node.inputs();
@@ -115,7 +116,7 @@ Wires merge_projections(const Node& node, Builder& builder, const std::vector<Pr
 }
 
 /// Computes with one product those of Q, K and V that are projections of one input.
-Wires merge_attention_projections(const Node& node, Builder& builder) {
+Proposal merge_attention_projections(const Node& node, Builder& builder) {
   std::vector<Projection> projections;
   for (size_t operand = 0; operand < kLayouts.size(); ++operand) {
     if (std::optional<Projection> found = find_projection(node, operand)) projections.push_back(*found);
@@ -129,7 +130,7 @@ Wires merge_attention_projections(const Node& node, Builder& builder) {
 }
 
 const RuleRegistration kRegistration{
-    Stage::kAttention,
+    Stage::kAttention, Priority{20},
     {
         {"count_attention_heads", {"MatMul"}, count_attention_heads},
         {"merge_attention_projections", {"FusedAttention"}, merge_attention_projections},

@@ -59,21 +59,32 @@ class Matcher {
  public:
   using Rest = FunctionRef<bool()>;
 
-  std::optional<Match> run(const Pattern& pattern, const Node& root) {
-    if (!root.output() || !match_wire(pattern, root.output(), [&] { return is_self_contained(root); }))
-      return std::nullopt;
-    return std::move(match_);
+  MatchResult run(const Pattern& pattern, const Node& root) {
+    MatchResult result;
+    const Wire* shared = nullptr;
+    const auto is_self_contained = [&] {
+      shared = value_read_outside(root);
+      return shared == nullptr;
+    };
+    if (match_wire(pattern, root.output(), is_self_contained)) {
+      result.emplace(std::move(match_));
+    } else if (shared) {
+      result.decline = has_another_reader(*shared);
+    }
+    return result;
   }
 
  private:
-  bool is_self_contained(const Node& root) const {
+  /// An intermediate value that something outside the match reads, or null.
+  const Wire* value_read_outside(const Node& root) const {
     const auto is_inside = [&](const Use& use) { return std::ranges::count(match_.nodes_, use.node) != 0; };
-    const auto stays_inside = [&](const Wire* wire) {
-      return !wire || (!wire->is_graph_output() && std::ranges::all_of(wire->uses(), is_inside));
-    };
-    return std::ranges::all_of(match_.nodes_, [&](const Node* node) {
-      return node == &root || std::ranges::all_of(node->outputs(), stays_inside);
-    });
+    for (const Node* node : match_.nodes_) {
+      if (node == &root) continue;
+      for (const Wire* wire : node->outputs()) {
+        if (wire && (wire->is_graph_output() || !std::ranges::all_of(wire->uses(), is_inside))) return wire;
+      }
+    }
+    return nullptr;
   }
 
   bool match_wire(const Pattern& pattern, Wire* wire, Rest rest) {
@@ -158,7 +169,7 @@ Wire* Match::operator[](const Pattern& pattern) const {
 
 double Match::scalar(const Pattern& pattern) const { return scalar_value((*this)[pattern]).value(); }
 
-std::optional<Match> match(const Pattern& pattern, const Node& root) { return Matcher().run(pattern, root); }
+MatchResult match(const Pattern& pattern, const Node& root) { return Matcher().run(pattern, root); }
 
 std::optional<double> scalar_value(const Wire* wire) {
   const Tensor* tensor = wire ? wire->constant() : nullptr;

@@ -8,6 +8,7 @@
 
 #include "graph/graph.h"
 #include "ops/core/formula.h"
+#include "passes/core/decline.h"
 
 namespace sardonyx {
 
@@ -59,9 +60,14 @@ class Match {
   std::vector<const Node*> nodes_;
 };
 
+/// A match, or else the Decline for a rule to return.
+struct MatchResult : std::optional<Match> {
+  Decline decline;
+};
+
 /// Matches a formula whose result is output 0 of `root`. Fails if something outside the formula reads one of
 /// its intermediate values, since that value would have to be computed anyway.
-std::optional<Match> match(const Pattern& pattern, const Node& root);
+MatchResult match(const Pattern& pattern, const Node& root);
 
 /// The value of a numeric constant with one element.
 std::optional<double> scalar_value(const Wire* wire);

@@ -17,9 +17,32 @@ constexpr int kMostSweeps = 4;
 constexpr size_t kMostFiringsPerNode = 256;
 constexpr size_t kMostOrigins = 64;
 
-std::map<Stage, std::vector<Rule>>& registered_rules() {
-  static std::map<Stage, std::vector<Rule>> rules;
-  return rules;
+std::map<Stage, std::vector<RuleGroup>>& registered_groups() {
+  static std::map<Stage, std::vector<RuleGroup>> groups;
+  return groups;
+}
+
+/// In the order in which they are tried.
+const std::vector<const Rule*>& rules_of(Stage stage) {
+  static const auto ordered = [] {
+    std::map<Stage, std::vector<const Rule*>> rules;
+    for (const auto& [owner, groups] : registered_groups()) {
+      if (owner != Stage::kOnRequest) rules[owner] = in_order_of_priority(groups);
+    }
+    return rules;
+  }();
+  return ordered.at(stage);
+}
+
+void require_separate_operators(const RuleGroup& first, const RuleGroup& second) {
+  for (const Rule& a : first.rules) {
+    for (const Rule& b : second.rules) {
+      const bool meet = a.op_types.empty() || b.op_types.empty() ||
+                        std::ranges::find_first_of(a.op_types, b.op_types) != a.op_types.end();
+      require(!meet, "the rules {} and {} are tried at the same operator, so their priorities must differ",
+              a.name, b.name);
+    }
+  }
 }
 
 bool tells_the_same(const Fact& a, const Fact& b) {
@@ -32,18 +55,27 @@ class Driver {
   Driver(Graph& graph, std::vector<const Rule*> rules, std::optional<int> file_opset = std::nullopt)
       : graph_(graph), rules_(std::move(rules)), file_opset_(file_opset) {}
 
+  /// What stops these rules is of no interest: they look at shapes before they know that there is work to do.
+  void keep_quiet_about(const std::vector<const Rule*>& rules) { quiet_.insert(rules.begin(), rules.end()); }
+
   /// Returns whether any rule fired.
   bool sweep() {
+    // Each node is tried again, perhaps with another outcome.
+    declined_.clear();
     bool changed = false;
     // Rules that undid one another would otherwise never stop.
     size_t firings_left = kMostFiringsPerNode * (graph_.nodes().size() + kMostFiringsPerNode);
     for (auto position = graph_.nodes().begin(); position != graph_.nodes().end();) {
       Node& node = *position++;
       if (stale_.erase(&node)) infer_again(node);
+      const auto declined_before = std::ssize(declined_);
       for (const Rule* rule : rules_for(node.op_type)) {
         if (!rule->op_types.empty() && !node.is(node.op_type)) continue;
         if (firings_left == 0 || !try_rule(*rule, node)) continue;
         --firings_left;
+        // The node has gone, so the rules before this one have had their last try.
+        overtaken_.insert(overtaken_.end(), declined_.begin() + declined_before, declined_.end());
+        declined_.resize(declined_before);
         std::advance(position, -std::ssize(added_));
         changed = true;
         break;
@@ -52,7 +84,38 @@ class Driver {
     return changed;
   }
 
+  /// `was_cut_short` if the last sweep still changed the graph.
+  void log_declines(bool was_cut_short) {
+    DeclineLog::add(std::move(overtaken_));
+    DeclineLog::add(std::move(declined_));
+    if (!was_cut_short) return;
+    last_firing_.reason =
+        format_text("rewriting stopped after {} sweeps, while this rule was still firing", kMostSweeps);
+    DeclineLog::add({last_firing_});
+  }
+
+  /// From now on, remembers where a rule last fired.
+  void watch_firings() { watches_firings_ = true; }
+
  private:
+  static DeclinedRewrite entry_for(const Rule& rule, const Node& node, std::string reason) {
+    return {.rule = std::string(rule.name),
+            .node = node.origins.empty() ? node.label() : node.origins.front(),
+            .op_type = node.op_type,
+            .reason = std::move(reason)};
+  }
+
+  static Proposal ask(const Rule& rule, const Node& node, Builder& builder) {
+    try {
+      return rule.apply(node, builder);
+    } catch (const NotKnownYet&) {
+      return Decline{"a shape or value that it needs is not known on loading"};
+    } catch (const Error& error) {
+      // As in infer_again(), the node may never run.
+      return Decline{error.what()};
+    }
+  }
+
   const std::vector<const Rule*>& rules_for(const std::string& op_type) {
     const auto [entry, is_new] = rules_by_type_.try_emplace(op_type);
     if (is_new) {
@@ -84,12 +147,10 @@ class Driver {
 
   bool try_rule(const Rule& rule, Node& node) {
     Builder builder(graph_, &node, file_opset_);
-    Wires results;
-    try {
-      results = rule.apply(node, builder);
-    } catch (const NotKnownYet&) {  // NOLINT(bugprone-empty-catch): the rule declines.
-    } catch (const Error&) {        // NOLINT(bugprone-empty-catch): as in infer_again().
-    }
+    Proposal proposal = ask(rule, node, builder);
+    Wires& results = proposal.results;
+    if (!proposal.decline.reason.empty() && !quiet_.contains(&rule))
+      declined_.push_back(entry_for(rule, node, std::move(proposal.decline.reason)));
     // A faulty node in a branch may list outputs that its operator lacks.
     for (size_t i = results.size(); i < node.outputs().size(); ++i) {
       if (node.output(i) && !node.output(i)->is_unused()) results.clear();
@@ -98,6 +159,7 @@ class Driver {
     if (results.empty()) {
       for (size_t i = added_.size(); i-- > 0;) graph_.discard(*added_[i]);
     } else {
+      if (watches_firings_) last_firing_ = entry_for(rule, node, {});
       replace(node, results);
     }
     for (Wire* constant : builder.constants()) {
@@ -185,32 +247,69 @@ class Driver {
   std::unordered_set<const Node*> stale_;
   /// What remains of the last rule's new nodes. They lie just before the next node of the sweep.
   std::vector<Node*> added_;
+  std::unordered_set<const Rule*> quiet_;
+  /// In the current sweep, at nodes that are still there.
+  std::vector<DeclinedRewrite> declined_;
+  /// In any sweep, at nodes that a later rule then replaced.
+  std::vector<DeclinedRewrite> overtaken_;
+  bool watches_firings_ = false;
+  DeclinedRewrite last_firing_;
 };
 
 }  // namespace
 
-RuleRegistration::RuleRegistration(Stage stage, std::initializer_list<Rule> rules) {
-  std::vector<Rule>& all = registered_rules()[stage];
-  all.insert(all.end(), rules.begin(), rules.end());
-  std::ranges::sort(all, {}, &Rule::name);
+RuleRegistration::RuleRegistration(Stage stage, Priority priority, std::initializer_list<Rule> rules) {
+  registered_groups()[stage].push_back({priority, rules});
+}
+
+std::vector<const Rule*> in_order_of_priority(const std::vector<RuleGroup>& groups) {
+  std::map<int, std::vector<const RuleGroup*>, std::greater<>> by_priority;
+  for (const RuleGroup& group : groups) {
+    std::vector<const RuleGroup*>& equals = by_priority[group.priority.value];
+    for (const RuleGroup* other : equals) require_separate_operators(*other, group);
+    equals.push_back(&group);
+  }
+  std::vector<const Rule*> rules;
+  for (const auto& [priority, equals] : by_priority) {
+    for (const RuleGroup* group : equals) {
+      for (const Rule& rule : group->rules) rules.push_back(&rule);
+    }
+  }
+  return rules;
 }
 
 void apply_rules(Graph& graph, Stage stage, const std::vector<Rule>& extra) {
   std::vector<const Rule*> rules;
-  for (const auto& [owner, owned] : registered_rules()) {
-    if (owner > stage || (owner > Stage::kSimplify && owner != stage)) continue;
-    for (const Rule& rule : owned) rules.push_back(&rule);
-  }
+  const auto add = [&](Stage owner) { std::ranges::copy(rules_of(owner), std::back_inserter(rules)); };
+  add(Stage::kLower);
+  if (stage != Stage::kLower) add(Stage::kSimplify);
+  if (stage != Stage::kLower && stage != Stage::kSimplify) add(stage);
   for (const Rule& rule : extra) rules.push_back(&rule);
+
   Driver driver(graph, std::move(rules));
-  for (int sweep = 0; sweep < kMostSweeps && driver.sweep(); ++sweep) graph.remove_unused();
+  for (const Stage routine : {Stage::kLower, Stage::kSimplify, Stage::kLayout})
+    driver.keep_quiet_about(rules_of(routine));
+  bool changed = true;
+  for (int sweep = 1; changed && sweep <= kMostSweeps; ++sweep) {
+    if (sweep == kMostSweeps) driver.watch_firings();
+    changed = driver.sweep();
+    if (changed) graph.remove_unused();
+  }
+  driver.log_declines(changed);
 }
 
 const Rule& registered_rule(std::string_view name) {
-  for (const auto& [stage, rules] : registered_rules()) {
-    if (const auto found = std::ranges::find(rules, name, &Rule::name); found != rules.end()) return *found;
-  }
-  fail("there is no rule named '{}'", name);
+  static const auto by_name = [] {
+    std::multimap<std::string_view, const Rule*> rules;
+    for (const auto& [stage, groups] : registered_groups()) {
+      for (const RuleGroup& group : groups) {
+        for (const Rule& rule : group.rules) rules.emplace(rule.name, &rule);
+      }
+    }
+    return rules;
+  }();
+  require(by_name.count(name) == 1, "{} rules are named '{}'", by_name.count(name), name);
+  return *by_name.find(name)->second;
 }
 
 bool apply_file_rules(Graph& graph, int opset, const std::vector<Rule>& rules) {
@@ -221,10 +320,6 @@ bool apply_file_rules(Graph& graph, int opset, const std::vector<Rule>& rules) {
   int sweeps = 0;
   while (sweeps < kMostSweeps && driver.sweep()) ++sweeps;
   return sweeps > 0;
-}
-
-std::vector<std::string> origins_of(const Node& node) {
-  return node.origins.empty() ? std::vector{node.label()} : node.origins;
 }
 
 }  // namespace sardonyx

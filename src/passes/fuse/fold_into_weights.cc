@@ -15,6 +15,17 @@
 namespace sardonyx {
 namespace {
 
+constexpr const char* kInaccurateScale = "scaling the weights and the bias would cost accuracy or range";
+constexpr const char* kInaccurateShift = "adding the constant to the bias would cost accuracy";
+constexpr const char* kSharedWeights = "the weights have another reader, so the file would grow";
+
+/// Why along_axis() gave nothing.
+Decline unsuitable(const Wire* constant) {
+  const DType dtype = constant->fact.dtype;
+  if (!is_foldable(dtype)) return {format_text("the type is {}, and only float32 and float64 are folded", dtype)};
+  return {"the constant is neither a single number nor one for each output channel"};
+}
+
 /// The elements of a constant, as a vector, if it varies only along `axis` of `result` and does not
 /// enlarge it.
 Wire* along_axis(const Wire* constant, const Wire* result, int64_t axis, Builder& builder) {
@@ -60,18 +71,19 @@ Wire* scaled_filters(const Node& conv, Wire* factors, Builder& builder) {
   return builder.constant(scaled->constant()->reshaped(weights.shape()));
 }
 
-Wires fold_into_conv(const Node& node, Builder& builder) {
+Proposal fold_into_conv(const Node& node, Builder& builder) {
   static const Pattern conv = one_of({op("Conv", {}), op("ConvTranspose", {})});
   static const Pattern operand = any_constant();
   static const Pattern formula = one_of({conv * operand, conv + operand});
-  const std::optional<Match> found = match(formula, node);
-  Wire* values = found ? along_axis((*found)[operand], (*found)[conv], 1, builder) : nullptr;
-  if (!values) return {};
+  const MatchResult found = match(formula, node);
+  if (!found) return found.decline;
+  Wire* values = along_axis((*found)[operand], (*found)[conv], 1, builder);
+  if (!values) return unsuitable((*found)[operand]);
   return node.is("Mul") ? scaled_and_shifted(found->node(conv), values, nullptr, builder)
                         : scaled_and_shifted(found->node(conv), nullptr, values, builder);
 }
 
-Wires fold_into_product(const Node& node, Builder& builder) {
+Proposal fold_into_product(const Node& node, Builder& builder) {
   static const Pattern x;
   static const Pattern weights = any_constant();
   static const Pattern product = op("MatMul", {x, weights});
@@ -79,33 +91,36 @@ Wires fold_into_product(const Node& node, Builder& builder) {
   static const Pattern operand = any_constant();
   static const Pattern formula =
       one_of({one_of({product, product + bias}) * operand, product + bias + operand});
-  const std::optional<Match> found = match(formula, node);
-  if (!found || rank_of((*found)[weights]) != 2) return {};
+  const MatchResult found = match(formula, node);
+  if (!found) return found.decline;
+  if (rank_of((*found)[weights]) != 2) return Decline{"the weights are not a matrix"};
   const bool scales = node.is("Mul");
   Wire* values = along_axis((*found)[operand], (*found)[product], -1, builder);
   Wire* offsets = (*found)[bias] ? along_axis((*found)[bias], (*found)[product], -1, builder) : nullptr;
-  if (!values || ((*found)[bias] && !offsets)) return {};
+  if (!values) return unsuitable((*found)[operand]);
+  if ((*found)[bias] && !offsets) return unsuitable((*found)[bias]);
   const Tensor& matrix = *(*found)[weights]->constant();
   const FoldTarget target(matrix, {1, matrix.dim(0), matrix.dim(1), 1}, values_of(offsets));
   const std::vector<double> numbers = values_of(values);
-  if (!scales && !target.may_shift(numbers)) return {};
+  if (!scales) {
+    if (!target.may_shift(numbers)) return Decline{kInaccurateShift};
+    return {builder.add("Add", {(*found)[product], builder.compute("Add", {offsets, values})})};
+  }
   // The bias of a product often centres raw features, and one more step of its epilogue costs little.
-  if (scales && offsets && !std::ranges::all_of(numbers, is_power_of_two)) return {};
-  if (scales && !(builder.may_rewrite((*found)[weights]) && target.may_scale(numbers))) return {};
-  Wire* result = (*found)[product];
-  if (scales)
-    result = builder
-                 .add_copy(found->node(product),
-                           {(*found)[x], builder.compute("Mul", {(*found)[weights], values})})
-                 .front();
-  return {offsets ? builder.add("Add", {result, builder.compute(node.op_type, {offsets, values})}) : result};
+  if (offsets && !std::ranges::all_of(numbers, is_power_of_two))
+    return Decline{"the factor is not a power of two, so scaling the bias could cost accuracy"};
+  if (!builder.may_rewrite((*found)[weights])) return Decline{kSharedWeights};
+  if (!target.may_scale(numbers)) return Decline{kInaccurateScale};
+  Wire* scaled_weights = builder.compute("Mul", {(*found)[weights], values});
+  Wire* result = builder.add_copy(found->node(product), {(*found)[x], scaled_weights}).front();
+  return {offsets ? builder.add("Add", {result, builder.compute("Mul", {offsets, values})}) : result};
 }
 
-Wires fold_pad_into_conv(const Node& node, Builder& builder) {
+Proposal fold_pad_into_conv(const Node& node, Builder& builder) {
   const Node* pad = produced_by(node.input(0), "Pad");
   if (!pad || rank_of(node.input(1)) < 2) return {};
   const Padding padding = padding_of(*pad);
-  if (padding.value != 0.0) return {};
+  if (padding.value != 0.0) return Decline{"the Pad does not fill with a constant zero"};
   Attributes attributes = node.attributes;
   std::erase_if(attributes, [](const Attribute& attribute) { return attribute.name == "auto_pad"; });
   set_attribute(attributes, "pads", merged_pads(node, padding, rank_of(node.input(1)) - 2));
@@ -116,21 +131,23 @@ Wires fold_pad_into_conv(const Node& node, Builder& builder) {
 
 /// Exporters flatten the leading axes for Gemm and restore them after it, which would part it from its
 /// epilogue.
-Wires fold_flattening_into_product(const Node& node, Builder& builder) {
+Proposal fold_flattening_into_product(const Node& node, Builder& builder) {
   static const Pattern x;
   static const Pattern flat = one_of({op("Reshape", {x}), op("Flatten", {x})});
   static const Pattern weights = any_constant();
   static const Pattern product = op("MatMul", {flat, weights});
   static const Pattern bias = any_constant();
   static const Pattern formula = op("Reshape", {one_of({product, product + bias})});
-  const std::optional<Match> found = match(formula, node);
-  if (!found || rank_of((*found)[weights]) != 2 || ((*found)[bias] && rank_of((*found)[bias]) > 1)) return {};
+  const MatchResult found = match(formula, node);
+  if (!found) return found.decline;
+  if (rank_of((*found)[weights]) != 2 || ((*found)[bias] && rank_of((*found)[bias]) > 1)) return {};
   const Dims& source = shape_of((*found)[x]);
   if (source.empty() || rank_of((*found)[flat]) != 2 || source.back() != shape_of((*found)[flat]).back())
     return {};
   Wire* result = builder.add("MatMul", {(*found)[x], (*found)[weights]});
   if ((*found)[bias]) result = builder.add("Add", {result, (*found)[bias]});
-  return shape_of(result) == shape_of(node.output()) ? Wires{result} : Wires{};
+  if (shape_of(result) != shape_of(node.output())) return {};
+  return {result};
 }
 
 const RuleRegistration kRegistration{
@@ -144,21 +161,26 @@ const RuleRegistration kRegistration{
 
 }  // namespace
 
-Wires scaled_and_shifted(const Node& conv, Wire* factors, Wire* shifts, Builder& builder) {
+Proposal scaled_and_shifted(const Node& conv, Wire* factors, Wire* shifts, Builder& builder) {
   Wire* weights = conv.input(1);
   Wire* bias = conv.input(2);
-  if (bias && !bias->constant()) return {};
-  const auto allows = [&](bool (FoldTarget::*may)(std::span<const double>) const, const Wire* values) {
-    const std::vector<double> numbers = values_of(values);
-    return conv.input(1)->constant() && (fold_target(conv, bias, numbers.size()).*may)(numbers);
-  };
+  if (bias && !bias->constant()) return Decline{"the bias is not constant"};
+  // A shift can become the bias of any convolution that has none.
+  if ((factors || bias) && !weights->constant()) return Decline{"the weights are not constant"};
   if (factors) {
-    if (!allows(&FoldTarget::may_scale, factors) || !builder.may_rewrite(weights)) return {};
+    const std::vector<double> numbers = values_of(factors);
+    if (!fold_target(conv, bias, numbers.size()).may_scale(numbers)) return Decline{kInaccurateScale};
+    if (!builder.may_rewrite(weights)) return Decline{kSharedWeights};
     weights = scaled_filters(conv, factors, builder);
     if (bias) bias = builder.compute("Mul", {bias, factors});
   }
-  if (shifts && bias && !allows(&FoldTarget::may_shift, shifts)) return {};
-  if (shifts) bias = bias ? builder.compute("Add", {bias, shifts}) : shifts;
+  if (shifts && bias) {
+    const std::vector<double> numbers = values_of(shifts);
+    if (!fold_target(conv, bias, numbers.size()).may_shift(numbers)) return Decline{kInaccurateShift};
+    bias = builder.compute("Add", {bias, shifts});
+  } else if (shifts) {
+    bias = shifts;
+  }
   return builder.add_copy(conv, bias ? Wires{conv.input(0), weights, bias} : Wires{conv.input(0), weights});
 }
 

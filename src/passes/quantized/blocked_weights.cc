@@ -65,20 +65,21 @@ struct Blocks {
   int64_t block_size;
 };
 
-Wires multiply_blocks(const Node& node, Builder& builder) {
+Proposal multiply_blocks(const Node& node, Builder& builder) {
   const Ints swap = {1, 0};
   const Node* transpose = produced_by(node.input(1), "Transpose");
   std::optional<Blocks> blocks = Blocks::dequantized_into(transpose ? transpose->input(0) : node.input(1));
-  if (!blocks || blocks->codes.rank() != 2 || blocks->axis != (transpose ? 1 : 0) ||
-      (transpose && transpose->as<Transpose>()->perm(2) != swap))
-    return {};
+  if (!blocks) return {};
+  if (blocks->codes.rank() != 2) return Decline{"the weights are not a matrix"};
+  if (blocks->axis != (transpose ? 1 : 0) || (transpose && transpose->as<Transpose>()->perm(2) != swap))
+    return Decline{"the blocks do not lie along the axis that is summed"};
   const int64_t depth = blocks->codes.shape()[blocks->axis];
   // A longer block would be mostly padding.
   if (blocks->block_size < 16 || blocks->block_size > std::max<int64_t>(2 * depth, 256) ||
       !std::has_single_bit(static_cast<uint64_t>(blocks->block_size)))
-    return {};
-  for (Tensor* tensor : {&blocks->codes, &blocks->scales, &blocks->zero_points}) {
-    if (!transpose) *tensor = transposed(*tensor, swap);
+    return Decline{format_text("there is no kernel for blocks of {} in a depth of {}", blocks->block_size, depth)};
+  if (!transpose) {
+    for (Tensor* tensor : {&blocks->codes, &blocks->scales, &blocks->zero_points}) *tensor = transposed(*tensor, swap);
   }
   const MatMulNBits::Settings settings{depth, blocks->codes.dim(0), blocks->bits(), blocks->block_size};
   return builder.add_op(
@@ -87,9 +88,9 @@ Wires multiply_blocks(const Node& node, Builder& builder) {
        builder.constant(blocks->scales), builder.constant(packed(blocks->zero_points, settings.blocks()))});
 }
 
-Wires add_gather(Builder& builder, const Blocks& blocks, Wire* indices, int64_t axis,
+Proposal add_gather(Builder& builder, const Blocks& blocks, Wire* indices, int64_t axis,
                  bool rejects_bad_index) {
-  if (blocks.codes.dim(-1) * blocks.bits() % 8 != 0) return {};
+  if (blocks.codes.dim(-1) * blocks.bits() % 8 != 0) return Decline{"a row of the table does not fill whole bytes"};
   const GatherBlockQuantized::Settings settings{axis, static_cast<int64_t>(blocks.axis), blocks.block_size,
                                                 blocks.bits(), rejects_bad_index};
   return builder.add_op(
@@ -98,14 +99,14 @@ Wires add_gather(Builder& builder, const Blocks& blocks, Wire* indices, int64_t 
        builder.constant(packed(blocks.zero_points, blocks.zero_points.dim(-1)))});
 }
 
-Wires gather_blocks(const Node& node, Builder& builder) {
+Proposal gather_blocks(const Node& node, Builder& builder) {
   const std::optional<Blocks> blocks = Blocks::dequantized_into(node.input(0));
   if (!blocks) return {};
   return add_gather(builder, *blocks, node.input(1), AttributeReader(node).get<int64_t>("axis", 0), true);
 }
 
 /// Elements of 4 bits take a byte each in memory.
-Wires pack_table(const Node& node, Builder& builder) {
+Proposal pack_table(const Node& node, Builder& builder) {
   using Gather = GatherBlockQuantized;
   const auto* gather = node.as<Gather>();
   if (!gather || !node.input(Gather::kCodes) || !node.input(Gather::kScales) ||

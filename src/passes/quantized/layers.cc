@@ -81,25 +81,41 @@ struct Layer {
 };
 
 /// `inputs` are those of `sums`.
-std::optional<Layer> start_layer(std::shared_ptr<const Op> sums, Wires inputs, Builder& builder) {
+Layer layer_of_sums(std::shared_ptr<const Op> sums, Wires inputs) {
   inputs.resize(kInputCount);
-  Layer layer{std::move(sums), std::move(inputs)};
-  const Tensor* weights = layer.inputs[kWeights]->constant();
-  if (!weights || weights->size() == 0 || (layer.is_conv() ? weights->rank() < 3 : weights->rank() != 2) ||
-      layer.rank() < 2 || layer.inputs[kInput]->fact.is_blank() ||
-      (layer.inputs[kInputZero] && !is_single(layer.inputs[kInputZero])))
-    return std::nullopt;
-  if (Wire*& zeros = layer.inputs[kWeightZeros]) {
-    const Tensor* given = zeros->constant();
-    if (!given || (given->size() != 1 && given->shape() != Shape{layer.channels()})) return std::nullopt;
-    zeros = builder.constant(layer.spread(*given));
-  }
-  return layer;
+  return {std::move(sums), std::move(inputs)};
 }
 
-Wires start_from_integers(const Node& node, Builder& builder) {
-  const std::optional<Layer> layer = start_layer(node.op, node.inputs(), builder);
-  return layer ? layer->add(builder) : Wires{};
+/// Why a new layer cannot be an IntegerProduct.
+std::optional<Decline> find_obstacle(const Layer& layer) {
+  const Tensor* weights = layer.inputs[kWeights]->constant();
+  if (!weights) return Decline{"the weights are not constant"};
+  const bool has_usual_rank = layer.is_conv() ? weights->rank() >= 3 : weights->rank() == 2;
+  if (weights->size() == 0 || !has_usual_rank)
+    return Decline{format_text("the weights have the shape {}", weights->shape())};
+  if (layer.rank() < 2) return Decline{"the input has fewer than two axes"};
+  if (layer.inputs[kInput]->fact.is_blank()) return Decline{"the type is not known on loading"};
+  if (layer.inputs[kInputZero] && !is_single(layer.inputs[kInputZero]))
+    return Decline{"the input has more than one zero point"};
+  if (const Wire* zeros = layer.inputs[kWeightZeros]) {
+    const Tensor* given = zeros->constant();
+    if (!given) return Decline{"the zero points of the weights are not constant"};
+    if (given->size() != 1 && given->shape() != Shape{layer.channels()})
+      return Decline{"the zero points of the weights are not one for each output channel"};
+  }
+  return std::nullopt;
+}
+
+void spread_weight_zeros(Layer& layer, Builder& builder) {
+  Wire*& zeros = layer.inputs[kWeightZeros];
+  if (zeros) zeros = builder.constant(layer.spread(*zeros->constant()));
+}
+
+Proposal start_from_integers(const Node& node, Builder& builder) {
+  Layer layer = layer_of_sums(node.op, node.inputs());
+  if (const std::optional<Decline> obstacle = find_obstacle(layer)) return *obstacle;
+  spread_weight_zeros(layer, builder);
+  return layer.add(builder);
 }
 
 Tensor mapped(const Tensor& values, FunctionRef<float(float)> function) {
@@ -158,35 +174,42 @@ const Node* byte_decoder_of(const Wire* wire) {
 }
 
 /// A Conv or MatMul of two DequantizeLinear nodes.
-Wires start_from_floats(const Node& node, Builder& builder) {
+Proposal start_from_floats(const Node& node, Builder& builder) {
+  if (!produced_by(node.input(0), "DequantizeLinear") || !produced_by(node.input(1), "DequantizeLinear")) return {};
   const Node* input = byte_decoder_of(node.input(0));
   const Node* weights = byte_decoder_of(node.input(1));
-  if (!input || !weights || !is_single(input->input(1)) || !weights->input(1)->constant()) return {};
+  if (!input || !weights) return Decline{"an operand is not 8-bit integers with float32 scales, or is in blocks"};
+  if (!is_single(input->input(1))) return Decline{"the input has more than one scale"};
+  if (!weights->input(1)->constant()) return Decline{"the scales of the weights are not constant"};
   std::shared_ptr<const Op> sums;
   if (const auto* conv = node.as<Conv>()) {
     sums = std::make_shared<ConvInteger>(*conv);
   } else {
     sums = builder.add("MatMulInteger", {input->input(0), weights->input(0)})->producer()->op;
   }
-  std::optional<Layer> layer =
-      start_layer(sums, {input->input(0), weights->input(0), input->input(2), weights->input(2)}, builder);
-  if (!layer || !layer->has_room_for(0)) return {};
+  Layer layer = layer_of_sums(sums, {input->input(0), weights->input(0), input->input(2), weights->input(2)});
+  if (const std::optional<Decline> obstacle = find_obstacle(layer)) return *obstacle;
+  spread_weight_zeros(layer, builder);
+  if (!layer.has_room_for(0)) return Decline{"a sum could overflow 32 bits"};
   const int64_t axis = weights->as<DequantizeLinear>()->granularity.axis;
-  if (!is_single(weights->input(1)) && normalize_axis(axis, rank_of(node.input(1))) != layer->weights_axis())
-    return {};
+  if (!is_single(weights->input(1)) && normalize_axis(axis, rank_of(node.input(1))) != layer.weights_axis())
+    return Decline{"the scales of the weights are not one for each output channel"};
   const std::optional<double> input_scale = scalar_value(input->input(1));
-  if (!input_scale) layer->inputs[kInputScale] = input->input(1);
-  layer->inputs[kScales] =
-      builder.constant(mapped(layer->spread(*weights->input(1)->constant()), [&](float scale) {
-        return static_cast<float>(input_scale.value_or(1)) * scale;
-      }));
-  if (node.input(2) && !take_bias(*layer, node.input(2), builder)) return {};
-  return layer->add(builder);
+  if (!input_scale) layer.inputs[kInputScale] = input->input(1);
+  const auto with_input_scale = [&](float scale) { return static_cast<float>(input_scale.value_or(1)) * scale; };
+  layer.inputs[kScales] = builder.constant(mapped(layer.spread(*weights->input(1)->constant()), with_input_scale));
+  if (node.input(2) && !take_bias(layer, node.input(2), builder))
+    return Decline{"the bias is not a constant for each output channel"};
+  return layer.add(builder);
 }
 
-Wires add_bias(const Node& node, Builder& builder) {
+bool is_layer_result(const Wire* wire) { return wire->producer() && wire->producer()->as<IntegerProduct>(); }
+
+Proposal add_bias(const Node& node, Builder& builder) {
   const DType dtype = node.output()->fact.dtype;
   for (const size_t side : {0, 1}) {
+    if (is_layer_result(node.input(side)) && !node.input(side)->has_one_use() && node.input(1 - side)->constant())
+      return has_another_reader(*node.input(side));
     std::optional<Layer> layer = Layer::of(node.input(side), dtype);
     if (!layer) continue;
     const std::optional<Tensor> bias = layer->for_each_channel(node.input(1 - side));
@@ -195,8 +218,9 @@ Wires add_bias(const Node& node, Builder& builder) {
       return layer->add(builder);
     }
     if (dtype != DType::kFloat32) return {};
-    Wire* vector = layer->is_conv() ? (bias ? builder.constant(*bias) : nullptr) : node.input(1 - side);
-    if (vector && take_bias(*layer, vector, builder)) return layer->add(builder);
+    if (layer->is_conv() && !bias) continue;
+    Wire* vector = layer->is_conv() ? builder.constant(*bias) : node.input(1 - side);
+    if (take_bias(*layer, vector, builder)) return layer->add(builder);
   }
   return {};
 }
@@ -216,15 +240,24 @@ bool take_scales(Layer& layer, Wire* factor, Builder& builder) {
          take(factor, layer.spread(scalar_tensor(DType::kFloat32, 1)));
 }
 
-Wires add_scales(const Node& node, Builder& builder) {
-  if (node.output()->fact.dtype != DType::kFloat32) return {};
+Proposal add_scales(const Node& node, Builder& builder) {
+  Decline decline;
   for (const size_t side : {0, 1}) {
     const Node* cast = produced_by(node.input(side), "Cast");
-    if (!cast || !cast->output()->has_one_use()) continue;
+    if (!cast || !is_layer_result(cast->input(0)) || cast->input(0)->fact.dtype != DType::kInt32) continue;
+    if (node.output()->fact.dtype != DType::kFloat32) return is_not_float32(*node.output());
     std::optional<Layer> layer = Layer::of(cast->input(0), DType::kInt32);
-    if (layer && take_scales(*layer, node.input(1 - side), builder)) return layer->add(builder);
+    if (!layer) {
+      decline = has_another_reader(*cast->input(0));
+    } else if (!cast->output()->has_one_use()) {
+      decline = has_another_reader(*cast->output());
+    } else if (take_scales(*layer, node.input(1 - side), builder)) {
+      return layer->add(builder);
+    } else {
+      decline = {"the scale is neither a single number nor a constant for each output channel"};
+    }
   }
-  return {};
+  return decline;
 }
 
 /// Narrows the range of codes by a Relu or Clip that gives `wire`. Returns what feeds that.
@@ -242,11 +275,16 @@ Wire* take_clamp(Wire* wire, const LinearCode& code, IntegerProduct::Codes& code
   return node->input(0);
 }
 
-Wires add_rounding(const Node& node, Builder& builder) {
+Proposal add_rounding(const Node& node, Builder& builder) {
   const std::optional<LinearCode> code = linear_code(&node);
-  if (!code) return {};
+  if (!code) {
+    if (!is_layer_result(node.input(0))) return {};
+    return Decline{"it does not round float32 to 8 bits with one constant scale and zero point"};
+  }
   IntegerProduct::Codes codes{code->dtype, code->zero, code->lowest(), code->highest()};
-  std::optional<Layer> layer = Layer::of(take_clamp(node.input(0), *code, codes), DType::kFloat32);
+  const Wire* unrounded = take_clamp(node.input(0), *code, codes);
+  if (is_layer_result(unrounded) && !unrounded->has_one_use()) return has_another_reader(*unrounded);
+  std::optional<Layer> layer = Layer::of(unrounded, DType::kFloat32);
   if (!layer) return {};
   for (const size_t input : {kScales, kRealBias}) {
     if (Wire*& wire = layer->inputs[input])
@@ -266,7 +304,7 @@ bool may_be_quantized(const Graph& graph) {
 void recognize_quantized_layers(Graph& graph, bool takes_float_layers) {
   if (!may_be_quantized(graph)) return;
   const auto fold_all_but_decoding = [](const Node& node, Builder& builder) {
-    return node.as<DequantizeLinear>() ? Wires{} : registered_rule("fold_constants").apply(node, builder);
+    return node.as<DequantizeLinear>() ? Proposal{} : registered_rule("fold_constants").apply(node, builder);
   };
   std::vector<Rule> rules = rules_for_moving_codes();
   for (const char* name : {"drop_identity", "drop_same_type", "inline_taken_branch"})

@@ -1,10 +1,12 @@
 import io
+import json
 
 import numpy as np
 import onnx
 from onnx import helper
 
 from cli_models import save_arithmetic, save_model
+from formulas import formula_model
 from text_models import parse
 
 
@@ -84,3 +86,13 @@ def test_graph_as_stored_and_as_run(cli):
     assert "pro\\nduct\\x1b[2J" in fused
     assert "measure" not in running
     assert running.count("TopK(") == 2
+
+
+def test_the_graph_as_run_tells_why_a_fusion_was_declined(cli):
+    feeds = {"x": np.ones(3, np.float32)}
+    onnx.save(formula_model("s = Sigmoid(x) u = Mul(x, s) y = Sub(u, s)", feeds), "m.onnx")
+    reason = "the intermediate value 's' has another reader"
+    last_line = cli("inspect", "m.onnx", "--graph", "--as-run").out.splitlines()[-1]
+    assert last_line.split(maxsplit=3) == ["fuse_swish", "u", "Mul", reason]
+    report = json.loads(cli("inspect", "m.onnx", "--graph", "--as-run", "--json").out)
+    assert report["declined"] == [{"rule": "fuse_swish", "node": "u", "op_type": "Mul", "reason": reason}]

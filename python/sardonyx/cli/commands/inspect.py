@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--graph", action="store_true", help="print the graph, with inferred types and shapes"
     )
     parser.add_argument(
-        "--as-run", action="store_true", help="print that graph as it runs, after all rewriting"
+        "--as-run", action="store_true", help="print that graph as it runs, and why fusions were declined"
     )
     parser.set_defaults(threads=1)
 
@@ -46,7 +46,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         raise CommandError("--precision needs --provider or --as-run")
     model = find_model(arguments.model)
     if arguments.graph or arguments.as_run:
-        return {"model": str(model), "graph": _graph_text(model, arguments)}
+        return {"model": str(model), **_describe_graph(model, arguments)}
     with _progress.stage(f"Reading {model.name}"):
         summary = _core.summarize_model(model)
 
@@ -73,15 +73,16 @@ def execute(arguments: argparse.Namespace) -> Report:
     }
 
 
-def _graph_text(model: Path, arguments: argparse.Namespace) -> list[str]:
+def _describe_graph(model: Path, arguments: argparse.Namespace) -> Report:
     if not arguments.as_run:
         if arguments.provider:
             raise CommandError("--graph takes a --provider only with --as-run")
-        return _core.stored_graph_text(model)
+        return {"graph": _core.stored_graph_text(model)}
     session = open_session(model, arguments)
     if not internals.is_native(session):
         raise CommandError("TensorRT rewrites the graph itself, and does not show the result")
-    return internals.native(session).graph_text()
+    native = internals.native(session)
+    return {"graph": native.graph_text(), "declined": native.declined_rewrites()}
 
 
 def _place_nodes(model: Path, arguments: argparse.Namespace) -> Report:
@@ -108,6 +109,12 @@ def _place_nodes(model: Path, arguments: argparse.Namespace) -> Report:
 def show(report: Report) -> None:
     if "graph" in report:
         print("\n".join(map(printable, report["graph"])))
+        if report.get("declined"):
+            print_line()
+            print_table(
+                ["Rule that declined", "Node", "Operator", "Why"],
+                [[entry["rule"], entry["node"], entry["op_type"], entry["reason"]] for entry in report["declined"]],
+            )
         return
     facts = [
         ("Model", report["model"]),
