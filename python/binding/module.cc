@@ -74,7 +74,8 @@ void bind_session(nb::module_& module) {
       .def("set_profiler", &Session::set_profiler, nb::arg().none())
       .def("watch_values", watch)
       .def("node_places", [](const Session& session) { return describe_each(node_places(session)); })
-      .def("declined_rewrites", [](const Session& session) { return describe_each(declined_rewrites(session)); })
+      .def("declined_rewrites",
+           [](const Session& session) { return describe_each(declined_rewrites(session)); })
       .def("graph_text", [](const Session& session) { return describe_each(running_graph_text(session)); })
       .def("inputs", [](const Session& session) { return describe_each(session.inputs()); })
       .def("outputs", [](const Session& session) { return describe_each(session.outputs()); })

@@ -40,7 +40,7 @@ int64_t freed_size(const Node& node) {
 
 Wires fold(const Node& node, Builder& builder) {
   static const Rule& rule = registered_rule("fold_constants");
-  return rule.apply(node, builder);
+  return rule.apply(node, builder).results;
 }
 
 Wires fold_lengths(const Node& node, Builder& builder) {

@@ -22,11 +22,13 @@ class Banded final : public Op {
   Banded(const Node& pointwise_node, const Node& depthwise_node)
       : pointwise(pointwise_node.op), depthwise(depthwise_node.op), split(depthwise_node.inputs().size()) {
     whole_.input_count = static_cast<int>(split + pointwise_node.inputs().size());
-    whole_.terms = {{pointwise, std::vector<int>(pointwise_node.inputs().size())},
-                    {depthwise, std::vector<int>(split)}};
-    std::iota(whole_.terms[0].arguments.begin(), whole_.terms[0].arguments.end(), static_cast<int>(split));
-    std::iota(whole_.terms[1].arguments.begin(), whole_.terms[1].arguments.end(), 0);
-    whole_.terms[1].arguments[0] = whole_.result_of(0);
+    std::vector<int> pointwise_arguments(pointwise_node.inputs().size());
+    std::iota(pointwise_arguments.begin(), pointwise_arguments.end(), static_cast<int>(split));
+    std::vector<int> depthwise_arguments(split);
+    std::iota(depthwise_arguments.begin(), depthwise_arguments.end(), 0);
+    // The depthwise convolution reads the result of the pointwise one.
+    depthwise_arguments.front() = whole_.result_of(0);
+    whole_.terms = {{pointwise, pointwise_arguments}, {depthwise, depthwise_arguments}};
     whole_.outputs = {whole_.result_of(1)};
     whole_.is_uniform = false;
   }
@@ -144,8 +146,11 @@ Step plan(const BandedWeights& weights, const StepShapes& shapes) {
   const int64_t channels = weights.layout.columns();
   const Window window =
       weights.depthwise_conv.window.resolve(std::span(input).subspan(1, 2), spatial_axes(shapes.input(1)));
-  const ConvShapes depthwise{input[0], channels, window, shapes.threads,
-                             weights.depthwise_epilogue.bind(shapes)};
+  const ConvShapes depthwise{.batch = input[0],
+                             .channels = channels,
+                             .window = window,
+                             .threads = shapes.threads,
+                             .epilogue = weights.depthwise_epilogue.bind(shapes)};
   const int64_t width = input[2];
   const int64_t slots = std::clamp<int64_t>(input[1], 1, (window.kernel[0] - 1) * window.dilations[0] + 1);
   const Fact ring = Fact::tensor(DType::kFloat32, Dims{1, slots, width, channels});
@@ -197,15 +202,19 @@ std::unique_ptr<Kernel> lower_banded(const Lowering& lowering) {
   const Tensor& filters = *lowering.node.input(op->split + 1)->constant();
   const Conv& conv = *convolution_of(builder.added()[1]);
   const PanelLayout layout(lowering.kernels, filters.dim(1), filters.dim(0));
-  const BandedWeights weights{lowering.kernels,
-                              *op,
-                              conv,
-                              layout,
-                              lowering.memory.take(layout.size()),
-                              pack_depthwise({lowering.kernels, *lowering.weights(1), conv.window,
-                                              conv.groups, lowering.pool, &lowering.memory}),
-                              epilogue_of(*builder.added()[0]),
-                              epilogue_of(*builder.added()[1])};
+  const BandedWeights weights{.kernels = lowering.kernels,
+                              .op = *op,
+                              .depthwise_conv = conv,
+                              .layout = layout,
+                              .pointwise = lowering.memory.take(layout.size()),
+                              .depthwise = pack_depthwise({.kernels = lowering.kernels,
+                                                           .tensor = *lowering.weights(1),
+                                                           .window = conv.window,
+                                                           .groups = conv.groups,
+                                                           .pool = lowering.pool,
+                                                           .memory = &lowering.memory}),
+                              .pointwise_epilogue = epilogue_of(*builder.added()[0]),
+                              .depthwise_epilogue = epilogue_of(*builder.added()[1])};
   layout.pack({filters.data<float>(), 1, layout.depth()}, weights.pointwise.get(), lowering.pool);
   return make_kernel([weights](const StepShapes& shapes) { return plan(weights, shapes); },
                      {1, op->split + 1});

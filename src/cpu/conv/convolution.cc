@@ -11,9 +11,11 @@ namespace {
 ConvShapes conv_shapes(const Conv& conv, const Epilogue& epilogue, const StepShapes& shapes) {
   const Shape input = shapes.input(0);
   const Shape weights = shapes.input(1);
-  return {input.front(), input.back(),
-          conv.window.resolve(std::span(input).subspan(1, input.size() - 2), spatial_axes(weights)),
-          shapes.threads, epilogue.bind(shapes)};
+  return {.batch = input.front(),
+          .channels = input.back(),
+          .window = conv.window.resolve(std::span(input).subspan(1, input.size() - 2), spatial_axes(weights)),
+          .threads = shapes.threads,
+          .epilogue = epilogue.bind(shapes)};
 }
 
 /// The typical size of one output image. The batch plays no part, so that it cannot change a result's bits.
@@ -30,8 +32,12 @@ Step plan_with_packing(const Conv& conv, bool by_channel, const Kernels& kernels
   return shapes.epilogue.step(
       by_channel ? "depthwise with packing" : "direct with packing",
       [&conv, by_channel, &kernels, shapes](KernelContext& context) {
-        const ConvPlanner planner = (by_channel ? depthwise_convolution : direct_convolution)(
-            {kernels, context.input(1), conv.window, conv.groups, context.pool()});
+        const ConvWeights weights{.kernels = kernels,
+                                  .tensor = context.input(1),
+                                  .window = conv.window,
+                                  .groups = conv.groups,
+                                  .pool = context.pool()};
+        const ConvPlanner planner = by_channel ? depthwise_convolution(weights) : direct_convolution(weights);
         planner(shapes).run(context);
       },
       by_channel ? 0 : direct_scratch_floats(shapes));
@@ -51,8 +57,12 @@ std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
                  : plan_with_packing(*conv, by_channel, kernels, conv_shapes(*conv, epilogue, shapes));
     });
   }
-  const ConvWeights weights{lowering.kernels, *tensor,       conv->window,
-                            conv->groups,     lowering.pool, &lowering.memory};
+  const ConvWeights weights{.kernels = lowering.kernels,
+                            .tensor = *tensor,
+                            .window = conv->window,
+                            .groups = conv->groups,
+                            .pool = lowering.pool,
+                            .memory = &lowering.memory};
   ConvPlanner planner = by_channel ? depthwise_convolution(weights)
                                    : winograd_convolution(weights, typical_output_size(lowering.node));
   if (!planner) planner = direct_convolution(weights);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cpu/conv/depthwise.h"
+#include "cpu/row_math.h"
 #include "ops/fused/channels_last.h"
 #include "ops/nn/conv.h"
 
@@ -146,22 +147,29 @@ class TransposedStep {
       const Range rows{image * output_pixels_ + first, image * output_pixels_ + last};
       const Destination out = epilogue_.destination(context).at(rows.begin, 0);
       const auto update = [&](Opcode opcode, Operand a, Operand b) {
-        kernels_.elementwise(
-            {opcode, a, b, out.data, out.pitch, rows.size(), filters, out.lowest, out.highest});
+        kernels_.elementwise({.opcode = opcode,
+                              .a = a,
+                              .b = b,
+                              .out = out.data,
+                              .out_pitch = out.pitch,
+                              .rows = rows.size(),
+                              .columns = filters,
+                              .alpha = out.lowest,
+                              .beta = out.highest});
       };
-      update(Opcode::kCopy, out.bias ? Operand{out.bias} : Operand{&kZero, 0, true}, {});
+      update(Opcode::kCopy, out.bias ? Operand{out.bias} : splat(&kZero), {});
       const int64_t column = first % width_;
       shares_.for_runs(first / width_, {column, column + rows.size()}, [&](const Shares::Run& run) {
         const Destination sums = out.at(run.output_pixel - column, 0);
         if (!weights_.is_depthwise()) return add_shares(cpu::scratch_floats(context), run, sums);
         const float* in = floats(context, 0) + (image * input_pixels_ + run.input_pixel) * filters;
-        kernels_.elementwise({Opcode::kMul,
-                              {in, filters},
-                              {packed + run.tap * filters},
-                              products.data(),
-                              filters,
-                              run.count,
-                              filters});
+        kernels_.elementwise({.opcode = Opcode::kMul,
+                              .a = {in, filters},
+                              .b = {packed + run.tap * filters},
+                              .out = products.data(),
+                              .out_pitch = filters,
+                              .rows = run.count,
+                              .columns = filters});
         add({products.data(), filters}, run.count, filters, sums);
       });
       if (out.clamps()) update(Opcode::kClamp, {out.data, out.pitch}, {});
@@ -180,7 +188,13 @@ class TransposedStep {
   /// To pixels that are a stride apart.
   void add(Operand shares, int64_t pixels, int64_t filters, const Destination& sums) const {
     const int64_t pitch = stride_ * sums.pitch;
-    kernels_.elementwise({Opcode::kAdd, {sums.data, pitch}, shares, sums.data, pitch, pixels, filters});
+    kernels_.elementwise({.opcode = Opcode::kAdd,
+                          .a = {sums.data, pitch},
+                          .b = shares,
+                          .out = sums.data,
+                          .out_pitch = pitch,
+                          .rows = pixels,
+                          .columns = filters});
   }
 
   const Kernels& kernels_;
@@ -202,7 +216,11 @@ std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
   const Tensor* tensor = lowering.weights(1);
   if (tensor && tensor->dim(0) % conv->groups != 0) return nullptr;
   const auto pack_weights = [conv, &kernels = lowering.kernels](const Tensor& weights, ThreadPool& pool) {
-    return pack({kernels, weights, conv->window, conv->groups, pool});
+    return pack({.kernels = kernels,
+                 .tensor = weights,
+                 .window = conv->window,
+                 .groups = conv->groups,
+                 .pool = pool});
   };
   // Weights that are not constant are packed in each run.
   const std::shared_ptr<float> packed = tensor ? pack_weights(*tensor, lowering.pool) : nullptr;

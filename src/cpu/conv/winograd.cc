@@ -56,7 +56,8 @@ Verdict judge_each_window(const WinogradWeights& weights, const TilePixels& pixe
       for (int tap = 0; tap < WinogradWeights::kTaps; ++tap)
         window += squares[(y + tap / 3) * weights.side() + x + tap % 3];
       verdict.is_direct |= !(window >= least);
-      if (window == 0 && is_all_zero(weights, pixels, y, x)) verdict.zeros |= 1U << (y * weights.tile + x);
+      const int output = y * weights.tile + x;
+      if (window == 0 && is_all_zero(weights, pixels, y, x)) verdict.zeros |= 1U << output;
     }
   }
   return verdict;
@@ -115,13 +116,13 @@ class WinogradStep {
   int64_t scratch_floats() const { return slices_ * slice(); }
 
   void operator()(KernelContext& context) const {
-    ThreadPool& inner = shares_groups_ ? context.pool() : ThreadPool::serial();
-    (shares_groups_ ? ThreadPool::serial() : context.pool())
-        .for_each(groups_, [&](int64_t group, int thread) {
-          const Range units = share_of(ceil_div(tiles_, unit_), groups_, group);
-          run_group(context, {units.begin * unit_, std::min(units.end * unit_, tiles_)},
-                    cpu::scratch_floats(context) + thread * slice(), inner);
-        });
+    ThreadPool& within_group = shares_groups_ ? context.pool() : ThreadPool::serial();
+    ThreadPool& across_groups = shares_groups_ ? ThreadPool::serial() : context.pool();
+    across_groups.for_each(groups_, [&](int64_t group, int thread) {
+      const Range units = share_of(ceil_div(tiles_, unit_), groups_, group);
+      run_group(context, {units.begin * unit_, std::min(units.end * unit_, tiles_)},
+                cpu::scratch_floats(context) + thread * slice(), within_group);
+    });
   }
 
  private:

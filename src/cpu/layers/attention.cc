@@ -6,6 +6,7 @@
 
 #include "cpu/cpu_lowering.h"
 #include "cpu/product/float_product.h"
+#include "cpu/row_math.h"
 #include "ops/attention/fused_attention.h"
 
 namespace sardonyx::cpu {
@@ -125,13 +126,13 @@ class HeadTask {
     }
     float* out = out_ + queries.begin * view.row_stride;
     const bool is_direct = view.column_stride == 1;
-    kernels_.elementwise({Opcode::kMul,
-                          {sum_row(0), features},
-                          {factors.data(), 1, true},
-                          is_direct ? out : sum_row(0),
-                          is_direct ? view.row_stride : features,
-                          queries.size(),
-                          features});
+    kernels_.elementwise({.opcode = Opcode::kMul,
+                          .a = {sum_row(0), features},
+                          .b = {.data = factors.data(), .pitch = 1, .is_splat = true},
+                          .out = is_direct ? out : sum_row(0),
+                          .out_pitch = is_direct ? view.row_stride : features,
+                          .rows = queries.size(),
+                          .columns = features});
     for (int64_t row = 0; !is_direct && row < queries.size(); ++row) {
       for (int64_t i = 0; i < features; ++i)
         out[row * view.row_stride + i * view.column_stride] = sum_row(row)[i];
@@ -145,9 +146,13 @@ class HeadTask {
     float* rows = scratch_ + layout_.queries;
     const int64_t pitch = features;
     if (view.column_stride == 1) {
-      const Operand factor{.data = &query_factor_, .is_splat = true};
-      kernels_.elementwise(
-          {Opcode::kMul, {source, view.row_stride}, factor, rows, pitch, queries.size(), features});
+      kernels_.elementwise({.opcode = Opcode::kMul,
+                            .a = {source, view.row_stride},
+                            .b = splat(&query_factor_),
+                            .out = rows,
+                            .out_pitch = pitch,
+                            .rows = queries.size(),
+                            .columns = features});
     } else {
       for (int64_t row = 0; row < queries.size(); ++row) {
         for (int64_t i = 0; i < features; ++i)
@@ -197,19 +202,17 @@ class HeadTask {
     Scores scores{.scale = static_cast<float>(scale), .fill = static_cast<float>(settings_.fill)};
     if (settings_.softcap != 0) {
       const auto factor = static_cast<float>(scale / settings_.softcap);
-      kernels_.elementwise({Opcode::kMul, {visible}, {&factor, 0, true}, visible, 0, 1, count});
-      kernels_.elementwise({Opcode::kTanh, {visible}, {}, visible, 0, 1, count});
+      combine_row(kernels_, Opcode::kMul, visible, factor, visible, count);
+      map_row(kernels_, Opcode::kTanh, visible, visible, count);
       scores.scale = static_cast<float>(settings_.softcap);
     }
     read_masks(query, {begin, end}, visible, scores);
     const Exponentials found = kernels_.exponentiate(scores, visible, count, visible);
 
     using Undefined = FusedAttention::Undefined;
-    const bool gives_zeros =
-        settings_.undefined == Undefined::kZeros
-            ? std::isnan(found.sum)
-            : settings_.undefined == Undefined::kZerosIfMasked && found.greatest == -kInfinity;
-    return gives_zeros ? 0 : 1 / found.sum;
+    if (settings_.undefined == Undefined::kZeros && std::isnan(found.sum)) return 0;
+    if (settings_.undefined == Undefined::kZerosIfMasked && found.greatest == -kInfinity) return 0;
+    return 1 / found.sum;
   }
 
   /// Weights that are not yet normalised can make a sum of large values overflow, and a weight of zero lets
@@ -233,9 +236,10 @@ class HeadTask {
         continue;
       }
       for (int64_t i = 0; i < features; ++i) {
-        float& sum = sum_row(row)[i] = 0;
+        float sum = 0;
         for (int64_t key = 0; key < end - begin; ++key)
           sum += weights[key] * values[key * view.row_stride + i * view.column_stride];
+        sum_row(row)[i] = sum;
       }
     }
   }

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "cpu/cpu_lowering.h"
+#include "cpu/row_math.h"
 #include "ops/fused/channels_last.h"
 
 namespace sardonyx::cpu {
@@ -83,16 +84,16 @@ void normalize_group(const Kernels& kernels, const Group& group, const float* in
   };
   const float mean = average(Reduction::kSum, in);
   if (!is_safe_mean(mean)) return normalize_in_double(group, in, out);
-  kernels.elementwise({Opcode::kSub, {in}, {&mean, 0, true}, out, 0, 1, count});
+  combine_row(kernels, Opcode::kSub, in, mean, out, count);
   // What the rounding of a long sum left of the mean would be magnified in a nearly flat channel.
   const float residue = average(Reduction::kSum, out);
   const float variance = variance_about(residue, average(Reduction::kSumOfSquares, out)) + group.epsilon;
   if (!is_safe_variance(variance)) return normalize_in_double(group, out, out);
   for (int64_t channel = 0; channel < group.channels; ++channel, out += group.pixels) {
     const float factor = group.scale[channel] / std::sqrt(variance);
-    kernels.elementwise({Opcode::kMul, {out}, {&factor, 0, true}, out, 0, 1, group.pixels});
+    combine_row(kernels, Opcode::kMul, out, factor, out, group.pixels);
     const float shift = group.bias[channel] - residue * factor;
-    kernels.elementwise({Opcode::kAdd, {out}, {&shift, 0, true}, out, 0, 1, group.pixels});
+    combine_row(kernels, Opcode::kAdd, out, shift, out, group.pixels);
   }
 }
 
@@ -128,7 +129,13 @@ void normalize_columns(const Kernels& kernels, const GroupNorm& norm, const Kern
   };
   const std::vector<float> means = averages(Reduction::kSum, in);
   if (!std::ranges::all_of(means, is_safe_mean)) return finish_in_double(in);
-  kernels.elementwise({Opcode::kSub, {in, pitch}, {means.data()}, out, pitch, pixels, count});
+  kernels.elementwise({.opcode = Opcode::kSub,
+                       .a = {in, pitch},
+                       .b = {means.data()},
+                       .out = out,
+                       .out_pitch = pitch,
+                       .rows = pixels,
+                       .columns = count});
   std::vector<float> shifts = averages(Reduction::kSum, out);
   std::vector<float> factors = averages(Reduction::kSumOfSquares, out);
   for (int64_t i = 0; i < count; ++i) {
@@ -137,8 +144,20 @@ void normalize_columns(const Kernels& kernels, const GroupNorm& norm, const Kern
     factors[i] = scale[i] / std::sqrt(variance);
     shifts[i] = bias[i] - shifts[i] * factors[i];
   }
-  kernels.elementwise({Opcode::kMul, {out, pitch}, {factors.data()}, out, pitch, pixels, count});
-  kernels.elementwise({Opcode::kAdd, {out, pitch}, {shifts.data()}, out, pitch, pixels, count});
+  kernels.elementwise({.opcode = Opcode::kMul,
+                       .a = {out, pitch},
+                       .b = {factors.data()},
+                       .out = out,
+                       .out_pitch = pitch,
+                       .rows = pixels,
+                       .columns = count});
+  kernels.elementwise({.opcode = Opcode::kAdd,
+                       .a = {out, pitch},
+                       .b = {shifts.data()},
+                       .out = out,
+                       .out_pitch = pitch,
+                       .rows = pixels,
+                       .columns = count});
 }
 
 std::unique_ptr<Kernel> lower_group_norm(const Lowering& lowering) {
@@ -191,17 +210,36 @@ void normalize_locally(const Kernels& kernels, const Lrn& lrn, const float* in, 
   std::vector<const float*> shifted(taps);
   for (int64_t tap = 0; tap < taps; ++tap) shifted[tap] = &squares[tap];
   const auto update = [&](Opcode opcode, const float* scalar) {
-    kernels.elementwise({opcode, {factors.data()}, {scalar, 0, true}, factors.data(), 0, 1, channels});
+    kernels.elementwise({.opcode = opcode,
+                         .a = {factors.data()},
+                         .b = splat(scalar),
+                         .out = factors.data(),
+                         .out_pitch = 0,
+                         .rows = 1,
+                         .columns = channels});
   };
   for (int64_t pixel = 0; pixel < pixels; ++pixel, in += channels, out += channels) {
-    kernels.elementwise({Opcode::kSquare, {in}, {}, &squares[before], 0, 1, channels});
-    kernels.pool_run({shifted.data(), taps, 1, 0, channels, factors.data(), 0, false,
-                      static_cast<float>(lrn.size) / lrn.alpha});
+    map_row(kernels, Opcode::kSquare, in, &squares[before], channels);
+    kernels.pool_run({.taps = shifted.data(),
+                      .tap_count = taps,
+                      .pixels = 1,
+                      .input_step = 0,
+                      .channels = channels,
+                      .out = factors.data(),
+                      .out_pitch = 0,
+                      .is_max = false,
+                      .divisor = static_cast<float>(lrn.size) / lrn.alpha});
     update(Opcode::kAdd, &lrn.bias);
     update(Opcode::kLog, nullptr);
     update(Opcode::kMul, &exponent);
     update(Opcode::kExp, nullptr);
-    kernels.elementwise({Opcode::kMul, {in}, {factors.data()}, out, 0, 1, channels});
+    kernels.elementwise({.opcode = Opcode::kMul,
+                         .a = {in},
+                         .b = {factors.data()},
+                         .out = out,
+                         .out_pitch = 0,
+                         .rows = 1,
+                         .columns = channels});
   }
 }
 

@@ -6,6 +6,7 @@
 #include "cpu/cpu_lowering.h"
 #include "cpu/kernels/bytes/bytes.h"
 #include "cpu/product/gemm.h"
+#include "cpu/row_math.h"
 #include "ops/fused/channels_last.h"
 
 namespace sardonyx::cpu {
@@ -73,16 +74,34 @@ Step plan(const Kernels& kernels, const Pool& pool, const StepShapes& shapes) {
                      (task / count * width + stretch.pixels.begin) * pitch;
             const int64_t step = window.strides.back() * channels;
             if constexpr (std::is_same_v<T, uint8_t>) {
-              kernels.bytes->max_pool_run({taps.data(), std::ssize(taps), stretch.pixels.size(), step,
-                                           channels, out, pitch, context.output().dtype() == DType::kInt8});
+              kernels.bytes->max_pool_run({.taps = taps.data(),
+                                           .tap_count = std::ssize(taps),
+                                           .pixels = stretch.pixels.size(),
+                                           .input_step = step,
+                                           .channels = channels,
+                                           .out = out,
+                                           .out_pitch = pitch,
+                                           .is_signed = context.output().dtype() == DType::kInt8});
             } else if (taps.empty()) {
               const float nothing = is_max ? -kInfinity : 0;
-              kernels.elementwise(
-                  {Opcode::kCopy, {&nothing, 0, true}, {}, out, pitch, stretch.pixels.size(), channels});
+              kernels.elementwise({.opcode = Opcode::kCopy,
+                                   .a = splat(&nothing),
+                                   .out = out,
+                                   .out_pitch = pitch,
+                                   .rows = stretch.pixels.size(),
+                                   .columns = channels});
             } else {
               kernels.pool_run(
-                  {taps.data(), std::ssize(taps), stretch.pixels.size(), step, channels, out, pitch, is_max,
-                   is_max ? 1 : static_cast<float>(divisors[line * width + stretch.pixels.begin])});
+                  {.taps = taps.data(),
+                   .tap_count = std::ssize(taps),
+                   .pixels = stretch.pixels.size(),
+                   .input_step = step,
+                   .channels = channels,
+                   .out = out,
+                   .out_pitch = pitch,
+                   .is_max = is_max,
+                   .divisor =
+                       is_max ? 1 : static_cast<float>(divisors[line * width + stretch.pixels.begin])});
             }
           }
         });

@@ -170,15 +170,33 @@ class Sweep {
     };
     const auto add_product = [&](const PackedMatrix& matrix, Rows left, int64_t first_gate) {
       float* sums = gate(first_gate).data;
-      matrix.multiply(left.data, count, {sums, pitch, bias(width_ + first_gate * size_), sums, pitch}, pool);
+      matrix.multiply(left.data, count,
+                      {.data = sums,
+                       .pitch = pitch,
+                       .bias = bias(width_ + first_gate * size_),
+                       .addend = sums,
+                       .addend_pitch = pitch},
+                      pool);
     };
     const auto combine = [&](Rows out, Opcode opcode, Rows a, Rows b) {
-      kernels_.elementwise({opcode, a, b, out.data, out.pitch, count, size_});
+      kernels_.elementwise({.opcode = opcode,
+                            .a = a,
+                            .b = b,
+                            .out = out.data,
+                            .out_pitch = out.pitch,
+                            .rows = count,
+                            .columns = size_});
     };
     const auto activate = [&](Rows out, size_t function, Rows in, int64_t gates = 1) {
       const Elementwise form = *vector_form(op_.activations[direction_][function]);
-      kernels_.elementwise(
-          {form.opcode, in, {}, out.data, out.pitch, count, gates * size_, form.alpha, form.beta});
+      kernels_.elementwise({.opcode = form.opcode,
+                            .a = in,
+                            .out = out.data,
+                            .out_pitch = out.pitch,
+                            .rows = count,
+                            .columns = gates * size_,
+                            .alpha = form.alpha,
+                            .beta = form.beta});
     };
 
     const Rows hidden = state(kHidden, samples.begin);

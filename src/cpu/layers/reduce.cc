@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "cpu/cpu_lowering.h"
+#include "cpu/row_math.h"
 #include "ops/reduce/softmax.h"
 
 namespace sardonyx::cpu {
@@ -106,7 +107,7 @@ std::unique_ptr<Kernel> lower_reduce(const Lowering& lowering) {
                 });
               }
               if (function == Reduce::Function::kL2)
-                kernels.elementwise({Opcode::kSqrt, {out}, {}, out, 0, 1, context.output().size()});
+                map_row(kernels, Opcode::kSqrt, out, out, context.output().size());
             }};
   });
 }
@@ -114,7 +115,7 @@ std::unique_ptr<Kernel> lower_reduce(const Lowering& lowering) {
 void softmax_rows(const Kernels& kernels, const float* in, int64_t rows, int64_t length, float* out) {
   for (int64_t row = 0; row < rows; ++row, in += length, out += length) {
     const float factor = 1 / kernels.exponentiate({}, in, length, out).sum;
-    kernels.elementwise({Opcode::kMul, {out}, {&factor, 0, true}, out, 0, 1, length});
+    combine_row(kernels, Opcode::kMul, out, factor, out, length);
   }
 }
 
@@ -129,8 +130,8 @@ void log_softmax_rows(const Kernels& kernels, const float* in, int64_t rows, int
       kernels.reduce_rows(Reduction::kSum, out, 1, length, 1, &others);
     }
     const float log_sum = std::log1p(others);
-    kernels.elementwise({Opcode::kSub, {in}, {&found.greatest, 0, true}, out, 0, 1, length});
-    kernels.elementwise({Opcode::kSub, {out}, {&log_sum, 0, true}, out, 0, 1, length});
+    combine_row(kernels, Opcode::kSub, in, found.greatest, out, length);
+    combine_row(kernels, Opcode::kSub, out, log_sum, out, length);
   }
 }
 
@@ -138,10 +139,27 @@ void softmax_columns(const Kernels& kernels, const float* in, int64_t pitch, int
                      float* out) {
   std::array<float, kColumnsOfTask> reduced;
   kernels.reduce_columns(Reduction::kMax, in, pitch, rows, columns, 1, reduced.data());
-  kernels.elementwise({Opcode::kSub, {in, pitch}, {reduced.data()}, out, pitch, rows, columns});
-  kernels.elementwise({Opcode::kExp, {out, pitch}, {}, out, pitch, rows, columns});
+  kernels.elementwise({.opcode = Opcode::kSub,
+                       .a = {in, pitch},
+                       .b = {reduced.data()},
+                       .out = out,
+                       .out_pitch = pitch,
+                       .rows = rows,
+                       .columns = columns});
+  kernels.elementwise({.opcode = Opcode::kExp,
+                       .a = {out, pitch},
+                       .out = out,
+                       .out_pitch = pitch,
+                       .rows = rows,
+                       .columns = columns});
   kernels.reduce_columns(Reduction::kSum, out, pitch, rows, columns, 1, reduced.data());
-  kernels.elementwise({Opcode::kDiv, {out, pitch}, {reduced.data()}, out, pitch, rows, columns});
+  kernels.elementwise({.opcode = Opcode::kDiv,
+                       .a = {out, pitch},
+                       .b = {reduced.data()},
+                       .out = out,
+                       .out_pitch = pitch,
+                       .rows = rows,
+                       .columns = columns});
 }
 
 /// Rows that are too short to repay being taken one at a time are turned into columns.

@@ -48,7 +48,12 @@ void resize_line(const Kernels& kernels, const Filter& filter, const float* line
   for (const Filter::Source& source : filter.sources) {
     const float* pixels = line + source.first * channels;
     if (source.count == 1) {
-      kernels.elementwise({Opcode::kCopy, {pixels, 0}, {}, out, pitch, source.repeats, channels});
+      kernels.elementwise({.opcode = Opcode::kCopy,
+                           .a = {pixels, 0},
+                           .out = out,
+                           .out_pitch = pitch,
+                           .rows = source.repeats,
+                           .columns = channels});
     } else {
       kernels.weigh_rows(&filter.weights[source.weights], pixels, channels, source.count, channels, out);
     }

@@ -64,13 +64,12 @@ Step plan(const Kernels& kernels, const Transpose& transpose, const StepShapes& 
                       for (int64_t row = 0; copies_rows && row < out_rows; ++row)
                         std::copy_n(in + row * across.in_stride, out_columns, out + row * across.out_stride);
                     } else if (copies_rows) {
-                      kernels.elementwise({Opcode::kCopy,
-                                           {in, across.in_stride},
-                                           {},
-                                           out,
-                                           across.out_stride,
-                                           out_rows,
-                                           out_columns});
+                      kernels.elementwise({.opcode = Opcode::kCopy,
+                                           .a = {in, across.in_stride},
+                                           .out = out,
+                                           .out_pitch = across.out_stride,
+                                           .rows = out_rows,
+                                           .columns = out_columns});
                     } else {
                       kernels.transpose(in, along.in_stride, out_columns, out_rows, out, across.out_stride);
                     }

@@ -144,6 +144,17 @@ Ints run_offsets(const Window& window, const Ints& image_strides, int64_t taps_p
   return offsets;
 }
 
+/// A matrix product is a convolution with one tap, over a line that has a pixel for each row.
+Window pointwise_window(int64_t rows) {
+  return {.input = {rows},
+          .output = {rows},
+          .kernel = {1},
+          .strides = {1},
+          .dilations = {1},
+          .pads_begin = {0},
+          .pads_end = {0}};
+}
+
 std::shared_ptr<Word> allocate(WeightMemory* memory, int64_t words) {
   return memory ? memory->take(words) : allocate_floats(words);
 }
@@ -156,7 +167,10 @@ DirectWeights DirectWeights::of_convolution(const Kernels& kernels, const Tiles&
   const int64_t taps = element_count(spatial_axes(shape));
   const int64_t taps_per_run = groups == 1 && window.dilation(shape.size() - 3) == 1 ? shape.back() : 1;
   const PanelLayout layout(kernels, tiles, taps_per_run * shape[1], shape[0] / groups, taps / taps_per_run);
-  DirectWeights packed{layout, taps_per_run, groups, allocate(memory, layout.size() * groups)};
+  DirectWeights packed{.layout = layout,
+                       .taps_per_run = taps_per_run,
+                       .groups = groups,
+                       .data = allocate(memory, layout.size() * groups)};
   for (int64_t group = 0; group < groups; ++group) {
     layout.pack({words + group * layout.columns() * layout.depth(), 1, layout.depth(), taps},
                 packed.data.get() + group * layout.size(), pool);
@@ -168,7 +182,8 @@ DirectWeights DirectWeights::of_matrix(const Kernels& kernels, const Tiles& tile
                                        int64_t depth, int64_t columns, ThreadPool& pool,
                                        WeightMemory* memory) {
   const PanelLayout layout(kernels, tiles, depth, columns);
-  DirectWeights packed{layout, 1, 1, allocate(memory, layout.size())};
+  DirectWeights packed{
+      .layout = layout, .taps_per_run = 1, .groups = 1, .data = allocate(memory, layout.size())};
   layout.pack(words, packed.data.get(), pool);
   return packed;
 }
@@ -197,7 +212,7 @@ DirectProduct::DirectProduct(const DirectWeights& weights, const PixelFormat& fo
 
 DirectProduct::DirectProduct(const DirectWeights& weights, const PixelFormat& format, int64_t rows,
                              int threads)
-    : DirectProduct(weights, format, 1, Window{{rows}, {rows}, {1}, {1}, {1}, {0}, {0}}, threads) {}
+    : DirectProduct(weights, format, 1, pointwise_window(rows), threads) {}
 
 int64_t DirectProduct::scratch_words(const PixelFormat& format, int64_t batch, const Window& window) {
   return PaddedImage(format, batch, window).scratch_words();

@@ -58,14 +58,22 @@ PanelLayout::PanelLayout(const Kernels& kernels, const Tiles& tiles, int64_t run
     const int64_t length = round_up(ceil_div(run_length, ceil_div(run_length, most_depth)), 16);
     for (int64_t run = 0; run < runs; ++run) {
       for (int64_t skip = 0; skip < run_length; skip += length) {
-        blocks_.push_back({run * run_length + skip, run, 1, skip, std::min(length, run_length - skip)});
+        blocks_.push_back({.first_row = run * run_length + skip,
+                           .first_run = run,
+                           .runs = 1,
+                           .skip = skip,
+                           .length = std::min(length, run_length - skip)});
       }
     }
   } else {
     const int64_t count = ceil_div(runs, most_depth / std::max<int64_t>(run_length, 1));
     for (int64_t block = 0; block < count; ++block) {
       const Range part = share_of(runs, count, block);
-      blocks_.push_back({part.begin * run_length, part.begin, part.size(), 0, run_length});
+      blocks_.push_back({.first_row = part.begin * run_length,
+                         .first_run = part.begin,
+                         .runs = part.size(),
+                         .skip = 0,
+                         .length = run_length});
     }
   }
   for (const Block& block : blocks_) block_depth_ = std::max(block_depth_, block.depth());
@@ -84,7 +92,12 @@ void PanelLayout::pack_panel(const MatrixSource& source, int64_t panel, Word* pa
     const float* in = data + first_row * source.depth_stride;
     if (count < width) std::fill_n(out, rows * width, 0.0F);
     if (source.column_stride == 1) {
-      kernels_->elementwise({Opcode::kCopy, {in, source.depth_stride}, {}, out, width, rows, count});
+      kernels_->elementwise({.opcode = Opcode::kCopy,
+                             .a = {in, source.depth_stride},
+                             .out = out,
+                             .out_pitch = width,
+                             .rows = rows,
+                             .columns = count});
     } else if (source.depth_stride == 1) {
       kernels_->transpose(in, source.column_stride, count, rows, out, width);
     } else {
@@ -125,9 +138,14 @@ void PanelLayout::walk(const LeftRows& left, const Word* packed, Range columns, 
 
   for (const Block& block : blocks_) {
     const bool is_last = &block == &blocks_.back() || block.first_row + block.depth() >= left.depth;
-    const int64_t following = !is_last                 ? offset(*(&block + 1), columns.begin)
-                              : columns.end < columns_ ? offset(blocks_.front(), columns.end)
-                                                       : size();
+    // What is read after this block's last panel, and so is prefetched during it.
+    int64_t following = size();
+    if (!is_last) {
+      const Block& next_block = *(&block + 1);
+      following = offset(next_block, columns.begin);
+    } else if (columns.end < columns_) {
+      following = offset(blocks_.front(), columns.end);
+    }
     const int64_t length = std::min(block.length, left.depth - block.first_row);
     const bool may_join =
         length == block.length && panel_width_ == int64_t{tiles_->usual_panel_vectors} * tiles_->lanes;
@@ -145,7 +163,10 @@ void PanelLayout::walk(const LeftRows& left, const Word* packed, Range columns, 
                          .panel = at(offset(block, column)),
                          .upcoming = at(next < columns.end ? offset(block, next) : following),
                          .columns = next - column},
-           Stage{column, joins, &block == &blocks_.front(), is_last});
+           Stage{.first_column = column,
+                 .joins = joins,
+                 .is_first_block = &block == &blocks_.front(),
+                 .is_last_block = is_last});
     }
     if (is_last) return;
   }
@@ -162,7 +183,11 @@ void PanelLayout::multiply(const LeftRows& left, const Word* packed, Range colum
   Interruption::check();
   walk(left, packed, columns, [&](const PanelOperands& operands, const Stage& stage) {
     const Destination part = out.at(0, stage.first_column).partial(stage.is_first_block, stage.is_last_block);
-    (stage.joins ? tiles_->multiply_panels : tiles_->multiply_panel)(operands, part);
+    if (stage.joins) {
+      tiles_->multiply_panels(operands, part);
+    } else {
+      tiles_->multiply_panel(operands, part);
+    }
   });
 }
 
@@ -208,7 +233,11 @@ Grid::Grid(const PanelLayout& layout, int64_t rows, int threads, int64_t copies)
     // the cache.
     const bool prefers_rows = rows / row_blocks_ > 2 * columns_ / column_blocks_ ||
                               (layout.size() <= cache && rows / row_blocks_ > kFewRows / 2);
-    ++(can_cut_rows && (prefers_rows || !can_cut_columns) ? row_blocks_ : column_blocks_);
+    if (can_cut_rows && (prefers_rows || !can_cut_columns)) {
+      ++row_blocks_;
+    } else {
+      ++column_blocks_;
+    }
   }
 }
 

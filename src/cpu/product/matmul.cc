@@ -59,9 +59,10 @@ Step plan_with_packing(const Kernels& kernels, const Epilogue::Bound& epilogue, 
         epilogue.finish(context, {first + rows.begin, first + rows.end}, grid.columns(block));
       });
     };
-    (shares ? ThreadPool::serial() : context.pool()).for_each(geometry.count, [&](int64_t index, int thread) {
-      multiply(index, scratch_floats(context) + thread * slice,
-               shares ? context.pool() : ThreadPool::serial());
+    ThreadPool& across_matrices = shares ? ThreadPool::serial() : context.pool();
+    ThreadPool& within_matrix = shares ? context.pool() : ThreadPool::serial();
+    across_matrices.for_each(geometry.count, [&](int64_t index, int thread) {
+      multiply(index, scratch_floats(context) + thread * slice, within_matrix);
     });
   };
   return epilogue.step("gemm with packing", run, slice * (shares ? 1 : shapes.threads));

@@ -29,8 +29,13 @@ Step plan(const ByteKernels& kernels, const StepShapes& shapes) {
     const Coding coding{scale, zero};
     context.pool().for_each(tasks, [&](int64_t task, int /*thread*/) {
       const Range part = share_of(size, tasks, task);
-      kernels.encode(
-          {values + part.begin, 0, context.output().bytes() + part.begin, 0, 1, part.size(), coding});
+      kernels.encode({.in = values + part.begin,
+                      .in_pitch = 0,
+                      .out = context.output().bytes() + part.begin,
+                      .out_pitch = 0,
+                      .rows = 1,
+                      .columns = part.size(),
+                      .coding = coding});
     });
   };
   return {"dynamic quantize", run, tasks * sizeof(Extremes)};

@@ -37,13 +37,20 @@ class DepthwiseLayer {
       : kernels_(lowering.kernels),
         layer_(lowering, product),
         group_size_(weights.dim(1)),
-        packed_(pack_depthwise({kernels_, weights, product.conv()->window, product.conv()->groups,
-                                lowering.pool, &lowering.memory})) {}
+        packed_(pack_depthwise({.kernels = kernels_,
+                                .tensor = weights,
+                                .window = product.conv()->window,
+                                .groups = product.conv()->groups,
+                                .pool = lowering.pool,
+                                .memory = &lowering.memory})) {}
 
   Step plan(const StepShapes& shapes) const {
     const Shape input = shapes.input(kInput);
-    const ConvShapes conv{input.front(), input.back(), window_of(*layer_.product.conv(), shapes),
-                          shapes.threads, layer_.epilogue.bind(shapes)};
+    const ConvShapes conv{.batch = input.front(),
+                          .channels = input.back(),
+                          .window = window_of(*layer_.product.conv(), shapes),
+                          .threads = shapes.threads,
+                          .epilogue = layer_.epilogue.bind(shapes)};
     const DepthwiseLines lines(kernels_, packed_.get(), conv, group_size_);
     const int64_t channels = conv.channels;
     const int64_t line_size = conv.window.input.back() * channels;
@@ -75,8 +82,12 @@ class DepthwiseLayer {
           job.out = {sums, channels};
           kernels_.int8->depthwise_row(job, coding);
           const int64_t row = line * lines.width() + first;
-          kernels_.int8->requantize(
-              out, {reinterpret_cast<const int32_t*>(sums), channels, row, 0, job.output_width, channels});
+          kernels_.int8->requantize(out, {.sums = reinterpret_cast<const int32_t*>(sums),
+                                          .pitch = channels,
+                                          .row = row,
+                                          .column = 0,
+                                          .rows = job.output_width,
+                                          .columns = channels});
           epilogue.finish(context, {row, row + job.output_width}, {0, channels});
         }
       });

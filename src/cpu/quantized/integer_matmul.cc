@@ -24,7 +24,8 @@ Step plan(const Kernels& kernels, const StepShapes& shapes) {
     const Ints right_zeros(geometry.columns, zero_point_of(context.optional_input(kRightZero)));
     const Tensor& right = context.input(kRight);
     ThreadPool& pool = shares ? context.pool() : ThreadPool::serial();
-    (shares ? ThreadPool::serial() : context.pool()).for_each(geometry.count, [&](int64_t index, int thread) {
+    ThreadPool& across_matrices = shares ? ThreadPool::serial() : context.pool();
+    across_matrices.for_each(geometry.count, [&](int64_t index, int thread) {
       const Tensor matrix(right.dtype(), {geometry.depth, geometry.columns},
                           const_cast<std::byte*>(right.bytes()) + geometry.right_offset(index));
       const auto weights = IntegerWeights::of_matrix(kernels, matrix, right_zeros, pool, nullptr);

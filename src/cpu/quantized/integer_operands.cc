@@ -150,16 +150,19 @@ Requantization IntegerWeights::completed(Requantization job, int32_t input_zero)
 void IntegerWeights::multiply(const DirectProduct::Task& task, const Requantization& job) const {
   std::array<int32_t, PanelLayout::kMostRows> row_sums;
   PanelPlace place{.row = task.rows.begin};
-  packed_->layout.for_panels(task.left, task.weights, task.columns,
-                             [&](const PanelOperands& operands, const PanelLayout::Stage& stage) {
-                               if (!ones_.empty() && !place.row_sums) {
-                                 kernels_->sum_rows(operands, ones_.data(), row_sums.data());
-                                 place.row_sums = row_sums.data();
-                               }
-                               place.column = task.first_filter + stage.first_column;
-                               (stage.joins ? kernels_->multiply_panels : kernels_->multiply_panel)(
-                                   operands, job, place);
-                             });
+  const auto multiply_stage = [&](const PanelOperands& operands, const PanelLayout::Stage& stage) {
+    if (!ones_.empty() && !place.row_sums) {
+      kernels_->sum_rows(operands, ones_.data(), row_sums.data());
+      place.row_sums = row_sums.data();
+    }
+    place.column = task.first_filter + stage.first_column;
+    if (stage.joins) {
+      kernels_->multiply_panels(operands, job, place);
+    } else {
+      kernels_->multiply_panel(operands, job, place);
+    }
+  };
+  packed_->layout.for_panels(task.left, task.weights, task.columns, multiply_stage);
 }
 
 }  // namespace sardonyx::cpu

@@ -71,9 +71,11 @@ BlockedWeights::BlockedWeights(const Lowering& lowering, const MatMulNBits::Sett
   matrix_.bits = std::max(settings.bits, 4);
   matrix_.block = std::min(settings.block_size, kMostBlock);
   matrix_.blocks = ceil_div(settings.depth, matrix_.block);
-  matrix_.scales = scales.values.dtype() == DType::kFloat32   ? Scales::kFloat32
-                   : scales.values.dtype() == DType::kFloat16 ? Scales::kFloat16
-                                                              : Scales::kBfloat16;
+  switch (scales.values.dtype()) {
+    case DType::kFloat32: matrix_.scales = Scales::kFloat32; break;
+    case DType::kFloat16: matrix_.scales = Scales::kFloat16; break;
+    default: matrix_.scales = Scales::kBfloat16;
+  }
   matrix_.zero_points = ZeroPoints::kFloats;
   if (zero_points.values.dtype() == DType::kUInt8) {
     const auto [least, greatest] = std::ranges::minmax(zero_points.values.values<uint8_t>());

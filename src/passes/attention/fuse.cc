@@ -208,7 +208,8 @@ Wire* build_attention(Builder& builder, const Scores& scores, Wire* value,
 
 /// The values from the result of a MatMul up to `wire`, along operators that attention has between its two
 /// products. Empty if there is no such path.
-std::vector<const Wire*> path_from_product(const Wire* wire, int steps_left, std::unordered_set<const Wire*>& seen) {
+std::vector<const Wire*> path_from_product(const Wire* wire, int steps_left,
+                                           std::unordered_set<const Wire*>& seen) {
   const Node* node = wire ? wire->producer() : nullptr;
   if (!node || steps_left == 0 || !seen.insert(wire).second) return {};
   if (node->is("MatMul")) return {wire};
@@ -249,7 +250,8 @@ Proposal fuse_attention(const Node& node, Builder& builder) {
   if (node.output()->fact.dtype != DType::kFloat32) return is_not_float32(*node.output());
   const size_t rank = rank_of(node.output());
   if (rank != 3 && rank != 4) return Decline{format_text("its result has {} axes, and not 3 or 4", rank)};
-  for (const Wire* operand : {scores->product->input(0), scores->product->input(1), (*found)[value], (*found)[masked]}) {
+  for (const Wire* operand :
+       {scores->product->input(0), scores->product->input(1), (*found)[value], (*found)[masked]}) {
     if (rank_of(operand) != rank) return Decline{"its queries, keys, values and scores differ in rank"};
   }
   if (normalize_axis(found->node(weights).as<Softmax>()->axis, rank) != rank - 1)
@@ -259,7 +261,8 @@ Proposal fuse_attention(const Node& node, Builder& builder) {
                           (*found)[guarded] ? Undefined::kZeros : Undefined::kNaN)};
 }
 
-const RuleRegistration kRegistration{Stage::kAttention, Priority{10}, {{"fuse_attention", {"MatMul"}, fuse_attention}}};
+const RuleRegistration kRegistration{
+    Stage::kAttention, Priority{10}, {{"fuse_attention", {"MatMul"}, fuse_attention}}};
 
 }  // namespace
 }  // namespace sardonyx

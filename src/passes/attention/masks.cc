@@ -129,7 +129,9 @@ Wires shrink_attention_masks(const Node& node, Builder& builder) {
 }
 
 const RuleRegistration kRegistration{
-    Stage::kAttention, Priority{10}, {{"shrink_attention_masks", {"FusedAttention"}, shrink_attention_masks}}};
+    Stage::kAttention,
+    Priority{10},
+    {{"shrink_attention_masks", {"FusedAttention"}, shrink_attention_masks}}};
 
 }  // namespace
 }  // namespace sardonyx

@@ -158,7 +158,8 @@ Wires absorb_attention_transpose(const Node& node, Builder& builder) {
 
 // The other rules for FusedAttention need its operands in their final form.
 const RuleRegistration kRegistration{
-    Stage::kAttention, Priority{30},
+    Stage::kAttention,
+    Priority{30},
     {
         {"absorb_attention_operands", {"FusedAttention"}, absorb_attention_operands},
         {"absorb_attention_transpose", {"Transpose"}, absorb_attention_transpose},

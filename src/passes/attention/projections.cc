@@ -74,7 +74,11 @@ std::optional<Projection> find_projection(const Node& attention, size_t operand)
   // Weights that several layers share would be copied for each.
   if (!product || !product->input(1)->constant() || !product->input(1)->has_one_use()) return std::nullopt;
   if (rank_of(product->input(1)) != 2 || shape_of(product->input(1))[1] != columns) return std::nullopt;
-  return Projection{operand, product->input(0), product->input(1), bias, shape};
+  return Projection{.operand = operand,
+                    .input = product->input(0),
+                    .weights = product->input(1),
+                    .bias = bias,
+                    .shape = shape};
 }
 
 bool can_merge(const Projection& a, const Projection& b) {
@@ -107,7 +111,7 @@ Proposal merge_projections(const Node& node, Builder& builder, const std::vector
   } else {
     const Node* split = produced_by(node.input(parts[0].operand), "Reshape");
     if (!split || view_producer(split->input(0)))
- return Decline{"the lengths of the merged product could not be worked out on loading"};
+      return Decline{"the lengths of the merged product could not be worked out on loading"};
     packed = reshape_like(*split, builder, packed, heads, shape[3]);
   }
   Wires inputs = node.inputs();
@@ -130,7 +134,8 @@ Proposal merge_attention_projections(const Node& node, Builder& builder) {
 }
 
 const RuleRegistration kRegistration{
-    Stage::kAttention, Priority{20},
+    Stage::kAttention,
+    Priority{20},
     {
         {"count_attention_heads", {"MatMul"}, count_attention_heads},
         {"merge_attention_projections", {"FusedAttention"}, merge_attention_projections},

@@ -25,7 +25,8 @@ Decline is_not_float32(const Wire& value) {
   return {format_text("the type is {}, and only float32 is fused", value.fact.dtype)};
 }
 
-DeclineLog::DeclineLog(std::vector<DeclinedRewrite>& entries) : outer_(std::exchange(current_log, &entries)) {}
+DeclineLog::DeclineLog(std::vector<DeclinedRewrite>& entries)
+    : outer_(std::exchange(current_log, &entries)) {}
 
 DeclineLog::~DeclineLog() { current_log = outer_; }
 

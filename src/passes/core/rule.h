@@ -22,7 +22,8 @@ struct Rule {
   std::function<Proposal(const Node& node, Builder& builder)> apply;
 };
 
-/// Every stage tries the rules of kLower first. All but kLower try those of kSimplify next, and then their own.
+/// Every stage tries the rules of kLower first. All but kLower try those of kSimplify next, and then their
+/// own.
 enum class Stage {
   /// What every level needs: formulas expanded.
   kLower,

@@ -12,9 +12,10 @@ namespace {
 
 /// Only float32 qualifies: in other types the formulas' constants are not quite the function's.
 Proposal activation(const Node& node, Builder& builder, std::string_view op_type, Wire* input,
-                 Attributes attributes = {}) {
+                    Attributes attributes = {}) {
   if (input->fact.dtype != DType::kFloat32) return is_not_float32(*input);
-  if (rank_of(input) != rank_of(node.output())) return Decline{"one of its constants adds axes to the result"};
+  if (rank_of(input) != rank_of(node.output()))
+    return Decline{"one of its constants adds axes to the result"};
   return {builder.add(op_type, {input}, std::move(attributes))};
 }
 
@@ -68,12 +69,13 @@ Proposal fuse_hard_swish(const Node& node, Builder& builder) {
     // Paddle writes a sixth as 0.1666667, which is two steps of float32 away.
     const UnaryOp& line = *found->node(gate).as<UnaryOp>();
     if (!(std::abs(line.alpha * 6.0 - 1) < 3e-7) || line.beta != 0.5F)
- return Decline{"its HardSigmoid is not x / 6 + 0.5"};
+      return Decline{"its HardSigmoid is not x / 6 + 0.5"};
   }
   return activation(node, builder, "HardSwish", (*found)[x]);
 }
 
-const RuleRegistration kRegistration{Stage::kRecognize, Priority{20},
+const RuleRegistration kRegistration{Stage::kRecognize,
+                                     Priority{20},
                                      {
                                          {"fuse_gelu", {"Mul", "Div"}, fuse_gelu},
                                          {"fuse_gelu_tanh", {"Mul", "Div"}, fuse_gelu_tanh},

@@ -210,7 +210,9 @@ LeadingSums find_leading_sums(const Node& node, const Fused& formula, std::optio
     const Fused::Term& term = formula.terms[sums.next_term];
     const auto* binary = dynamic_cast<const BinaryOp*>(term.op.get());
     if (!binary || binary->function != BinaryOp::Function::kAdd) break;
-    const size_t input = term.arguments[term.arguments[0] == formula.result_of(sums.next_term - 1) ? 1 : 0];
+    const int earlier_sum = formula.result_of(sums.next_term - 1);
+    const size_t input =
+        term.arguments.front() == earlier_sum ? term.arguments.back() : term.arguments.front();
     const Wire& operand = *node.input(input);
     if (!sums.bias_input && is_row_of(operand, output)) {
       sums.bias_input = input;

@@ -22,7 +22,8 @@ constexpr const char* kSharedWeights = "the weights have another reader, so the 
 /// Why along_axis() gave nothing.
 Decline unsuitable(const Wire* constant) {
   const DType dtype = constant->fact.dtype;
-  if (!is_foldable(dtype)) return {format_text("the type is {}, and only float32 and float64 are folded", dtype)};
+  if (!is_foldable(dtype))
+    return {format_text("the type is {}, and only float32 and float64 are folded", dtype)};
   return {"the constant is neither a single number nor one for each output channel"};
 }
 

@@ -38,7 +38,7 @@ int64_t trailing_axes(const Node& mean) {
 }
 
 Proposal bare_norm(const Node& node, Builder& builder, std::string_view op_type, Wire* x, int64_t axes,
-                double epsilon) {
+                   double epsilon) {
   if (axes == 0) return Decline{"its mean is not over the last axes, or does not keep them"};
   // The operators compute in float32, so any other type would be rounded differently.
   if (x->fact.dtype != DType::kFloat32) return is_not_float32(*x);
@@ -57,7 +57,7 @@ Proposal fuse_layer_norm(const Node& node, Builder& builder) {
   if (!found) return found.decline;
   const int64_t axes = trailing_axes(found->node(mean));
   if (axes != trailing_axes(found->node(norm.mean_square)))
- return Decline{"its mean and its variance are not over the same last axes"};
+    return Decline{"its mean and its variance are not over the same last axes"};
   return bare_norm(node, builder, "LayerNormalization", (*found)[x], axes, found->scalar(norm.epsilon));
 }
 
@@ -129,7 +129,8 @@ Proposal fuse_norm_shift(const Node& node, Builder& builder) {
 }
 
 // A layer norm is also the RMS norm of a difference, so it is listed first.
-const RuleRegistration kRegistration{Stage::kRecognize, Priority{10},
+const RuleRegistration kRegistration{Stage::kRecognize,
+                                     Priority{10},
                                      {
                                          {"fuse_layer_norm", {"Div", "Mul"}, fuse_layer_norm},
                                          {"fuse_norm_gain", {"Mul"}, fuse_norm_gain},

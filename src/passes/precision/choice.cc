@@ -148,7 +148,11 @@ class Chooser {
       return;
     }
     const bool follows = role == kComparison || (role == kMovement && fit == ConstantFit::kFits);
-    (follows ? undecided_ : lowered_).insert(&node);
+    if (follows) {
+      undecided_.insert(&node);
+    } else {
+      lowered_.insert(&node);
+    }
   }
 
   bool casts_large_integers(const Node& node) {

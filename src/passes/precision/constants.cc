@@ -29,6 +29,11 @@ Needed needed_of(const Node& node, size_t input) {
   return is_bias ? Needed::kNone : Needed::kLargest;
 }
 
+ConstantFit worse_of(ConstantFit a, ConstantFit b) {
+  if (a == ConstantFit::kIsLost || b == ConstantFit::kFits) return a;
+  return b;
+}
+
 class Judge {
  public:
   Judge(const Node& node, DType target, bool feeds_softmax, Masks masks)
@@ -87,13 +92,13 @@ ConstantFit fit_of_constants(const Node& node, DType target, bool feeds_softmax,
   ConstantFit worst = ConstantFit::kFits;
   for (size_t i = 0; i < node.inputs().size(); ++i) {
     if (is_lowered_input(node, i) && node.input(i)->constant())
-      worst = std::max(worst, judge.fit(node.input(i)->constant()->values<float>(), needed_of(node, i)));
+      worst = worse_of(worst, judge.fit(node.input(i)->constant()->values<float>(), needed_of(node, i)));
   }
   if (!node.is("Clip") && !node.is("Pad")) return worst;
   // Before opset 11 these have their operands as attributes.
   for (const Attribute& attribute : node.attributes) {
     if (const float* value = std::get_if<float>(&attribute.content))
-      worst = std::max(worst, judge.fit({value, 1}, Needed::kAll));
+      worst = worse_of(worst, judge.fit({value, 1}, Needed::kAll));
   }
   return worst;
 }

@@ -68,7 +68,12 @@ RawFeatures::RawFeatures(const Graph& graph) {
       // Indices and conditions are not the data.
       const bool is_data =
           wire && node.output() && (prepares || wire->fact.dtype == node.output()->fact.dtype);
-      if (is_data && !wire->constant()) (contains(wire) ? reads_raw : reads_others) = true;
+      if (!is_data || wire->constant()) continue;
+      if (contains(wire)) {
+        reads_raw = true;
+      } else {
+        reads_others = true;
+      }
     }
     if (reads_raw && (!reads_others || node.is("Concat")))
       raw_.insert(node.outputs().begin(), node.outputs().end());

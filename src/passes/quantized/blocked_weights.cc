@@ -46,7 +46,11 @@ struct Blocks {
     Tensor zero = zero_points ? *zero_points->constant() : zeros(dtype, shape);
     if (scales->constant()->shape() != shape || zero.shape() != shape || zero.dtype() != dtype)
       return std::nullopt;
-    return Blocks{*codes->constant(), *scales->constant(), std::move(zero), axis, granularity.block_size};
+    return Blocks{.codes = *codes->constant(),
+                  .scales = *scales->constant(),
+                  .zero_points = std::move(zero),
+                  .axis = axis,
+                  .block_size = granularity.block_size};
   }
 
   static std::optional<Blocks> dequantized_into(const Wire* wire) {
@@ -77,9 +81,11 @@ Proposal multiply_blocks(const Node& node, Builder& builder) {
   // A longer block would be mostly padding.
   if (blocks->block_size < 16 || blocks->block_size > std::max<int64_t>(2 * depth, 256) ||
       !std::has_single_bit(static_cast<uint64_t>(blocks->block_size)))
-    return Decline{format_text("there is no kernel for blocks of {} in a depth of {}", blocks->block_size, depth)};
+    return Decline{
+        format_text("there is no kernel for blocks of {} in a depth of {}", blocks->block_size, depth)};
   if (!transpose) {
-    for (Tensor* tensor : {&blocks->codes, &blocks->scales, &blocks->zero_points}) *tensor = transposed(*tensor, swap);
+    for (Tensor* tensor : {&blocks->codes, &blocks->scales, &blocks->zero_points})
+      *tensor = transposed(*tensor, swap);
   }
   const MatMulNBits::Settings settings{depth, blocks->codes.dim(0), blocks->bits(), blocks->block_size};
   return builder.add_op(
@@ -89,10 +95,14 @@ Proposal multiply_blocks(const Node& node, Builder& builder) {
 }
 
 Proposal add_gather(Builder& builder, const Blocks& blocks, Wire* indices, int64_t axis,
-                 bool rejects_bad_index) {
-  if (blocks.codes.dim(-1) * blocks.bits() % 8 != 0) return Decline{"a row of the table does not fill whole bytes"};
-  const GatherBlockQuantized::Settings settings{axis, static_cast<int64_t>(blocks.axis), blocks.block_size,
-                                                blocks.bits(), rejects_bad_index};
+                    bool rejects_bad_index) {
+  if (blocks.codes.dim(-1) * blocks.bits() % 8 != 0)
+    return Decline{"a row of the table does not fill whole bytes"};
+  const GatherBlockQuantized::Settings settings{.gather_axis = axis,
+                                                .quantize_axis = static_cast<int64_t>(blocks.axis),
+                                                .block_size = blocks.block_size,
+                                                .bits = blocks.bits(),
+                                                .rejects_bad_index = rejects_bad_index};
   return builder.add_op(
       "GatherBlockQuantized", share(new GatherBlockQuantized(settings)),
       {builder.constant(packed(blocks.codes, blocks.codes.dim(-1))), indices, builder.constant(blocks.scales),

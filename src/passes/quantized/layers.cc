@@ -175,10 +175,12 @@ const Node* byte_decoder_of(const Wire* wire) {
 
 /// A Conv or MatMul of two DequantizeLinear nodes.
 Proposal start_from_floats(const Node& node, Builder& builder) {
-  if (!produced_by(node.input(0), "DequantizeLinear") || !produced_by(node.input(1), "DequantizeLinear")) return {};
+  if (!produced_by(node.input(0), "DequantizeLinear") || !produced_by(node.input(1), "DequantizeLinear"))
+    return {};
   const Node* input = byte_decoder_of(node.input(0));
   const Node* weights = byte_decoder_of(node.input(1));
-  if (!input || !weights) return Decline{"an operand is not 8-bit integers with float32 scales, or is in blocks"};
+  if (!input || !weights)
+    return Decline{"an operand is not 8-bit integers with float32 scales, or is in blocks"};
   if (!is_single(input->input(1))) return Decline{"the input has more than one scale"};
   if (!weights->input(1)->constant()) return Decline{"the scales of the weights are not constant"};
   std::shared_ptr<const Op> sums;
@@ -196,8 +198,11 @@ Proposal start_from_floats(const Node& node, Builder& builder) {
     return Decline{"the scales of the weights are not one for each output channel"};
   const std::optional<double> input_scale = scalar_value(input->input(1));
   if (!input_scale) layer.inputs[kInputScale] = input->input(1);
-  const auto with_input_scale = [&](float scale) { return static_cast<float>(input_scale.value_or(1)) * scale; };
-  layer.inputs[kScales] = builder.constant(mapped(layer.spread(*weights->input(1)->constant()), with_input_scale));
+  const auto with_input_scale = [&](float scale) {
+    return static_cast<float>(input_scale.value_or(1)) * scale;
+  };
+  layer.inputs[kScales] =
+      builder.constant(mapped(layer.spread(*weights->input(1)->constant()), with_input_scale));
   if (node.input(2) && !take_bias(layer, node.input(2), builder))
     return Decline{"the bias is not a constant for each output channel"};
   return layer.add(builder);
@@ -208,7 +213,8 @@ bool is_layer_result(const Wire* wire) { return wire->producer() && wire->produc
 Proposal add_bias(const Node& node, Builder& builder) {
   const DType dtype = node.output()->fact.dtype;
   for (const size_t side : {0, 1}) {
-    if (is_layer_result(node.input(side)) && !node.input(side)->has_one_use() && node.input(1 - side)->constant())
+    if (is_layer_result(node.input(side)) && !node.input(side)->has_one_use() &&
+        node.input(1 - side)->constant())
       return has_another_reader(*node.input(side));
     std::optional<Layer> layer = Layer::of(node.input(side), dtype);
     if (!layer) continue;

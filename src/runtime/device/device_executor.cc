@@ -133,9 +133,11 @@ void DeviceExecutor::enqueue(const DevicePlan& plan, std::span<const End> ends) 
         arguments.push_back(slot == kNoSlot ? nullptr : addresses[plan.roots[slot]]);
     }
     try {
-      planned.step.enqueue({*stream_, std::span(arguments).first(node.inputs.size()),
-                            std::span(arguments).subspan(node.inputs.size()),
-                            at(arena_, planned.scratch_offset), faults() + planned.node});
+      planned.step.enqueue({.stream = *stream_,
+                            .inputs = std::span(arguments).first(node.inputs.size()),
+                            .outputs = std::span(arguments).subspan(node.inputs.size()),
+                            .scratch = at(arena_, planned.scratch_offset),
+                            .fault = faults() + planned.node});
     } catch (const Error& error) {
       fail_in_node(*node.node, {}, error);
     }

@@ -113,7 +113,11 @@ DevicePlan::DevicePlan(const DeviceSchedule& loaded, std::span<const Value> give
   for (size_t i = 0; i < given.size(); ++i) {
     const Slot slot = schedule.inputs[i];
     const size_t bytes = is_read[slot] ? byte_size(plan.signature[i]) : 0;
-    inputs.push_back({plan.signature[i], slot, bytes, append(staging_bytes, bytes), is_read[slot]});
+    inputs.push_back({.value = plan.signature[i],
+                      .root = slot,
+                      .bytes = bytes,
+                      .staging_offset = append(staging_bytes, bytes),
+                      .is_read = is_read[slot]});
     arena_offsets.emplace_back(slot, append(arena_bytes, bytes));
   }
   for (const auto& [slot, tensor] : plan.constants) {

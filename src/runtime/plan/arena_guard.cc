@@ -9,7 +9,11 @@ namespace {
 
 void set_poisoned([[maybe_unused]] std::span<const std::byte> memory, [[maybe_unused]] bool is_poisoned) {
 #ifdef __SANITIZE_ADDRESS__
-  (is_poisoned ? __asan_poison_memory_region : __asan_unpoison_memory_region)(memory.data(), memory.size());
+  if (is_poisoned) {
+    __asan_poison_memory_region(memory.data(), memory.size());
+  } else {
+    __asan_unpoison_memory_region(memory.data(), memory.size());
+  }
 #endif
 }
 

@@ -18,8 +18,13 @@ bool Growth::note(std::span<const Value> inputs) {
     changes_otherwise |= last_[i].dtype != tensor.dtype() || last_[i].shape.size() != tensor.rank();
     open_[i].shape = tensor.shape();
     for (size_t axis = 0; axis < tensor.rank() && !changes_otherwise; ++axis) {
-      if (tensor.shape()[axis] == last_[i].shape[axis]) continue;
-      (tensor.shape()[axis] > last_[i].shape[axis] ? grows : changes_otherwise) = true;
+      const int64_t change = tensor.shape()[axis] - last_[i].shape[axis];
+      if (change == 0) continue;
+      if (change > 0) {
+        grows = true;
+      } else {
+        changes_otherwise = true;
+      }
       open_[i].shape[axis] = kOpenLength;
     }
     last_[i].dtype = open_[i].dtype = tensor.dtype();

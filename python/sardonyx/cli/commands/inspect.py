@@ -113,7 +113,10 @@ def show(report: Report) -> None:
             print_line()
             print_table(
                 ["Rule that declined", "Node", "Operator", "Why"],
-                [[entry["rule"], entry["node"], entry["op_type"], entry["reason"]] for entry in report["declined"]],
+                [
+                    [entry["rule"], entry["node"], entry["op_type"], entry["reason"]]
+                    for entry in report["declined"]
+                ],
             )
         return
     facts = [

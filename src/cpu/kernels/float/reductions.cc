@@ -92,18 +92,24 @@ void reduce_columns_by(const float* in, int64_t pitch, int64_t rows, int64_t col
 }
 
 void reduce_rows(Reduction kind, const float* in, int64_t rows, int64_t length, float divisor, float* out) {
-  constexpr decltype(&reduce_rows_by<Reduction::kSum>) kByKind[] = {
-      reduce_rows_by<Reduction::kSum>, reduce_rows_by<Reduction::kSumOfSquares>,
-      reduce_rows_by<Reduction::kMax>, reduce_rows_by<Reduction::kMin>};
-  kByKind[static_cast<int>(kind)](in, rows, length, divisor, out);
+  switch (kind) {
+    case Reduction::kSum: return reduce_rows_by<Reduction::kSum>(in, rows, length, divisor, out);
+    case Reduction::kSumOfSquares:
+      return reduce_rows_by<Reduction::kSumOfSquares>(in, rows, length, divisor, out);
+    case Reduction::kMax: return reduce_rows_by<Reduction::kMax>(in, rows, length, divisor, out);
+    case Reduction::kMin: return reduce_rows_by<Reduction::kMin>(in, rows, length, divisor, out);
+  }
 }
 
 void reduce_columns(Reduction kind, const float* in, int64_t pitch, int64_t rows, int64_t columns,
                     float divisor, float* out) {
-  constexpr decltype(&reduce_columns_by<Reduction::kSum>) kByKind[] = {
-      reduce_columns_by<Reduction::kSum>, reduce_columns_by<Reduction::kSumOfSquares>,
-      reduce_columns_by<Reduction::kMax>, reduce_columns_by<Reduction::kMin>};
-  kByKind[static_cast<int>(kind)](in, pitch, rows, columns, divisor, out);
+  switch (kind) {
+    case Reduction::kSum: return reduce_columns_by<Reduction::kSum>(in, pitch, rows, columns, divisor, out);
+    case Reduction::kSumOfSquares:
+      return reduce_columns_by<Reduction::kSumOfSquares>(in, pitch, rows, columns, divisor, out);
+    case Reduction::kMax: return reduce_columns_by<Reduction::kMax>(in, pitch, rows, columns, divisor, out);
+    case Reduction::kMin: return reduce_columns_by<Reduction::kMin>(in, pitch, rows, columns, divisor, out);
+  }
 }
 
 /// For a row whose sums overflow or underflow float32.

@@ -75,8 +75,13 @@ struct IntegerOutput {
     for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA {
       hn::Store(sums[r][v], IntTag(), spilled + (r * kVectors + v) * kLanes);
     });
-    const SumBlock block{spilled, kVectors * kLanes, place.row + first_row, place.column, kRows,
-                         columns, row_sums};
+    const SumBlock block{.sums = spilled,
+                         .pitch = kVectors * kLanes,
+                         .row = place.row + first_row,
+                         .column = place.column,
+                         .rows = kRows,
+                         .columns = columns,
+                         .row_sums = row_sums};
     kVectors > kGroup ? requantize(job, block) : requantizer.finish(block);
   }
 
@@ -116,8 +121,13 @@ constexpr Tiles integer_tiles() {
   return tiles;
 }
 
-constexpr Int8Kernels kKernels{integer_tiles(),        kWord,     multiply_panel, multiply_panels, sum_rows,
-                               depthwise_row_of_codes, requantize};
+constexpr Int8Kernels kKernels{.tiles = integer_tiles(),
+                               .word = kWord,
+                               .multiply_panel = multiply_panel,
+                               .multiply_panels = multiply_panels,
+                               .sum_rows = sum_rows,
+                               .depthwise_row = depthwise_row_of_codes,
+                               .requantize = requantize};
 
 }  // namespace
 
