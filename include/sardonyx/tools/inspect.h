@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "passes/core/declined_rewrite.h"
+#include "sardonyx/declined_rewrite.h"
 #include "sardonyx/session.h"
 
 // Describing and checking a model's file, and what a session has made of it.

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "passes/core/declined_rewrite.h"
+#include "sardonyx/declined_rewrite.h"
 
 namespace sardonyx {
 
