@@ -3,11 +3,13 @@ project(sardonyx VERSION 0.1.0 DESCRIPTION "An ONNX inference runtime" LANGUAGES
 
 option(SARDONYX_PYTHON "Build the Python extension" OFF)
 option(SARDONYX_TESTS "Build the C++ tests" OFF)
+option(SARDONYX_UNITY "Compile the files of a folder together, which is faster" ON)
 option(SARDONYX_WERROR "Treat warnings as errors" OFF)
 set(SARDONYX_CUDA AUTO CACHE STRING "Build the CUDA library: ON, OFF, or AUTO if there is a toolkit")
 set(SARDONYX_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/toolchain.cmake)
+include(cmake/unity.cmake)
 include(cmake/dependencies.cmake)
 
 # An object library, because operators register themselves and an archive would drop them.
@@ -17,6 +19,7 @@ add_library(sardonyx_engine OBJECT ${engine_sources})
 target_include_directories(sardonyx_engine PUBLIC include src)
 target_link_libraries(sardonyx_engine PUBLIC sardonyx_dependencies)
 sardonyx_precompile_headers(sardonyx_engine src/ops/core/op.h)
+sardonyx_group_sources(sardonyx_engine)
 include(cmake/kernels.cmake)
 include(cmake/utf8proc.cmake)
 include(cmake/re2.cmake)

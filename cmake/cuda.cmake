@@ -75,6 +75,7 @@ add_custom_command(
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.cc)
 list(POP_FRONT cuda_libraries cuda_runtime)
 add_library(sardonyx_cuda_host OBJECT ${cuda_sources})
+sardonyx_group_sources(sardonyx_cuda_host)
 target_include_directories(sardonyx_cuda_host PUBLIC include src)
 target_include_directories(sardonyx_cuda_host SYSTEM PUBLIC ${cuda_headers})
 target_link_libraries(sardonyx_cuda_host PUBLIC ${cuda_libraries} Threads::Threads)

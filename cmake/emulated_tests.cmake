@@ -18,6 +18,7 @@ target_compile_options(sardonyx_kernel_tests PRIVATE -O0)
 target_include_directories(sardonyx_kernel_tests PRIVATE include src tests/cpp)
 target_link_libraries(sardonyx_kernel_tests PRIVATE sardonyx_dependencies sardonyx_googletest)
 sardonyx_precompile_headers(sardonyx_kernel_tests src/graph/graph.h src/ops/core/op.h)
+sardonyx_group_sources(sardonyx_kernel_tests)
 add_test(NAME sardonyx_kernel_tests COMMAND sardonyx_kernel_tests)
 # The emulator's usual processor lacks dot products, which shows that nothing else needs them.
 add_test(NAME sardonyx_dot_product_tests

@@ -5,6 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS python/binding/*.cc)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+sardonyx_group_sources(_core)
 target_include_directories(_core PRIVATE python)
 include(cmake/dlpack.cmake)
 target_link_libraries(_core PRIVATE sardonyx Python::NumPy)

@@ -8,6 +8,7 @@ target_compile_options(sardonyx_tests PRIVATE -O0)
 target_include_directories(sardonyx_tests PRIVATE tests/cpp)
 target_link_libraries(sardonyx_tests PRIVATE sardonyx_engine GTest::gtest_main)
 sardonyx_precompile_headers(sardonyx_tests <gtest/gtest.h>)
+sardonyx_group_sources(sardonyx_tests)
 add_test(NAME sardonyx_tests COMMAND sardonyx_tests)
 file(GLOB session_tests tests/cpp/session/*.cc)
 set_source_files_properties(${session_tests} PROPERTIES COMPILE_DEFINITIONS
