@@ -93,7 +93,7 @@ Dims WindowAttributes::kernel_lengths(std::span<const Dim> weights_spatial) cons
 
 Dim WindowAttributes::window_count(size_t axis, const Dim& input, const Dim& span) const {
   const Dim slack = input + pad_begin(axis) + pad_end(axis) - span;
-  const Dim fitting = floor_div(slack, stride(axis)) + 1;
+  Dim fitting = floor_div(slack, stride(axis)) + 1;
   const bool fits_any_image = (slack - input + 1).is_nonnegative();
   if (!is_pooling_ || stride(axis) == 1 || fits_any_image || assume_nonnegative(slack)) return fitting;
   // ONNX Runtime rounds towards zero, so a window that is less than a stride too large still pools once.
