@@ -1,18 +1,8 @@
 #include "ops/fused/channels_last.h"
 
-#include <algorithm>
-
 #include "base/copy.h"
 
 namespace sardonyx {
-
-Ints to_channels_last(size_t rank) {
-  Ints perm = iota(rank);
-  if (rank > 2) std::rotate(perm.begin() + 1, perm.begin() + 2, perm.end());
-  return perm;
-}
-
-Ints to_channels_first(size_t rank) { return inverse_permutation(to_channels_last(rank)); }
 
 ChannelsLast::InnerInputs::InnerInputs(const ShapeContext& outer)
     : image_(Fact::tensor(outer.dtype(0), permuted(outer.shape(0), to_channels_first(outer.rank(0))))),

@@ -4,13 +4,9 @@
 #include <vector>
 
 #include "ops/core/op.h"
+#include "ops/shape/transpose.h"
 
 namespace sardonyx {
-
-/// [0, 2, ..., rank - 1, 1]
-Ints to_channels_last(size_t rank);
-/// [0, rank - 1, 1, ..., rank - 2]
-Ints to_channels_first(size_t rank);
 
 /// An image operator whose input 0 and only output have their channels on the last axis. Its other inputs and
 /// its attributes mean what they did.

@@ -4,7 +4,7 @@
 #include "base/convert.h"
 #include "base/copy.h"
 #include "ops/core/registry.h"
-#include "ops/image/interpolation.h"
+#include "ops/nn/interpolation.h"
 #include "ops/nn/window.h"
 
 namespace sardonyx {

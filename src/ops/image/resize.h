@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ops/core/op.h"
-#include "ops/image/interpolation.h"
+#include "ops/nn/interpolation.h"
 
 namespace sardonyx {
 

@@ -6,7 +6,7 @@
 
 #include "base/interruption.h"
 #include "ops/core/registry.h"
-#include "ops/image/interpolation.h"
+#include "ops/nn/interpolation.h"
 #include "ops/nn/window.h"
 
 namespace sardonyx {

@@ -5,7 +5,7 @@
 
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
-#include "ops/quantize/formulas.h"
+#include "ops/linear/quantized_formulas.h"
 
 // The products that are formulas over MatMul.
 namespace sardonyx {

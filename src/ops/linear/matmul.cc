@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/core/registry.h"
-#include "ops/nn/weighted_rows.h"
+#include "ops/linear/weighted_rows.h"
 
 namespace sardonyx {
 namespace {

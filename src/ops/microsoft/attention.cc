@@ -2,9 +2,9 @@
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
+#include "ops/linear/quantized_formulas.h"
 #include "ops/microsoft/attributes.h"
 #include "ops/microsoft/caches.h"
-#include "ops/quantize/formulas.h"
 
 // ONNX Runtime's attention operators, lowered onto FusedAttention.
 namespace sardonyx {

@@ -5,8 +5,8 @@
 #include "ops/core/registry.h"
 #include "ops/fused/channels_last.h"
 #include "ops/linear/gemm.h"
+#include "ops/linear/quantized_formulas.h"
 #include "ops/microsoft/attributes.h"
-#include "ops/quantize/formulas.h"
 
 // ONNX Runtime's operators on 8-bit codes, as formulas over the standard's.
 namespace sardonyx {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "ops/core/registry.h"
-#include "ops/image/interpolation.h"
-#include "ops/nn/weighted_rows.h"
+#include "ops/linear/weighted_rows.h"
+#include "ops/nn/interpolation.h"
 
 namespace sardonyx {
 namespace {

@@ -6,8 +6,8 @@
 #include "base/convert.h"
 #include "base/copy.h"
 #include "ops/core/registry.h"
+#include "ops/linear/weighted_rows.h"
 #include "ops/nn/conv.h"
-#include "ops/nn/weighted_rows.h"
 
 namespace sardonyx {
 namespace {

@@ -4,8 +4,8 @@
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
-#include "ops/fused/channels_last.h"
-#include "ops/quantize/formulas.h"
+#include "ops/linear/quantized_formulas.h"
+#include "ops/shape/transpose.h"
 
 namespace sardonyx {
 namespace {

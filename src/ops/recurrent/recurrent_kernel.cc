@@ -4,7 +4,7 @@
 
 #include "base/copy.h"
 #include "base/interruption.h"
-#include "ops/nn/weighted_rows.h"
+#include "ops/linear/weighted_rows.h"
 #include "ops/recurrent/recurrent.h"
 
 namespace sardonyx {

@@ -9,6 +9,14 @@
 
 namespace sardonyx {
 
+Ints to_channels_last(size_t rank) {
+  Ints perm = iota(rank);
+  if (rank > 2) std::rotate(perm.begin() + 1, perm.begin() + 2, perm.end());
+  return perm;
+}
+
+Ints to_channels_first(size_t rank) { return inverse_permutation(to_channels_last(rank)); }
+
 Ints Transpose::perm(size_t rank) const {
   if (perm_) {
     require(perm_->size() == rank, "perm {} does not suit an input of rank {}", *perm_, rank);

@@ -4,6 +4,11 @@
 
 namespace sardonyx {
 
+/// The permutation [0, 2, ..., rank - 1, 1].
+Ints to_channels_last(size_t rank);
+/// The permutation [0, rank - 1, 1, ..., rank - 2].
+Ints to_channels_first(size_t rank);
+
 class Transpose final : public Op {
  public:
   explicit Transpose(AttributeReader& attributes) : perm_(attributes.find<Ints>("perm")) {}

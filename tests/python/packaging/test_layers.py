@@ -115,3 +115,12 @@ def test_no_folder_is_a_heap():
             if path.suffix in SOURCES:
                 units[path.parent.relative_to(ROOT)].add(path.stem)
     assert {folder: len(names) for folder, names in units.items() if len(names) > MOST_UNITS} == {}
+
+
+def test_the_families_of_operators_form_no_cycle():
+    needs = defaultdict(set)
+    for path, header in includes("src/ops"):
+        layer, family, *_ = header.split("/")
+        if layer == "ops" and family != path.parts[2]:
+            needs[path.parts[2]].add(family)
+    assert next(graphlib.TopologicalSorter(needs).static_order()) == "core"

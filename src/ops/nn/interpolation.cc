@@ -1,4 +1,4 @@
-#include "ops/image/interpolation.h"
+#include "ops/nn/interpolation.h"
 
 #include <algorithm>
 #include <cmath>

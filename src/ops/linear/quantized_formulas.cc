@@ -1,4 +1,4 @@
-#include "ops/quantize/formulas.h"
+#include "ops/linear/quantized_formulas.h"
 
 #include "base/error.h"
 
