@@ -100,6 +100,7 @@ def render() -> str:
     )
     all_types = [types for signature in table for types in signature.types]
     all_types += [set(p.types) for schema in schemas for p in schema.inputs]
+    all_types += [set(schema.outputs[0].types) for schema in schemas]
     type_sets = list(dict.fromkeys(map(type_set, all_types)))
     newest = {domain: last for domain, (_, last) in sorted(onnx.defs.C.schema_version_map().items())}
 
@@ -116,7 +117,9 @@ def render() -> str:
     def version(schema: OpSchema) -> str:
         inputs = ", ".join(str(type_sets.index(type_set(set(p.types)))) for p in schema.inputs)
         attributes = " ".join(sorted(schema.attributes))
-        return f'{{"{schema.name}", "{schema.domain}", {schema.since_version}, {{{inputs}}}, "{attributes}"}}'
+        output = type_sets.index(type_set(set(schema.outputs[0].types)))
+        name = f'"{schema.name}", "{schema.domain}"'
+        return f'{{{name}, {schema.since_version}, {{{inputs}}}, {output}, "{attributes}"}}'
 
     def array(declaration: str, rows: list[str]) -> str:
         return f"constexpr {declaration}[] = {{\n" + "".join(f"    {row},\n" for row in rows) + "};\n"

@@ -51,7 +51,7 @@ class CpuProvider final : public Provider {
     use_channels_last(graph, level >= OptimizationLevel::kLayout);
     if (level < OptimizationLevel::kExtended) return;
     tabulate_functions_of_codes(graph);
-    fuse_elementwise(graph, {[](const Node& node) { return cpu::is_vector_elementwise(node); },
+    fuse_elementwise(graph, {[this](const Node& node) { return cpu::is_vector_elementwise(node, *kernels_); },
                              [](const Node& node) {
                                const IntegerProduct* product = as_integer_product(node.op.get());
                                return node.output()->fact.dtype == DType::kFloat32 ||

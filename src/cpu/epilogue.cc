@@ -2,16 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
-#include "ops/elementwise/binary.h"
-#include "ops/elementwise/clip.h"
-#include "ops/elementwise/unary.h"
 #include "ops/fused/integer_product.h"
 #include "ops/fused/look_up.h"
 #include "ops/quantize/linear.h"
 #include "passes/core/pattern.h"
 #include "passes/fuse/elementwise.h"
+#include "passes/fuse/term_function.h"
 #include "passes/quantized/layers.h"
 
 namespace sardonyx::cpu {
@@ -23,9 +20,7 @@ constexpr int64_t kPiece = 1024;
 constexpr int64_t kLeastPitchedColumns = 16;
 
 struct Operation {
-  Opcode opcode;
-  float alpha = 1;
-  float beta = 0;
+  ElementFunction function;
   /// For QuantizeLinear and DequantizeLinear, which count as copies.
   std::optional<LinearCode> code;
   bool encodes = false;
@@ -48,84 +43,108 @@ Coding coding_of(const LinearCode& code) {
   return {code.scale, code.zero, code.lowest(), code.highest(), code.dtype == DType::kInt8};
 }
 
-std::optional<Operation> unary_operation(const UnaryOp& op) {
-  using Function = UnaryOp::Function;
-  static constexpr std::pair<Function, Opcode> kOpcodes[] = {{Function::kAbs, Opcode::kAbs},
-                                                             {Function::kCeil, Opcode::kCeil},
-                                                             {Function::kElu, Opcode::kElu},
-                                                             {Function::kErf, Opcode::kErf},
-                                                             {Function::kExp, Opcode::kExp},
-                                                             {Function::kFloor, Opcode::kFloor},
-                                                             {Function::kGelu, Opcode::kGelu},
-                                                             {Function::kGeluTanh, Opcode::kGeluTanh},
-                                                             {Function::kHardSigmoid, Opcode::kHardSigmoid},
-                                                             {Function::kHardSwish, Opcode::kHardSwish},
-                                                             {Function::kLeakyRelu, Opcode::kLeakyRelu},
-                                                             {Function::kLog, Opcode::kLog},
-                                                             {Function::kMish, Opcode::kMish},
-                                                             {Function::kNeg, Opcode::kNeg},
-                                                             {Function::kReciprocal, Opcode::kReciprocal},
-                                                             {Function::kSigmoid, Opcode::kSigmoid},
-                                                             {Function::kSoftplus, Opcode::kSoftplus},
-                                                             {Function::kSqrt, Opcode::kSqrt},
-                                                             {Function::kSwish, Opcode::kSwish},
-                                                             {Function::kTanh, Opcode::kTanh},
-                                                             {Function::kSin, Opcode::kSin},
-                                                             {Function::kCos, Opcode::kCos}};
-  if (op.function == Function::kRelu) return Operation{Opcode::kClamp, 0, kInfinity};
-  for (const auto& [function, opcode] : kOpcodes) {
-    if (function == op.function) return Operation{opcode, op.alpha, op.beta};
+/// A term's function as the vector kernels know it.
+std::optional<ElementFunction> vector_function(const Fused::Term& term, const Node& node) {
+  const std::optional<ElementFunction> function = function_of(term, node);
+  if (!function) return std::nullopt;
+  // A product can apply a clamp in its registers.
+  if (function->opcode == Opcode::kRelu)
+    return ElementFunction{.opcode = Opcode::kClamp, .alpha = 0, .beta = kInfinity};
+  if (function->opcode == Opcode::kPow) {
+    const std::optional<double> exponent = scalar_value(node.input(term.arguments[1]));
+    if (exponent == 2.0) return ElementFunction{Opcode::kSquare};
+    if (exponent == 3.0) return ElementFunction{Opcode::kCube};
   }
-  return std::nullopt;
-}
-
-std::optional<Operation> binary_operation(const BinaryOp& op, std::optional<double> right) {
-  switch (op.function) {
-    case BinaryOp::Function::kAdd: return Operation{Opcode::kAdd};
-    case BinaryOp::Function::kSub: return Operation{Opcode::kSub};
-    case BinaryOp::Function::kMul: return Operation{Opcode::kMul};
-    case BinaryOp::Function::kDiv: return Operation{Opcode::kDiv};
-    case BinaryOp::Function::kMax: return Operation{Opcode::kMax};
-    case BinaryOp::Function::kMin: return Operation{Opcode::kMin};
-    case BinaryOp::Function::kPRelu: return Operation{Opcode::kPRelu};
-    case BinaryOp::Function::kPow:
-      if (right == 2.0 || right == 3.0) return Operation{right == 2.0 ? Opcode::kSquare : Opcode::kCube};
-      return std::nullopt;
-    default: return std::nullopt;
-  }
+  return function;
 }
 
 /// What computes a term of a node's formula, if anything does.
-std::optional<Operation> operation_of(const Fused::Term& term, const Node& node) {
-  const auto is_given = [&](size_t i) {
-    return i < term.arguments.size() && term.arguments[i] != Fused::kOmitted;
-  };
-  const auto scalar = [&](size_t i) { return scalar_value(node.input(term.arguments[i])); };
-  if (const auto* unary = dynamic_cast<const UnaryOp*>(term.op.get())) return unary_operation(*unary);
-  if (const auto* binary = dynamic_cast<const BinaryOp*>(term.op.get()))
-    return binary_operation(*binary, scalar(1));
-  if (const auto* look_up = dynamic_cast<const LookUp*>(term.op.get()))
-    return Operation{.opcode = Opcode::kCopy, .table = look_up->table.data()};
-  const bool encodes = dynamic_cast<const QuantizeLinear*>(term.op.get()) != nullptr;
-  if ((encodes || dynamic_cast<const DequantizeLinear*>(term.op.get())) && is_given(2)) {
-    const std::optional<LinearCode> code =
-        linear_code(node.input(term.arguments[1]), node.input(term.arguments[2]));
-    if (code) return Operation{.opcode = Opcode::kCopy, .code = code, .encodes = encodes};
+std::optional<Operation> operation_of(const Fused::Term& term, const Node& node, const Kernels& kernels) {
+  if (const std::optional<ElementFunction> function = vector_function(term, node)) {
+    if (!kernels.has_elementwise(function->opcode)) return std::nullopt;
+    return Operation{*function};
   }
-  if (!dynamic_cast<const Clip*>(term.op.get())) return std::nullopt;
-  const std::optional<double> lowest = is_given(1) ? scalar(1) : -kInfinity;
-  const std::optional<double> highest = is_given(2) ? scalar(2) : kInfinity;
-  if (!lowest || !highest || std::isnan(*lowest) || std::isnan(*highest)) return std::nullopt;
-  return Operation{Opcode::kClamp, static_cast<float>(*lowest), static_cast<float>(*highest)};
+  if (const auto* look_up = dynamic_cast<const LookUp*>(term.op.get()))
+    return Operation{.table = look_up->table.data()};
+  const bool encodes = dynamic_cast<const QuantizeLinear*>(term.op.get()) != nullptr;
+  const bool decodes = dynamic_cast<const DequantizeLinear*>(term.op.get()) != nullptr;
+  const bool has_zero_point = term.arguments.size() > 2 && term.arguments[2] != Fused::kOmitted;
+  if (!(encodes || decodes) || !has_zero_point) return std::nullopt;
+  const std::optional<LinearCode> code =
+      linear_code(node.input(term.arguments[1]), node.input(term.arguments[2]));
+  if (!code) return std::nullopt;
+  return Operation{.code = code, .encodes = encodes};
+}
+
+/// Throws for a convolution or a product. Every other term of a formula has an operation.
+Operation operation_at(const Lowering& lowering, size_t term) {
+  return operation_of(lowering.formula.terms[term], lowering.node, lowering.kernels).value();
+}
+
+/// A term that is a DequantizeLinear with one reader.
+struct Decoding {
+  int source;
+  LinearCode code;
+};
+
+/// The decoding that gives a value, if one does.
+std::optional<Decoding> decoding_of(const Lowering& lowering, int value) {
+  const Fused& formula = lowering.formula;
+  if (value <= formula.result_of(0) || reader_count(formula, value) != 1) return std::nullopt;
+  const size_t term = value - formula.input_count;
+  const Operation operation = operation_at(lowering, term);
+  if (!operation.decodes()) return std::nullopt;
+  return Decoding{formula.terms[term].arguments[0], *operation.code};
+}
+
+/// encode(clamp(decode(first term) + decode(an input))), where the clamp is optional.
+struct CodedSum {
+  Decoding own;
+  Decoding addend;
+  Coding result;
+  /// The first term that remains.
+  size_t next_term;
+};
+
+std::optional<CodedSum> find_coded_sum(const Lowering& lowering) {
+  const Fused& formula = lowering.formula;
+  // Only the first term and the two decodings come before the sum.
+  constexpr size_t kSumTerm = 3;
+  if (kSumTerm >= formula.terms.size() || operation_at(lowering, kSumTerm).function.opcode != Opcode::kAdd)
+    return std::nullopt;
+  std::optional<Decoding> own = decoding_of(lowering, formula.terms[kSumTerm].arguments[0]);
+  std::optional<Decoding> addend = decoding_of(lowering, formula.terms[kSumTerm].arguments[1]);
+  if (!own || !addend) return std::nullopt;
+  const int product = formula.result_of(0);
+  if (own->source != product) std::swap(own, addend);
+  if (own->source != product || reader_count(formula, product) != 1) return std::nullopt;
+  const Wire* addend_input = lowering.node.input(addend->source);
+  if (!addend_input || addend_input->fact.shape != lowering.node.output()->fact.shape) return std::nullopt;
+
+  size_t term = kSumTerm + 1;
+  if (!continues_alone(formula, term)) return std::nullopt;
+  const ElementFunction clamp = operation_at(lowering, term).function;
+  const bool has_clamp = clamp.opcode == Opcode::kClamp && clamp.alpha <= clamp.beta;
+  if (has_clamp) ++term;
+
+  if (!continues_alone(formula, term)) return std::nullopt;
+  const Operation encoding = operation_at(lowering, term);
+  if (!encoding.encodes) return std::nullopt;
+  Coding result = coding_of(*encoding.code);
+  if (has_clamp) {
+    result.lowest = encoding.code->encode(clamp.alpha);
+    result.highest = encoding.code->encode(clamp.beta);
+  }
+  return CodedSum{.own = *own, .addend = *addend, .result = result, .next_term = term + 1};
 }
 
 }  // namespace
 
-bool is_vector_elementwise(const Node& node) {
+bool is_vector_elementwise(const Node& node, const Kernels& kernels) {
   if (node.as<LookUp>()) return true;
   if (node.as<QuantizeLinear>() || node.as<DequantizeLinear>()) return linear_code(&node).has_value();
   return node.output() && node.output()->fact.dtype == DType::kFloat32 && !node.as<Fused>() &&
-         operation_of(Fused::of(node).terms.front(), node);
+         operation_of(Fused::of(node).terms.front(), node, kernels);
 }
 
 Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
@@ -133,11 +152,10 @@ Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
   const Fused& formula = lowering.formula;
   std::vector<Place> places(formula.result_of(formula.terms.size()));
   for (size_t i = 0; i < formula.outputs.size(); ++i) places[formula.outputs[i]] = {Place::Kind::kOutput, i};
-  const IntegerProduct* product = as_integer_product(lowering.op());
-  const size_t first = !core                       ? 0
-                       : product && product->codes ? absorb_coded_sum(lowering)
-                                                   : absorb_terms(lowering, *core);
+  size_t first = 0;
   if (core) {
+    const IntegerProduct* product = as_integer_product(lowering.op());
+    first = product && product->codes ? absorb_coded_sum(lowering) : absorb_terms(lowering, *core);
     // Only the last instruction writes output 0, so until then its memory is free.
     Place& source = places[formula.result_of(first - 1)];
     if (source.kind == Place::Kind::kNone)
@@ -155,7 +173,7 @@ Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
   std::array<size_t, kMostTerms> busy_until{};
   for (size_t index = first; index < formula.terms.size(); ++index) {
     const Fused::Term& term = formula.terms[index];
-    const Operation operation = operation_of(term, lowering.node).value();
+    const Operation operation = operation_at(lowering, index);
     Place& result = places[formula.result_of(index)];
     if (result.kind == Place::Kind::kNone) {
       // Codes and their values differ in size, so they cannot take each other's place.
@@ -166,11 +184,15 @@ Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
       }
       result = {Place::Kind::kTemporary, static_cast<size_t>(free - busy_until.begin())};
     }
-    instructions_.push_back({operation.opcode, operation.alpha, operation.beta, place_of(term.arguments[0]),
-                             operation.opcode < Opcode::kCopy ? place_of(term.arguments[1]) : Place{}, result,
-                             operation.code ? coding_of(*operation.code) : Coding{}, operation.table});
-    instructions_.back().a.holds_codes = operation.decodes() || operation.table;
-    instructions_.back().result.holds_codes = operation.encodes || operation.table;
+    Instruction instruction{.function = operation.function,
+                            .a = place_of(term.arguments[0]),
+                            .result = result,
+                            .table = operation.table};
+    if (operand_count(operation.function.opcode) == 2) instruction.b = place_of(term.arguments[1]);
+    if (operation.code) instruction.coding = coding_of(*operation.code);
+    instruction.a.holds_codes = operation.decodes() || operation.table;
+    instruction.result.holds_codes = operation.encodes || operation.table;
+    instructions_.push_back(instruction);
   }
 }
 
@@ -180,42 +202,21 @@ size_t Epilogue::absorb_terms(const Lowering& lowering, const Core& core) {
   bias_input_ = sums.bias_input;
   addend_input_ = sums.addend_input;
   if (!continues_alone(formula, sums.next_term)) return sums.next_term;
-  const Operation operation = operation_of(formula.terms[sums.next_term], lowering.node).value();
-  if (operation.opcode != Opcode::kClamp) return sums.next_term;
-  lowest_ = operation.alpha;
-  highest_ = operation.beta;
+  const ElementFunction function = operation_at(lowering, sums.next_term).function;
+  if (function.opcode != Opcode::kClamp) return sums.next_term;
+  lowest_ = function.alpha;
+  highest_ = function.beta;
   return sums.next_term + 1;
 }
 
 size_t Epilogue::absorb_coded_sum(const Lowering& lowering) {
-  // Two decodings in either order, their sum, possibly a clamp, and an encoding.
-  const Fused& formula = lowering.formula;
-  const auto operation = [&](size_t term) {
-    return operation_of(formula.terms[term], lowering.node).value();
-  };
-  const auto is_read_once = [&](size_t term) { return reader_count(formula, formula.result_of(term)) == 1; };
-  if (!continues_alone(formula, 4) || !continues_alone(formula, 3) || !is_read_once(0) || !is_read_once(1) ||
-      !operation(1).decodes() || !operation(2).decodes() || operation(3).opcode != Opcode::kAdd ||
-      std::ranges::count(formula.terms[3].arguments, formula.result_of(1)) != 1)
-    return 1;
-  const size_t own = formula.terms[1].arguments[0] == formula.result_of(0) ? 1 : 2;
-  const int addend = formula.terms[3 - own].arguments[0];
-  const Operation clamp = operation(4);
-  const size_t last = clamp.opcode == Opcode::kClamp && clamp.alpha <= clamp.beta ? 5 : 4;
-  if (operation(own).code->zero != as_integer_product(lowering.op())->codes->zero ||
-      addend >= formula.input_count || !continues_alone(formula, last) || !operation(last).encodes ||
-      lowering.node.input(addend)->fact.shape != lowering.node.output()->fact.shape)
-    return 1;
-  const LinearCode code = *operation(last).code;
-  addend_input_ = addend;
-  coded_sum_ = {.own_scale = operation(own).code->scale,
-                .addend_coding = coding_of(*operation(3 - own).code),
-                .sum_coding = coding_of(code)};
-  if (last == 5) {
-    coded_sum_.sum_coding.lowest = code.encode(clamp.alpha);
-    coded_sum_.sum_coding.highest = code.encode(clamp.beta);
-  }
-  return last + 1;
+  const std::optional<CodedSum> sum = find_coded_sum(lowering);
+  if (!sum || sum->own.code.zero != as_integer_product(lowering.op())->codes->zero) return 1;
+  addend_input_ = sum->addend.source;
+  coded_sum_ = {.own_scale = sum->own.code.scale,
+                .addend_coding = coding_of(sum->addend.code),
+                .sum_coding = sum->result};
+  return sum->next_term;
 }
 
 Epilogue::Bound Epilogue::bind(const StepShapes& shapes) const {
@@ -321,14 +322,24 @@ void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range 
           // These have the shape of their result, so neither repeats an element along a row.
           const ByteKernels& bytes = *epilogue.kernels_->bytes;
           const Recoding job{a.data, a.pitch, result.data, result.pitch, height, length, instruction.coding};
-          instruction.table ? bytes.look_up(job, instruction.table)
-                            : (instruction.a.holds_codes ? bytes.decode : bytes.encode)(job);
+          if (instruction.table) {
+            bytes.look_up(job, instruction.table);
+          } else if (instruction.a.holds_codes) {
+            bytes.decode(job);
+          } else {
+            bytes.encode(job);
+          }
           continue;
         }
-        epilogue.kernels_->elementwise({instruction.opcode, a.floats(),
-                                        locate(instruction.b, row, column).floats(),
-                                        reinterpret_cast<float*>(result.data), result.pitch, height, length,
-                                        instruction.alpha, instruction.beta});
+        epilogue.kernels_->elementwise({.opcode = instruction.function.opcode,
+                                        .a = a.floats(),
+                                        .b = locate(instruction.b, row, column).floats(),
+                                        .out = reinterpret_cast<float*>(result.data),
+                                        .out_pitch = result.pitch,
+                                        .rows = height,
+                                        .columns = length,
+                                        .alpha = instruction.function.alpha,
+                                        .beta = instruction.function.beta});
       }
     }
   }
@@ -337,8 +348,8 @@ void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range 
 namespace {
 
 std::unique_ptr<Kernel> lower_elementwise(const Lowering& lowering) {
-  if (!operation_of(lowering.formula.terms.front(), lowering.node) ||
-      !(lowering.node.as<Fused>() || is_vector_elementwise(lowering.node)))
+  if (!operation_of(lowering.formula.terms.front(), lowering.node, lowering.kernels) ||
+      !(lowering.node.as<Fused>() || is_vector_elementwise(lowering.node, lowering.kernels)))
     return nullptr;
   return make_kernel([epilogue = Epilogue(lowering, std::nullopt)](const StepShapes& shapes) {
     constexpr int64_t kLongestRun = 8 * kPiece;

@@ -10,7 +10,7 @@
 namespace sardonyx::cpu {
 
 /// Whether a node is an elementwise one that an Epilogue can compute.
-bool is_vector_elementwise(const Node& node);
+bool is_vector_elementwise(const Node& node, const Kernels& kernels);
 
 /// The elementwise terms of a node: all of them, or those after a convolution or a product. A bias, a
 /// residual and a clamp at their start go into that kernel's Destination. The rest are interpreted on pieces
@@ -76,9 +76,7 @@ class Epilogue {
     bool holds_codes = false;
   };
   struct Instruction {
-    Opcode opcode;
-    float alpha;
-    float beta;
+    ElementFunction function;
     Place a;
     Place b;
     Place result;

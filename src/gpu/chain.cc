@@ -1,51 +1,20 @@
 #include "gpu/chain.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "ops/elementwise/binary.h"
+#include "gpu/arithmetic.h"
 #include "ops/elementwise/cast.h"
-#include "ops/elementwise/clip.h"
-#include "ops/elementwise/unary.h"
-#include "passes/core/pattern.h"
+#include "passes/fuse/term_function.h"
 
 namespace sardonyx::gpu {
 namespace {
 
-template <class Function, size_t kCount>
-std::optional<Opcode> look_up(const std::pair<Function, Opcode> (&table)[kCount], Function function) {
-  const auto* found = std::ranges::find(table, function, &std::pair<Function, Opcode>::first);
-  return found == std::end(table) ? std::nullopt : std::optional(found->second);
-}
-
+/// Nothing for an operator that is not elementwise, or that the kernels have no arithmetic for.
 std::optional<Opcode> opcode_of(const Op* op) {
-  using Unary = UnaryOp::Function;
-  using Binary = BinaryOp::Function;
-#define SARDONYX_SAME(family, name) {family::name, Opcode::name}
-  static constexpr std::pair<Unary, Opcode> kUnary[] = {
-      SARDONYX_SAME(Unary, kAbs),         SARDONYX_SAME(Unary, kCeil),       SARDONYX_SAME(Unary, kCos),
-      SARDONYX_SAME(Unary, kElu),         SARDONYX_SAME(Unary, kErf),        SARDONYX_SAME(Unary, kExp),
-      SARDONYX_SAME(Unary, kFloor),       SARDONYX_SAME(Unary, kGelu),       SARDONYX_SAME(Unary, kGeluTanh),
-      SARDONYX_SAME(Unary, kHardSigmoid), SARDONYX_SAME(Unary, kHardSwish),  SARDONYX_SAME(Unary, kLeakyRelu),
-      SARDONYX_SAME(Unary, kLog),         SARDONYX_SAME(Unary, kMish),       SARDONYX_SAME(Unary, kNeg),
-      SARDONYX_SAME(Unary, kNot),         SARDONYX_SAME(Unary, kReciprocal), SARDONYX_SAME(Unary, kRelu),
-      SARDONYX_SAME(Unary, kRound),       SARDONYX_SAME(Unary, kSigmoid),    SARDONYX_SAME(Unary, kSin),
-      SARDONYX_SAME(Unary, kSoftplus),    SARDONYX_SAME(Unary, kSqrt),       SARDONYX_SAME(Unary, kSwish),
-      SARDONYX_SAME(Unary, kTanh)};
-  static constexpr std::pair<Binary, Opcode> kBinary[] = {
-      SARDONYX_SAME(Binary, kAdd),     SARDONYX_SAME(Binary, kSub),
-      SARDONYX_SAME(Binary, kMul),     SARDONYX_SAME(Binary, kDiv),
-      SARDONYX_SAME(Binary, kPow),     SARDONYX_SAME(Binary, kMax),
-      SARDONYX_SAME(Binary, kMin),     SARDONYX_SAME(Binary, kPRelu),
-      SARDONYX_SAME(Binary, kAnd),     SARDONYX_SAME(Binary, kOr),
-      SARDONYX_SAME(Binary, kXor),     SARDONYX_SAME(Binary, kEqual),
-      SARDONYX_SAME(Binary, kGreater), SARDONYX_SAME(Binary, kGreaterOrEqual),
-      SARDONYX_SAME(Binary, kLess),    SARDONYX_SAME(Binary, kLessOrEqual)};
-#undef SARDONYX_SAME
-  if (const auto* unary = dynamic_cast<const UnaryOp*>(op)) return look_up(kUnary, unary->function);
-  if (const auto* binary = dynamic_cast<const BinaryOp*>(op)) return look_up(kBinary, binary->function);
-  if (dynamic_cast<const Clip*>(op)) return Opcode::kClip;
-  return dynamic_cast<const Cast*>(op) ? std::optional(Opcode::kCopy) : std::nullopt;
+  if (dynamic_cast<const Cast*>(op)) return Opcode::kCopy;
+  const std::optional<ElementFunction> function = function_of(op);
+  if (!function || !has_float_arithmetic(function->opcode)) return std::nullopt;
+  return function->opcode;
 }
 
 /// Also for the operators that are never fused.
@@ -54,16 +23,19 @@ std::optional<Opcode> opcode_of(const Node& node) {
   return node.is("IsNaN") ? Opcode::kIsNaN : opcode_of(core_of(node));
 }
 
-bool is_activation(Opcode opcode) { return opcode >= Opcode::kCopy && opcode <= Opcode::kTanh; }
+ElementFunction function_in_chain(const Fused::Term& term, const Node& node) {
+  if (dynamic_cast<const Cast*>(term.op.get())) return {Opcode::kCopy};
+  const ElementFunction function = function_of(term, node).value();
+  const bool clamps_integers = function.opcode == Opcode::kClamp && !is_float(node.output()->fact.dtype);
+  return clamps_integers ? ElementFunction{Opcode::kClip} : function;
+}
 
 void* address_at(const DeviceCall& call, size_t position) {
   return position < call.inputs.size() ? call.inputs[position] : call.outputs[position - call.inputs.size()];
 }
 
 std::string obstacle(const Node& node) {
-  const Opcode opcode = *opcode_of(node);
-  const bool takes_integers = opcode < Opcode::kDiv || (opcode >= Opcode::kAbs && opcode <= Opcode::kRelu);
-  return takes_integers ? "" : needs_one_float_result(node);
+  return has_integer_arithmetic(*opcode_of(node)) ? "" : needs_one_float_result(node);
 }
 
 Step plan(const Planning& planning) {
@@ -72,7 +44,7 @@ Step plan(const Planning& planning) {
   if (node.is("Where") || node.is("IsNaN")) {
     std::vector<Chain::Source> sources;
     for (size_t i = 0; i < node.inputs().size(); ++i) sources.push_back(chain.input(i));
-    chain.add(*opcode_of(node), sources);
+    chain.add({*opcode_of(node)}, sources);
     chain.store(0);
   } else {
     chain.add_terms(Fused::of(node), 0);
@@ -105,19 +77,9 @@ std::optional<size_t> output_of_term(const Fused& formula, size_t term) {
 
 std::optional<Activation> activation_of(const Node& node, const Fused& formula, size_t index) {
   const Fused::Term& term = formula.terms[index];
-  const Opcode opcode = *opcode_of(term.op.get());
-  if (const auto* unary = dynamic_cast<const UnaryOp*>(term.op.get()); unary && is_activation(opcode))
-    return Activation{opcode, unary->alpha, unary->beta};
-  if (opcode != Opcode::kClip || !is_float(node.output()->fact.dtype)) return std::nullopt;
-  const auto bound = [&](size_t position, double fallback) -> std::optional<double> {
-    const int value = position < term.arguments.size() ? term.arguments[position] : Fused::kOmitted;
-    if (value == Fused::kOmitted) return fallback;
-    return value < formula.input_count ? scalar_value(node.input(value)) : std::nullopt;
-  };
-  const std::optional<double> lowest = bound(1, -HUGE_VAL);
-  const std::optional<double> highest = bound(2, HUGE_VAL);
-  if (!lowest || !highest) return std::nullopt;
-  return Activation{Opcode::kClamp, static_cast<float>(*lowest), static_cast<float>(*highest)};
+  if (dynamic_cast<const Cast*>(term.op.get())) return std::nullopt;
+  const ElementFunction function = function_in_chain(term, node);
+  return is_activation(function.opcode) ? std::optional(function) : std::nullopt;
 }
 
 Chain::Source Chain::operand(size_t position) {
@@ -127,32 +89,31 @@ Chain::Source Chain::operand(size_t position) {
   return {Source::Kind::kOperand, static_cast<uint8_t>(index)};
 }
 
-Chain::Source Chain::add(Opcode opcode, std::vector<Source> sources, float alpha, float beta) {
+Chain::Source Chain::add(ElementFunction function, std::vector<Source> sources) {
   const int index = job_.instruction_count++;
   sources.resize(3);
   for (const Source& source : sources) {
     if (source.kind == Source::Kind::kResult && source.index != index - 1)
       job_.instructions[source.index].is_kept = true;
   }
-  job_.instructions[index] = {opcode, {sources[0], sources[1], sources[2]}, alpha, beta};
+  job_.instructions[index] = {.function = function, .sources = {sources[0], sources[1], sources[2]}};
   return {Source::Kind::kResult, static_cast<uint8_t>(index)};
 }
 
 void Chain::add_terms(const Fused& formula, size_t first, Source earlier) {
   std::vector<Source> results(formula.terms.size());
   if (first > 0) results[first - 1] = earlier;
+  const auto source_of = [&](int value) {
+    if (value == Fused::kOmitted) return Source{};
+    return value < formula.input_count ? input(value) : results[value - formula.input_count];
+  };
   for (size_t index = first; index < results.size(); ++index) {
     const Fused::Term& term = formula.terms[index];
+    const ElementFunction function = function_in_chain(term, planning_.node);
+    const size_t count = std::min<size_t>(operand_count(function.opcode), term.arguments.size());
     std::vector<Source> sources;
-    const std::optional<Activation> activation = activation_of(planning_.node, formula, index);
-    for (const int value : std::span(term.arguments).first(activation ? 1 : term.arguments.size()))
-      sources.push_back(value == Fused::kOmitted      ? Source{}
-                        : value < formula.input_count ? input(value)
-                                                      : results[value - formula.input_count]);
-    const auto* unary = dynamic_cast<const UnaryOp*>(term.op.get());
-    results[index] = activation ? add(activation->opcode, sources, activation->alpha, activation->beta)
-                                : add(*opcode_of(term.op.get()), sources, unary ? unary->alpha : 1,
-                                      unary ? unary->beta : 0);
+    for (const int value : std::span(term.arguments).first(count)) sources.push_back(source_of(value));
+    results[index] = add(function, sources);
     if (const std::optional<size_t> output = output_of_term(formula, index)) store(*output);
   }
 }
@@ -189,19 +150,20 @@ Step Chain::finish() {
 
 bool Chain::is_one_activation() const {
   const MapJob::Instruction& first = job_.instructions[0];
-  if (job_.instruction_count != 1 || !is_activation(first.opcode) ||
+  if (job_.instruction_count != 1 || !is_activation(first.function.opcode) ||
       first.sources[0].kind != Source::Kind::kOperand)
     return false;
   const MapJob::Operand& in = job_.operands[first.sources[0].index];
-  return job_.axes.rank == 1 && job_.axes.lengths[0] % kPack == 0 && in.is_packed &&
-         in.memory.type <= Type::kBFloat16;
+  const Type type = in.memory.type;
+  const bool is_real = type == Type::kFloat32 || type == Type::kFloat16 || type == Type::kBFloat16;
+  return job_.axes.rank == 1 && job_.axes.lengths[0] % kPack == 0 && in.is_packed && is_real;
 }
 
 Step Chain::plan_activation() const {
   const MapJob::Instruction& only = job_.instructions[0];
   const ActivationJob job{.in = job_.operands[only.sources[0].index].memory,
                           .out = job_.operands[only.target.index].memory,
-                          .activation = {only.opcode, only.alpha, only.beta},
+                          .activation = only.function,
                           .packs = job_.packs,
                           .packs_of_thread = static_cast<int>(std::clamp<int64_t>(
                               job_.packs / kAmpleThreads, 1, ActivationJob::kMostPacksOfThread))};

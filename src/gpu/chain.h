@@ -30,7 +30,7 @@ class Chain {
   /// What an earlier job left there.
   Source output(size_t index) { return operand(planning_.shapes.inputs.size() + index); }
   /// Without a source, kCopy gives zeros.
-  Source add(Opcode opcode, std::vector<Source> sources, float alpha = 1, float beta = 0);
+  Source add(ElementFunction function, std::vector<Source> sources);
   /// Writes the result of the last instruction.
   void store(size_t index) { job_.instructions[job_.instruction_count - 1].target = output(index); }
   /// Adds the terms from `first` on, and stores those that are outputs. `earlier` is the result of the term

@@ -13,8 +13,7 @@ Finish::Activation activation_at(const Fused& formula, size_t term, DType dtype)
   const auto* unary =
       continues_alone(formula, term) ? dynamic_cast<const UnaryOp*>(formula.terms[term].op.get()) : nullptr;
   // The library's tanh is an approximation that only the narrow types cannot tell from the real one.
-  const bool takes_gelu =
-      unary && unary->function == UnaryOp::Function::kGeluTanh && dtype != DType::kFloat32;
+  const bool takes_gelu = unary && unary->function == Opcode::kGeluTanh && dtype != DType::kFloat32;
   return takes_gelu ? Finish::Activation::kGeluTanh : Finish::Activation::kNone;
 }
 
@@ -68,7 +67,7 @@ Step plan_with_library(const Planning& planning, const LibraryCore& core) {
   Chain rest(planning);
   Chain::Source result = rest.output(output);
   if (core.own_bias && !share.sums.bias_input) {
-    result = rest.add(Opcode::kAdd, {result, rest.input(*core.own_bias)});
+    result = rest.add({Opcode::kAdd}, {result, rest.input(*core.own_bias)});
     if (as_output) rest.store(output);
   }
   rest.add_terms(formula, share.next_term(), result);

@@ -86,7 +86,7 @@ Step plan_parts(const Planning& planning, int64_t given_axis, bool joins) {
 
 Step plan_pad(const Planning& planning) {
   Chain filling(planning);
-  filling.add(Opcode::kCopy, {planning.shapes.has_input(2) ? filling.input(2) : Chain::Source{}});
+  filling.add({Opcode::kCopy}, {planning.shapes.has_input(2) ? filling.input(2) : Chain::Source{}});
   filling.store(0);
   std::vector<Step> steps{filling.finish()};
   const Ints pads = planning.node.as<Pad>()->pads(planning.shapes.context());

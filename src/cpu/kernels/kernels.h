@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "ops/elementwise/opcode.h"
+
 // The float32 vector kernels. They know nothing of graphs, tensors or threads, touch no memory beyond what
 // their arguments describe, and need no alignment. Counts, strides and pitches are in elements.
 namespace sardonyx::cpu {
@@ -142,43 +144,6 @@ struct WinogradKernels {
                            int64_t image_width, int height, int width);
 };
 
-enum class Opcode : uint8_t {
-  kAdd,
-  kSub,
-  kMul,
-  kDiv,
-  kMax,
-  kMin,
-  kPRelu,
-  // The rest take one operand. They use alpha and beta as UnaryOp does; kClamp's are its bounds.
-  kCopy,
-  kAbs,
-  kNeg,
-  kClamp,
-  kLeakyRelu,
-  kHardSigmoid,
-  kHardSwish,
-  kSquare,
-  kCube,
-  kSqrt,
-  kReciprocal,
-  kFloor,
-  kCeil,
-  kExp,
-  kLog,
-  kErf,
-  kTanh,
-  kSigmoid,
-  kSwish,
-  kGelu,
-  kGeluTanh,
-  kElu,
-  kSoftplus,
-  kMish,
-  kSin,
-  kCos,
-};
-
 /// Rows of an elementwise operand.
 struct Operand {
   const float* data = nullptr;
@@ -282,6 +247,8 @@ struct Kernels {
   void (*finish_row)(const float* sums, int64_t columns, const Destination& out);
   void (*pool_run)(const PoolRun&);
 
+  /// Whether elementwise() has arithmetic for a function.
+  bool (*has_elementwise)(Opcode);
   void (*elementwise)(const Elementwise&);
   /// Null where the instruction set has no such conversion.
   void (*from_float16)(const uint16_t* in, int64_t count, float* out);

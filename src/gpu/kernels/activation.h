@@ -27,31 +27,36 @@ SARDONYX_DEVICE float gelu(float x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
-template <class Formula>
-SARDONYX_DEVICE void apply_each(Pack<float>& values, const Formula& formula) {
-  SARDONYX_UNROLLED for (float& value : values.items) value = formula(value);
+/// Returns use(the activation's formula), or false for a function without a case here. The host calls this
+/// too, to learn which functions are activations.
+template <class Use>
+SARDONYX_DEVICE bool with_activation(const Activation& activation, const Use& use) {
+  const float alpha = activation.alpha;
+  const float beta = activation.beta;
+  switch (activation.opcode) {
+    case Opcode::kCopy: return use([](float x) { return x; });
+    case Opcode::kRelu: return use([](float x) { return x < 0 ? 0 : x; });
+    case Opcode::kClamp: return use([=](float x) { return clamped(x, alpha, beta); });
+    case Opcode::kElu: return use([=](float x) { return x < 0 ? alpha * expm1f(x) : x; });
+    case Opcode::kGelu: return use([](float x) { return gelu(x); });
+    case Opcode::kGeluTanh:
+      return use([](float x) { return x * sigmoid(1.59576912F * (x + 0.044715F * x * x * x)); });
+    case Opcode::kHardSigmoid: return use([=](float x) { return clamped(alpha * x + beta, 0.0F, 1.0F); });
+    case Opcode::kHardSwish:
+      return use([](float x) { return x * clamped(x * (1.0F / 6) + 0.5F, 0.0F, 1.0F); });
+    case Opcode::kLeakyRelu: return use([=](float x) { return x < 0 ? alpha * x : x; });
+    case Opcode::kSigmoid: return use([](float x) { return sigmoid(x); });
+    case Opcode::kSwish: return use([=](float x) { return x * sigmoid(alpha * x); });
+    case Opcode::kTanh: return use([](float x) { return tanhf(x); });
+    default: return false;
+  }
 }
 
 SARDONYX_DEVICE void activate(const Activation& activation, Pack<float>& values) {
-  const float alpha = activation.alpha;
-  const float beta = activation.beta;
-  const auto each = [&](const auto& formula) { apply_each(values, formula); };
-  switch (activation.opcode) {
-    case Opcode::kRelu: return each([](float x) { return x < 0 ? 0 : x; });
-    case Opcode::kClamp: return each([=](float x) { return clamped(x, alpha, beta); });
-    case Opcode::kElu: return each([=](float x) { return x < 0 ? alpha * expm1f(x) : x; });
-    case Opcode::kGelu: return each([](float x) { return gelu(x); });
-    case Opcode::kGeluTanh:
-      return each([](float x) { return x * sigmoid(1.59576912F * (x + 0.044715F * x * x * x)); });
-    case Opcode::kHardSigmoid: return each([=](float x) { return clamped(alpha * x + beta, 0.0F, 1.0F); });
-    case Opcode::kHardSwish:
-      return each([](float x) { return x * clamped(x * (1.0F / 6) + 0.5F, 0.0F, 1.0F); });
-    case Opcode::kLeakyRelu: return each([=](float x) { return x < 0 ? alpha * x : x; });
-    case Opcode::kSigmoid: return each([](float x) { return sigmoid(x); });
-    case Opcode::kSwish: return each([=](float x) { return x * sigmoid(alpha * x); });
-    case Opcode::kTanh: return each([](float x) { return tanhf(x); });
-    default: return;
-  }
+  with_activation(activation, [&](const auto& formula) {
+    SARDONYX_UNROLLED for (float& value : values.items) value = formula(value);
+    return true;
+  });
 }
 
 /// T is the input's type.

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <variant>
 
+#include "ops/elementwise/opcode.h"
+
 // The arguments of our own GPU kernels. They know nothing of graphs, and every job has elements to write.
 // Strides and offsets count elements.
 namespace sardonyx::gpu {
@@ -37,66 +39,8 @@ struct Strides {
   int64_t along[kMostAxes];
 };
 
-enum class Opcode : uint8_t {
-  // These two take three operands.
-  kWhere,
-  kClip,
-  // These take two. The first group also works on integers.
-  kAdd,
-  kSub,
-  kMul,
-  kMax,
-  kMin,
-  kAnd,
-  kOr,
-  kXor,
-  kEqual,
-  kGreater,
-  kGreaterOrEqual,
-  kLess,
-  kLessOrEqual,
-  kDiv,
-  kPow,
-  kPRelu,
-  // The rest take one, and use alpha and beta as UnaryOp does. The first five also work on integers.
-  kAbs,
-  kNeg,
-  kNot,
-  // From here to kTanh, they are activations.
-  kCopy,
-  kRelu,
-  /// Between alpha and beta.
-  kClamp,
-  kElu,
-  kGelu,
-  kGeluTanh,
-  kHardSigmoid,
-  kHardSwish,
-  kLeakyRelu,
-  kSigmoid,
-  kSwish,
-  kTanh,
-  kCeil,
-  kCos,
-  kErf,
-  kExp,
-  kFloor,
-  kIsNaN,
-  kLog,
-  kMish,
-  kReciprocal,
-  kRound,
-  kSin,
-  kSoftplus,
-  kSqrt,
-};
-
 /// A function that is common after a layer, and light enough to build into several kernels.
-struct Activation {
-  Opcode opcode = Opcode::kCopy;
-  float alpha = 0;
-  float beta = 0;
-};
+using Activation = ElementFunction;
 
 /// One activation of dense floats, in whole packs. Unlike a MapJob, it keeps up with the memory.
 struct ActivationJob {
@@ -126,10 +70,8 @@ struct MapJob {
     uint8_t index = 0;
   };
   struct Instruction {
-    Opcode opcode;
+    ElementFunction function;
     Source sources[3];
-    float alpha;
-    float beta;
     /// Whether an instruction after the next reads the result.
     bool is_kept;
     /// The operand that receives the result.

@@ -6,79 +6,96 @@ namespace sardonyx::gpu {
 
 SARDONYX_DEVICE float softplus(float x) { return greater_of(x, 0.0F) + log1pf(expf(-fabsf(x))); }
 
-template <class T, class Formula>
-SARDONYX_DEVICE void apply_each(Pack<T>& a, const Pack<T>& b, const Formula& formula) {
-  SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) a.items[i] =
-      static_cast<T>(formula(a.items[i], b.items[i]));
-}
-
-SARDONYX_DEVICE void apply_real(const MapJob::Instruction& instruction, Pack<float>& a,
-                                const Pack<float>& b) {
-  const auto each = [&](const auto& formula) { apply_each(a, formula); };
-  switch (instruction.opcode) {
-    case Opcode::kDiv: return apply_each(a, b, [](float x, float y) { return x / y; });
-    case Opcode::kPow: return apply_each(a, b, [](float x, float y) { return y == 2 ? x * x : powf(x, y); });
-    case Opcode::kPRelu: return apply_each(a, b, [](float x, float y) { return x < 0 ? x * y : x; });
-    case Opcode::kCeil: return each([](float x) { return ceilf(x); });
-    case Opcode::kCos: return each([](float x) { return cosf(x); });
-    case Opcode::kErf: return each([](float x) { return erff(x); });
-    case Opcode::kExp: return each([](float x) { return expf(x); });
-    case Opcode::kFloor: return each([](float x) { return floorf(x); });
-    case Opcode::kIsNaN: return each([](float x) { return is_nan(x); });
-    case Opcode::kLog: return each([](float x) { return logf(x); });
-    case Opcode::kMish: return each([](float x) { return x * tanhf(softplus(x)); });
-    case Opcode::kReciprocal: return each([](float x) { return 1 / x; });
-    case Opcode::kRound: return each([](float x) { return rintf(x); });
-    case Opcode::kSin: return each([](float x) { return sinf(x); });
-    case Opcode::kSoftplus: return each([](float x) { return softplus(x); });
-    case Opcode::kSqrt: return each([](float x) { return sqrtf(x); });
-    default: return activate({instruction.opcode, instruction.alpha, instruction.beta}, a);
+/// Returns use(the formula) of a function that needs floats, or false for one without a case.
+template <class Use>
+SARDONYX_DEVICE bool with_real_formula(const ElementFunction& function, const Use& use) {
+  switch (function.opcode) {
+    case Opcode::kDiv: return use([](float x, float y) { return x / y; });
+    case Opcode::kPow: return use([](float x, float y) { return y == 2 ? x * x : powf(x, y); });
+    case Opcode::kPRelu: return use([](float x, float y) { return x < 0 ? x * y : x; });
+    case Opcode::kCeil: return use([](float x) { return ceilf(x); });
+    case Opcode::kCos: return use([](float x) { return cosf(x); });
+    case Opcode::kErf: return use([](float x) { return erff(x); });
+    case Opcode::kExp: return use([](float x) { return expf(x); });
+    case Opcode::kFloor: return use([](float x) { return floorf(x); });
+    case Opcode::kIsNaN: return use([](float x) { return is_nan(x); });
+    case Opcode::kLog: return use([](float x) { return logf(x); });
+    case Opcode::kMish: return use([](float x) { return x * tanhf(softplus(x)); });
+    case Opcode::kReciprocal: return use([](float x) { return 1 / x; });
+    case Opcode::kRound: return use([](float x) { return rintf(x); });
+    case Opcode::kSin: return use([](float x) { return sinf(x); });
+    case Opcode::kSoftplus: return use([](float x) { return softplus(x); });
+    case Opcode::kSqrt: return use([](float x) { return sqrtf(x); });
+    default: return with_activation(function, use);
   }
 }
 
-/// a = opcode(a, b, c)
-template <class T>
-SARDONYX_DEVICE void apply(const MapJob::Instruction& instruction, Pack<T>& a, const Pack<T>& b,
-                           const Pack<T>& c) {
+/// The same for any function of T, which is float or int64_t. The host calls this too, and declines a
+/// function for which it returns false.
+template <class T, class Use>
+SARDONYX_DEVICE bool with_formula(const MapJob::Instruction& instruction, const Use& use) {
   // Unsigned integers wrap, and have the same bits as signed ones.
   using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  switch (instruction.opcode) {
-    case Opcode::kWhere:
-      SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) a.items[i] =
-          a.items[i] != 0 ? b.items[i] : c.items[i];
-      return;
+  switch (instruction.function.opcode) {
+    case Opcode::kWhere: return use([](T condition, T x, T y) { return condition != 0 ? x : y; });
     case Opcode::kClip: {
       const bool has_lowest = instruction.sources[1].kind != MapJob::Source::Kind::kNone;
       const bool has_highest = instruction.sources[2].kind != MapJob::Source::Kind::kNone;
-      SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) {
-        if (has_lowest && a.items[i] < b.items[i]) a.items[i] = b.items[i];
-        if (has_highest && a.items[i] > c.items[i]) a.items[i] = c.items[i];
-      }
-      return;
+      return use([=](T x, T lowest, T highest) {
+        if (has_lowest && x < lowest) x = lowest;
+        if (has_highest && x > highest) x = highest;
+        return x;
+      });
     }
-    case Opcode::kAdd: return apply_each(a, b, [](Wrapping x, Wrapping y) { return x + y; });
-    case Opcode::kSub: return apply_each(a, b, [](Wrapping x, Wrapping y) { return x - y; });
-    case Opcode::kMul: return apply_each(a, b, [](Wrapping x, Wrapping y) { return x * y; });
-    case Opcode::kMax: return apply_each(a, b, [](T x, T y) { return greater_of(x, y); });
-    case Opcode::kMin: return apply_each(a, b, [](T x, T y) { return lesser_of(x, y); });
-    case Opcode::kAnd: return apply_each(a, b, [](T x, T y) { return x != 0 && y != 0; });
-    case Opcode::kOr: return apply_each(a, b, [](T x, T y) { return x != 0 || y != 0; });
-    case Opcode::kXor: return apply_each(a, b, [](T x, T y) { return (x != 0) != (y != 0); });
-    case Opcode::kEqual: return apply_each(a, b, [](T x, T y) { return x == y; });
-    case Opcode::kGreater: return apply_each(a, b, [](T x, T y) { return x > y; });
-    case Opcode::kGreaterOrEqual: return apply_each(a, b, [](T x, T y) { return x >= y; });
-    case Opcode::kLess: return apply_each(a, b, [](T x, T y) { return x < y; });
-    case Opcode::kLessOrEqual: return apply_each(a, b, [](T x, T y) { return x <= y; });
-    case Opcode::kCopy: return;
+    case Opcode::kAdd: return use([](Wrapping x, Wrapping y) { return x + y; });
+    case Opcode::kSub: return use([](Wrapping x, Wrapping y) { return x - y; });
+    case Opcode::kMul: return use([](Wrapping x, Wrapping y) { return x * y; });
+    case Opcode::kMax: return use([](T x, T y) { return greater_of(x, y); });
+    case Opcode::kMin: return use([](T x, T y) { return lesser_of(x, y); });
+    case Opcode::kAnd: return use([](T x, T y) { return x != 0 && y != 0; });
+    case Opcode::kOr: return use([](T x, T y) { return x != 0 || y != 0; });
+    case Opcode::kXor: return use([](T x, T y) { return (x != 0) != (y != 0); });
+    case Opcode::kEqual: return use([](T x, T y) { return x == y; });
+    case Opcode::kGreater: return use([](T x, T y) { return x > y; });
+    case Opcode::kGreaterOrEqual: return use([](T x, T y) { return x >= y; });
+    case Opcode::kLess: return use([](T x, T y) { return x < y; });
+    case Opcode::kLessOrEqual: return use([](T x, T y) { return x <= y; });
+    case Opcode::kCopy: return use([](T x) { return x; });
     case Opcode::kAbs:
-      return apply_each(
-          a, b, [](T x, T) { return x <= 0 ? 0 - static_cast<Wrapping>(x) : static_cast<Wrapping>(x); });
-    case Opcode::kNeg: return apply_each(a, b, [](Wrapping x, T) { return -x; });
-    case Opcode::kNot: return apply_each(a, b, [](T x, T) { return x == 0; });
-    case Opcode::kRelu: return apply_each(a, b, [](T x, T) { return x < 0 ? 0 : x; });
+      return use([](T x) { return x <= 0 ? 0 - static_cast<Wrapping>(x) : static_cast<Wrapping>(x); });
+    case Opcode::kNeg: return use([](Wrapping x) { return -x; });
+    case Opcode::kNot: return use([](T x) { return x == 0; });
+    case Opcode::kRelu: return use([](T x) { return x < 0 ? 0 : x; });
     default:
-      if constexpr (std::is_floating_point_v<T>) apply_real(instruction, a, b);
+      if constexpr (std::is_floating_point_v<T>) {
+        return with_real_formula(instruction.function, use);
+      } else {
+        return false;
+      }
   }
+}
+
+/// Calls a formula with as many of the operands as it takes.
+template <class T, class Formula>
+SARDONYX_DEVICE T call_formula(const Formula& formula, T a, T b, T c) {
+  if constexpr (std::is_invocable_v<Formula, T>) {
+    return static_cast<T>(formula(a));
+  } else if constexpr (std::is_invocable_v<Formula, T, T>) {
+    return static_cast<T>(formula(a, b));
+  } else {
+    return static_cast<T>(formula(a, b, c));
+  }
+}
+
+/// a = function(a, b, c)
+template <class T>
+SARDONYX_DEVICE void apply(const MapJob::Instruction& instruction, Pack<T>& a, const Pack<T>& b,
+                           const Pack<T>& c) {
+  with_formula<T>(instruction, [&](const auto& formula) {
+    SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) a.items[i] =
+        call_formula(formula, a.items[i], b.items[i], c.items[i]);
+    return true;
+  });
 }
 
 template <class T>

@@ -157,8 +157,10 @@ class FlexAttention final : public CompositeOp {
   std::optional<double> scale_;
 };
 
-const OpRegistration kRegistration{{"Attention", make_op<Attention>},
-                                   {"FlexAttention", make_op<FlexAttention>, "ai.onnx.preview"}};
+const OpRegistration kRegistration{
+    {"Attention", make_op<Attention>, {PrecisionRole::kLayer}},
+    {"FlexAttention", make_op<FlexAttention>, {PrecisionRole::kKept}, "ai.onnx.preview"},
+};
 
 }  // namespace
 }  // namespace sardonyx

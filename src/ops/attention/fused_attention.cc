@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/core/registry.h"
+
 namespace sardonyx {
 namespace {
 
@@ -191,6 +193,8 @@ class RowKernel {
   const Tensor* bias_;
   const Tensor* keep_;
 };
+
+const InternalOpRegistration kRegistration{"FusedAttention", {PrecisionRole::kLayer}};
 
 }  // namespace
 

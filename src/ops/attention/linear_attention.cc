@@ -184,7 +184,7 @@ class LinearAttention final : public FloatOp {
   HeadCounts heads_{};
 };
 
-const OpRegistration kRegistration{{"LinearAttention", make_op<LinearAttention>}};
+const OpRegistration kRegistration{{"LinearAttention", make_op<LinearAttention>, {PrecisionRole::kKept}}};
 
 }  // namespace
 }  // namespace sardonyx

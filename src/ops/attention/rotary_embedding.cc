@@ -80,7 +80,7 @@ class RotaryEmbedding final : public FloatOp {
   bool is_interleaved_;
 };
 
-const OpRegistration kRegistration{{"RotaryEmbedding", make_op<RotaryEmbedding>}};
+const OpRegistration kRegistration{{"RotaryEmbedding", make_op<RotaryEmbedding>, {PrecisionRole::kPlain}}};
 
 }  // namespace
 }  // namespace sardonyx

@@ -33,7 +33,7 @@ void If::compute(KernelContext& context) const {
 
 namespace {
 
-const OpRegistration kRegistration{{"If", make_op<If>}};
+const OpRegistration kRegistration{{"If", make_op<If>, {PrecisionRole::kKept}}};
 
 }  // namespace
 }  // namespace sardonyx

@@ -251,7 +251,10 @@ class SequenceMap final : public Op {
   size_t first_capture_;
 };
 
-const OpRegistration kRegistration{{"Loop", make_op<Loop>}, {"SequenceMap", make_op<SequenceMap>}};
+const OpRegistration kRegistration{
+    {"Loop", make_op<Loop>, {PrecisionRole::kKept}},
+    {"SequenceMap", make_op<SequenceMap>, {PrecisionRole::kKept}},
+};
 
 }  // namespace
 }  // namespace sardonyx

@@ -217,7 +217,7 @@ std::shared_ptr<const Op> make_scan(AttributeReader& attributes) {
   return attributes.opset() < 9 ? make_op<BatchedScan>(attributes) : make_op<Scan>(attributes);
 }
 
-const OpRegistration kRegistration{{"Scan", make_scan}};
+const OpRegistration kRegistration{{"Scan", make_scan, {PrecisionRole::kKept}}};
 
 }  // namespace
 }  // namespace sardonyx

@@ -64,8 +64,13 @@ struct Version {
   std::string_view domain;
   int since;
   std::initializer_list<uint8_t> type_sets;
+  uint8_t first_output_type_set;
   /// With spaces between.
   std::string_view attributes;
+
+  uint8_t input_type_set(size_t index) const {
+    return type_sets.begin()[std::min(index, type_sets.size() - 1)];
+  }
 };
 
 // kSignatures and kVersions are sorted by name, then domain, then version.
@@ -77,6 +82,14 @@ const Signature* find_signature(std::string_view domain, std::string_view op_typ
   const Signature* next = std::ranges::lower_bound(kSignatures, op_type, {}, &Signature::op_type);
   for (; next != std::end(kSignatures) && next->op_type == op_type; ++next) {
     if (next->domain == domain && (!found || next->since <= opset)) found = next;
+  }
+  return found;
+}
+
+const Version* find_version(std::string_view domain, std::string_view op_type, int opset) {
+  const Version* found = nullptr;
+  for (const Version& next : std::ranges::equal_range(kVersions, op_type, {}, &Version::op_type)) {
+    if (next.domain == domain && next.since <= opset) found = &next;
   }
   return found;
 }
@@ -176,6 +189,17 @@ bool standard_has(std::string_view op_type, int opset) {
   return first && *first <= opset;
 }
 
+bool standard_takes(std::string_view op_type, int opset, size_t input, DType dtype) {
+  const Version* version = find_version("", op_type, opset);
+  return version && version->type_sets.size() > 0 &&
+         contains(kTypeSets[version->input_type_set(input)].tensors, dtype);
+}
+
+bool standard_gives(std::string_view op_type, int opset, DType dtype) {
+  const Version* version = find_version("", op_type, opset);
+  return version && contains(kTypeSets[version->first_output_type_set].tensors, dtype);
+}
+
 void check_signature(const Node& node) {
   const Signature* signature = find_signature(node.domain, node.op_type, node.opset);
   if (!signature) return;
@@ -187,10 +211,7 @@ void check_signature(const Node& node) {
 
 void check_version(const Node& node) {
   refuse_tolerated_forms(node);
-  const Version* version = nullptr;
-  for (const Version& next : std::ranges::equal_range(kVersions, node.op_type, {}, &Version::op_type)) {
-    if (next.domain == node.domain && next.since <= node.opset) version = &next;
-  }
+  const Version* version = find_version(node.domain, node.op_type, node.opset);
   if (!version) return;
   const std::string known = format_text(" {} ", version->attributes);
   for (const Attribute& attribute : node.attributes) {
@@ -200,7 +221,7 @@ void check_version(const Node& node) {
             node.opset);
   }
   for (size_t i = 0; i + node.capture_count < node.inputs().size() && version->type_sets.size() > 0; ++i) {
-    const TypeSet& types = kTypeSets[version->type_sets.begin()[std::min(i, version->type_sets.size() - 1)]];
+    const TypeSet& types = kTypeSets[version->input_type_set(i)];
     require(!node.input(i) || node.input(i)->fact.is_blank() || allows(types, node.input(i)->fact),
             "input {} has a type that {} does not take at opset {}", i, node.op_type, node.opset);
   }

@@ -18,6 +18,11 @@ std::optional<int> first_opset(std::string_view domain, std::string_view op_type
 /// Whether a new file may use the operator. Stricter than first_opset(), which allows what old files did.
 bool standard_has(std::string_view op_type, int opset);
 
+/// Whether exactly that opset's version of a standard operator takes `dtype` at an input.
+bool standard_takes(std::string_view op_type, int opset, size_t input, DType dtype);
+/// The same, for its first output.
+bool standard_gives(std::string_view op_type, int opset, DType dtype);
+
 /// Checks the number of inputs and outputs, that required inputs are given, and the inputs' types as far as
 /// their facts tell. Captures do not count. Nodes that the standard does not define always pass.
 void check_signature(const Node& node);

@@ -11,8 +11,6 @@
 namespace sardonyx {
 namespace {
 
-using Function = BinaryOp::Function;
-
 template <class T, class Formula>
 ElementLoop loop_of(Formula /*unused*/) {
   return [](const Operands& operands, void* results, int64_t count) {
@@ -24,17 +22,17 @@ ElementLoop loop_of(Formula /*unused*/) {
 }
 
 template <class T>
-ElementLoop ordering_loop(Function function) {
+ElementLoop ordering_loop(Opcode function) {
   switch (function) {
-    case Function::kEqual: return loop_of<T>([](T a, T b) { return a == b; });
-    case Function::kGreater: return loop_of<T>([](T a, T b) { return a > b; });
-    case Function::kGreaterOrEqual: return loop_of<T>([](T a, T b) { return a >= b; });
-    case Function::kLess: return loop_of<T>([](T a, T b) { return a < b; });
-    case Function::kLessOrEqual: return loop_of<T>([](T a, T b) { return a <= b; });
+    case Opcode::kEqual: return loop_of<T>([](T a, T b) { return a == b; });
+    case Opcode::kGreater: return loop_of<T>([](T a, T b) { return a > b; });
+    case Opcode::kGreaterOrEqual: return loop_of<T>([](T a, T b) { return a >= b; });
+    case Opcode::kLess: return loop_of<T>([](T a, T b) { return a < b; });
+    case Opcode::kLessOrEqual: return loop_of<T>([](T a, T b) { return a <= b; });
     // NOLINTNEXTLINE(misc-redundant-expression)
-    case Function::kMax: return loop_of<T>([](T a, T b) { return a > b || a != a ? a : b; });
+    case Opcode::kMax: return loop_of<T>([](T a, T b) { return a > b || a != a ? a : b; });
     // NOLINTNEXTLINE(misc-redundant-expression)
-    case Function::kMin: return loop_of<T>([](T a, T b) { return a < b || a != a ? a : b; });
+    case Opcode::kMin: return loop_of<T>([](T a, T b) { return a < b || a != a ? a : b; });
     default: return nullptr;
   }
 }
@@ -47,16 +45,16 @@ T floored_remainder(T a, T b) {
 }
 
 template <class T>
-ElementLoop float_loop(Function function) {
+ElementLoop float_loop(Opcode function) {
   switch (function) {
-    case Function::kAdd: return loop_of<T>([](T a, T b) { return a + b; });
-    case Function::kSub: return loop_of<T>([](T a, T b) { return a - b; });
-    case Function::kMul: return loop_of<T>([](T a, T b) { return a * b; });
-    case Function::kDiv: return loop_of<T>([](T a, T b) { return a / b; });
-    case Function::kMod: return loop_of<T>([](T a, T b) { return floored_remainder(a, b); });
-    case Function::kFmod: return loop_of<T>([](T a, T b) { return std::fmod(a, b); });
-    case Function::kPow: return loop_of<T>([](T a, T b) { return b == 2 ? a * a : std::pow(a, b); });
-    case Function::kPRelu: return loop_of<T>([](T a, T b) { return a < 0 ? a * b : a; });
+    case Opcode::kAdd: return loop_of<T>([](T a, T b) { return a + b; });
+    case Opcode::kSub: return loop_of<T>([](T a, T b) { return a - b; });
+    case Opcode::kMul: return loop_of<T>([](T a, T b) { return a * b; });
+    case Opcode::kDiv: return loop_of<T>([](T a, T b) { return a / b; });
+    case Opcode::kMod: return loop_of<T>([](T a, T b) { return floored_remainder(a, b); });
+    case Opcode::kFmod: return loop_of<T>([](T a, T b) { return std::fmod(a, b); });
+    case Opcode::kPow: return loop_of<T>([](T a, T b) { return b == 2 ? a * a : std::pow(a, b); });
+    case Opcode::kPRelu: return loop_of<T>([](T a, T b) { return a < 0 ? a * b : a; });
     default: return ordering_loop<T>(function);
   }
 }
@@ -91,48 +89,48 @@ T integer_power(T base, T exponent) {
 }
 
 template <class T>
-ElementLoop integer_loop(Function function) {
+ElementLoop integer_loop(Opcode function) {
   // Unsigned arithmetic wraps, and has the same bits as signed.
   using U = std::make_unsigned_t<T>;
   static constexpr U kBits = 8 * sizeof(T);
   switch (function) {
-    case Function::kAdd: return loop_of<U>([](U a, U b) { return a + b; });
-    case Function::kSub: return loop_of<U>([](U a, U b) { return a - b; });
-    case Function::kMul: return loop_of<U>([](U a, U b) { return a * b; });
-    case Function::kDiv:
+    case Opcode::kAdd: return loop_of<U>([](U a, U b) { return a + b; });
+    case Opcode::kSub: return loop_of<U>([](U a, U b) { return a - b; });
+    case Opcode::kMul: return loop_of<U>([](U a, U b) { return a * b; });
+    case Opcode::kDiv:
       return loop_of<T>(
           [](T a, T b) { return is_minus_one(b) ? static_cast<T>(-static_cast<U>(a)) : a / b; });
-    case Function::kFmod: return loop_of<T>([](T a, T b) { return truncated_remainder(a, b); });
-    case Function::kMod:
+    case Opcode::kFmod: return loop_of<T>([](T a, T b) { return truncated_remainder(a, b); });
+    case Opcode::kMod:
       return loop_of<T>([](T a, T b) {
         const T rest = truncated_remainder(a, b);
         return rest != 0 && is_negative(rest) != is_negative(b) ? rest + b : rest;
       });
-    case Function::kPow: return loop_of<T>([](T a, T b) { return integer_power(a, b); });
-    case Function::kPRelu:
+    case Opcode::kPow: return loop_of<T>([](T a, T b) { return integer_power(a, b); });
+    case Opcode::kPRelu:
       return loop_of<T>([](T a, T b) { return static_cast<U>(a) * static_cast<U>(is_negative(a) ? b : 1); });
-    case Function::kBitwiseAnd: return loop_of<U>([](U a, U b) { return a & b; });
-    case Function::kBitwiseOr: return loop_of<U>([](U a, U b) { return a | b; });
-    case Function::kBitwiseXor: return loop_of<U>([](U a, U b) { return a ^ b; });
-    case Function::kShiftLeft: return loop_of<U>([](U a, U b) { return b < kBits ? a << b : 0; });
-    case Function::kShiftRight:
+    case Opcode::kBitwiseAnd: return loop_of<U>([](U a, U b) { return a & b; });
+    case Opcode::kBitwiseOr: return loop_of<U>([](U a, U b) { return a | b; });
+    case Opcode::kBitwiseXor: return loop_of<U>([](U a, U b) { return a ^ b; });
+    case Opcode::kShiftLeft: return loop_of<U>([](U a, U b) { return b < kBits ? a << b : 0; });
+    case Opcode::kShiftRight:
       return loop_of<T>([](T a, T b) { return static_cast<U>(b) < kBits ? a >> b : a >> (kBits - 1) >> 1; });
     default: return ordering_loop<T>(function);
   }
 }
 
-ElementLoop bool_loop(Function function) {
+ElementLoop bool_loop(Opcode function) {
   using Byte = uint8_t;
   switch (function) {
-    case Function::kAnd: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a & b; });
-    case Function::kOr: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a | b; });
-    case Function::kXor: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a ^ b; });
-    case Function::kEqual: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a ^ b ^ 1; });
+    case Opcode::kAnd: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a & b; });
+    case Opcode::kOr: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a | b; });
+    case Opcode::kXor: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a ^ b; });
+    case Opcode::kEqual: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a ^ b ^ 1; });
     default: return nullptr;
   }
 }
 
-ElementLoop find_loop(Function function, DType dtype) {
+ElementLoop find_loop(Opcode function, DType dtype) {
   switch (dtype) {
     case DType::kFloat32: return float_loop<float>(function);
     case DType::kFloat64: return float_loop<double>(function);
@@ -141,7 +139,7 @@ ElementLoop find_loop(Function function, DType dtype) {
     case DType::kUInt64: return integer_loop<uint64_t>(function);
     case DType::kBool: return bool_loop(function);
     case DType::kString:
-      if (function != Function::kEqual) return nullptr;
+      if (function != Opcode::kEqual) return nullptr;
       return loop_of<std::string>([](const std::string& a, const std::string& b) { return a == b; });
     default: return nullptr;
   }
@@ -160,17 +158,31 @@ DType working_type(const Tensor& a, const Tensor& b) {
   return fits_base ? a.dtype() : DType::kFloat64;
 }
 
-int64_t cost_of(Function function) {
-  if (function == Function::kPow) return 32;
-  return function == Function::kDiv || function == Function::kMod || function == Function::kFmod ? 8 : 1;
+int64_t cost_of(Opcode function) {
+  if (function == Opcode::kPow) return 32;
+  return function == Opcode::kDiv || function == Opcode::kMod || function == Opcode::kFmod ? 8 : 1;
 }
 
 }  // namespace
 
+bool BinaryOp::gives_bool() const {
+  switch (function) {
+    case Opcode::kAnd:
+    case Opcode::kOr:
+    case Opcode::kXor:
+    case Opcode::kEqual:
+    case Opcode::kGreater:
+    case Opcode::kGreaterOrEqual:
+    case Opcode::kLess:
+    case Opcode::kLessOrEqual: return true;
+    default: return false;
+  }
+}
+
 void BinaryOp::infer(ShapeContext& context) const {
   const DType a = context.dtype(0);
   const DType b = context.dtype(1);
-  require(function == Function::kPow || a == b || a == DType::kUndefined || b == DType::kUndefined,
+  require(function == Opcode::kPow || a == b || a == DType::kUndefined || b == DType::kUndefined,
           "both inputs must have one type, but they are {} and {}", a, b);
   if (gives_bool()) context.set_dtype(0, DType::kBool);
   set_broadcast_shape(context);

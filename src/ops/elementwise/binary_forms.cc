@@ -10,8 +10,6 @@
 namespace sardonyx {
 namespace {
 
-using Function = BinaryOp::Function;
-
 Wire* append_unit_axes(Builder& builder, Wire* input, size_t count) {
   if (count == 0) return input;
   Ints axes = iota(count);
@@ -107,41 +105,41 @@ class GatedUnit final : public CompositeOp {
   Attribute attribute_;
 };
 
-std::shared_ptr<const Op> make_binary(AttributeReader& attributes, Function function) {
+std::shared_ptr<const Op> make_binary(AttributeReader& attributes, Opcode function) {
   if (attributes.opset() < 6) attributes.ignore("consumed_inputs");
   if (attributes.opset() >= 7) return share(new BinaryOp(function));
-  if (function == Function::kPRelu) return share(new ChannelPRelu);
+  if (function == Opcode::kPRelu) return share(new ChannelPRelu);
   // Without an axis the last axes are aligned, as in NumPy.
   const std::optional<int64_t> axis = attributes.find<int64_t>("axis");
   if (!attributes.get<bool>("broadcast", false) || !axis) return share(new BinaryOp(function));
   return share(new AlignedBinary(attributes.node().op_type, BinaryOp(function).gives_bool(), *axis));
 }
 
-template <Function kFunction>
+template <Opcode kFunction>
 std::shared_ptr<const Op> binary(AttributeReader& attributes) {
   return make_binary(attributes, kFunction);
 }
 
-template <Function kFunction, bool kAverages = false>
+template <Opcode kFunction, bool kAverages = false>
 std::shared_ptr<const Op> variadic(AttributeReader& attributes) {
   if (attributes.opset() < 6) attributes.ignore("consumed_inputs");
   if (attributes.node().inputs().size() == 2 && !kAverages) return share(new BinaryOp(kFunction));
-  return share(new Chain(kFunction == Function::kAdd   ? "Add"
-                         : kFunction == Function::kMax ? "Max"
-                                                       : "Min",
+  return share(new Chain(kFunction == Opcode::kAdd   ? "Add"
+                         : kFunction == Opcode::kMax ? "Max"
+                                                     : "Min",
                          kAverages));
 }
 
 std::shared_ptr<const Op> make_mod(AttributeReader& attributes) {
   const auto fmod = attributes.get<int64_t>("fmod", 0);
   require(fmod == 0 || fmod == 1, "the attribute 'fmod' is {}, but must be 0 or 1", fmod);
-  return share(new BinaryOp(fmod == 1 ? Function::kFmod : Function::kMod));
+  return share(new BinaryOp(fmod == 1 ? Opcode::kFmod : Opcode::kMod));
 }
 
 std::shared_ptr<const Op> make_shift(AttributeReader& attributes) {
   attributes.get<std::string>("direction");  // It has no default.
-  return share(new BinaryOp(attributes.choice<Function>(
-      "direction", {{"LEFT", Function::kShiftLeft}, {"RIGHT", Function::kShiftRight}})));
+  return share(new BinaryOp(attributes.choice<Opcode>(
+      "direction", {{"LEFT", Opcode::kShiftLeft}, {"RIGHT", Opcode::kShiftRight}})));
 }
 
 std::shared_ptr<const Op> make_geglu(AttributeReader& attributes) {
@@ -153,31 +151,35 @@ std::shared_ptr<const Op> make_swiglu(AttributeReader& attributes) {
 }
 
 const OpRegistration kRegistration{
-    {"Add", binary<Function::kAdd>},
-    {"And", binary<Function::kAnd>},
-    {"BitShift", make_shift},
-    {"BitwiseAnd", binary<Function::kBitwiseAnd>},
-    {"BitwiseOr", binary<Function::kBitwiseOr>},
-    {"BitwiseXor", binary<Function::kBitwiseXor>},
-    {"Div", binary<Function::kDiv>},
-    {"Equal", binary<Function::kEqual>},
-    {"GeGLU", make_geglu},
-    {"Greater", binary<Function::kGreater>},
-    {"GreaterOrEqual", binary<Function::kGreaterOrEqual>},
-    {"Less", binary<Function::kLess>},
-    {"LessOrEqual", binary<Function::kLessOrEqual>},
-    {"Max", variadic<Function::kMax>},
-    {"Mean", variadic<Function::kAdd, true>},
-    {"Min", variadic<Function::kMin>},
-    {"Mod", make_mod},
-    {"Mul", binary<Function::kMul>},
-    {"Or", binary<Function::kOr>},
-    {"PRelu", binary<Function::kPRelu>},
-    {"Pow", binary<Function::kPow>},
-    {"Sub", binary<Function::kSub>},
-    {"Sum", variadic<Function::kAdd>},
-    {"SwiGLU", make_swiglu},
-    {"Xor", binary<Function::kXor>},
+    {"Add", binary<Opcode::kAdd>, {.role = PrecisionRole::kPlain, .ignores_layout = true}},
+    {"And", binary<Opcode::kAnd>, {.role = PrecisionRole::kKept, .ignores_layout = true}},
+    {"BitShift", make_shift, {.role = PrecisionRole::kKept, .ignores_layout = true}},
+    {"BitwiseAnd", binary<Opcode::kBitwiseAnd>, {.role = PrecisionRole::kKept, .ignores_layout = true}},
+    {"BitwiseOr", binary<Opcode::kBitwiseOr>, {.role = PrecisionRole::kKept, .ignores_layout = true}},
+    {"BitwiseXor", binary<Opcode::kBitwiseXor>, {.role = PrecisionRole::kKept, .ignores_layout = true}},
+    {"Div", binary<Opcode::kDiv>, {.role = PrecisionRole::kPlain, .ignores_layout = true}},
+    {"Equal", binary<Opcode::kEqual>, {.role = PrecisionRole::kComparison, .ignores_layout = true}},
+    {"GeGLU", make_geglu, {PrecisionRole::kPlain}},
+    {"Greater", binary<Opcode::kGreater>, {.role = PrecisionRole::kComparison, .ignores_layout = true}},
+    {"GreaterOrEqual",
+     binary<Opcode::kGreaterOrEqual>,
+     {.role = PrecisionRole::kComparison, .ignores_layout = true}},
+    {"Less", binary<Opcode::kLess>, {.role = PrecisionRole::kComparison, .ignores_layout = true}},
+    {"LessOrEqual",
+     binary<Opcode::kLessOrEqual>,
+     {.role = PrecisionRole::kComparison, .ignores_layout = true}},
+    {"Max", variadic<Opcode::kMax>, {.role = PrecisionRole::kPlain, .ignores_layout = true}},
+    {"Mean", variadic<Opcode::kAdd, true>, {.role = PrecisionRole::kPlain, .ignores_layout = true}},
+    {"Min", variadic<Opcode::kMin>, {.role = PrecisionRole::kPlain, .ignores_layout = true}},
+    {"Mod", make_mod, {.role = PrecisionRole::kKept, .exact_inputs = InputSet::kAll, .ignores_layout = true}},
+    {"Mul", binary<Opcode::kMul>, {.role = PrecisionRole::kPlain, .ignores_layout = true}},
+    {"Or", binary<Opcode::kOr>, {.role = PrecisionRole::kKept, .ignores_layout = true}},
+    {"PRelu", binary<Opcode::kPRelu>, {.role = PrecisionRole::kPlain, .ignores_layout = true}},
+    {"Pow", binary<Opcode::kPow>, {.role = PrecisionRole::kWidening, .ignores_layout = true}},
+    {"Sub", binary<Opcode::kSub>, {.role = PrecisionRole::kPlain, .ignores_layout = true}},
+    {"Sum", variadic<Opcode::kAdd>, {.role = PrecisionRole::kPlain, .ignores_layout = true}},
+    {"SwiGLU", make_swiglu, {PrecisionRole::kPlain}},
+    {"Xor", binary<Opcode::kXor>, {.role = PrecisionRole::kKept, .ignores_layout = true}},
 };
 
 }  // namespace

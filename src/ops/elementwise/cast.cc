@@ -157,7 +157,15 @@ class BitCast final : public Op {
 };
 
 const OpRegistration kRegistration{
-    {"BitCast", make_op<BitCast>}, {"Cast", make_cast}, {"CastLike", make_op<CastLike>}};
+    {"BitCast", make_op<BitCast>, {PrecisionRole::kKept}},
+    {"Cast",
+     make_cast,
+     {.role = PrecisionRole::kKept,
+      .reads_any_precision = true,
+      .features = FeatureRole::kPrepares,
+      .ignores_layout = true}},
+    {"CastLike", make_op<CastLike>, {PrecisionRole::kMovement}},
+};
 
 }  // namespace
 
@@ -168,7 +176,7 @@ void Cast::infer(ShapeContext& context) const {
     if (to == DType::kInt64 || context.dtype(0) == to) return x[0];
     if (to == DType::kInt32) return context.dtype(0) == DType::kBool ? x[0] : as_int32(x[0]);
     if (to != DType::kBool) return std::nullopt;
-    return 1 - apply_symbolically(BinaryOp::Function::kEqual, context.dtype(0), x[0], 0).value();
+    return 1 - apply_symbolically(Opcode::kEqual, context.dtype(0), x[0], 0).value();
   });
 }
 

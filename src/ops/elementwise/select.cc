@@ -116,7 +116,10 @@ std::shared_ptr<const Op> make_clip(AttributeReader& attributes) {
   return node.input(1) && node.input(2) ? make_op<Clip>(attributes) : make_op<OpenClip>(attributes);
 }
 
-const OpRegistration kRegistration{{"Clip", make_clip}, {"Where", make_op<Where>}};
+const OpRegistration kRegistration{
+    {"Clip", make_clip, {.role = PrecisionRole::kPlain, .ignores_layout = true}},
+    {"Where", make_op<Where>, {.role = PrecisionRole::kMovement, .ignores_layout = true}},
+};
 
 }  // namespace
 

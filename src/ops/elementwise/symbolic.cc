@@ -57,8 +57,8 @@ Dim as_int32(const Dim& value) {
   return value - floor_div(value + kHalf, 2 * kHalf) * (2 * kHalf);
 }
 
-std::optional<Dim> apply_symbolically(BinaryOp::Function function, DType dtype, const Dim& a, const Dim& b) {
-  using enum BinaryOp::Function;
+std::optional<Dim> apply_symbolically(Opcode function, DType dtype, const Dim& a, const Dim& b) {
+  using enum Opcode;
   switch (function) {
     case kMax: return max(a, b);
     case kMin: return min(a, b);

@@ -13,8 +13,6 @@
 namespace sardonyx {
 namespace {
 
-using Function = UnaryOp::Function;
-
 template <class T>
 T sigmoid(T x) {
   const T small = std::exp(-std::fabs(x));
@@ -28,61 +26,14 @@ T softplus(T x) {
 
 template <class T>
 void apply_to_floats(const UnaryOp& op, const T* in, T* out, int64_t count) {
-  const auto each = [&](auto formula) {
-    for (int64_t i = 0; i < count; ++i) out[i] = formula(in[i]);
-  };
   const T alpha = op.alpha;
   const T beta = op.beta;
   switch (op.function) {
-    using enum UnaryOp::Function;
-    case kAbs: return each([](T x) { return std::fabs(x); });
-    case kAcos: return each([](T x) { return std::acos(x); });
-    case kAcosh: return each([](T x) { return std::acosh(x); });
-    case kAsin: return each([](T x) { return std::asin(x); });
-    case kAsinh: return each([](T x) { return std::asinh(x); });
-    case kAtan: return each([](T x) { return std::atan(x); });
-    case kAtanh: return each([](T x) { return std::atanh(x); });
-    case kCeil: return each([](T x) { return std::ceil(x); });
-    case kCelu: return each([=](T x) { return x > 0 ? x : alpha * std::expm1(x / alpha); });
-    case kCos: return each([](T x) { return std::cos(x); });
-    case kCosh: return each([](T x) { return std::cosh(x); });
-    case kElu: return each([=](T x) { return x < 0 ? alpha * std::expm1(x) : x; });
-    case kErf: return each([](T x) { return std::erf(x); });
-    case kExp: return each([](T x) { return std::exp(x); });
-    case kExpm1: return each([](T x) { return std::expm1(x); });
-    case kFloor: return each([](T x) { return std::floor(x); });
-    // Both are written without 1 + erf or 1 + tanh, which cancel for negative x.
-    case kGelu: return each([](T x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2_v<T>); });
-    case kGeluTanh:
-      return each([](T x) {
-        constexpr auto kScale = static_cast<T>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
-        return x * sigmoid(kScale * (x + static_cast<T>(0.044715) * x * x * x));
-      });
-    case kHardSigmoid: return each([=](T x) { return std::clamp<T>(alpha * x + beta, 0, 1); });
-    case kHardSwish: return each([](T x) { return x * std::clamp<T>(x / 6 + T{0.5}, 0, 1); });
-    case kLeakyRelu: return each([=](T x) { return x < 0 ? alpha * x : x; });
-    case kLog: return each([](T x) { return std::log(x); });
-    case kLog1p: return each([](T x) { return std::log1p(x); });
-    case kMish: return each([](T x) { return x * std::tanh(softplus(x)); });
-    case kNeg: return each([](T x) { return -x; });
-    case kReciprocal: return each([](T x) { return 1 / x; });
-    case kRelu: return each([](T x) { return x < 0 ? 0 : x; });
-    case kRound: return each([](T x) { return std::rint(x); });
-    case kSelu: return each([=](T x) { return beta * (x > 0 ? x : alpha * std::expm1(x)); });
-    case kShrink: return each([=](T x) { return x < -alpha ? x + beta : x > alpha ? x - beta : 0; });
-    case kSigmoid: return each([](T x) { return sigmoid(x); });
-    case kSign: return each([](T x) { return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x; });
-    case kSin: return each([](T x) { return std::sin(x); });
-    case kSinh: return each([](T x) { return std::sinh(x); });
-    case kSoftplus: return each([](T x) { return softplus(x); });
-    case kSoftsign: return each([](T x) { return x / (1 + std::fabs(x)); });
-    case kSqrt: return each([](T x) { return std::sqrt(x); });
-    case kSwish: return each([=](T x) { return x * sigmoid(alpha * x); });
-    case kTan: return each([](T x) { return std::tan(x); });
-    case kTanh: return each([](T x) { return std::tanh(x); });
-    case kThresholdedRelu: return each([=](T x) { return x > alpha ? x : 0; });
-    case kBitwiseNot:
-    case kNot: fail("the input must not be a float");
+#define SARDONYX_UNARY(name, formula, ...) \
+  case Opcode::k##name: std::transform(in, in + count, out, [&](T x) -> T { return formula; }); return;
+#include "ops/elementwise/unary_functions.inc"
+#undef SARDONYX_UNARY
+    default: fail("the input must not be a float");
   }
 }
 
@@ -95,7 +46,7 @@ bool apply_to_integers(const UnaryOp& op, const T* in, T* out, int64_t count) {
   };
   // On uint64_t, so that negation wraps.
   switch (op.function) {
-    using enum UnaryOp::Function;
+    using enum Opcode;
     case kAbs: return each([](uint64_t x, bool negative) { return negative ? -x : x; });
     case kBitwiseNot: return each([](uint64_t x, bool /*negative*/) { return ~x; });
     case kNeg: return each([](uint64_t x, bool /*negative*/) { return -x; });
@@ -151,88 +102,73 @@ class FloatTest final : public FloatOp {
   bool finds_positive_;
 };
 
-std::shared_ptr<const Op> make_unary(AttributeReader& attributes, Function function) {
+/// The attribute that gives alpha or beta. Without a name there is none.
+struct Parameter {
+  std::string_view name;
+  float fallback;
+
+  float read(AttributeReader& attributes) const {
+    return name.empty() ? fallback : attributes.get<float>(name, fallback);
+  }
+};
+
+/// A line of unary_functions.inc.
+struct Declaration {
+  std::string_view name;
+  Opcode opcode;
+  OpTraits traits;
+  Parameter alpha = {"", 1};
+  Parameter beta = {"", 0};
+  /// False for a function that an attribute of another operator selects.
+  bool is_operator = true;
+};
+
+using enum PrecisionRole;
+
+constexpr Declaration kDeclarations[] = {
+#define SARDONYX_UNARY(function, formula, ...) \
+  {.name = #function, .opcode = Opcode::k##function, __VA_ARGS__},
+#include "ops/elementwise/unary_functions.inc"
+#undef SARDONYX_UNARY
+    {.name = "BitwiseNot", .opcode = Opcode::kBitwiseNot, .traits = {kKept}},
+    {.name = "Not", .opcode = Opcode::kNot, .traits = {kKept}},
+};
+
+static_assert(std::ranges::none_of(kDeclarations,
+                                   [](const Declaration& declared) {
+                                     return declared.traits.role == kUnstated;
+                                   }),
+              "each line of unary_functions.inc needs .traits with a precision role");
+
+std::shared_ptr<const Op> make_unary(AttributeReader& attributes) {
+  Declaration declared = *std::ranges::find(kDeclarations, attributes.node().op_type, &Declaration::name);
   const bool is_first_version = attributes.opset() < 6;
   if (is_first_version) attributes.ignore("consumed_inputs");
-  float alpha = 1;
-  float beta = 0;
-  switch (function) {
-    using enum UnaryOp::Function;
-    case kCelu:
-    case kElu:
-    case kSwish:
-    case kThresholdedRelu: alpha = attributes.get<float>("alpha", 1); break;
-    case kLeakyRelu: alpha = attributes.get<float>("alpha", 0.01F); break;
-    case kHardSigmoid:
-      alpha = attributes.get<float>("alpha", 0.2F);
-      beta = attributes.get<float>("beta", 0.5F);
-      break;
-    case kSelu:
-      alpha = attributes.get<float>("alpha", is_first_version ? 1.6732F : 1.67326319F);
-      beta = attributes.get<float>("gamma", is_first_version ? 1.0507F : 1.05070102F);
-      break;
-    case kShrink:
-      alpha = attributes.get<float>("lambd", 0.5F);
-      beta = attributes.get<float>("bias", 0);
-      break;
-    case kGelu:
-      function = attributes.choice<Function>("approximate", {{"none", kGelu}, {"tanh", kGeluTanh}});
-      break;
-    default: break;
+  if (is_first_version && declared.opcode == Opcode::kSelu) {
+    declared.alpha.fallback = 1.6732F;
+    declared.beta.fallback = 1.0507F;
   }
-  return share(new UnaryOp(function, alpha, beta));
+  if (declared.opcode == Opcode::kGelu)
+    declared.opcode =
+        attributes.choice<Opcode>("approximate", {{"none", Opcode::kGelu}, {"tanh", Opcode::kGeluTanh}});
+  const float alpha = declared.alpha.read(attributes);
+  const float beta = declared.beta.read(attributes);
+  return share(new UnaryOp(declared.opcode, alpha, beta));
 }
 
-template <Function kFunction>
-std::shared_ptr<const Op> unary(AttributeReader& attributes) {
-  return make_unary(attributes, kFunction);
-}
+struct UnaryRegistration {
+  UnaryRegistration() {
+    for (Declaration declared : kDeclarations) {
+      declared.traits.ignores_layout = true;
+      if (declared.is_operator) register_op({declared.name, make_unary, declared.traits});
+    }
+  }
+};
 
+const UnaryRegistration kUnaryRegistration;
 const OpRegistration kRegistration{
-    {"Abs", unary<Function::kAbs>},
-    {"Acos", unary<Function::kAcos>},
-    {"Acosh", unary<Function::kAcosh>},
-    {"Asin", unary<Function::kAsin>},
-    {"Asinh", unary<Function::kAsinh>},
-    {"Atan", unary<Function::kAtan>},
-    {"Atanh", unary<Function::kAtanh>},
-    {"BitwiseNot", unary<Function::kBitwiseNot>},
-    {"Ceil", unary<Function::kCeil>},
-    {"Celu", unary<Function::kCelu>},
-    {"Cos", unary<Function::kCos>},
-    {"Cosh", unary<Function::kCosh>},
-    {"Elu", unary<Function::kElu>},
-    {"Erf", unary<Function::kErf>},
-    {"Exp", unary<Function::kExp>},
-    {"Expm1", unary<Function::kExpm1>},
-    {"Floor", unary<Function::kFloor>},
-    {"Gelu", unary<Function::kGelu>},
-    {"HardSigmoid", unary<Function::kHardSigmoid>},
-    {"HardSwish", unary<Function::kHardSwish>},
-    {"IsInf", make_op<FloatTest, false>},
-    {"IsNaN", make_op<FloatTest, true>},
-    {"LeakyRelu", unary<Function::kLeakyRelu>},
-    {"Log", unary<Function::kLog>},
-    {"Log1p", unary<Function::kLog1p>},
-    {"Mish", unary<Function::kMish>},
-    {"Neg", unary<Function::kNeg>},
-    {"Not", unary<Function::kNot>},
-    {"Reciprocal", unary<Function::kReciprocal>},
-    {"Relu", unary<Function::kRelu>},
-    {"Round", unary<Function::kRound>},
-    {"Selu", unary<Function::kSelu>},
-    {"Shrink", unary<Function::kShrink>},
-    {"Sigmoid", unary<Function::kSigmoid>},
-    {"Sign", unary<Function::kSign>},
-    {"Sin", unary<Function::kSin>},
-    {"Sinh", unary<Function::kSinh>},
-    {"Softplus", unary<Function::kSoftplus>},
-    {"Softsign", unary<Function::kSoftsign>},
-    {"Sqrt", unary<Function::kSqrt>},
-    {"Swish", unary<Function::kSwish>},
-    {"Tan", unary<Function::kTan>},
-    {"Tanh", unary<Function::kTanh>},
-    {"ThresholdedRelu", unary<Function::kThresholdedRelu>},
+    {"IsInf", make_op<FloatTest, false>, {kComparison}},
+    {"IsNaN", make_op<FloatTest, true>, {.role = kComparison, .is_raised = true}},
 };
 
 }  // namespace
@@ -240,18 +176,18 @@ const OpRegistration kRegistration{
 void UnaryOp::infer(ShapeContext& context) const {
   context.set_shape(0, context.shape(0));
   follow_elements(context, [&](std::span<const Dim> x) -> std::optional<Dim> {
-    if (function == Function::kNot) return 1 - x[0];
-    if (function == Function::kRelu) return max(x[0], 0);
-    if (function == Function::kAbs && x[0].is_nonnegative()) return x[0];
-    if (function != Function::kNeg) return std::nullopt;
-    return apply_symbolically(BinaryOp::Function::kSub, context.dtype(0), 0, x[0]);
+    if (function == Opcode::kNot) return 1 - x[0];
+    if (function == Opcode::kRelu) return max(x[0], 0);
+    if (function == Opcode::kAbs && x[0].is_nonnegative()) return x[0];
+    if (function != Opcode::kNeg) return std::nullopt;
+    return apply_symbolically(Opcode::kSub, context.dtype(0), 0, x[0]);
   });
 }
 
 void UnaryOp::compute(KernelContext& context) const {
   const Tensor& input = context.input(0);
   Tensor& output = context.output();
-  if (function == Function::kNot) {
+  if (function == Opcode::kNot) {
     const auto* in = reinterpret_cast<const uint8_t*>(input.data<bool>());
     return generate_blocked(output.data<bool>(), output.size(), [=](int64_t i) { return in[i] == 0; });
   }

@@ -178,14 +178,16 @@ class ConstantFill final : public CompositeOp {
 };
 
 const OpRegistration kRegistration{
-    {"Affine", make_experimental<Affine, 1>},
-    {"ConstantFill", make_experimental<ConstantFill, 1>},
-    {"Crop", make_experimental<Crop, 1>},
-    {"DynamicSlice", make_experimental<DynamicSlice, 4>},
-    {"ImageScaler", make_experimental<ImageScaler, 1>},
-    {"ParametricSoftplus", make_experimental<ScaledActivation, 1, Activation::kSoftplus>},
-    {"Scale", make_experimental<Scale, 1>},
-    {"ScaledTanh", make_experimental<ScaledActivation, 1, Activation::kTanh>},
+    {"Affine", make_experimental<Affine, 1>, {PrecisionRole::kKept}},
+    {"ConstantFill", make_experimental<ConstantFill, 1>, {PrecisionRole::kKept}},
+    {"Crop", make_experimental<Crop, 1>, {PrecisionRole::kKept}},
+    {"DynamicSlice", make_experimental<DynamicSlice, 4>, {PrecisionRole::kKept}},
+    {"ImageScaler", make_experimental<ImageScaler, 1>, {PrecisionRole::kKept}},
+    {"ParametricSoftplus",
+     make_experimental<ScaledActivation, 1, Activation::kSoftplus>,
+     {PrecisionRole::kKept}},
+    {"Scale", make_experimental<Scale, 1>, {PrecisionRole::kKept}},
+    {"ScaledTanh", make_experimental<ScaledActivation, 1, Activation::kTanh>, {PrecisionRole::kKept}},
 };
 
 }  // namespace

@@ -1,8 +1,15 @@
 #include "ops/fused/lengths.h"
 
 #include "base/convert.h"
+#include "ops/core/registry.h"
 
 namespace sardonyx {
+namespace {
+
+const InternalOpRegistration kLengths{"Lengths", {.role = PrecisionRole::kKept, .reads_any_precision = true}};
+const InternalOpRegistration kRegroup{"Regroup", {PrecisionRole::kMovement}};
+
+}  // namespace
 
 void Lengths::infer(ShapeContext& context) const {
   context.set_output(0, Fact::tensor(dtype_, to_dims(shape_)));

@@ -220,7 +220,12 @@ class AffineGrid final : public FloatOp {
   bool aligns_corners_;
 };
 
-const OpRegistration kRegistration{{"GridSample", make_op<GridSample>}, {"AffineGrid", make_op<AffineGrid>}};
+const OpRegistration kRegistration{
+    {"GridSample",
+     make_op<GridSample>,
+     {.role = PrecisionRole::kKept, .exact_inputs = InputSet::kAllButFirst}},
+    {"AffineGrid", make_op<AffineGrid>, {.role = PrecisionRole::kKept, .exact_inputs = InputSet::kAll}},
+};
 
 }  // namespace
 }  // namespace sardonyx

@@ -45,7 +45,7 @@ class DecodeImage final : public Op {
   ImageDecoder decoder_;
 };
 
-const OpRegistration kRegistration{{"ImageDecoder", make_op<DecodeImage>}};
+const OpRegistration kRegistration{{"ImageDecoder", make_op<DecodeImage>, {PrecisionRole::kKept}}};
 
 }  // namespace
 

@@ -120,7 +120,9 @@ class NonMaxSuppression final : public Op {
   bool is_centered_;
 };
 
-const OpRegistration kRegistration{{"NonMaxSuppression", make_op<NonMaxSuppression>}};
+const OpRegistration kRegistration{{"NonMaxSuppression",
+                                    make_op<NonMaxSuppression>,
+                                    {.role = PrecisionRole::kKept, .exact_inputs = InputSet::kAll}}};
 
 }  // namespace
 }  // namespace sardonyx

@@ -33,7 +33,18 @@ Dim scaled_length(const Dim& length, double scale) {
   return to_length(static_cast<float>(length.value()) * static_cast<float>(scale));
 }
 
-const OpRegistration kRegistration{{"Resize", make_op<Resize>}, {"Upsample", make_op<Resize>}};
+const OpRegistration kRegistration{
+    {"Resize",
+     make_op<Resize>,
+     {.role = PrecisionRole::kPlain,
+      .exact_inputs = InputSet::kAllButFirst,
+      .lowers_only_first_input = true}},
+    {"Upsample",
+     make_op<Resize>,
+     {.role = PrecisionRole::kPlain,
+      .exact_inputs = InputSet::kAllButFirst,
+      .lowers_only_first_input = true}},
+};
 
 }  // namespace
 

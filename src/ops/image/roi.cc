@@ -216,7 +216,12 @@ class MaxRoiPool final : public FloatOp {
   float spatial_scale_;
 };
 
-const OpRegistration kRegistration{{"RoiAlign", make_op<RoiAlign>}, {"MaxRoiPool", make_op<MaxRoiPool>}};
+const OpRegistration kRegistration{
+    {"RoiAlign", make_op<RoiAlign>, {.role = PrecisionRole::kKept, .exact_inputs = InputSet::kAllButFirst}},
+    {"MaxRoiPool",
+     make_op<MaxRoiPool>,
+     {.role = PrecisionRole::kKept, .exact_inputs = InputSet::kAllButFirst}},
+};
 
 }  // namespace
 }  // namespace sardonyx

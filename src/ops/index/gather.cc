@@ -50,9 +50,11 @@ class GatherElements final : public Op {
   int64_t axis_;
 };
 
-const OpRegistration kRegistration{{"Gather", make_op<Gather>},
-                                   {"GatherElements", make_op<GatherElements>},
-                                   {"GatherND", make_op<GatherND>}};
+const OpRegistration kRegistration{
+    {"Gather", make_op<Gather>, {.role = PrecisionRole::kMovement, .reads_table = true}},
+    {"GatherElements", make_op<GatherElements>, {.role = PrecisionRole::kMovement, .reads_table = true}},
+    {"GatherND", make_op<GatherND>, {.role = PrecisionRole::kMovement, .reads_table = true}},
+};
 
 }  // namespace
 

@@ -241,10 +241,10 @@ class TensorScatter final : public Op {
 };
 
 const OpRegistration kRegistration{
-    {"Scatter", make_op<ScatterElements>},
-    {"ScatterElements", make_op<ScatterElements>},
-    {"ScatterND", make_op<ScatterND>},
-    {"TensorScatter", make_op<TensorScatter>},
+    {"Scatter", make_op<ScatterElements>, {PrecisionRole::kKept}},
+    {"ScatterElements", make_op<ScatterElements>, {PrecisionRole::kMovement}},
+    {"ScatterND", make_op<ScatterND>, {PrecisionRole::kMovement}},
+    {"TensorScatter", make_op<TensorScatter>, {PrecisionRole::kMovement}},
 };
 
 }  // namespace

@@ -211,7 +211,10 @@ class Unique final : public Op {
 };
 
 const OpRegistration kRegistration{
-    {"NonZero", make_op<NonZero>}, {"Compress", make_op<Compress>}, {"Unique", make_op<Unique>}};
+    {"NonZero", make_op<NonZero>, {PrecisionRole::kKept}},
+    {"Compress", make_op<Compress>, {PrecisionRole::kMovement}},
+    {"Unique", make_op<Unique>, {PrecisionRole::kKept}},
+};
 
 }  // namespace
 }  // namespace sardonyx

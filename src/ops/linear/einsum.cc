@@ -252,7 +252,7 @@ class Einsum final : public CompositeOp {
   Labels result_;
 };
 
-const OpRegistration kRegistration{{"Einsum", make_op<Einsum>}};
+const OpRegistration kRegistration{{"Einsum", make_op<Einsum>, {PrecisionRole::kLayer}}};
 
 }  // namespace
 }  // namespace sardonyx

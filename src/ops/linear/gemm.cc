@@ -69,7 +69,12 @@ class QLinearMatMul final : public CompositeOp {
   enum Input : uint8_t { kA, kAScale, kAZero, kB, kBScale, kBZero, kYScale, kYZero };
 };
 
-const OpRegistration kRegistration{{"Gemm", make_op<Gemm>}, {"QLinearMatMul", make_op<QLinearMatMul>}};
+const OpRegistration kRegistration{
+    {"Gemm", make_op<Gemm>, {PrecisionRole::kLayer}},
+    {"QLinearMatMul",
+     make_op<QLinearMatMul>,
+     {.role = PrecisionRole::kKept, .exact_inputs = InputSet::kAllButFirst}},
+};
 
 }  // namespace
 

@@ -49,7 +49,7 @@ void multiply(const Tensor& left, const Tensor& right, Tensor& result, ThreadPoo
   });
 }
 
-const OpRegistration kRegistration{{"MatMul", make_op<MatMul>}};
+const OpRegistration kRegistration{{"MatMul", make_op<MatMul>, {PrecisionRole::kLayer}}};
 
 }  // namespace
 

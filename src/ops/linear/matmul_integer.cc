@@ -92,7 +92,7 @@ class MatMulInteger final : public Op {
   }
 };
 
-const OpRegistration kRegistration{{"MatMulInteger", make_op<MatMulInteger>}};
+const OpRegistration kRegistration{{"MatMulInteger", make_op<MatMulInteger>, {PrecisionRole::kKept}}};
 
 }  // namespace
 }  // namespace sardonyx

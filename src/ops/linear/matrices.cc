@@ -129,7 +129,10 @@ class GroupedMatMul final : public FloatOp {
   bool is_transposed_;
 };
 
-const OpRegistration kRegistration{{"Det", make_op<Det>}, {"GroupedMatMul", make_op<GroupedMatMul>}};
+const OpRegistration kRegistration{
+    {"Det", make_op<Det>, {PrecisionRole::kWidening}},
+    {"GroupedMatMul", make_op<GroupedMatMul>, {PrecisionRole::kKept}},
+};
 
 }  // namespace
 }  // namespace sardonyx

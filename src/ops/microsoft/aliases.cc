@@ -132,18 +132,21 @@ class UnfoldTensor final : public CompositeOp {
 };
 
 const OpRegistration kRegistration{
-    {"ConvTransposeWithDynamicPads", make_op<ConvTransposeWithDynamicPads>, kMicrosoftDomain},
-    {"DequantizeLinear", make_op<Adopted>, kMicrosoftDomain},
-    {"ExpandDims", make_op<ExpandDims>, kMicrosoftDomain},
-    {"GatherND", make_op<GatherNd>, kMicrosoftDomain},
-    {"GridSample", make_op<Adopted>, kMicrosoftDomain},
-    {"MatMulInteger16", make_op<MatMulInteger16>, kMicrosoftDomain},
-    {"Pad", make_op<Pad>, kMicrosoftDomain},
-    {"QuantizeLinear", make_op<Adopted>, kMicrosoftDomain},
-    {"Range", make_op<Range>, kMicrosoftDomain},
-    {"Trilu", make_op<Adopted>, kMicrosoftDomain},
-    {"UnfoldTensor", make_op<UnfoldTensor>, kMicrosoftDomain},
-    {"Unique", make_op<Unique>, kMicrosoftDomain},
+    {"ConvTransposeWithDynamicPads",
+     make_op<ConvTransposeWithDynamicPads>,
+     {PrecisionRole::kPrecise},
+     kMicrosoftDomain},
+    {"DequantizeLinear", make_op<Adopted>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"ExpandDims", make_op<ExpandDims>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"GatherND", make_op<GatherNd>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"GridSample", make_op<Adopted>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"MatMulInteger16", make_op<MatMulInteger16>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"Pad", make_op<Pad>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QuantizeLinear", make_op<Adopted>, {PrecisionRole::kKept}, kMicrosoftDomain},
+    {"Range", make_op<Range>, {PrecisionRole::kKept}, kMicrosoftDomain},
+    {"Trilu", make_op<Adopted>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"UnfoldTensor", make_op<UnfoldTensor>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"Unique", make_op<Unique>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
 };
 
 }  // namespace

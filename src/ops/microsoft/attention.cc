@@ -237,10 +237,13 @@ class DecoderMaskedMultiHeadAttention final : public MultiHeadAttention {
 };
 
 const OpRegistration kRegistration{
-    {"DecoderMaskedMultiHeadAttention", make_op<DecoderMaskedMultiHeadAttention>, kMicrosoftDomain},
-    {"Attention", make_op<Attention>, kMicrosoftDomain},
-    {"MultiHeadAttention", make_op<MultiHeadAttention>, kMicrosoftDomain},
-    {"QAttention", make_op<QAttention>, kMicrosoftDomain},
+    {"DecoderMaskedMultiHeadAttention",
+     make_op<DecoderMaskedMultiHeadAttention>,
+     {PrecisionRole::kPrecise},
+     kMicrosoftDomain},
+    {"Attention", make_op<Attention>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"MultiHeadAttention", make_op<MultiHeadAttention>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QAttention", make_op<QAttention>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
 };
 
 }  // namespace

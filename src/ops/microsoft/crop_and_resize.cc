@@ -104,7 +104,8 @@ class CropAndResize final : public FloatOp {
   bool takes_nearest_;
 };
 
-const OpRegistration kRegistration{{"CropAndResize", make_op<CropAndResize>, kMicrosoftDomain}};
+const OpRegistration kRegistration{
+    {"CropAndResize", make_op<CropAndResize>, {PrecisionRole::kPrecise}, kMicrosoftDomain}};
 
 }  // namespace
 }  // namespace sardonyx

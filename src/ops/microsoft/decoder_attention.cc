@@ -214,8 +214,8 @@ class GroupQueryAttention final : public CompositeOp {
 };
 
 const OpRegistration kRegistration{
-    {"GroupQueryAttention", make_op<GroupQueryAttention>, kMicrosoftDomain},
-    {"RotaryEmbedding", make_op<RotaryEmbedding>, kMicrosoftDomain},
+    {"GroupQueryAttention", make_op<GroupQueryAttention>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"RotaryEmbedding", make_op<RotaryEmbedding>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
 };
 
 }  // namespace

@@ -213,13 +213,13 @@ class MRotaryEmbedding final : public CompositeOp {
 };
 
 const OpRegistration kRegistration{
-    {"CausalConvWithState", make_op<CausalConvWithState>, kMicrosoftDomain},
-    {"GatedAdd", make_op<GatedAdd>, kMicrosoftDomain},
-    {"GatedRMSNorm", make_op<GatedRmsNorm>, kMicrosoftDomain},
-    {"LinearAttention", make_op<LinearAttention>, kMicrosoftDomain},
-    {"LinearAttentionGate", make_op<LinearAttentionGate>, kMicrosoftDomain},
-    {"MRotaryEmbedding", make_op<MRotaryEmbedding>, kMicrosoftDomain},
-    {"ScaledSiLU", make_op<ScaledSilu>, kMicrosoftDomain},
+    {"CausalConvWithState", make_op<CausalConvWithState>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"GatedAdd", make_op<GatedAdd>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"GatedRMSNorm", make_op<GatedRmsNorm>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"LinearAttention", make_op<LinearAttention>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"LinearAttentionGate", make_op<LinearAttentionGate>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"MRotaryEmbedding", make_op<MRotaryEmbedding>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"ScaledSiLU", make_op<ScaledSilu>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
 };
 
 }  // namespace

@@ -215,8 +215,8 @@ class MixtureOfExperts final : public FloatOp {
 };
 
 const OpRegistration kRegistration{
-    {"MoE", make_op<MixtureOfExperts, Storage::kFloats>, kMicrosoftDomain},
-    {"QMoE", make_op<MixtureOfExperts, Storage::kCodes>, kMicrosoftDomain},
+    {"MoE", make_op<MixtureOfExperts, Storage::kFloats>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QMoE", make_op<MixtureOfExperts, Storage::kCodes>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
 };
 
 }  // namespace

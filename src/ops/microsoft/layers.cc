@@ -265,19 +265,28 @@ class FusedGemm final : public Gemm {
 };
 
 const OpRegistration kRegistration{
-    {"Gelu", make_op<BiasGelu, Curve::kErf>, kMicrosoftDomain},
-    {"BiasGelu", make_op<BiasGelu, Curve::kErf>, kMicrosoftDomain},
-    {"FastGelu", make_op<BiasGelu, Curve::kTanh>, kMicrosoftDomain},
-    {"QuickGelu", make_op<QuickGelu>, kMicrosoftDomain},
-    {"SkipLayerNormalization", make_op<SkipLayerNormalization, Norm::kLayer>, kMicrosoftDomain},
-    {"SkipSimplifiedLayerNormalization", make_op<SkipLayerNormalization, Norm::kRootMeanSquare>,
+    {"Gelu", make_op<BiasGelu, Curve::kErf>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"BiasGelu", make_op<BiasGelu, Curve::kErf>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"FastGelu", make_op<BiasGelu, Curve::kTanh>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QuickGelu", make_op<QuickGelu>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"SkipLayerNormalization",
+     make_op<SkipLayerNormalization, Norm::kLayer>,
+     {PrecisionRole::kPrecise},
      kMicrosoftDomain},
-    {"EmbedLayerNormalization", make_op<EmbedLayerNormalization>, kMicrosoftDomain},
-    {"QEmbedLayerNormalization", make_op<QEmbedLayerNormalization>, kMicrosoftDomain},
-    {"FusedMatMul", make_op<FusedMatMul>, kMicrosoftDomain},
-    {"TransposeMatMul", make_op<FusedMatMul>, kMicrosoftDomain},
-    {"FusedConv", make_op<FusedConv>, kMicrosoftDomain},
-    {"FusedGemm", make_op<FusedGemm>, kMicrosoftDomain},
+    {"SkipSimplifiedLayerNormalization",
+     make_op<SkipLayerNormalization, Norm::kRootMeanSquare>,
+     {PrecisionRole::kPrecise},
+     kMicrosoftDomain},
+    // It widens what it has gathered, so that its tables stay narrow.
+    {"EmbedLayerNormalization", make_op<EmbedLayerNormalization>, {PrecisionRole::kKept}, kMicrosoftDomain},
+    {"QEmbedLayerNormalization",
+     make_op<QEmbedLayerNormalization>,
+     {PrecisionRole::kPrecise},
+     kMicrosoftDomain},
+    {"FusedMatMul", make_op<FusedMatMul>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"TransposeMatMul", make_op<FusedMatMul>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"FusedConv", make_op<FusedConv>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"FusedGemm", make_op<FusedGemm>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
 };
 
 }  // namespace

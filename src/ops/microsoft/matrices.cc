@@ -92,8 +92,8 @@ class Inverse final : public Op {
 };
 
 const OpRegistration kRegistration{
-    {"CDist", make_op<CDist>, kMicrosoftDomain},
-    {"Inverse", make_op<Inverse>, kMicrosoftDomain},
+    {"CDist", make_op<CDist>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"Inverse", make_op<Inverse>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
 };
 
 }  // namespace

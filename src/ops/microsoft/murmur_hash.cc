@@ -60,7 +60,8 @@ class MurmurHash3 final : public Op {
   DType result_type_;
 };
 
-const OpRegistration kRegistration{{"MurmurHash3", make_op<MurmurHash3>, kMicrosoftDomain}};
+const OpRegistration kRegistration{
+    {"MurmurHash3", make_op<MurmurHash3>, {PrecisionRole::kPrecise}, kMicrosoftDomain}};
 
 }  // namespace
 }  // namespace sardonyx

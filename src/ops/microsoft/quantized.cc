@@ -253,20 +253,20 @@ class DynamicQuantizeLstm final : public CompositeOp {
 };
 
 const OpRegistration kRegistration{
-    {"DynamicQuantizeLSTM", make_op<DynamicQuantizeLstm>, kMicrosoftDomain},
-    {"DynamicQuantizeMatMul", make_op<DynamicQuantizeMatMul>, kMicrosoftDomain},
-    {"MatMulIntegerToFloat", make_op<MatMulIntegerToFloat>, kMicrosoftDomain},
-    {"NhwcMaxPool", make_op<NhwcMaxPool>, kMicrosoftDomain},
-    {"QGemm", make_op<QGemm>, kMicrosoftDomain},
-    {"QLinearAdd", make_op<QLinearBinary>, kMicrosoftDomain},
-    {"QLinearAveragePool", make_op<QLinearUnary>, kMicrosoftDomain},
-    {"QLinearConcat", make_op<QLinearConcat>, kMicrosoftDomain},
-    {"QLinearGlobalAveragePool", make_op<QLinearUnary>, kMicrosoftDomain},
-    {"QLinearLeakyRelu", make_op<QLinearUnary>, kMicrosoftDomain},
-    {"QLinearMul", make_op<QLinearBinary>, kMicrosoftDomain},
-    {"QLinearSigmoid", make_op<QLinearUnary>, kMicrosoftDomain},
-    {"QLinearSoftmax", make_op<QLinearSoftmax>, kMicrosoftDomain},
-    {"QLinearWhere", make_op<QLinearWhere>, kMicrosoftDomain},
+    {"DynamicQuantizeLSTM", make_op<DynamicQuantizeLstm>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"DynamicQuantizeMatMul", make_op<DynamicQuantizeMatMul>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"MatMulIntegerToFloat", make_op<MatMulIntegerToFloat>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"NhwcMaxPool", make_op<NhwcMaxPool>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QGemm", make_op<QGemm>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QLinearAdd", make_op<QLinearBinary>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QLinearAveragePool", make_op<QLinearUnary>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QLinearConcat", make_op<QLinearConcat>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QLinearGlobalAveragePool", make_op<QLinearUnary>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QLinearLeakyRelu", make_op<QLinearUnary>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QLinearMul", make_op<QLinearBinary>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QLinearSigmoid", make_op<QLinearUnary>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QLinearSoftmax", make_op<QLinearSoftmax>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+    {"QLinearWhere", make_op<QLinearWhere>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
 };
 
 }  // namespace

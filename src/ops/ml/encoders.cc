@@ -256,12 +256,12 @@ class CastMap final : public Op {
 };
 
 const OpRegistration kRegistration{
-    {"CastMap", make_op<CastMap>, kMlDomain},
-    {"CategoryMapper", make_op<CategoryMapper>, kMlDomain},
-    {"DictVectorizer", make_op<DictVectorizer>, kMlDomain},
-    {"LabelEncoder", make_label_encoder, kMlDomain},
-    {"OneHotEncoder", make_op<OneHotEncoder>, kMlDomain},
-    {"ZipMap", make_op<ZipMap>, kMlDomain},
+    {"CastMap", make_op<CastMap>, {PrecisionRole::kKept}, kMlDomain},
+    {"CategoryMapper", make_op<CategoryMapper>, {PrecisionRole::kKept}, kMlDomain},
+    {"DictVectorizer", make_op<DictVectorizer>, {PrecisionRole::kKept}, kMlDomain},
+    {"LabelEncoder", make_label_encoder, {PrecisionRole::kKept}, kMlDomain},
+    {"OneHotEncoder", make_op<OneHotEncoder>, {PrecisionRole::kKept}, kMlDomain},
+    {"ZipMap", make_op<ZipMap>, {PrecisionRole::kKept}, kMlDomain},
 };
 
 }  // namespace

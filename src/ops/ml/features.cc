@@ -215,12 +215,27 @@ class Normalizer final : public Rescaling {
 };
 
 const OpRegistration kRegistration{
-    {"ArrayFeatureExtractor", make_op<ArrayFeatureExtractor>, kMlDomain},
-    {"Binarizer", make_op<Binarizer>, kMlDomain},
-    {"FeatureVectorizer", make_op<FeatureVectorizer>, kMlDomain},
-    {"Imputer", make_op<Imputer>, kMlDomain},
-    {"Normalizer", make_op<Normalizer>, kMlDomain},
-    {"Scaler", make_op<Scaler>, kMlDomain},
+    {"ArrayFeatureExtractor",
+     make_op<ArrayFeatureExtractor>,
+     {.role = PrecisionRole::kKept, .features = FeatureRole::kPrepares},
+     kMlDomain},
+    {"Binarizer", make_op<Binarizer>, {PrecisionRole::kKept}, kMlDomain},
+    {"FeatureVectorizer",
+     make_op<FeatureVectorizer>,
+     {.role = PrecisionRole::kKept, .features = FeatureRole::kPrepares},
+     kMlDomain},
+    {"Imputer",
+     make_op<Imputer>,
+     {.role = PrecisionRole::kKept, .features = FeatureRole::kPrepares},
+     kMlDomain},
+    {"Normalizer",
+     make_op<Normalizer>,
+     {.role = PrecisionRole::kKept, .features = FeatureRole::kRescales},
+     kMlDomain},
+    {"Scaler",
+     make_op<Scaler>,
+     {.role = PrecisionRole::kKept, .features = FeatureRole::kRescales},
+     kMlDomain},
 };
 
 }  // namespace

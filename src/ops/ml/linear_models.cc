@@ -285,10 +285,10 @@ class SvmClassifier final : public VectorModel {
 };
 
 const OpRegistration kRegistration{
-    {"LinearClassifier", make_op<LinearModel, true>, kMlDomain},
-    {"LinearRegressor", make_op<LinearModel, false>, kMlDomain},
-    {"SVMClassifier", make_op<SvmClassifier>, kMlDomain},
-    {"SVMRegressor", make_op<SvmRegressor>, kMlDomain},
+    {"LinearClassifier", make_op<LinearModel, true>, {PrecisionRole::kKept}, kMlDomain},
+    {"LinearRegressor", make_op<LinearModel, false>, {PrecisionRole::kKept}, kMlDomain},
+    {"SVMClassifier", make_op<SvmClassifier>, {PrecisionRole::kKept}, kMlDomain},
+    {"SVMRegressor", make_op<SvmRegressor>, {PrecisionRole::kKept}, kMlDomain},
 };
 
 }  // namespace

@@ -276,9 +276,9 @@ class TreeEnsembleClassifier final : public TreeModel {
 };
 
 const OpRegistration kRegistration{
-    {"TreeEnsemble", make_op<TreeEnsemble>, kMlDomain},
-    {"TreeEnsembleClassifier", make_op<TreeEnsembleClassifier>, kMlDomain},
-    {"TreeEnsembleRegressor", make_op<TreeEnsembleRegressor>, kMlDomain},
+    {"TreeEnsemble", make_op<TreeEnsemble>, {PrecisionRole::kKept}, kMlDomain},
+    {"TreeEnsembleClassifier", make_op<TreeEnsembleClassifier>, {PrecisionRole::kKept}, kMlDomain},
+    {"TreeEnsembleRegressor", make_op<TreeEnsembleRegressor>, {PrecisionRole::kKept}, kMlDomain},
 };
 
 }  // namespace

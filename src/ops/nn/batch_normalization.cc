@@ -162,8 +162,12 @@ class MeanVarianceNorm final : public CompositeOp {
   bool divides_ = true;
 };
 
-const OpRegistration kRegistration{{"BatchNormalization", make_op<BatchNorm>},
-                                   {"MeanVarianceNormalization", make_op<MeanVarianceNorm>}};
+const OpRegistration kRegistration{
+    {"BatchNormalization",
+     make_op<BatchNorm>,
+     {.role = PrecisionRole::kLayer, .features = FeatureRole::kRescales}},
+    {"MeanVarianceNormalization", make_op<MeanVarianceNorm>, {PrecisionRole::kKept}},
+};
 
 }  // namespace
 }  // namespace sardonyx

@@ -64,7 +64,8 @@ class CausalConvWithState final : public FloatOp {
   bool applies_silu_;
 };
 
-const OpRegistration kRegistration{{"CausalConvWithState", make_op<CausalConvWithState>}};
+const OpRegistration kRegistration{
+    {"CausalConvWithState", make_op<CausalConvWithState>, {PrecisionRole::kKept}}};
 
 }  // namespace
 }  // namespace sardonyx

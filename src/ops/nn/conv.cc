@@ -173,7 +173,10 @@ class DeformConv final : public FloatOp {
   int64_t offset_groups_;
 };
 
-const OpRegistration kRegistration{{"Conv", make_op<Conv>}, {"DeformConv", make_op<DeformConv>}};
+const OpRegistration kRegistration{
+    {"Conv", make_op<Conv>, {PrecisionRole::kLayer}},
+    {"DeformConv", make_op<DeformConv>, {PrecisionRole::kKept}},
+};
 
 }  // namespace
 

@@ -112,7 +112,10 @@ class Col2Im final : public NumericOp {
   WindowAttributes window_;
 };
 
-const OpRegistration kRegistration{{"ConvTranspose", make_op<ConvTranspose>}, {"Col2Im", make_op<Col2Im>}};
+const OpRegistration kRegistration{
+    {"ConvTranspose", make_op<ConvTranspose>, {PrecisionRole::kLayer}},
+    {"Col2Im", make_op<Col2Im>, {PrecisionRole::kKept}},
+};
 
 }  // namespace
 

@@ -165,13 +165,21 @@ class LpNorm final : public FloatOp {
 };
 
 const OpRegistration kRegistration{
-    {"LayerNormalization", make_op<LayerNorm, false>},
-    {"RMSNormalization", make_op<LayerNorm, true>},
-    {"SimplifiedLayerNormalization", make_op<LayerNorm, true>},
-    {"GroupNormalization", make_group_norm},
-    {"InstanceNormalization", make_instance_norm},
-    {"LRN", make_op<Lrn>},
-    {"LpNormalization", make_op<LpNorm>},
+    {"LayerNormalization",
+     make_op<LayerNorm, false>,
+     {.role = PrecisionRole::kLayer, .lowers_only_first_output = true, .features = FeatureRole::kRescales}},
+    {"RMSNormalization",
+     make_op<LayerNorm, true>,
+     {.role = PrecisionRole::kLayer, .features = FeatureRole::kRescales}},
+    {"SimplifiedLayerNormalization", make_op<LayerNorm, true>, {PrecisionRole::kPrecise}},
+    {"GroupNormalization",
+     make_group_norm,
+     {.role = PrecisionRole::kLayer, .features = FeatureRole::kRescales}},
+    {"InstanceNormalization",
+     make_instance_norm,
+     {.role = PrecisionRole::kLayer, .features = FeatureRole::kRescales}},
+    {"LRN", make_op<Lrn>, {PrecisionRole::kLayer}},
+    {"LpNormalization", make_op<LpNorm>, {.role = PrecisionRole::kLayer, .features = FeatureRole::kRescales}},
 };
 
 }  // namespace

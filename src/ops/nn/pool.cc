@@ -206,13 +206,13 @@ class MaxUnpool final : public FloatOp {
 };
 
 const OpRegistration kRegistration{
-    {"MaxPool", make_op<Pool, Pool::Function::kMax>},
-    {"AveragePool", make_op<Pool, Pool::Function::kAverage>},
-    {"LpPool", make_op<Pool, Pool::Function::kLp>},
-    {"GlobalMaxPool", make_op<GlobalPool, Pool::Function::kMax>},
-    {"GlobalAveragePool", make_op<GlobalPool, Pool::Function::kAverage>},
-    {"GlobalLpPool", make_op<GlobalLpPool>},
-    {"MaxUnpool", make_op<MaxUnpool>},
+    {"MaxPool", make_op<Pool, Pool::Function::kMax>, {PrecisionRole::kPlain}},
+    {"AveragePool", make_op<Pool, Pool::Function::kAverage>, {PrecisionRole::kPlain}},
+    {"LpPool", make_op<Pool, Pool::Function::kLp>, {PrecisionRole::kWidening}},
+    {"GlobalMaxPool", make_op<GlobalPool, Pool::Function::kMax>, {PrecisionRole::kPlain}},
+    {"GlobalAveragePool", make_op<GlobalPool, Pool::Function::kAverage>, {PrecisionRole::kPlain}},
+    {"GlobalLpPool", make_op<GlobalLpPool>, {PrecisionRole::kWidening}},
+    {"MaxUnpool", make_op<MaxUnpool>, {PrecisionRole::kKept}},
 };
 
 }  // namespace

@@ -72,9 +72,13 @@ class QLinearConv final : public CompositeOp {
   Attributes attributes_;
 };
 
-const OpRegistration kRegistration{{"ConvInteger", make_op<ConvInteger>},
-                                   {"QLinearConv", make_op<QLinearConv>},
-                                   {"QLinearConv", make_op<QLinearConv>, kMicrosoftDomain}};
+const OpRegistration kRegistration{
+    {"ConvInteger", make_op<ConvInteger>, {PrecisionRole::kKept}},
+    {"QLinearConv",
+     make_op<QLinearConv>,
+     {.role = PrecisionRole::kKept, .exact_inputs = InputSet::kAllButFirst}},
+    {"QLinearConv", make_op<QLinearConv>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
+};
 
 }  // namespace
 

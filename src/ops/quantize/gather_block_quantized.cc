@@ -118,7 +118,8 @@ void check_parameters(const Gather::Settings& settings, const ShapeContext& cont
           context.shape(Gather::kZeroPoints));
 }
 
-const OpRegistration kRegistration{{"GatherBlockQuantized", make_op<Gather>, kMicrosoftDomain}};
+const OpRegistration kRegistration{
+    {"GatherBlockQuantized", make_op<Gather>, {PrecisionRole::kPrecise}, kMicrosoftDomain}};
 
 }  // namespace
 

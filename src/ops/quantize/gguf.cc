@@ -188,7 +188,7 @@ class DequantizePacked final : public FloatOp {
   DType dtype_;
 };
 
-const OpRegistration kRegistration{{"DequantizePacked", make_op<DequantizePacked>}};
+const OpRegistration kRegistration{{"DequantizePacked", make_op<DequantizePacked>, {PrecisionRole::kKept}}};
 
 }  // namespace
 }  // namespace sardonyx

@@ -127,9 +127,13 @@ Range range_with_zero(std::span<const float> values) {
 }
 
 const OpRegistration kRegistration{
-    {"DequantizeLinear", make_op<DequantizeLinear>},
-    {"DynamicQuantizeLinear", make_op<DynamicQuantizeLinear>},
-    {"QuantizeLinear", make_op<QuantizeLinear>},
+    {"DequantizeLinear",
+     make_op<DequantizeLinear>,
+     {.role = PrecisionRole::kWidening, .exact_inputs = InputSet::kAllButFirst}},
+    {"DynamicQuantizeLinear", make_op<DynamicQuantizeLinear>, {PrecisionRole::kKept}},
+    {"QuantizeLinear",
+     make_op<QuantizeLinear>,
+     {.role = PrecisionRole::kKept, .exact_inputs = InputSet::kAllButFirst}},
 };
 
 Granularity read_granularity(AttributeReader& attributes) {

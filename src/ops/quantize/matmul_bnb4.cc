@@ -83,7 +83,8 @@ class MatMulBnb4 final : public FloatOp {
   Levels levels_;
 };
 
-const OpRegistration kRegistration{{"MatMulBnb4", make_op<MatMulBnb4>, kMicrosoftDomain}};
+const OpRegistration kRegistration{
+    {"MatMulBnb4", make_op<MatMulBnb4>, {PrecisionRole::kPrecise}, kMicrosoftDomain}};
 
 }  // namespace
 }  // namespace sardonyx

@@ -61,7 +61,8 @@ Ints blocks_of_rows(const MatMulNBits::Settings& settings, const Tensor* given) 
   return blocks;
 }
 
-const OpRegistration kRegistration{{"MatMulNBits", make_op<MatMulNBits>, kMicrosoftDomain}};
+const OpRegistration kRegistration{
+    {"MatMulNBits", make_op<MatMulNBits>, {PrecisionRole::kPrecise}, kMicrosoftDomain}};
 
 }  // namespace
 

@@ -167,7 +167,10 @@ class Unpack final : public Op {
   int64_t axis_;
 };
 
-const OpRegistration kRegistration{{"Pack", make_op<Pack>}, {"Unpack", make_op<Unpack>}};
+const OpRegistration kRegistration{
+    {"Pack", make_op<Pack>, {PrecisionRole::kKept}},
+    {"Unpack", make_op<Unpack>, {PrecisionRole::kKept}},
+};
 
 }  // namespace
 }  // namespace sardonyx

@@ -216,13 +216,13 @@ class Dropout final : public CompositeOp {
 };
 
 const OpRegistration kRegistration{
-    {"Bernoulli", make_op<Bernoulli>},
-    {"Dropout", make_op<Dropout>},
-    {"Multinomial", make_op<Multinomial>},
-    {"RandomNormal", make_op<RandomTensor, Distribution::kNormal, false>},
-    {"RandomNormalLike", make_op<RandomTensor, Distribution::kNormal, true>},
-    {"RandomUniform", make_op<RandomTensor, Distribution::kUniform, false>},
-    {"RandomUniformLike", make_op<RandomTensor, Distribution::kUniform, true>},
+    {"Bernoulli", make_op<Bernoulli>, {PrecisionRole::kKept}},
+    {"Dropout", make_op<Dropout>, {.role = PrecisionRole::kMovement, .lowers_only_first_input = true}},
+    {"Multinomial", make_op<Multinomial>, {PrecisionRole::kKept}},
+    {"RandomNormal", make_op<RandomTensor, Distribution::kNormal, false>, {PrecisionRole::kKept}},
+    {"RandomNormalLike", make_op<RandomTensor, Distribution::kNormal, true>, {PrecisionRole::kKept}},
+    {"RandomUniform", make_op<RandomTensor, Distribution::kUniform, false>, {PrecisionRole::kKept}},
+    {"RandomUniformLike", make_op<RandomTensor, Distribution::kUniform, true>, {PrecisionRole::kKept}},
 };
 
 }  // namespace

@@ -69,9 +69,11 @@ std::vector<std::vector<GateActivation>> read_activations(AttributeReader& attri
   return result;
 }
 
-const OpRegistration kRegistration{{"RNN", make_op<Recurrent, Cell::kRnn>},
-                                   {"GRU", make_op<Recurrent, Cell::kGru>},
-                                   {"LSTM", make_op<Recurrent, Cell::kLstm>}};
+const OpRegistration kRegistration{
+    {"RNN", make_op<Recurrent, Cell::kRnn>, {PrecisionRole::kPrecise}},
+    {"GRU", make_op<Recurrent, Cell::kGru>, {PrecisionRole::kPrecise}},
+    {"LSTM", make_op<Recurrent, Cell::kLstm>, {PrecisionRole::kPrecise}},
+};
 
 }  // namespace
 

@@ -82,9 +82,9 @@ class LogCumSumExp final : public FloatOp {
 };
 
 const OpRegistration kRegistration{
-    {"CumProd", make_op<Cumulative, true>},
-    {"CumSum", make_op<Cumulative, false>},
-    {"LogCumSumExp", make_op<LogCumSumExp>},
+    {"CumProd", make_op<Cumulative, true>, {PrecisionRole::kWidening}},
+    {"CumSum", make_op<Cumulative, false>, {PrecisionRole::kWidening}},
+    {"LogCumSumExp", make_op<LogCumSumExp>, {PrecisionRole::kKept}},
 };
 
 }  // namespace

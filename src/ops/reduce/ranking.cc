@@ -171,9 +171,9 @@ class TopK final : public NumericOp {
 };
 
 const OpRegistration kRegistration{
-    {"ArgMax", make_op<ArgExtreme, true>},
-    {"ArgMin", make_op<ArgExtreme, false>},
-    {"TopK", make_op<TopK>},
+    {"ArgMax", make_op<ArgExtreme, true>, {PrecisionRole::kComparison}},
+    {"ArgMin", make_op<ArgExtreme, false>, {PrecisionRole::kComparison}},
+    {"TopK", make_op<TopK>, {PrecisionRole::kKept}},
 };
 
 }  // namespace

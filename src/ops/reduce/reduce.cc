@@ -141,16 +141,16 @@ std::optional<Dims> reduce_elements(Function function, const Dims& elements) {
 int axes_input_since(Function function) { return function == Function::kSum ? 13 : 18; }
 
 const OpRegistration kRegistration{
-    {"ReduceL1", make_op<Reduce, Function::kL1>},
-    {"ReduceL2", make_op<Reduce, Function::kL2>},
-    {"ReduceLogSum", make_op<Reduce, Function::kLogSum>},
-    {"ReduceLogSumExp", make_op<Reduce, Function::kLogSumExp>},
-    {"ReduceMax", make_op<Reduce, Function::kMax>},
-    {"ReduceMean", make_op<Reduce, Function::kMean>},
-    {"ReduceMin", make_op<Reduce, Function::kMin>},
-    {"ReduceProd", make_op<Reduce, Function::kProd>},
-    {"ReduceSum", make_op<Reduce, Function::kSum>},
-    {"ReduceSumSquare", make_op<Reduce, Function::kSumSquare>},
+    {"ReduceL1", make_op<Reduce, Function::kL1>, {PrecisionRole::kWidening}},
+    {"ReduceL2", make_op<Reduce, Function::kL2>, {PrecisionRole::kWidening}},
+    {"ReduceLogSum", make_op<Reduce, Function::kLogSum>, {PrecisionRole::kKept}},
+    {"ReduceLogSumExp", make_op<Reduce, Function::kLogSumExp>, {PrecisionRole::kKept}},
+    {"ReduceMax", make_op<Reduce, Function::kMax>, {PrecisionRole::kPlain}},
+    {"ReduceMean", make_op<Reduce, Function::kMean>, {PrecisionRole::kPlain}},
+    {"ReduceMin", make_op<Reduce, Function::kMin>, {PrecisionRole::kPlain}},
+    {"ReduceProd", make_op<Reduce, Function::kProd>, {PrecisionRole::kWidening}},
+    {"ReduceSum", make_op<Reduce, Function::kSum>, {PrecisionRole::kWidening}},
+    {"ReduceSumSquare", make_op<Reduce, Function::kSumSquare>, {PrecisionRole::kWidening}},
 };
 
 }  // namespace

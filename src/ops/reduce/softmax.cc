@@ -55,9 +55,9 @@ std::shared_ptr<const Op> make_softmax(AttributeReader& attributes) {
 }
 
 const OpRegistration kRegistration{
-    {"Hardmax", make_softmax<Function::kHardmax>},
-    {"LogSoftmax", make_softmax<Function::kLogSoftmax>},
-    {"Softmax", make_softmax<Function::kSoftmax>},
+    {"Hardmax", make_softmax<Function::kHardmax>, {PrecisionRole::kKept}},
+    {"LogSoftmax", make_softmax<Function::kLogSoftmax>, {PrecisionRole::kBounded}},
+    {"Softmax", make_softmax<Function::kSoftmax>, {PrecisionRole::kBounded}},
 };
 
 }  // namespace

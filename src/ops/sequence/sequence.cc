@@ -253,17 +253,17 @@ class OptionalHasElement final : public Op {
 };
 
 const OpRegistration kRegistration{
-    {"SequenceEmpty", make_op<SequenceEmpty>},
-    {"SequenceConstruct", make_op<SequenceConstruct>},
-    {"SequenceInsert", make_op<SequenceInsert>},
-    {"SequenceErase", make_op<SequenceErase>},
-    {"SequenceAt", make_op<SequenceAt>},
-    {"SequenceLength", make_op<SequenceLength>},
-    {"SplitToSequence", make_op<SplitToSequence>},
-    {"ConcatFromSequence", make_op<ConcatFromSequence>},
-    {"Optional", make_op<Optional>},
-    {"OptionalGetElement", make_op<OptionalGetElement>},
-    {"OptionalHasElement", make_op<OptionalHasElement>},
+    {"SequenceEmpty", make_op<SequenceEmpty>, {PrecisionRole::kKept}},
+    {"SequenceConstruct", make_op<SequenceConstruct>, {PrecisionRole::kKept}},
+    {"SequenceInsert", make_op<SequenceInsert>, {PrecisionRole::kKept}},
+    {"SequenceErase", make_op<SequenceErase>, {PrecisionRole::kKept}},
+    {"SequenceAt", make_op<SequenceAt>, {PrecisionRole::kKept}},
+    {"SequenceLength", make_op<SequenceLength>, {PrecisionRole::kKept}},
+    {"SplitToSequence", make_op<SplitToSequence>, {PrecisionRole::kKept}},
+    {"ConcatFromSequence", make_op<ConcatFromSequence>, {PrecisionRole::kKept}},
+    {"Optional", make_op<Optional>, {PrecisionRole::kKept}},
+    {"OptionalGetElement", make_op<OptionalGetElement>, {PrecisionRole::kKept}},
+    {"OptionalHasElement", make_op<OptionalHasElement>, {PrecisionRole::kKept}},
 };
 
 }  // namespace

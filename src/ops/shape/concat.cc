@@ -222,7 +222,10 @@ Tensor layer_of(const Tensor& tensor, size_t axis, int64_t position, ThreadPool&
 
 namespace {
 
-const OpRegistration kRegistration{{"Concat", make_op<Concat>}, {"Split", make_op<Split>}};
+const OpRegistration kRegistration{
+    {"Concat", make_op<Concat>, {PrecisionRole::kMovement}},
+    {"Split", make_op<Split>, {PrecisionRole::kMovement}},
+};
 
 }  // namespace
 }  // namespace sardonyx

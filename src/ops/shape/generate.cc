@@ -227,9 +227,14 @@ class Trilu final : public Op {
 };
 
 const OpRegistration kRegistration{
-    {"Constant", make_op<Constant>}, {"ConstantOfShape", make_op<ConstantOfShape>},
-    {"Range", make_op<Range>},       {"EyeLike", make_op<EyeLike>},
-    {"OneHot", make_op<OneHot>},     {"Trilu", make_op<Trilu>},
+    {"Constant", make_op<Constant>, {PrecisionRole::kKept}},
+    {"ConstantOfShape", make_op<ConstantOfShape>, {PrecisionRole::kMovement}},
+    {"Range",
+     make_op<Range>,
+     {.role = PrecisionRole::kWidening, .is_raised = false, .exact_inputs = InputSet::kAll}},
+    {"EyeLike", make_op<EyeLike>, {PrecisionRole::kKept}},
+    {"OneHot", make_op<OneHot>, {.role = PrecisionRole::kKept, .exact_inputs = InputSet::kAll}},
+    {"Trilu", make_op<Trilu>, {PrecisionRole::kMovement}},
 };
 
 }  // namespace

@@ -162,7 +162,10 @@ class CenterCropPad final : public Op {
   std::optional<Ints> axes_;
 };
 
-const OpRegistration kRegistration{{"Pad", make_pad}, {"CenterCropPad", make_op<CenterCropPad>}};
+const OpRegistration kRegistration{
+    {"Pad", make_pad, {PrecisionRole::kMovement}},
+    {"CenterCropPad", make_op<CenterCropPad>, {PrecisionRole::kMovement}},
+};
 
 }  // namespace
 

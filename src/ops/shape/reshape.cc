@@ -153,9 +153,13 @@ class Size final : public Op {
 };
 
 const OpRegistration kRegistration{
-    {"Reshape", make_reshape},         {"Flatten", make_op<Flatten>},   {"Squeeze", make_op<Squeeze>},
-    {"Unsqueeze", make_op<Unsqueeze>}, {"Identity", make_op<Identity>}, {"Shape", make_op<ShapeOf>},
-    {"Size", make_op<Size>},
+    {"Reshape", make_reshape, {PrecisionRole::kMovement}},
+    {"Flatten", make_op<Flatten>, {PrecisionRole::kMovement}},
+    {"Squeeze", make_op<Squeeze>, {PrecisionRole::kMovement}},
+    {"Unsqueeze", make_op<Unsqueeze>, {PrecisionRole::kMovement}},
+    {"Identity", make_op<Identity>, {PrecisionRole::kMovement}},
+    {"Shape", make_op<ShapeOf>, {.role = PrecisionRole::kKept, .reads_any_precision = true}},
+    {"Size", make_op<Size>, {.role = PrecisionRole::kKept, .reads_any_precision = true}},
 };
 
 }  // namespace

@@ -78,7 +78,7 @@ std::shared_ptr<const Op> make_slice(AttributeReader& attributes) {
   return attributes.opset() < 10 ? make_op<SliceByAttributes>(attributes) : make_op<Slice>(attributes);
 }
 
-const OpRegistration kRegistration{{"Slice", make_slice}};
+const OpRegistration kRegistration{{"Slice", make_slice, {PrecisionRole::kMovement}}};
 
 }  // namespace
 

@@ -202,12 +202,12 @@ class ReverseSequence final : public Op {
 };
 
 const OpRegistration kRegistration{
-    {"Transpose", make_op<Transpose>},
-    {"DepthToSpace", make_op<BlockShuffle, BlockShuffle::Target::kSpace>},
-    {"SpaceToDepth", make_op<BlockShuffle, BlockShuffle::Target::kDepth>},
-    {"Expand", make_op<Expand>},
-    {"Tile", make_op<Tile>},
-    {"ReverseSequence", make_op<ReverseSequence>},
+    {"Transpose", make_op<Transpose>, {PrecisionRole::kMovement}},
+    {"DepthToSpace", make_op<BlockShuffle, BlockShuffle::Target::kSpace>, {PrecisionRole::kMovement}},
+    {"SpaceToDepth", make_op<BlockShuffle, BlockShuffle::Target::kDepth>, {PrecisionRole::kMovement}},
+    {"Expand", make_op<Expand>, {PrecisionRole::kMovement}},
+    {"Tile", make_op<Tile>, {PrecisionRole::kMovement}},
+    {"ReverseSequence", make_op<ReverseSequence>, {PrecisionRole::kMovement}},
 };
 
 }  // namespace

@@ -213,7 +213,10 @@ class Stft final : public FloatOp {
   bool is_one_sided_;
 };
 
-const OpRegistration kRegistration{{"DFT", make_op<Dft>}, {"STFT", make_op<Stft>}};
+const OpRegistration kRegistration{
+    {"DFT", make_op<Dft>, {PrecisionRole::kWidening}},
+    {"STFT", make_op<Stft>, {PrecisionRole::kWidening}},
+};
 
 }  // namespace
 }  // namespace sardonyx

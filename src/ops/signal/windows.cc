@@ -107,10 +107,10 @@ class MelWeightMatrix final : public Op {
 };
 
 const OpRegistration kRegistration{
-    {"BlackmanWindow", make_op<CosineWindow, WindowKind::kBlackman>},
-    {"HammingWindow", make_op<CosineWindow, WindowKind::kHamming>},
-    {"HannWindow", make_op<CosineWindow, WindowKind::kHann>},
-    {"MelWeightMatrix", make_op<MelWeightMatrix>},
+    {"BlackmanWindow", make_op<CosineWindow, WindowKind::kBlackman>, {PrecisionRole::kKept}},
+    {"HammingWindow", make_op<CosineWindow, WindowKind::kHamming>, {PrecisionRole::kKept}},
+    {"HannWindow", make_op<CosineWindow, WindowKind::kHann>, {PrecisionRole::kKept}},
+    {"MelWeightMatrix", make_op<MelWeightMatrix>, {PrecisionRole::kKept}},
 };
 
 }  // namespace

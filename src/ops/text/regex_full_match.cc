@@ -26,7 +26,7 @@ class RegexFullMatch final : public Op {
   Regex regex_;
 };
 
-const OpRegistration kRegistration{{"RegexFullMatch", make_op<RegexFullMatch>}};
+const OpRegistration kRegistration{{"RegexFullMatch", make_op<RegexFullMatch>, {PrecisionRole::kKept}}};
 
 }  // namespace
 }  // namespace sardonyx

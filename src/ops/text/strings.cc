@@ -130,9 +130,9 @@ class StringNormalizer final : public Op {
 };
 
 const OpRegistration kRegistration{
-    {"StringConcat", make_op<StringConcat>},
-    {"StringNormalizer", make_op<StringNormalizer>},
-    {"StringSplit", make_op<StringSplit>},
+    {"StringConcat", make_op<StringConcat>, {PrecisionRole::kKept}},
+    {"StringNormalizer", make_op<StringNormalizer>, {PrecisionRole::kKept}},
+    {"StringSplit", make_op<StringSplit>, {PrecisionRole::kKept}},
 };
 
 }  // namespace

@@ -119,7 +119,7 @@ class TfIdfVectorizer final : public Op {
   Ints grams_{kNoGram};
 };
 
-const OpRegistration kRegistration{{"TfIdfVectorizer", make_op<TfIdfVectorizer>}};
+const OpRegistration kRegistration{{"TfIdfVectorizer", make_op<TfIdfVectorizer>, {PrecisionRole::kKept}}};
 
 }  // namespace
 }  // namespace sardonyx

@@ -160,7 +160,8 @@ class Tokenizer final : public Op {
   std::list<Regex> regexes_;
 };
 
-const OpRegistration kRegistration{{"Tokenizer", make_op<Tokenizer>, kMicrosoftDomain}};
+const OpRegistration kRegistration{
+    {"Tokenizer", make_op<Tokenizer>, {PrecisionRole::kKept}, kMicrosoftDomain}};
 
 }  // namespace
 }  // namespace sardonyx

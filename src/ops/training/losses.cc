@@ -83,8 +83,8 @@ class SoftmaxCrossEntropyLoss final : public CompositeOp {
 };
 
 const OpRegistration kRegistration{
-    {"NegativeLogLikelihoodLoss", make_op<NegativeLogLikelihoodLoss>},
-    {"SoftmaxCrossEntropyLoss", make_op<SoftmaxCrossEntropyLoss>},
+    {"NegativeLogLikelihoodLoss", make_op<NegativeLogLikelihoodLoss>, {PrecisionRole::kKept}},
+    {"SoftmaxCrossEntropyLoss", make_op<SoftmaxCrossEntropyLoss>, {PrecisionRole::kKept}},
 };
 
 }  // namespace

@@ -141,9 +141,9 @@ class Momentum final : public Optimizer {
 };
 
 const OpRegistration kRegistration{
-    {"Adagrad", make_op<Adagrad>, kTrainingDomain},
-    {"Adam", make_op<Adam>, kTrainingDomain},
-    {"Momentum", make_op<Momentum>, kTrainingDomain},
+    {"Adagrad", make_op<Adagrad>, {PrecisionRole::kKept}, kTrainingDomain},
+    {"Adam", make_op<Adam>, {PrecisionRole::kKept}, kTrainingDomain},
+    {"Momentum", make_op<Momentum>, {PrecisionRole::kKept}, kTrainingDomain},
 };
 
 }  // namespace

@@ -209,7 +209,7 @@ LeadingSums find_leading_sums(const Node& node, const Fused& formula, std::optio
   for (; !sums.addend_input && continues_alone(formula, sums.next_term); ++sums.next_term) {
     const Fused::Term& term = formula.terms[sums.next_term];
     const auto* binary = dynamic_cast<const BinaryOp*>(term.op.get());
-    if (!binary || binary->function != BinaryOp::Function::kAdd) break;
+    if (!binary || binary->function != Opcode::kAdd) break;
     const int earlier_sum = formula.result_of(sums.next_term - 1);
     const size_t input =
         term.arguments.front() == earlier_sum ? term.arguments.back() : term.arguments.front();

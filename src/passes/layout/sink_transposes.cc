@@ -4,11 +4,9 @@
 #include <optional>
 
 #include "base/convert.h"
+#include "ops/core/composite.h"
 #include "ops/core/inference.h"
-#include "ops/elementwise/binary.h"
-#include "ops/elementwise/cast.h"
-#include "ops/elementwise/clip.h"
-#include "ops/elementwise/unary.h"
+#include "ops/core/registry.h"
 #include "ops/fused/channels_last.h"
 #include "ops/fused/lengths.h"
 #include "ops/reduce/reduce.h"
@@ -50,8 +48,9 @@ std::optional<Transposed> as_sinkable(const Wire* wire, const Node& node) {
 }
 
 bool is_elementwise(const Node& node) {
-  return node.as<UnaryOp>() || node.as<BinaryOp>() || node.as<Clip>() || node.as<Cast>() ||
-         node.is("Where") || linear_code(&node);
+  // An old form that is still to be expanded may align its inputs in its own way.
+  const bool is_expanded = node.op && !node.as<CompositeOp>();
+  return (traits_of(node).ignores_layout && is_expanded) || linear_code(&node);
 }
 
 /// Whether undoing `perm` on a wire, broadcast to its rank, would reorder elements.

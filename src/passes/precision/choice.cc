@@ -132,7 +132,8 @@ class Chooser {
     const PrecisionRole role = precision_role(node);
     // Its scale is small, and vanishes when it is multiplied by that of the weights.
     if (node.is("DynamicQuantizeLinear")) return set_extent(node, Extent::kWide);
-    if (role == kKept) return set_extent(node, casts_large_integers(node) ? Extent::kWide : Extent::kNarrow);
+    if (role == kKept || role == kPrecise)
+      return set_extent(node, casts_large_integers(node) ? Extent::kWide : Extent::kNarrow);
     if (role == kWidening) return set_extent(node, extent_of_kept(node));
     const auto step = standardising_.contains(&node) ? standardising_.at(&node) : RawFeatures::Step::kNone;
     if (step == RawFeatures::Step::kCentres) return set_extent(node, Extent::kWide);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/core/registry.h"
 #include "passes/core/arguments.h"
 #include "passes/precision/roles.h"
 
@@ -23,10 +24,6 @@ bool has_magnitude(const Wire* wire, float from, float to) {
   return constant && constant->dtype() == DType::kFloat32 &&
          std::ranges::any_of(constant->values<float>(),
                              [&](float value) { return std::abs(value) > from && std::abs(value) < to; });
-}
-
-bool is_classical(const Node& node, std::initializer_list<std::string_view> names) {
-  return node.domain == "ai.onnx.ml" && std::ranges::count(names, node.op_type) > 0;
 }
 
 bool is_shift(const Node* node) { return node && (node->is("Add") || node->is("Sub")); }
@@ -59,8 +56,7 @@ RawFeatures::RawFeatures(const Graph& graph) {
   }
   for (const Node& node : graph.nodes()) {
     const PrecisionRole role = operator_role(node);
-    const bool prepares =
-        node.is("Cast") || is_classical(node, {"ArrayFeatureExtractor", "FeatureVectorizer", "Imputer"});
+    const bool prepares = traits_of(node).features == FeatureRole::kPrepares;
     if (role != PrecisionRole::kPlain && role != PrecisionRole::kMovement && !prepares) continue;
     bool reads_raw = false;
     bool reads_others = false;
@@ -82,11 +78,12 @@ RawFeatures::RawFeatures(const Graph& graph) {
 }
 
 Step RawFeatures::step_of(const Node& node) const {
-  if (is_classical(node, {"Normalizer", "Scaler"})) return Step::kAdjusts;
+  const bool rescales = traits_of(node).features == FeatureRole::kRescales;
+  if (rescales && node.domain == kMlDomain) return Step::kAdjusts;
   const PrecisionRole role = precision_role(node);
   if (role == PrecisionRole::kLayer && contains(node.input(0))) {
     const bool is_product = node.is("MatMul") || node.is("Gemm") || node.is("Conv");
-    const bool adjusts = is_product ? shrinks_a_feature(node) : node.op_type.ends_with("Normalization");
+    const bool adjusts = is_product ? shrinks_a_feature(node) : rescales;
     return adjusts ? Step::kAdjusts : Step::kNone;
   }
   if (role != PrecisionRole::kPlain || !contains(node.output())) return Step::kNone;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "ops/core/builder.h"
 #include "ops/core/inference.h"
+#include "ops/core/registry.h"
 #include "ops/elementwise/clip.h"
 #include "passes/precision/roles.h"
 
@@ -18,24 +19,6 @@ namespace {
 bool is_narrow(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
 bool is_narrow(const Wire* wire) { return wire && wire->fact.is_tensor() && is_narrow(wire->fact.dtype); }
 bool is_wide(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kFloat64; }
-
-bool is_one_of(const Node& node, std::initializer_list<std::string_view> names) {
-  return std::ranges::any_of(names, [&](std::string_view name) { return node.is(name); });
-}
-
-/// Whether more precise operands only make the node's results more precise.
-bool is_arithmetic(const Node& node) {
-  // EmbedLayerNormalization widens what it has gathered, so that its tables stay narrow.
-  if (node.domain == "com.microsoft")
-    return node.op_type != "QuantizeLinear" && node.op_type != "Range" &&
-           node.op_type != "EmbedLayerNormalization";
-  if (is_one_of(node, {"Range", "Sign"})) return false;
-  const PrecisionRole role = operator_role(node);
-  if (role == PrecisionRole::kKept || role == PrecisionRole::kComparison)
-    return is_one_of(node,
-                     {"Cos", "GRU", "IsNaN", "LSTM", "Log", "RNN", "SimplifiedLayerNormalization", "Sin"});
-  return role != PrecisionRole::kMovement;
-}
 
 bool moves_data(const Node& node) {
   return operator_role(node) == PrecisionRole::kMovement && !node.is("CastLike");
@@ -51,7 +34,8 @@ Wire* before_widening(Wire* wire) {
 /// Removes the casts between floats that change no value, and writes the others as Cast rather than CastLike.
 void simplify_casts(Graph& graph) {
   for (Node& node : graph.nodes()) {
-    if (!is_one_of(node, {"Cast", "CastLike"}) || !node.output() || node.input(0)->fact.is_blank()) continue;
+    const bool is_cast = node.is("Cast") || node.is("CastLike");
+    if (!is_cast || !node.output() || node.input(0)->fact.is_blank()) continue;
     const DType to = node.output()->fact.dtype;
     if (!is_narrow(to) && !is_wide(to)) continue;
     Wire* source =
@@ -87,10 +71,10 @@ class Raiser {
   /// Data is moved in float32 on its way to arithmetic, so that no Cast splits a pattern. But a table stays
   /// narrow, and only what is gathered from it is converted.
   bool serves_arithmetic(const Node& node) const {
-    return is_arithmetic(node) ||
-           (moves_data(node) && !is_one_of(node, {"Gather", "GatherElements", "GatherND"}) &&
-            std::ranges::any_of(node.outputs(),
-                                [&](const Wire* wire) { return is_narrow(wire) && wanted_.contains(wire); }));
+    return gains_by_raising(node) || (moves_data(node) && !traits_of(node).reads_table &&
+                                      std::ranges::any_of(node.outputs(), [&](const Wire* wire) {
+                                        return is_narrow(wire) && wanted_.contains(wire);
+                                      }));
   }
 
   bool should_raise(const Node& node) const {
@@ -101,7 +85,7 @@ class Raiser {
     const auto is_constant = [](const Wire* wire) { return !wire || wire->constant(); };
     if (!std::ranges::all_of(node.inputs(), is_typed) || std::ranges::all_of(node.outputs(), is_constant))
       return false;
-    if (std::ranges::any_of(node.inputs(), is_raised)) return is_arithmetic(node) || moves_data(node);
+    if (std::ranges::any_of(node.inputs(), is_raised)) return gains_by_raising(node) || moves_data(node);
     return serves_arithmetic(node) &&
            std::ranges::any_of(node.inputs(), [](const Wire* wire) { return is_narrow(wire); });
   }

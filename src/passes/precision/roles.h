@@ -1,30 +1,18 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "ops/core/traits.h"
 
-// What each operator means for a model that works in 16-bit floats.
+// What each node means for a model that works in 16-bit floats, from the traits of its operator.
 namespace sardonyx {
-
-enum class PrecisionRole {
-  /// Stays float32, like every operator that is not listed.
-  kKept,
-  /// Stays float32, and its results may well not fit 16 bits.
-  kWidening,
-  /// Lowered. Its results are about as large as its operands.
-  kPlain,
-  /// Lowered. Its results are small whatever its operands are.
-  kBounded,
-  /// Lowered. A product, norm or attention, which sums in float32 inside its kernel.
-  kLayer,
-  /// Computes nothing, so it takes whichever type saves a Cast.
-  kMovement,
-  /// Gives indices or truth values, and is lowered only if its operands already are.
-  kComparison,
-};
 
 /// That of the node's operator, whatever its types and attributes.
 PrecisionRole operator_role(const Node& node);
+/// That of this node when a model is lowered. It is kKept unless the node works on float32.
 PrecisionRole precision_role(const Node& node);
+
+/// Whether more precise operands only make the node's results more precise.
+bool gains_by_raising(const Node& node);
 
 /// Whether an input or output is float32, and changes its type when the node is lowered.
 bool is_lowered_input(const Node& node, size_t index);

@@ -7,7 +7,7 @@ namespace {
 constexpr int kChains = 4;
 
 template <class Function>
-HWY_NOINLINE void map_unary(const Elementwise job, const Function function) {
+HWY_NOINLINE bool map_unary(const Elementwise job, const Function function) {
   for (int64_t row = 0; row < job.rows; ++row) {
     const float* in = job.a.data + row * job.a.pitch;
     float* out = job.out + row * job.out_pitch;
@@ -24,10 +24,11 @@ HWY_NOINLINE void map_unary(const Elementwise job, const Function function) {
         [&](int64_t i, auto access) SARDONYX_LAMBDA { access.store(function(access.load(in + i)), out + i); },
         done);
   }
+  return true;
 }
 
 template <class Function>
-HWY_NOINLINE void map_binary(const Elementwise job, const Function function) {
+HWY_NOINLINE bool map_binary(const Elementwise job, const Function function) {
   for (int64_t row = 0; row < job.rows; ++row) {
     const float* a = job.a.data + row * job.a.pitch;
     const float* b = job.b.data + row * job.b.pitch;
@@ -48,9 +49,12 @@ HWY_NOINLINE void map_binary(const Elementwise job, const Function function) {
       });
     }
   }
+  return true;
 }
 
-void elementwise(const Elementwise& job) {
+/// The arithmetic of each function. Returns false for one without a case, which the CPU provider then
+/// declines.
+bool elementwise(const Elementwise& job) {
   const Vec alpha = splat(job.alpha);
   const Vec beta = splat(job.beta);
   switch (job.opcode) {
@@ -102,15 +106,24 @@ void elementwise(const Elementwise& job) {
     case Opcode::kSin: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return sine_or_cosine<false>(x); });
     case Opcode::kCos: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return sine_or_cosine<true>(x); });
     case Opcode::kMish: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return mish(x); });
+    default: return false;
   }
 }
+
+bool has_elementwise(Opcode opcode) { return elementwise({.opcode = opcode, .rows = 0}); }
 
 /// Where every operand is a splat, so is the result: it is computed once for each row.
 void elementwise_of_splats(const Elementwise& job) {
   for (int64_t row = 0; row < job.rows; ++row) {
     float value = 0;
-    const Operand b{job.b.data ? job.b.data + row * job.b.pitch : nullptr};
-    elementwise({job.opcode, {job.a.data + row * job.a.pitch}, b, &value, 0, 1, 1, job.alpha, job.beta});
+    elementwise({.opcode = job.opcode,
+                 .a = {job.a.data + row * job.a.pitch},
+                 .b = {job.b.data ? job.b.data + row * job.b.pitch : nullptr},
+                 .out = &value,
+                 .rows = 1,
+                 .columns = 1,
+                 .alpha = job.alpha,
+                 .beta = job.beta});
     float* out = job.out + row * job.out_pitch;
     for_vectors(job.columns,
                 [&](int64_t i, auto access) SARDONYX_LAMBDA { access.store(splat(value), out + i); });
@@ -128,8 +141,7 @@ void add_narrow_rows(const Elementwise job) {
 
 void any_elementwise(const Elementwise& given) {
   Elementwise job = given;
-  const bool is_binary = job.opcode < Opcode::kCopy;
-  if (!is_binary) job.b = {nullptr, 0, true};
+  if (operand_count(job.opcode) == 1) job.b = {.is_splat = true};
   const auto is_scalar = [&](const Operand& operand) {
     return operand.pitch == 0 && (operand.is_splat || job.columns == 1);
   };
@@ -151,7 +163,10 @@ void any_elementwise(const Elementwise& given) {
 
 }  // namespace
 
-void add_elementwise_kernels(Kernels& table) { table.elementwise = any_elementwise; }
+void add_elementwise_kernels(Kernels& table) {
+  table.has_elementwise = has_elementwise;
+  table.elementwise = any_elementwise;
+}
 
 }  // namespace sardonyx::cpu::SARDONYX_ISA
 HWY_AFTER_NAMESPACE();
