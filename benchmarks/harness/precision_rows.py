@@ -90,28 +90,18 @@ _INT4_LEVEL_4 = partial(language_model.int4, accuracy_level=4)
 
 ROWS = [
     Row("resnet50 int8 qdq", RESNET_50, _QDQ),
-    Row(
-        "resnet50 int8 qoperator", RESNET_50, partial(narrowing.static_int8, form="QOperator")
-    ),
+    Row("resnet50 int8 qoperator", RESNET_50, partial(narrowing.static_int8, form="QOperator")),
     Row("resnet50 int8 convinteger", RESNET_50, _CONV_INTEGER),
     Row("mobilenet_v2 int8 qdq", MOBILENET_V2, _QDQ),
     Row("mobilenet_v2 int8 convinteger", MOBILENET_V2, _CONV_INTEGER),
     Row("minilm int8 dynamic", MINILM, narrowing.dynamic_int8),
     Row("smollm2 int4 decoding", Source(language_model.smollm2, DECODING), _INT4),
-    Row(
-        "smollm2 int4 decoding level 4",
-        Source(language_model.smollm2, DECODING),
-        _INT4_LEVEL_4
-    ),
+    Row("smollm2 int4 decoding level 4", Source(language_model.smollm2, DECODING), _INT4_LEVEL_4),
     Row("smollm2 int4 prompt", Source(language_model.smollm2, PROMPTS), _INT4),
     Row("smollm2 int4 prompt level 4", Source(language_model.smollm2, PROMPTS), _INT4_LEVEL_4),
     Row("bert_base precision bf16", BERT_BASE, None, engine="sardonyx bf16"),
     Row("resnet50 precision bf16", RESNET_50, None, engine="sardonyx bf16"),
-    Row(
-        "resnet50 fp16 file",
-        RESNET_50,
-        partial(narrowing.all_in, TensorProto.FLOAT16)
-    ),
+    Row("resnet50 fp16 file", RESNET_50, partial(narrowing.all_in, TensorProto.FLOAT16)),
     Row("minilm fp16 file", MINILM, narrowing.mixed_float16),
     Row("bert_base bf16 file", BERT_BASE, partial(narrowing.all_in, TensorProto.BFLOAT16)),
 ]
