@@ -162,8 +162,12 @@ class Fuser {
     fused->has_workspace =
         shared_from != 0 && element_size(first_result.dtype) != element_size(outputs[0]->fact.dtype);
     if (fused->has_workspace) outputs.emplace_back(graph_.add_wire())->fact = first_result;
-    for (const Node* member : members)
-      std::ranges::copy(origins_of(*member), std::back_inserter(info.origins));
+    for (const Node* member : members) {
+      // Several members may come from one node of the file, as a Gemm's product and bias do.
+      for (const std::string& origin : origins_of(*member)) {
+        if (std::ranges::count(info.origins, origin) == 0) info.origins.push_back(origin);
+      }
+    }
 
     // An empty node keeps the place while the members give up their results.
     Node* place = graph_.add_node({}, {}, {}, members.back());

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from formulas import formula_model, operators
+from formulas import checked_steps, formula_model, operators
 from models import assert_at_every_level, normal
 
 FEEDS = {"x": normal(0, 3, 5), "other": normal(1, 3, 5), "column": normal(2, 3, 1), "limit": np.float32(0.3)}
@@ -68,3 +68,8 @@ def test_lengths_of_one_name_may_still_broadcast():
 def test_a_long_chain_is_cut_into_several():
     text = "t0 = Neg(x)  " + "  ".join(f"t{i + 1} = {'Tanh' if i % 2 else 'Neg'}(t{i})" for i in range(39))
     assert steps(text, outputs=["t39"]) == {"FusedElementwise": 3}
+
+
+def test_a_fused_step_names_each_node_of_the_file_once():
+    [step] = checked_steps("[dense] p = Gemm(x, m, b)  [active] y = Relu(p)", FEEDS, CONSTANTS)
+    assert step["origins"] == ["dense", "active"]
