@@ -22,6 +22,10 @@ _PRIVATE_CLASSES = {
     "sardonyx._logging": ["Logger"],
     "sardonyx._model_files": ["ModelFiles", "_File"],
 }
+_OPTIMIZER_CLASSES = {
+    "sardonyx.optimizer._comparison": ["Comparison"],
+    "sardonyx.optimizer._files": ["Result"],
+}
 _SETTINGS = (
     "intra_op_num_threads",
     "graph_optimization_level",
@@ -48,6 +52,12 @@ def provide_old_names(public: Mapping[str, Any]) -> None:
         module = sys.modules.setdefault(module_name, ModuleType(module_name))
         for name in names:
             setattr(module, name, public[name] if module_name in _PUBLIC_CLASSES else SimpleNamespace)
+
+
+def provide_old_optimizer_names(public: Mapping[str, Any]) -> None:
+    for module_name, names in _OPTIMIZER_CLASSES.items():
+        module = sys.modules.setdefault(module_name, ModuleType(module_name))
+        vars(module).update({name: public[name] for name in names})
 
 
 def upgrade_options(state: Any) -> State:

@@ -19,6 +19,7 @@ from sardonyx._rewriting import (
     get_simplification_passes,
     rewrite,
 )
+from sardonyx._session import old_pickles
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -83,3 +84,4 @@ def main() -> None:
 
 
 _naming.publish_classes(globals(), __all__)
+old_pickles.provide_old_optimizer_names(globals())

@@ -102,6 +102,12 @@ def test_old_descriptions_open(old):
     assert (metadata.graph_name, device) == ("layer", sardonyx.OrtDevice.make("cuda", 1))
 
 
+def test_the_optimizers_old_options_and_results_open(old):
+    options, comparison, result = old("optimizer")
+    assert (options.fp16, comparison.tolerance) == (True, 0.5)
+    assert (result.operators_after, result.compared_by_steps) == ({"Sigmoid": 1}, False)
+
+
 def test_an_old_pickle_opens_before_sardonyx_is_imported():
     succeeds(f"""
 import pathlib, pickle, sys

@@ -14,6 +14,7 @@ import onnx.parser
 from subclasses import LabelledOptions, LabelledSession
 
 import sardonyx
+from sardonyx import optimizer
 
 FOLDER = Path(__file__).resolve().parent
 
@@ -69,6 +70,11 @@ def make_objects():
         "with_options": sardonyx.InferenceSession("split.onnx", make_options()),
         "subclass_with_changed_options": changed,
         "options": make_options(),
+        "optimizer": [
+            optimizer.Options(fp16=True),
+            optimizer.Comparison(tolerance=0.5),
+            optimizer.optimize_file(sardonyx.datasets.get_example("sigmoid.onnx"), "simple.onnx"),
+        ],
         "small_values": [plain.get_inputs()[0], plain.get_modelmeta(), sardonyx.OrtDevice.make("cuda", 1)],
     }
 
