@@ -13,7 +13,7 @@ template <size_t kSize>
 using Bytes = std::array<std::byte, kSize>;
 
 template <class Element>
-void fill_run(Element* out, int64_t length, const Element& value) {
+void fill_segment(Element* out, int64_t length, const Element& value) {
   // Stores of a fixed size become vector stores, which a plain loop does not at -O2.
   constexpr int64_t kBlock = std::max<size_t>(32 / sizeof(Element), 1);
   std::array<Element, kBlock> block;
@@ -23,7 +23,7 @@ void fill_run(Element* out, int64_t length, const Element& value) {
   for (; i < length; ++i) out[i] = value;
 }
 
-/// The box has at least two axes. The last two are plain loops, so that short runs stay cheap.
+/// The box has at least two axes. The last two are plain loops, so that short segments stay cheap.
 template <class Element>
 void copy_box(const Shape& box, const void* from, const Strided& source, void* to, const Strided& target) {
   const size_t row_axis = box.size() - 2;
@@ -43,7 +43,7 @@ void copy_box(const Shape& box, const void* from, const Strided& source, void* t
       if (in_step == 1 && out_step == 1) {
         std::copy_n(in, length, out);
       } else if (in_step == 0 && out_step == 1) {
-        fill_run(out, length, *in);
+        fill_segment(out, length, *in);
       } else {
         for (int64_t i = 0; i < length; ++i) out[i * out_step] = in[i * in_step];
       }

@@ -15,22 +15,22 @@ namespace sardonyx::cpu {
 /// A node, offered to the tuned kernels. Only `kernels` and the operators outlive the offer.
 struct Lowering {
   const Node& node;
-  /// The node's formula, which has a single term unless the node is fused.
-  const Fused& formula;
+  /// The node's terms. There is only one unless the node is fused.
+  const Fused& fused;
   const Kernels& kernels;
   /// For packing weights.
   ThreadPool& pool;
   WeightMemory& memory;
 
   /// The first term's operator.
-  const Op* op() const { return formula.terms.front().op.get(); }
+  const Op* op() const { return fused.terms.front().op.get(); }
   template <class T>
   const T* as() const {
     return dynamic_cast<const T*>(op());
   }
   /// Whether the first term has this input. Those of later terms follow its last.
   bool has_input(size_t index) const {
-    return index < formula.terms.front().arguments.size() && node.input(index);
+    return index < fused.terms.front().arguments.size() && node.input(index);
   }
   /// A constant input that has elements, or null.
   const Tensor* weights(size_t index) const {

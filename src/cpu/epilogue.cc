@@ -58,7 +58,7 @@ std::optional<ElementFunction> vector_function(const Fused::Term& term, const No
   return function;
 }
 
-/// What computes a term of a node's formula, if anything does.
+/// What computes a term of a fused node, if anything does.
 std::optional<Operation> operation_of(const Fused::Term& term, const Node& node, const Kernels& kernels) {
   if (const std::optional<ElementFunction> function = vector_function(term, node)) {
     if (!kernels.has_elementwise(function->opcode)) return std::nullopt;
@@ -76,9 +76,9 @@ std::optional<Operation> operation_of(const Fused::Term& term, const Node& node,
   return Operation{.code = code, .encodes = encodes};
 }
 
-/// Throws for a convolution or a product. Every other term of a formula has an operation.
+/// Throws for a convolution or a product. Every other term of a fused node has an operation.
 Operation operation_at(const Lowering& lowering, size_t term) {
-  return operation_of(lowering.formula.terms[term], lowering.node, lowering.kernels).value();
+  return operation_of(lowering.fused.terms[term], lowering.node, lowering.kernels).value();
 }
 
 /// A term that is a DequantizeLinear with one reader.
@@ -89,12 +89,12 @@ struct Decoding {
 
 /// The decoding that gives a value, if one does.
 std::optional<Decoding> decoding_of(const Lowering& lowering, int value) {
-  const Fused& formula = lowering.formula;
-  if (value <= formula.result_of(0) || reader_count(formula, value) != 1) return std::nullopt;
-  const size_t term = value - formula.input_count;
+  const Fused& fused = lowering.fused;
+  if (value <= fused.result_of(0) || reader_count(fused, value) != 1) return std::nullopt;
+  const size_t term = value - fused.input_count;
   const Operation operation = operation_at(lowering, term);
   if (!operation.decodes()) return std::nullopt;
-  return Decoding{formula.terms[term].arguments[0], *operation.code};
+  return Decoding{fused.terms[term].arguments[0], *operation.code};
 }
 
 /// encode(clamp(decode(first term) + decode(an input))), where the clamp is optional.
@@ -107,27 +107,27 @@ struct CodedSum {
 };
 
 std::optional<CodedSum> find_coded_sum(const Lowering& lowering) {
-  const Fused& formula = lowering.formula;
+  const Fused& fused = lowering.fused;
   // Only the first term and the two decodings come before the sum.
   constexpr size_t kSumTerm = 3;
-  if (kSumTerm >= formula.terms.size() || operation_at(lowering, kSumTerm).function.opcode != Opcode::kAdd)
+  if (kSumTerm >= fused.terms.size() || operation_at(lowering, kSumTerm).function.opcode != Opcode::kAdd)
     return std::nullopt;
-  std::optional<Decoding> own = decoding_of(lowering, formula.terms[kSumTerm].arguments[0]);
-  std::optional<Decoding> addend = decoding_of(lowering, formula.terms[kSumTerm].arguments[1]);
+  std::optional<Decoding> own = decoding_of(lowering, fused.terms[kSumTerm].arguments[0]);
+  std::optional<Decoding> addend = decoding_of(lowering, fused.terms[kSumTerm].arguments[1]);
   if (!own || !addend) return std::nullopt;
-  const int product = formula.result_of(0);
+  const int product = fused.result_of(0);
   if (own->source != product) std::swap(own, addend);
-  if (own->source != product || reader_count(formula, product) != 1) return std::nullopt;
+  if (own->source != product || reader_count(fused, product) != 1) return std::nullopt;
   const Wire* addend_input = lowering.node.input(addend->source);
   if (!addend_input || addend_input->fact.shape != lowering.node.output()->fact.shape) return std::nullopt;
 
   size_t term = kSumTerm + 1;
-  if (!continues_alone(formula, term)) return std::nullopt;
+  if (!continues_alone(fused, term)) return std::nullopt;
   const ElementFunction clamp = operation_at(lowering, term).function;
   const bool has_clamp = clamp.opcode == Opcode::kClamp && clamp.alpha <= clamp.beta;
   if (has_clamp) ++term;
 
-  if (!continues_alone(formula, term)) return std::nullopt;
+  if (!continues_alone(fused, term)) return std::nullopt;
   const Operation encoding = operation_at(lowering, term);
   if (!encoding.encodes) return std::nullopt;
   Coding result = coding_of(*encoding.code);
@@ -147,20 +147,20 @@ bool is_vector_elementwise(const Node& node, const Kernels& kernels) {
          operation_of(Fused::of(node).terms.front(), node, kernels);
 }
 
-Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
-    : kernels_(&lowering.kernels), has_core_(core) {
-  const Fused& formula = lowering.formula;
-  std::vector<Place> places(formula.result_of(formula.terms.size()));
-  for (size_t i = 0; i < formula.outputs.size(); ++i) places[formula.outputs[i]] = {Place::Kind::kOutput, i};
+Epilogue::Epilogue(const Lowering& lowering, std::optional<MainOp> main_op)
+    : kernels_(&lowering.kernels), has_main_op_(main_op) {
+  const Fused& fused = lowering.fused;
+  std::vector<Place> places(fused.result_of(fused.terms.size()));
+  for (size_t i = 0; i < fused.outputs.size(); ++i) places[fused.outputs[i]] = {Place::Kind::kOutput, i};
   size_t first = 0;
-  if (core) {
+  if (main_op) {
     const IntegerProduct* product = as_integer_product(lowering.op());
-    first = product && product->codes ? absorb_coded_sum(lowering) : absorb_terms(lowering, *core);
+    first = product && product->codes ? absorb_coded_sum(lowering) : absorb_terms(lowering, *main_op);
     // Only the last instruction writes output 0, so until then its memory is free.
-    Place& source = places[formula.result_of(first - 1)];
+    Place& source = places[fused.result_of(first - 1)];
     if (source.kind == Place::Kind::kNone)
-      source = {Place::Kind::kOutput, formula.has_workspace ? formula.outputs.size() : 0};
-    core_output_ = source.index;
+      source = {Place::Kind::kOutput, fused.has_workspace ? fused.outputs.size() : 0};
+    main_output_ = source.index;
   }
   const auto place_of = [&](int value) {
     if (places[value].kind == Place::Kind::kNone) {
@@ -171,16 +171,16 @@ Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
   };
   // Until which term each temporary is needed.
   std::array<size_t, kMostTerms> busy_until{};
-  for (size_t index = first; index < formula.terms.size(); ++index) {
-    const Fused::Term& term = formula.terms[index];
+  for (size_t index = first; index < fused.terms.size(); ++index) {
+    const Fused::Term& term = fused.terms[index];
     const Operation operation = operation_at(lowering, index);
-    Place& result = places[formula.result_of(index)];
+    Place& result = places[fused.result_of(index)];
     if (result.kind == Place::Kind::kNone) {
       // Codes and their values differ in size, so they cannot take each other's place.
       const size_t since = operation.code && index > 0 ? index - 1 : index;
       auto* free = std::ranges::find_if(busy_until, [&](size_t last) { return last <= since; });
-      for (size_t later = index + 1; later < formula.terms.size(); ++later) {
-        if (std::ranges::count(formula.terms[later].arguments, formula.result_of(index)) != 0) *free = later;
+      for (size_t later = index + 1; later < fused.terms.size(); ++later) {
+        if (std::ranges::count(fused.terms[later].arguments, fused.result_of(index)) != 0) *free = later;
       }
       result = {Place::Kind::kTemporary, static_cast<size_t>(free - busy_until.begin())};
     }
@@ -196,12 +196,12 @@ Epilogue::Epilogue(const Lowering& lowering, std::optional<Core> core)
   }
 }
 
-size_t Epilogue::absorb_terms(const Lowering& lowering, const Core& core) {
-  const Fused& formula = lowering.formula;
-  const LeadingSums sums = find_leading_sums(lowering.node, formula, core.bias_input, core.takes_addend);
+size_t Epilogue::absorb_terms(const Lowering& lowering, const MainOp& main_op) {
+  const Fused& fused = lowering.fused;
+  const LeadingSums sums = find_leading_sums(lowering.node, fused, main_op.bias_input, main_op.takes_addend);
   bias_input_ = sums.bias_input;
   addend_input_ = sums.addend_input;
-  if (!continues_alone(formula, sums.next_term)) return sums.next_term;
+  if (!continues_alone(fused, sums.next_term)) return sums.next_term;
   const ElementFunction function = operation_at(lowering, sums.next_term).function;
   if (function.opcode != Opcode::kClamp) return sums.next_term;
   lowest_ = function.alpha;
@@ -229,14 +229,14 @@ Epilogue::Bound Epilogue::bind(const StepShapes& shapes) const {
     bound.offered_pitch_ = shapes.offered_pitch;
   for (const size_t input : operands_) {
     bound.strides_.push_back(broadcast_strides(shapes.input(input), shape));
-    if (!has_core_ && element_count(shapes.input(input)) == element_count(shape))
+    if (!has_main_op_ && element_count(shapes.input(input)) == element_count(shape))
       bound.overwritable_inputs_.push_back(input);
   }
-  if (addend_input_ && core_output_ == 0 && std::ranges::count(operands_, *addend_input_) == 0) {
+  if (addend_input_ && main_output_ == 0 && std::ranges::count(operands_, *addend_input_) == 0) {
     bound.overwritable_inputs_.push_back(*addend_input_);
   }
 
-  if ((!has_core_ && bound.offered_pitch_ == 0) || shape.empty()) merge_axes(shape, bound.strides_);
+  if ((!has_main_op_ && bound.offered_pitch_ == 0) || shape.empty()) merge_axes(shape, bound.strides_);
   bound.columns_ = shape.back();
   shape.pop_back();
   Ints column_strides;
@@ -252,8 +252,8 @@ Epilogue::Bound Epilogue::bind(const StepShapes& shapes) const {
 
 Destination Epilogue::Bound::destination(const KernelContext& context) const {
   const Epilogue& epilogue = *epilogue_;
-  return {.data = reinterpret_cast<float*>(context.output(epilogue.core_output_).bytes()),
-          .pitch = pitch(epilogue.core_output_),
+  return {.data = reinterpret_cast<float*>(context.output(epilogue.main_output_).bytes()),
+          .pitch = pitch(epilogue.main_output_),
           .bias = epilogue.bias_input_ ? floats(context, *epilogue.bias_input_) : nullptr,
           .addend = epilogue.addend_input_ ? floats(context, *epilogue.addend_input_) : nullptr,
           .addend_pitch = columns_,
@@ -264,8 +264,8 @@ Destination Epilogue::Bound::destination(const KernelContext& context) const {
 CodeDestination Epilogue::Bound::code_destination(const KernelContext& context) const {
   const Epilogue& epilogue = *epilogue_;
   CodeDestination out = epilogue.coded_sum_;
-  out.data = reinterpret_cast<uint8_t*>(context.output(epilogue.core_output_).bytes());
-  out.pitch = pitch(epilogue.core_output_);
+  out.data = reinterpret_cast<uint8_t*>(context.output(epilogue.main_output_).bytes());
+  out.pitch = pitch(epilogue.main_output_);
   if (epilogue.addend_input_)
     out.addend = reinterpret_cast<const uint8_t*>(context.input(*epilogue.addend_input_).bytes());
   out.addend_pitch = columns_;
@@ -348,20 +348,20 @@ void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range 
 namespace {
 
 std::unique_ptr<Kernel> lower_elementwise(const Lowering& lowering) {
-  if (!operation_of(lowering.formula.terms.front(), lowering.node, lowering.kernels) ||
+  if (!operation_of(lowering.fused.terms.front(), lowering.node, lowering.kernels) ||
       !(lowering.node.as<Fused>() || is_vector_elementwise(lowering.node, lowering.kernels)))
     return nullptr;
   return make_kernel([epilogue = Epilogue(lowering, std::nullopt)](const StepShapes& shapes) {
-    constexpr int64_t kLongestRun = 8 * kPiece;
+    constexpr int64_t kLongestSegment = 8 * kPiece;
     const Epilogue::Bound bound = epilogue.bind(shapes);
-    const int64_t runs = ceil_div(bound.columns(), kLongestRun);
-    return bound.step("elementwise", [bound, runs, rows = bound.rows()](KernelContext& context) {
-      context.pool().for_ranges(rows * runs, bound.columns() / runs, [&](int64_t begin, int64_t end) {
-        if (runs == 1) return bound.finish(context, {begin, end}, {0, bound.columns()});
+    const int64_t segments = ceil_div(bound.columns(), kLongestSegment);
+    return bound.step("elementwise", [bound, segments, rows = bound.rows()](KernelContext& context) {
+      context.pool().for_ranges(rows * segments, bound.columns() / segments, [&](int64_t begin, int64_t end) {
+        if (segments == 1) return bound.finish(context, {begin, end}, {0, bound.columns()});
         for (int64_t task = begin; task < end; ++task) {
-          const int64_t first = task % runs * kLongestRun;
-          bound.finish(context, {task / runs, task / runs + 1},
-                       {first, std::min(first + kLongestRun, bound.columns())});
+          const int64_t first = task % segments * kLongestSegment;
+          bound.finish(context, {task / segments, task / segments + 1},
+                       {first, std::min(first + kLongestSegment, bound.columns())});
         }
       });
     });

@@ -17,31 +17,31 @@ bool is_vector_elementwise(const Node& node, const Kernels& kernels);
 /// that are still in the cache. Values are float32, or the 8-bit codes of QuantizeLinear.
 class Epilogue {
  public:
-  /// The most terms that a formula may have.
+  /// The most terms that a fused node may have.
   static constexpr size_t kMostTerms = 16;
 
   /// What the first term's kernel is like.
-  struct Core {
+  struct MainOp {
     /// An input of the first term that is added to each row.
     std::optional<size_t> bias_input;
     bool takes_addend = true;
   };
 
-  /// Without a core, the first term is elementwise too.
-  Epilogue(const Lowering& lowering, std::optional<Core> core);
+  /// Without a main operator, the first term is elementwise too.
+  Epilogue(const Lowering& lowering, std::optional<MainOp> main_op);
 
-  /// Fitted to shapes. The output is seen as rows along its last axis, unless there is no core: then rows are
-  /// as long as they can be.
+  /// Fitted to shapes. The output is seen as rows along its last axis, unless there is no main operator: then
+  /// rows are as long as they can be.
   class Bound {
    public:
     int64_t rows() const { return element_count(row_axes_); }
     int64_t columns() const { return columns_; }
-    /// For the core's kernel: where its row 0 and column 0 go.
+    /// For the main operator's kernel: where its row 0 and column 0 go.
     Destination destination(const KernelContext& context) const;
-    /// The same, for a core that gives codes.
+    /// The same, for a main operator that gives codes.
     CodeDestination code_destination(const KernelContext& context) const;
     bool has_instructions() const { return !epilogue_->instructions_.empty(); }
-    /// Completes a piece, once the core has written it.
+    /// Completes a piece, once the main operator has written it.
     void finish(const KernelContext& context, Range rows, Range columns) const {
       if (has_instructions()) interpret(context, rows, columns);
     }
@@ -87,20 +87,20 @@ class Epilogue {
   };
 
   /// Moves terms into the Destination. Returns the first that remains.
-  size_t absorb_terms(const Lowering& lowering, const Core& core);
-  /// The same, for a core that gives codes: the addition of other codes.
+  size_t absorb_terms(const Lowering& lowering, const MainOp& main_op);
+  /// The same, for a main operator that gives codes: the addition of other codes.
   size_t absorb_coded_sum(const Lowering& lowering);
 
   const Kernels* kernels_;
-  bool has_core_;
+  bool has_main_op_;
   std::optional<size_t> bias_input_;
   std::optional<size_t> addend_input_;
   float lowest_ = -kInfinity;
   float highest_ = kInfinity;
-  /// Its codings, if the core gives codes and has an addend.
+  /// Its codings, if the main operator gives codes and has an addend.
   CodeDestination coded_sum_;
-  /// The output whose memory the core writes to.
-  size_t core_output_ = 0;
+  /// The output whose memory the main operator writes to.
+  size_t main_output_ = 0;
   /// The inputs that instructions read.
   std::vector<size_t> operands_;
   std::vector<Instruction> instructions_;

@@ -5,8 +5,8 @@
 namespace sardonyx::gpu {
 namespace {
 
-// It never calls a formula, which may need what only the GPU has.
-constexpr auto kAccept = [](const auto& /*formula*/) { return true; };
+// It never calls a fused node, which may need what only the GPU has.
+constexpr auto kAccept = [](const auto& /*fused*/) { return true; };
 
 }  // namespace
 

@@ -94,7 +94,7 @@ Step plan(const Planning& planning) {
                        });
 }
 
-const FamilyRegistration kRegistration{{has_core<FusedAttention>, plan, obstacle}};
+const FamilyRegistration kRegistration{{has_main_op<FusedAttention>, plan, obstacle}};
 
 }  // namespace
 }  // namespace sardonyx::gpu

@@ -20,7 +20,7 @@ std::optional<Opcode> opcode_of(const Op* op) {
 /// Also for the operators that are never fused.
 std::optional<Opcode> opcode_of(const Node& node) {
   if (node.is("Where")) return Opcode::kWhere;
-  return node.is("IsNaN") ? Opcode::kIsNaN : opcode_of(core_of(node));
+  return node.is("IsNaN") ? Opcode::kIsNaN : opcode_of(main_op_of(node));
 }
 
 ElementFunction function_in_chain(const Fused::Term& term, const Node& node) {
@@ -69,14 +69,13 @@ bool may_join_chain(const Node& node) {
   });
 }
 
-std::optional<size_t> output_of_term(const Fused& formula, size_t term) {
-  const auto found = std::ranges::find(formula.outputs, formula.result_of(term));
-  return found == formula.outputs.end() ? std::nullopt
-                                        : std::optional<size_t>(found - formula.outputs.begin());
+std::optional<size_t> output_of_term(const Fused& fused, size_t term) {
+  const auto found = std::ranges::find(fused.outputs, fused.result_of(term));
+  return found == fused.outputs.end() ? std::nullopt : std::optional<size_t>(found - fused.outputs.begin());
 }
 
-std::optional<Activation> activation_of(const Node& node, const Fused& formula, size_t index) {
-  const Fused::Term& term = formula.terms[index];
+std::optional<Activation> activation_of(const Node& node, const Fused& fused, size_t index) {
+  const Fused::Term& term = fused.terms[index];
   if (dynamic_cast<const Cast*>(term.op.get())) return std::nullopt;
   const ElementFunction function = function_in_chain(term, node);
   return is_activation(function.opcode) ? std::optional(function) : std::nullopt;
@@ -100,21 +99,21 @@ Chain::Source Chain::add(ElementFunction function, std::vector<Source> sources) 
   return {Source::Kind::kResult, static_cast<uint8_t>(index)};
 }
 
-void Chain::add_terms(const Fused& formula, size_t first, Source earlier) {
-  std::vector<Source> results(formula.terms.size());
+void Chain::add_terms(const Fused& fused, size_t first, Source earlier) {
+  std::vector<Source> results(fused.terms.size());
   if (first > 0) results[first - 1] = earlier;
   const auto source_of = [&](int value) {
     if (value == Fused::kOmitted) return Source{};
-    return value < formula.input_count ? input(value) : results[value - formula.input_count];
+    return value < fused.input_count ? input(value) : results[value - fused.input_count];
   };
   for (size_t index = first; index < results.size(); ++index) {
-    const Fused::Term& term = formula.terms[index];
+    const Fused::Term& term = fused.terms[index];
     const ElementFunction function = function_in_chain(term, planning_.node);
     const size_t count = std::min<size_t>(operand_count(function.opcode), term.arguments.size());
     std::vector<Source> sources;
     for (const int value : std::span(term.arguments).first(count)) sources.push_back(source_of(value));
     results[index] = add(function, sources);
-    if (const std::optional<size_t> output = output_of_term(formula, index)) store(*output);
+    if (const std::optional<size_t> output = output_of_term(fused, index)) store(*output);
   }
 }
 

@@ -11,10 +11,10 @@ namespace sardonyx::gpu {
 /// Whether a node is an elementwise one on floats of one type, which a Chain can compute among others.
 bool may_join_chain(const Node& node);
 
-std::optional<size_t> output_of_term(const Fused& formula, size_t term);
+std::optional<size_t> output_of_term(const Fused& fused, size_t term);
 
-/// An elementwise term of a node's formula as a function of its first argument, if it is an activation.
-std::optional<Activation> activation_of(const Node& node, const Fused& formula, size_t index);
+/// An elementwise term of a fused node as a function of its first argument, if it is an activation.
+std::optional<Activation> activation_of(const Node& node, const Fused& fused, size_t index);
 
 /// Builds one pass over a node's outputs, which all have one shape.
 class Chain {
@@ -35,7 +35,7 @@ class Chain {
   void store(size_t index) { job_.instructions[job_.instruction_count - 1].target = output(index); }
   /// Adds the terms from `first` on, and stores those that are outputs. `earlier` is the result of the term
   /// before.
-  void add_terms(const Fused& formula, size_t first, Source earlier = {});
+  void add_terms(const Fused& fused, size_t first, Source earlier = {});
 
   bool is_empty() const { return job_.instruction_count == 0; }
   Step finish();

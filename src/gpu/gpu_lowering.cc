@@ -31,7 +31,7 @@ std::shared_ptr<const Routine> Target::routine(
              std::visit([&](const auto& given) { return backend.prepare(given, workspace); }, problem);
 }
 
-const Op* core_of(const Node& node) {
+const Op* main_op_of(const Node& node) {
   const Op* op = node.as<Fused>() ? node.as<Fused>()->terms.front().op.get() : node.op.get();
   const Op* inner = channels_last<Op>(op);
   return inner ? inner : op;

@@ -31,14 +31,14 @@ class Target {
 };
 
 /// The operator of a node, within any Fused and ChannelsLast.
-const Op* core_of(const Node& node);
+const Op* main_op_of(const Node& node);
 template <class T>
-const T* core_as(const Node& node) {
-  return dynamic_cast<const T*>(core_of(node));
+const T* main_op_as(const Node& node) {
+  return dynamic_cast<const T*>(main_op_of(node));
 }
 template <class T>
-bool has_core(const Node& node) {
-  return core_as<T>(node) != nullptr;
+bool has_main_op(const Node& node) {
+  return main_op_as<T>(node) != nullptr;
 }
 
 std::optional<Type> type_of(DType dtype);

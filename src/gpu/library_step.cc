@@ -9,15 +9,15 @@ namespace {
 
 constexpr size_t kWorkspaceAlignment = 256;
 
-Finish::Activation activation_at(const Fused& formula, size_t term, DType dtype) {
+Finish::Activation activation_at(const Fused& fused, size_t term, DType dtype) {
   const auto* unary =
-      continues_alone(formula, term) ? dynamic_cast<const UnaryOp*>(formula.terms[term].op.get()) : nullptr;
+      continues_alone(fused, term) ? dynamic_cast<const UnaryOp*>(fused.terms[term].op.get()) : nullptr;
   // The library's tanh is an approximation that only the narrow types cannot tell from the real one.
   const bool takes_gelu = unary && unary->function == Opcode::kGeluTanh && dtype != DType::kFloat32;
   return takes_gelu ? Finish::Activation::kGeluTanh : Finish::Activation::kNone;
 }
 
-/// A share of the formula that a library might take.
+/// A share of the terms that a library might take.
 struct Share {
   LeadingSums sums;
   Finish::Activation activation = Finish::Activation::kNone;
@@ -28,31 +28,32 @@ struct Share {
 
 }  // namespace
 
-Step plan_with_library(const Planning& planning, const LibraryCore& core) {
-  const Fused formula = Fused::of(planning.node);
-  const LeadingSums sums = find_leading_sums(planning.node, formula, core.own_bias, true);
+Step plan_with_library(const Planning& planning, const LibraryOp& main_op) {
+  const Fused fused = Fused::of(planning.node);
+  const LeadingSums sums = find_leading_sums(planning.node, fused, main_op.own_bias, true);
   Share share;
   std::shared_ptr<const Routine> routine;
   for (const Share& candidate :
-       {Share{sums, activation_at(formula, sums.next_term, planning.shapes.outputs[0].dtype)}, Share{sums},
+       {Share{sums, activation_at(fused, sums.next_term, planning.shapes.outputs[0].dtype)}, Share{sums},
         Share{{{}, {}, 1}}}) {
     share = candidate;
-    routine = core.routine(share.finish());
+    routine = main_op.routine(share.finish());
     if (routine) break;
   }
   require(
       !share.sums.addend_input || planning.shapes.input(*share.sums.addend_input) == planning.shapes.output(),
       "a fused residual differs in shape from the result");
 
-  const std::optional<size_t> as_output = output_of_term(formula, share.next_term() - 1);
+  const std::optional<size_t> as_output = output_of_term(fused, share.next_term() - 1);
   // Only the last instruction writes output 0, so until then its memory is free.
   const size_t output = as_output.value_or(0);
   const size_t workspace_bytes = routine ? routine->workspace_bytes() : 0;
   std::vector<Step> steps(1);
   steps[0].scratch_bytes =
-      core.weights_scratch_bytes + (workspace_bytes == 0 ? 0 : workspace_bytes + kWorkspaceAlignment);
-  steps[0].enqueue = [routine, output, taken = share.sums, fallback = core.fallback, weights = core.weights,
-                      skipped = core.weights_scratch_bytes](const DeviceCall& call) {
+      main_op.weights_scratch_bytes + (workspace_bytes == 0 ? 0 : workspace_bytes + kWorkspaceAlignment);
+  steps[0].enqueue = [routine, output, taken = share.sums, fallback = main_op.fallback,
+                      weights = main_op.weights,
+                      skipped = main_op.weights_scratch_bytes](const DeviceCall& call) {
     std::byte* workspace = call.scratch + skipped;
     workspace += -reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment;
     const Routine::Arguments arguments{call.inputs[0],
@@ -66,13 +67,13 @@ Step plan_with_library(const Planning& planning, const LibraryCore& core) {
 
   Chain rest(planning);
   Chain::Source result = rest.output(output);
-  if (core.own_bias && !share.sums.bias_input) {
-    result = rest.add({Opcode::kAdd}, {result, rest.input(*core.own_bias)});
+  if (main_op.own_bias && !share.sums.bias_input) {
+    result = rest.add({Opcode::kAdd}, {result, rest.input(*main_op.own_bias)});
     if (as_output) rest.store(output);
   }
-  rest.add_terms(formula, share.next_term(), result);
+  rest.add_terms(fused, share.next_term(), result);
   if (!rest.is_empty()) steps.push_back(rest.finish());
-  return in_sequence(routine ? core.library : "plain sums", std::move(steps));
+  return in_sequence(routine ? main_op.library : "plain sums", std::move(steps));
 }
 
 }  // namespace sardonyx::gpu

@@ -8,7 +8,7 @@
 namespace sardonyx::gpu {
 
 /// The first term of a node, if that is a convolution or a product.
-struct LibraryCore {
+struct LibraryOp {
   /// For the step's description.
   std::string library;
   /// The input of that term that is added to each row.
@@ -22,7 +22,7 @@ struct LibraryCore {
   size_t weights_scratch_bytes = 0;
 };
 
-/// For LibraryCore::fallback, from a ConvJob or a ProductJob.
+/// For LibraryOp::fallback, from a ConvJob or a ProductJob.
 template <class Given>
 auto plain_sums(const Planning& planning, const Given& job) {
   return [&backend = planning.target.backend, job](Stream& stream, const Routine::Arguments& arguments) {
@@ -34,7 +34,7 @@ auto plain_sums(const Planning& planning, const Given& job) {
   };
 }
 
-/// Gives the library as much of the node's formula as it will take, and computes the rest in one more pass.
-Step plan_with_library(const Planning& planning, const LibraryCore& core);
+/// Gives the library as much of the fused node as it will take, and computes the rest in one more pass.
+Step plan_with_library(const Planning& planning, const LibraryOp& main_op);
 
 }  // namespace sardonyx::gpu

@@ -39,7 +39,7 @@ Step plan(const Planning& planning) {
                                       .weights = [](const DeviceCall& call) { return call.inputs[1]; }});
 }
 
-const FamilyRegistration kRegistration{{has_core<MatMul>, plan, needs_one_float_result}};
+const FamilyRegistration kRegistration{{has_main_op<MatMul>, plan, needs_one_float_result}};
 
 }  // namespace
 }  // namespace sardonyx::gpu

@@ -153,19 +153,19 @@ std::string tile_obstacle(const Node& node) {
 }
 
 const FamilyRegistration kRegistration{
-    {has_core<Transpose>, plan_transpose},
-    {has_core<Slice>, plan_slice, nullptr, {1, 2, 3, 4}},
+    {has_main_op<Transpose>, plan_transpose},
+    {has_main_op<Slice>, plan_slice, nullptr, {1, 2, 3, 4}},
     {[](const Node& node) { return node.is("Expand"); }, plan_expand, nullptr, {1}},
     {[](const Node& node) { return node.is("Tile"); }, plan_tile, tile_obstacle, {1}},
-    {has_core<Concat>,
+    {has_main_op<Concat>,
      [](const Planning& planning) { return plan_parts(planning, planning.node.as<Concat>()->axis, true); }},
-    {has_core<Split>,
+    {has_main_op<Split>,
      [](const Planning& planning) { return plan_parts(planning, planning.node.as<Split>()->axis, false); },
      nullptr,
      {1}},
-    {has_core<Pad>, plan_pad, pad_obstacle, {1, 3}},
-    {has_core<Gather>, plan_gather},
-    {has_core<GatherND>, plan_gather_nd},
+    {has_main_op<Pad>, plan_pad, pad_obstacle, {1, 3}},
+    {has_main_op<Gather>, plan_gather},
+    {has_main_op<GatherND>, plan_gather_nd},
 };
 
 }  // namespace

@@ -136,9 +136,9 @@ Step plan_reduce(const Planning& planning) {
 }
 
 const FamilyRegistration kRegistration{
-    {has_core<Softmax>, plan_softmax, softmax_obstacle},
-    {has_core<LayerNorm>, plan_layer_norm, layer_norm_obstacle},
-    {has_core<GroupNorm>, plan_group_norm},
+    {has_main_op<Softmax>, plan_softmax, softmax_obstacle},
+    {has_main_op<LayerNorm>, plan_layer_norm, layer_norm_obstacle},
+    {has_main_op<GroupNorm>, plan_group_norm},
     {[](const Node& node) { return node.as<Reduce>() && function_of(node); },
      plan_reduce,
      needs_one_float_result,

@@ -16,7 +16,7 @@ std::string obstacle(const Node& node) {
 
 /// In the order in which the axes lie in memory.
 std::vector<AxisSampling> sampling_of(const Planning& planning) {
-  const Resize& op = *core_as<Resize>(planning.node);
+  const Resize& op = *main_op_as<Resize>(planning.node);
   if (planning.node.as<Resize>()) return op.sampling(planning.shapes.context());
   const ChannelsLast::InnerInputs inputs(planning.shapes.context());
   const std::vector<AxisSampling> axes = op.sampling({inputs.facts(), {}});
@@ -40,7 +40,7 @@ Step plan(const Planning& planning) {
   axes.insert(axes.begin(), ResizeJob::kAxes - axes.size(), AxisSampling{1, 1});
   ResizeJob job{.in = planning.input_memory(0),
                 .out = planning.output_memory(),
-                .outside = core_as<Resize>(planning.node)->extrapolation_value};
+                .outside = main_op_as<Resize>(planning.node)->extrapolation_value};
   std::vector<std::shared_ptr<void>> tables;
   for (const AxisSampling& axis : axes) {
     const auto& table =
@@ -55,7 +55,7 @@ Step plan(const Planning& planning) {
                        [tables](ResizeJob& bound, const DeviceCall& call) { kBindInAndOut(bound, call); });
 }
 
-const FamilyRegistration kRegistration{{has_core<Resize>, plan, obstacle, {1, 2, 3}}};
+const FamilyRegistration kRegistration{{has_main_op<Resize>, plan, obstacle, {1, 2, 3}}};
 
 }  // namespace
 }  // namespace sardonyx::gpu

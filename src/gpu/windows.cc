@@ -40,7 +40,7 @@ std::string window_obstacle(const Node& node) {
 }
 
 Step plan_pool(const Planning& planning) {
-  const Pool& op = *core_as<Pool>(planning.node);
+  const Pool& op = *main_op_as<Pool>(planning.node);
   const Shape input = planning.shapes.input(0);
   const int64_t channels = input.back();
   PoolJob job{.in = planning.input_memory(0),
@@ -63,7 +63,7 @@ std::optional<size_t> own_bias(const Planning& planning) {
 }
 
 bool is_depthwise(const Node& node) {
-  const Conv* op = core_as<Conv>(node);
+  const Conv* op = main_op_as<Conv>(node);
   const Tensor* weights = op ? node.input(1)->constant() : nullptr;
   if (!weights || weights->rank() != 4 || weights->size() == 0) return false;
   const Shape& shape = weights->shape();
@@ -75,12 +75,12 @@ Tensor pack_taps(const Tensor& weights) { return transposed(weights, Ints{1, 2, 
 
 Step plan_depthwise(const Planning& planning) {
   const Node& node = planning.node;
-  const Fused formula = Fused::of(node);
-  const LeadingSums sums = find_leading_sums(node, formula, own_bias(planning), false);
+  const Fused fused = Fused::of(node);
+  const LeadingSums sums = find_leading_sums(node, fused, own_bias(planning), false);
   const std::optional<Activation> activation =
-      continues_alone(formula, sums.next_term) ? activation_of(node, formula, sums.next_term) : std::nullopt;
+      continues_alone(fused, sums.next_term) ? activation_of(node, fused, sums.next_term) : std::nullopt;
   const size_t next_term = sums.next_term + (activation ? 1 : 0);
-  const size_t output = output_of_term(formula, next_term - 1).value_or(0);
+  const size_t output = output_of_term(fused, next_term - 1).value_or(0);
 
   const Shape input = planning.shapes.input(0);
   const Shape weights = planning.shapes.input(1);
@@ -93,7 +93,7 @@ Step plan_depthwise(const Planning& planning) {
                    .activation = activation.value_or(Activation{}),
                    .packs_of_pixel = result[3] / kPack};
   job.threads = result[0] * result[1] * ceil_div(result[2], DepthwiseJob::kPixels) * job.packs_of_pixel;
-  widen(core_as<Conv>(node)->window.resolve(spatial_lengths(input), spatial_axes(weights)), 3, job.window);
+  widen(main_op_as<Conv>(node)->window.resolve(spatial_lengths(input), spatial_axes(weights)), 3, job.window);
   // Small blocks spread a small image over more of the GPU.
   constexpr int kThreads = 2 * kWarp;
   std::vector<Step> steps{
@@ -104,7 +104,7 @@ Step plan_depthwise(const Planning& planning) {
                       bound.out.data = call.outputs[output];
                     })};
   Chain rest(planning);
-  rest.add_terms(formula, next_term, rest.output(output));
+  rest.add_terms(fused, next_term, rest.output(output));
   if (!rest.is_empty()) steps.push_back(rest.finish());
   return in_sequence("depthwise", std::move(steps));
 }
@@ -119,8 +119,8 @@ bool fit_transposed_window(ConvProblem& problem) {
 }
 
 Step plan_convolution(const Planning& planning) {
-  const Conv* forward = core_as<Conv>(planning.node);
-  const ConvTranspose* backward = core_as<ConvTranspose>(planning.node);
+  const Conv* forward = main_op_as<Conv>(planning.node);
+  const ConvTranspose* backward = main_op_as<ConvTranspose>(planning.node);
   const Shape input = planning.shapes.input(0);
   const Shape weights = planning.shapes.input(1);
   const Window window = forward ? forward->window.resolve(spatial_lengths(input), spatial_axes(weights))
@@ -155,27 +155,27 @@ Step plan_convolution(const Planning& planning) {
                 .count = element_count(planning.shapes.output())};
   widen(window, 3, plain.window);
 
-  LibraryCore core{"cuDNN", own_bias(planning), routine, plain_sums(planning, plain),
-                   [packed = planning.packed](const DeviceCall&) { return packed; }};
+  LibraryOp main_op{"cuDNN", own_bias(planning), routine, plain_sums(planning, plain),
+                    [packed = planning.packed](const DeviceCall&) { return packed; }};
   if (!planning.packed && element_count(weights) > 0) {
     const DType dtype = planning.shapes.inputs[1]->dtype;
-    core.weights_scratch_bytes = element_count(weights) * element_size(dtype);
-    core.weights =
+    main_op.weights_scratch_bytes = element_count(weights) * element_size(dtype);
+    main_op.weights =
         [&backend = planning.target.backend,
          copy = transposition(dtype, weights, to_channels_last(weights.size()))](const DeviceCall& call) {
           copy.enqueue(backend, call.stream, call.inputs[1], call.scratch);
           return call.scratch;
         };
   }
-  return plan_with_library(planning, core);
+  return plan_with_library(planning, main_op);
 }
 
 bool is_plain_pool(const Node& node) {
-  return core_as<Pool>(node) && core_as<Pool>(node)->function != Pool::Function::kLp;
+  return main_op_as<Pool>(node) && main_op_as<Pool>(node)->function != Pool::Function::kLp;
 }
 
 bool is_for_library(const Node& node) {
-  return (has_core<Conv>(node) && !is_depthwise(node)) || has_core<ConvTranspose>(node);
+  return (has_main_op<Conv>(node) && !is_depthwise(node)) || has_main_op<ConvTranspose>(node);
 }
 
 const FamilyRegistration kRegistration{

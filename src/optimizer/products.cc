@@ -22,8 +22,8 @@ Wires fuse_gemm(const Node& node, Builder& builder) {
   static const Pattern b;
   static const Pattern bias;
   static const Pattern product = op("MatMul", {a, b});
-  static const Pattern formula = product + bias;
-  const std::optional<Match> found = match(formula, node);
+  static const Pattern pattern = product + bias;
+  const std::optional<Match> found = match(pattern, node);
   if (!found || builder.opset() < 7 || !suits_gemm(node.output()->fact.dtype) || rank_of((*found)[a]) != 2 ||
       rank_of((*found)[b]) != 2 || (*found)[bias] == (*found)[product] ||
       shape_of((*found)[product]) != shape_of(node.output()))

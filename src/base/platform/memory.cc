@@ -51,12 +51,12 @@ PageRecycler::PageRecycler() : outer_(std::exchange(recycler, this)) {}
 
 PageRecycler::~PageRecycler() {
   recycler = outer_;
-  for (const Run& run : runs_) munmap(run.start, run.bytes);
+  for (const Segment& segment : segments_) munmap(segment.start, segment.bytes);
 }
 
 void PageRecycler::keep(std::byte* start, size_t bytes) {
 #ifdef MREMAP_FIXED
-  runs_.push_back({start, bytes});
+  segments_.push_back({start, bytes});
 #else
   munmap(start, bytes);
 #endif
@@ -64,13 +64,13 @@ void PageRecycler::keep(std::byte* start, size_t bytes) {
 
 void PageRecycler::fill([[maybe_unused]] std::byte* start, [[maybe_unused]] size_t bytes) {
 #ifdef MREMAP_FIXED
-  while (bytes > 0 && !runs_.empty()) {
-    // A run may be made of several mappings, which cannot move together.
-    Run& run = runs_.back();
-    if (mremap(run.start, kHugePage, kHugePage, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED)
+  while (bytes > 0 && !segments_.empty()) {
+    // A segment may be made of several mappings, which cannot move together.
+    Segment& segment = segments_.back();
+    if (mremap(segment.start, kHugePage, kHugePage, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED)
       throw std::bad_alloc();
-    run = {run.start + kHugePage, run.bytes - kHugePage};
-    if (run.bytes == 0) runs_.pop_back();
+    segment = {segment.start + kHugePage, segment.bytes - kHugePage};
+    if (segment.bytes == 0) segments_.pop_back();
     start += kHugePage;
     bytes -= kHugePage;
   }

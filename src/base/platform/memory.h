@@ -26,13 +26,13 @@ class PageRecycler {
   void fill(std::byte* start, size_t bytes);
 
  private:
-  struct Run {
+  struct Segment {
     std::byte* start;
     size_t bytes;
   };
 
   PageRecycler* outer_;
-  std::vector<Run> runs_;
+  std::vector<Segment> segments_;
 };
 
 }  // namespace sardonyx

@@ -103,7 +103,7 @@ class ThreadPool::Team {
   }
 
  private:
-  /// A thread starts on its own run of tasks, so that consecutive steps find their data in the same cache.
+  /// A thread starts on its own share of tasks, so that consecutive steps find their data in the same cache.
   struct alignas(kCacheLine) Share {
     std::atomic<int64_t> next = 0;
     int64_t end = 0;

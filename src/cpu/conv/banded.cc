@@ -194,9 +194,9 @@ std::unique_ptr<Kernel> lower_banded(const Lowering& lowering) {
   inputs.resize(op->split);
   builder.add_op("Depthwise", op->depthwise, inputs);
   const auto epilogue_of = [&](const Node& node) {
-    const Fused formula = Fused::of(node);
-    const Lowering part{node, formula, lowering.kernels, lowering.pool, lowering.memory};
-    return Epilogue(part, convolution_core(part, false));
+    const Fused fused = Fused::of(node);
+    const Lowering part{node, fused, lowering.kernels, lowering.pool, lowering.memory};
+    return Epilogue(part, convolution_main_op(part, false));
   };
 
   const Tensor& filters = *lowering.node.input(op->split + 1)->constant();

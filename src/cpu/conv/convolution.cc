@@ -47,10 +47,10 @@ std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
   const Conv* conv = channels_last<Conv>(lowering.op());
   if (!conv) return nullptr;
   const bool by_channel = has_narrow_groups(*conv, *lowering.node.input(1), lowering.kernels.lanes);
-  const Epilogue::Core core = convolution_core(lowering, !by_channel);
+  const Epilogue::MainOp main_op = convolution_main_op(lowering, !by_channel);
   const Tensor* tensor = lowering.weights(1);
   if (!tensor || !lowering.node.output()->fact.shape) {
-    return make_kernel([conv, by_channel, epilogue = Epilogue(lowering, core),
+    return make_kernel([conv, by_channel, epilogue = Epilogue(lowering, main_op),
                         &kernels = lowering.kernels](const StepShapes& shapes) {
       return element_count(shapes.input(1)) == 0
                  ? Step{}
@@ -66,7 +66,7 @@ std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
   ConvPlanner planner = by_channel ? depthwise_convolution(weights)
                                    : winograd_convolution(weights, typical_output_size(lowering.node));
   if (!planner) planner = direct_convolution(weights);
-  return make_kernel([conv, planner, epilogue = Epilogue(lowering, core)](
+  return make_kernel([conv, planner, epilogue = Epilogue(lowering, main_op)](
                          const StepShapes& shapes) { return planner(conv_shapes(*conv, epilogue, shapes)); },
                      {1});
 }

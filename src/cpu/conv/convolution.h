@@ -43,7 +43,7 @@ struct ConvShapes {
 };
 
 /// What the epilogue needs to know of a node whose first term is a convolution, transposed or not.
-inline Epilogue::Core convolution_core(const Lowering& lowering, bool takes_addend = true) {
+inline Epilogue::MainOp convolution_main_op(const Lowering& lowering, bool takes_addend = true) {
   return {lowering.has_input(2) ? std::optional<size_t>(2) : std::nullopt, takes_addend};
 }
 

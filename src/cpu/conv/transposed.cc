@@ -51,7 +51,7 @@ std::shared_ptr<float> pack(const ConvWeights& weights) {
 class Shares {
  public:
   /// The shares for one tap of `count` adjacent input pixels, whose outputs are a stride apart.
-  struct Run {
+  struct Segment {
     int64_t input_pixel;
     int64_t tap;
     int64_t output_pixel;
@@ -60,7 +60,7 @@ class Shares {
 
   explicit Shares(Window window) : window_(std::move(window)) {}
 
-  void for_runs(int64_t line, Range pixels, FunctionRef<void(const Run&)> body) const {
+  void for_segments(int64_t line, Range pixels, FunctionRef<void(const Segment&)> body) const {
     const size_t last = window_.rank() - 1;
     for_lines(line, last, [&](int64_t input_line, int64_t kernel_line) {
       const int64_t stride = window_.strides[last];
@@ -159,29 +159,30 @@ class TransposedStep {
       };
       update(Opcode::kCopy, out.bias ? Operand{out.bias} : splat(&kZero), {});
       const int64_t column = first % width_;
-      shares_.for_runs(first / width_, {column, column + rows.size()}, [&](const Shares::Run& run) {
-        const Destination sums = out.at(run.output_pixel - column, 0);
-        if (!weights_.is_depthwise()) return add_shares(cpu::scratch_floats(context), run, sums);
-        const float* in = floats(context, 0) + (image * input_pixels_ + run.input_pixel) * filters;
-        kernels_.elementwise({.opcode = Opcode::kMul,
-                              .a = {in, filters},
-                              .b = {packed + run.tap * filters},
-                              .out = products.data(),
-                              .out_pitch = filters,
-                              .rows = run.count,
-                              .columns = filters});
-        add({products.data(), filters}, run.count, filters, sums);
-      });
+      shares_.for_segments(
+          first / width_, {column, column + rows.size()}, [&](const Shares::Segment& segment) {
+            const Destination sums = out.at(segment.output_pixel - column, 0);
+            if (!weights_.is_depthwise()) return add_shares(cpu::scratch_floats(context), segment, sums);
+            const float* in = floats(context, 0) + (image * input_pixels_ + segment.input_pixel) * filters;
+            kernels_.elementwise({.opcode = Opcode::kMul,
+                                  .a = {in, filters},
+                                  .b = {packed + segment.tap * filters},
+                                  .out = products.data(),
+                                  .out_pitch = filters,
+                                  .rows = segment.count,
+                                  .columns = filters});
+            add({products.data(), filters}, segment.count, filters, sums);
+          });
       if (out.clamps()) update(Opcode::kClamp, {out.data, out.pitch}, {});
       epilogue_.finish(context, rows, {0, filters});
     }
   }
 
-  void add_shares(const float* shares, const Shares::Run& run, const Destination& sums) const {
+  void add_shares(const float* shares, const Shares::Segment& segment, const Destination& sums) const {
     const int64_t filters = weights_.group_filters;
-    shares += run.input_pixel * pitch_ + run.tap * filters;
+    shares += segment.input_pixel * pitch_ + segment.tap * filters;
     for (int64_t group = 0; group < weights_.groups; ++group)
-      add({shares + group * weights_.layout.columns(), pitch_}, run.count, filters,
+      add({shares + group * weights_.layout.columns(), pitch_}, segment.count, filters,
           sums.at(0, group * filters));
   }
 
@@ -228,7 +229,7 @@ std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
   // The sums start from the bias, so a residual must wait for them: the two may cancel.
   const auto plan = [conv, pack_weights, packed, &kernels = lowering.kernels,
                      epilogue =
-                         Epilogue(lowering, convolution_core(lowering, false))](const StepShapes& shapes) {
+                         Epilogue(lowering, convolution_main_op(lowering, false))](const StepShapes& shapes) {
     const Shape input = shapes.input(0);
     const Shape weights = shapes.input(1);
     if (element_count(weights) == 0) return Step{};

@@ -116,7 +116,7 @@ void pack_panel(const ConvWeights& source, const WinogradWeights& packed, int64_
   const int64_t width = layout.stored_width(panel);
   const int64_t first_filter = panel * layout.panel_width();
   const int64_t filter_size = layout.depth() * kTaps;
-  // Few channels at a time, so that each position is written in runs while the taps stay in the cache.
+  // Few channels at a time, so that each position is written in segments while the taps stay in the cache.
   constexpr int64_t kChannels = 32;
   std::vector<float> by_channel(kChannels * kTaps * width);
   std::vector<float> transformed(packed.positions() * kChannels * width);

@@ -23,9 +23,9 @@ HWY_INLINE bool is_inside(int64_t position, int64_t length) {
   return static_cast<uint64_t>(position) < static_cast<uint64_t>(length);
 }
 
-/// The run may lie outside the tensor.
+/// The segment may lie outside the tensor.
 template <class T>
-HWY_INLINE void prefetch_run(const T* base, int64_t first, int64_t count) {
+HWY_INLINE void prefetch_segment(const T* base, int64_t first, int64_t count) {
   constexpr int64_t kLineElements = 64 / sizeof(T);
   for (int64_t i = first; i < first + count; i += kLineElements)
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + i * sizeof(T)));
@@ -188,9 +188,9 @@ void depthwise_blocks(const Kind& kind, const DepthwiseRow& job) {
     for (int i = 0; i < kPixels; ++i)
       outputs[i] = job.out.data + (x + i < job.output_width ? x + i : job.output_width - 1) * job.out.pitch;
     if (job.is_far && job.row_count > 0) {
-      prefetch_run(input_row<Kind>(job, job.row_count - 1), (first + kColumns + kPixels * kStride) * channels,
-                   kPixels * kStride * channels);
-      if (job.out.pitch == channels) prefetch_run(outputs[0], 2 * kPixels * channels, kPixels * channels);
+      prefetch_segment(input_row<Kind>(job, job.row_count - 1),
+                       (first + kColumns + kPixels * kStride) * channels, kPixels * kStride * channels);
+      if (job.out.pitch == channels) prefetch_segment(outputs[0], 2 * kPixels * channels, kPixels * channels);
     }
     depthwise_pixels<kWidth, kStride>(kind, job, inputs, outputs);
   }

@@ -53,14 +53,14 @@ using Word = float;
 
 /// Rows of a left operand, read where they lie, and one panel of a right operand.
 struct PanelOperands {
-  /// Row i is the runs of `run_length` words at rows[i] + shift + run_offsets[j].
+  /// Row i is the segments of `segment_length` words at rows[i] + shift + segment_offsets[j].
   const Word* const* rows;
   int64_t row_count;
   int64_t shift;
-  const int64_t* run_offsets;
-  int64_t run_count;
-  int64_t run_length;
-  /// [run_count * run_length, columns rounded up to whole vectors].
+  const int64_t* segment_offsets;
+  int64_t segment_count;
+  int64_t segment_length;
+  /// [segment_count * segment_length, columns rounded up to whole vectors].
   const Word* panel;
   /// The panel after this one, which is prefetched meanwhile. It is never read.
   const Word* upcoming;
@@ -170,7 +170,7 @@ struct Elementwise {
 enum class Reduction : uint8_t { kSum, kSumOfSquares, kMax, kMin };
 
 /// Consecutive output pixels of a channels-last pooling that have the same taps inside the input.
-struct PoolRun {
+struct PoolSegment {
   /// The first pixel's taps; at least one.
   const float* const* taps;
   int64_t tap_count;
@@ -245,7 +245,7 @@ struct Kernels {
                          float* out);
   /// Stores one row of sums as a Destination asks.
   void (*finish_row)(const float* sums, int64_t columns, const Destination& out);
-  void (*pool_run)(const PoolRun&);
+  void (*pool_segment)(const PoolSegment&);
 
   /// Whether elementwise() has arithmetic for a function.
   bool (*has_elementwise)(Opcode);

@@ -77,9 +77,10 @@ HWY_NOINLINE void multiply_tiles(const PanelOperands& job, const Output& out, in
         SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) Kind::add_product(sums[r][v], left, right[v]);
       }
     };
-    for (const int64_t* run = job.run_offsets; run != job.run_offsets + job.run_count; ++run) {
-      int64_t position = job.shift + *run;
-      for (const int64_t end = position + (job.run_length & -int64_t{kUnroll}); position != end;
+    for (const int64_t* segment = job.segment_offsets; segment != job.segment_offsets + job.segment_count;
+         ++segment) {
+      int64_t position = job.shift + *segment;
+      for (const int64_t end = position + (job.segment_length & -int64_t{kUnroll}); position != end;
            position += kUnroll) {
         SARDONYX_UNROLL for (int i = 0; i < kUnroll; ++i) {
           if (i < kLinesPerRound) {
@@ -92,7 +93,7 @@ HWY_NOINLINE void multiply_tiles(const PanelOperands& job, const Output& out, in
         ahead += ahead_step;
         keep_counting(position, panel, ahead);
       }
-      for (int64_t rest = job.run_length & (kUnroll - 1); rest != 0; --rest, ++position, panel += kWidth)
+      for (int64_t rest = job.segment_length & (kUnroll - 1); rest != 0; --rest, ++position, panel += kWidth)
         take(position, panel);
     }
     out.finish(sums, job.columns, first_row);
@@ -105,13 +106,13 @@ HWY_NOINLINE void multiply_tiles(const PanelOperands& job, const Output& out, in
 template <class Kind, int kUsualVectors, int kRows, int kPanels, class Output>
 HWY_NOINLINE void multiply_panels_together(const PanelOperands& job, const Output& out) {
   constexpr int kVectors = kPanels * kUsualVectors;
-  const int64_t panel_size = job.run_count * job.run_length * kUsualVectors * kLanes;
+  const int64_t panel_size = job.segment_count * job.segment_length * kUsualVectors * kLanes;
   typename Kind::Sum sums[kRows][kVectors];
   for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA { sums[r][v] = Kind::zero(); });
   const Word* weights = job.panel;
-  for (int64_t run = 0; run < job.run_count; ++run) {
-    const int64_t start = job.shift + job.run_offsets[run];
-    for (int64_t position = start; position < start + job.run_length;
+  for (int64_t segment = 0; segment < job.segment_count; ++segment) {
+    const int64_t start = job.shift + job.segment_offsets[segment];
+    for (int64_t position = start; position < start + job.segment_length;
          ++position, weights += kUsualVectors * kLanes) {
       decltype(Kind::broadcast(weights)) left[kRows];
       SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) left[r] = Kind::broadcast(job.rows[r] + position);
@@ -157,9 +158,10 @@ HWY_INLINE void multiply_panel_of(const PanelOperands& job, const Output& out) {
   const uint32_t high_tiles = row_count % tiles;
 
   constexpr uint32_t kHalfRowBytes = kVectors * kLanes * sizeof(Word) / 2;
-  Prefetcher prefetcher{.next = reinterpret_cast<uintptr_t>(job.upcoming),
-                        .step = (kUnroll * kHalfRowBytes + tiles - 1) / tiles,
-                        .half = static_cast<uintptr_t>(job.run_count * job.run_length) * kHalfRowBytes};
+  Prefetcher prefetcher{
+      .next = reinterpret_cast<uintptr_t>(job.upcoming),
+      .step = (kUnroll * kHalfRowBytes + tiles - 1) / tiles,
+      .half = static_cast<uintptr_t>(job.segment_count * job.segment_length) * kHalfRowBytes};
   if (high_tiles != 0) multiply_tiles_of<Kind, kVectors>(low_rows + 1, job, out, 0, high_tiles, prefetcher);
   multiply_tiles_of<Kind, kVectors>(low_rows, job, out, int64_t{high_tiles} * (low_rows + 1),
                                     tiles - high_tiles, prefetcher);

@@ -9,7 +9,7 @@ template <class From, class To>
 std::unique_ptr<Kernel> kernel_of(DType from, void (*convert)(const From*, int64_t, To*)) {
   if (!convert) return nullptr;
   return make_kernel([from, convert](const StepShapes& shapes) {
-    // Inside a subgraph, the type may have been only the file's word.
+    // Inside a subgraph, the type may have been only the file's claim.
     if (shapes.inputs[0]->dtype != from) return Step{};
     return Step{"cast", [convert](KernelContext& context) {
                   const auto* in = reinterpret_cast<const From*>(context.input(0).bytes());

@@ -220,15 +220,15 @@ void normalize_locally(const Kernels& kernels, const Lrn& lrn, const float* in, 
   };
   for (int64_t pixel = 0; pixel < pixels; ++pixel, in += channels, out += channels) {
     map_row(kernels, Opcode::kSquare, in, &squares[before], channels);
-    kernels.pool_run({.taps = shifted.data(),
-                      .tap_count = taps,
-                      .pixels = 1,
-                      .input_step = 0,
-                      .channels = channels,
-                      .out = factors.data(),
-                      .out_pitch = 0,
-                      .is_max = false,
-                      .divisor = static_cast<float>(lrn.size) / lrn.alpha});
+    kernels.pool_segment({.taps = shifted.data(),
+                          .tap_count = taps,
+                          .pixels = 1,
+                          .input_step = 0,
+                          .channels = channels,
+                          .out = factors.data(),
+                          .out_pitch = 0,
+                          .is_max = false,
+                          .divisor = static_cast<float>(lrn.size) / lrn.alpha});
     update(Opcode::kAdd, &lrn.bias);
     update(Opcode::kLog, nullptr);
     update(Opcode::kMul, &exponent);

@@ -74,14 +74,14 @@ Step plan(const Kernels& kernels, const Pool& pool, const StepShapes& shapes) {
                      (task / count * width + stretch.pixels.begin) * pitch;
             const int64_t step = window.strides.back() * channels;
             if constexpr (std::is_same_v<T, uint8_t>) {
-              kernels.bytes->max_pool_run({.taps = taps.data(),
-                                           .tap_count = std::ssize(taps),
-                                           .pixels = stretch.pixels.size(),
-                                           .input_step = step,
-                                           .channels = channels,
-                                           .out = out,
-                                           .out_pitch = pitch,
-                                           .is_signed = context.output().dtype() == DType::kInt8});
+              kernels.bytes->max_pool_segment({.taps = taps.data(),
+                                               .tap_count = std::ssize(taps),
+                                               .pixels = stretch.pixels.size(),
+                                               .input_step = step,
+                                               .channels = channels,
+                                               .out = out,
+                                               .out_pitch = pitch,
+                                               .is_signed = context.output().dtype() == DType::kInt8});
             } else if (taps.empty()) {
               const float nothing = is_max ? -kInfinity : 0;
               kernels.elementwise({.opcode = Opcode::kCopy,
@@ -91,7 +91,7 @@ Step plan(const Kernels& kernels, const Pool& pool, const StepShapes& shapes) {
                                    .rows = stretch.pixels.size(),
                                    .columns = channels});
             } else {
-              kernels.pool_run(
+              kernels.pool_segment(
                   {.taps = taps.data(),
                    .tap_count = std::ssize(taps),
                    .pixels = stretch.pixels.size(),

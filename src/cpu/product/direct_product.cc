@@ -130,17 +130,17 @@ class Corners {
   Ints steps_;
 };
 
-Ints run_offsets(const Window& window, const Ints& image_strides, int64_t taps_per_run) {
-  Shape runs = window.kernel;
-  runs.back() /= taps_per_run;
+Ints segment_offsets(const Window& window, const Ints& image_strides, int64_t taps_per_segment) {
+  Shape segments = window.kernel;
+  segments.back() /= taps_per_segment;
   Ints steps(window.rank());
   for (size_t axis = 0; axis < steps.size(); ++axis)
     steps[axis] = window.dilations[axis] * image_strides[axis + 1];
   Ints offsets;
-  Ints index(runs.size());
+  Ints index(segments.size());
   do {
     offsets.push_back(offset_of(index, steps));
-  } while (next_index(index, runs));
+  } while (next_index(index, segments));
   return offsets;
 }
 
@@ -165,10 +165,11 @@ DirectWeights DirectWeights::of_convolution(const Kernels& kernels, const Tiles&
                                             const Shape& shape, const WindowAttributes& window,
                                             int64_t groups, ThreadPool& pool, WeightMemory* memory) {
   const int64_t taps = element_count(spatial_axes(shape));
-  const int64_t taps_per_run = groups == 1 && window.dilation(shape.size() - 3) == 1 ? shape.back() : 1;
-  const PanelLayout layout(kernels, tiles, taps_per_run * shape[1], shape[0] / groups, taps / taps_per_run);
+  const int64_t taps_per_segment = groups == 1 && window.dilation(shape.size() - 3) == 1 ? shape.back() : 1;
+  const PanelLayout layout(kernels, tiles, taps_per_segment * shape[1], shape[0] / groups,
+                           taps / taps_per_segment);
   DirectWeights packed{.layout = layout,
-                       .taps_per_run = taps_per_run,
+                       .taps_per_segment = taps_per_segment,
                        .groups = groups,
                        .data = allocate(memory, layout.size() * groups)};
   for (int64_t group = 0; group < groups; ++group) {
@@ -183,7 +184,7 @@ DirectWeights DirectWeights::of_matrix(const Kernels& kernels, const Tiles& tile
                                        WeightMemory* memory) {
   const PanelLayout layout(kernels, tiles, depth, columns);
   DirectWeights packed{
-      .layout = layout, .taps_per_run = 1, .groups = 1, .data = allocate(memory, layout.size())};
+      .layout = layout, .taps_per_segment = 1, .groups = 1, .data = allocate(memory, layout.size())};
   layout.pack(words, packed.data.get(), pool);
   return packed;
 }
@@ -194,7 +195,7 @@ struct DirectProduct::Plan {
       : weights(packed),
         image(format, batch, window),
         corners(batch, window, image.strides()),
-        offsets(run_offsets(window, image.strides(), packed.taps_per_run)),
+        offsets(segment_offsets(window, image.strides(), packed.taps_per_segment)),
         grid(packed.layout, batch * element_count(window.output), threads, packed.groups),
         group_words(format.words / packed.groups) {}
 

@@ -25,8 +25,8 @@ struct DirectWeights {
 
   /// Of one group.
   PanelLayout layout;
-  /// How many taps along the last axis make one run, because they are adjacent in the image.
-  int64_t taps_per_run;
+  /// How many taps along the last axis make one segment, because they are adjacent in the image.
+  int64_t taps_per_segment;
   int64_t groups;
   std::shared_ptr<Word> data;
 };

@@ -44,36 +44,36 @@ int64_t choose_panel_width(const Tiles& tiles, int64_t columns) {
 
 }  // namespace
 
-PanelLayout::PanelLayout(const Kernels& kernels, const Tiles& tiles, int64_t run_length, int64_t columns,
-                         int64_t runs)
+PanelLayout::PanelLayout(const Kernels& kernels, const Tiles& tiles, int64_t segment_length, int64_t columns,
+                         int64_t segments)
     : kernels_(&kernels),
       tiles_(&tiles),
-      depth_(runs * run_length),
+      depth_(segments * segment_length),
       columns_(columns),
       padded_columns_(round_up(columns, tiles.lanes)),
       panel_width_(choose_panel_width(tiles, columns)) {
   const int64_t most_depth = tiles.multiply_panel ? std::min(kMostBlockDepth, kMostPanelWords / panel_width_)
                                                   : std::max<int64_t>(depth_, 1);
-  if (run_length > most_depth) {
-    const int64_t length = round_up(ceil_div(run_length, ceil_div(run_length, most_depth)), 16);
-    for (int64_t run = 0; run < runs; ++run) {
-      for (int64_t skip = 0; skip < run_length; skip += length) {
-        blocks_.push_back({.first_row = run * run_length + skip,
-                           .first_run = run,
-                           .runs = 1,
+  if (segment_length > most_depth) {
+    const int64_t length = round_up(ceil_div(segment_length, ceil_div(segment_length, most_depth)), 16);
+    for (int64_t segment = 0; segment < segments; ++segment) {
+      for (int64_t skip = 0; skip < segment_length; skip += length) {
+        blocks_.push_back({.first_row = segment * segment_length + skip,
+                           .first_segment = segment,
+                           .segments = 1,
                            .skip = skip,
-                           .length = std::min(length, run_length - skip)});
+                           .length = std::min(length, segment_length - skip)});
       }
     }
   } else {
-    const int64_t count = ceil_div(runs, most_depth / std::max<int64_t>(run_length, 1));
+    const int64_t count = ceil_div(segments, most_depth / std::max<int64_t>(segment_length, 1));
     for (int64_t block = 0; block < count; ++block) {
-      const Range part = share_of(runs, count, block);
-      blocks_.push_back({.first_row = part.begin * run_length,
-                         .first_run = part.begin,
-                         .runs = part.size(),
+      const Range part = share_of(segments, count, block);
+      blocks_.push_back({.first_row = part.begin * segment_length,
+                         .first_segment = part.begin,
+                         .segments = part.size(),
                          .skip = 0,
-                         .length = run_length});
+                         .length = segment_length});
     }
   }
   for (const Block& block : blocks_) block_depth_ = std::max(block_depth_, block.depth());
@@ -133,7 +133,7 @@ void PanelLayout::pack(const MatrixSource& source, Word* packed, ThreadPool& poo
 
 template <class Body>
 void PanelLayout::walk(const LeftRows& left, const Word* packed, Range columns, const Body& body) const {
-  static constexpr int64_t kSingleRun = 0;
+  static constexpr int64_t kSingleSegment = 0;
   const auto at = [packed](int64_t place) { return packed ? packed + place : nullptr; };
 
   for (const Block& block : blocks_) {
@@ -157,9 +157,10 @@ void PanelLayout::walk(const LeftRows& left, const Word* packed, Range columns, 
       body(PanelOperands{.rows = left.rows.data(),
                          .row_count = std::ssize(left.rows),
                          .shift = left.shift + block.skip,
-                         .run_offsets = left.run_offsets ? left.run_offsets + block.first_run : &kSingleRun,
-                         .run_count = block.runs,
-                         .run_length = length,
+                         .segment_offsets = left.segment_offsets ? left.segment_offsets + block.first_segment
+                                                                 : &kSingleSegment,
+                         .segment_count = block.segments,
+                         .segment_length = length,
                          .panel = at(offset(block, column)),
                          .upcoming = at(next < columns.end ? offset(block, next) : following),
                          .columns = next - column},

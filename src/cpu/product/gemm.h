@@ -35,29 +35,30 @@ struct MatrixSource {
   int64_t taps = 1;
 };
 
-/// Rows of a left operand. Each is made of runs of adjacent elements, as many and as long as the layout says.
+/// Rows of a left operand. Each is made of segments of adjacent elements, as many and as long as the layout
+/// says.
 struct LeftRows {
   std::span<const Word* const> rows;
-  /// From a row's pointer to each run. Null for a single run that starts there.
-  const int64_t* run_offsets = nullptr;
+  /// From a row's pointer to each segment. Null for a single segment that starts there.
+  const int64_t* segment_offsets = nullptr;
   /// Added to every pointer.
   int64_t shift = 0;
-  /// For a single run: where it ends early, as if zeros followed. More than zero.
+  /// For a single segment: where it ends early, as if zeros followed. More than zero.
   int64_t depth = INT64_MAX;
 };
 
-/// How a right operand of [runs * run_length, columns] is packed: in blocks of its depth, and within a block
-/// in panels of columns, which is the order in which a product reads it.
+/// How a right operand of [segments * segment_length, columns] is packed: in blocks of its depth, and within
+/// a block in panels of columns, which is the order in which a product reads it.
 class PanelLayout {
  public:
   /// The most rows that the strided form of multiply() and a Grid take at a time.
   static constexpr int64_t kMostRows = 264;
 
   /// For floats.
-  PanelLayout(const Kernels& kernels, int64_t run_length, int64_t columns, int64_t runs = 1)
-      : PanelLayout(kernels, kernels.float_tiles, run_length, columns, runs) {}
-  PanelLayout(const Kernels& kernels, const Tiles& tiles, int64_t run_length, int64_t columns,
-              int64_t runs = 1);
+  PanelLayout(const Kernels& kernels, int64_t segment_length, int64_t columns, int64_t segments = 1)
+      : PanelLayout(kernels, kernels.float_tiles, segment_length, columns, segments) {}
+  PanelLayout(const Kernels& kernels, const Tiles& tiles, int64_t segment_length, int64_t columns,
+              int64_t segments = 1);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
@@ -95,20 +96,20 @@ class PanelLayout {
   /// For tiles with float sums. Computes `columns`, which start at a panel. `out` is that of the first row
   /// and column 0.
   void multiply(const LeftRows& left, const Word* packed, Range columns, const Destination& out) const;
-  /// The same, for a left operand of one run whose rows are `pitch` apart.
+  /// The same, for a left operand of one segment whose rows are `pitch` apart.
   void multiply(const Word* left, int64_t pitch, int64_t rows, const Word* packed, Range columns,
                 const Destination& out) const;
 
  private:
   struct Block {
     int64_t first_row;
-    int64_t first_run;
-    int64_t runs;
-    /// The part of each run.
+    int64_t first_segment;
+    int64_t segments;
+    /// The part of each segment.
     int64_t skip;
     int64_t length;
 
-    int64_t depth() const { return runs * length; }
+    int64_t depth() const { return segments * length; }
   };
 
   int64_t offset(const Block& block, int64_t column) const {

@@ -81,7 +81,7 @@ Step plan_with_vector(const Kernels& kernels, const StepShapes& shapes) {
 
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
   if (!lowering.as<MatMul>()) return nullptr;
-  const Epilogue epilogue(lowering, Epilogue::Core{});
+  const Epilogue epilogue(lowering, Epilogue::MainOp{});
   const Tensor* right = lowering.weights(1);
   if (!right || right->rank() != 2) {
     return make_kernel([epilogue, &kernels = lowering.kernels](const StepShapes& shapes) {

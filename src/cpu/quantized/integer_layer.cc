@@ -8,7 +8,7 @@ using enum IntegerProduct::Input;
 
 IntegerLayer::IntegerLayer(const Lowering& lowering, const IntegerProduct& integer_product)
     : product(integer_product),
-      epilogue(lowering, Epilogue::Core{}),
+      epilogue(lowering, Epilogue::MainOp{}),
       offsets_(lowering.weights(kWeights)->dim(product.conv() ? 0 : 1)) {
   if (const Tensor* bias = lowering.weights(kBias))
     std::ranges::copy(bias->values<int32_t>(), offsets_.begin());

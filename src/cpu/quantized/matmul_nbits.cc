@@ -24,9 +24,9 @@ class BlockedProduct {
         settings_(settings),
         weights_(lowering, settings, source),
         layout_(lowering.kernels, settings.depth, settings.columns),
-        epilogue_(lowering, Epilogue::Core{lowering.has_input(MatMulNBits::kBias)
-                                               ? std::optional<size_t>(MatMulNBits::kBias)
-                                               : std::nullopt}) {}
+        epilogue_(lowering, Epilogue::MainOp{lowering.has_input(MatMulNBits::kBias)
+                                                 ? std::optional<size_t>(MatMulNBits::kBias)
+                                                 : std::nullopt}) {}
 
   Step plan(const StepShapes& shapes) const {
     const Epilogue::Bound bound = epilogue_.bind(shapes);
@@ -76,8 +76,9 @@ class BlockedProduct {
       for (int64_t column = stage.first_column; column < end; column += job.columns) {
         job.columns = std::min(layout_.panel_width(), end - column);
         job.panel = job.upcoming = panel;
-        kernels_.blocked_floats->unpack(weights_.matrix(), job.shift, round_up(job.run_length, kLeastBlock),
-                                        column, job.columns, panel);
+        kernels_.blocked_floats->unpack(weights_.matrix(), job.shift,
+                                        round_up(job.segment_length, kLeastBlock), column, job.columns,
+                                        panel);
         kernels_.float_tiles.multiply_panel(
             job, out.at(0, column).partial(stage.is_first_block, stage.is_last_block));
       }

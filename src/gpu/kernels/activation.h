@@ -27,7 +27,7 @@ SARDONYX_DEVICE float gelu(float x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
-/// Returns use(the activation's formula), or false for a function without a case here. The host calls this
+/// Returns use(the activation's arithmetic), or false for a function without a case here. The host calls this
 /// too, to learn which functions are activations.
 template <class Use>
 SARDONYX_DEVICE bool with_activation(const Activation& activation, const Use& use) {
@@ -53,8 +53,8 @@ SARDONYX_DEVICE bool with_activation(const Activation& activation, const Use& us
 }
 
 SARDONYX_DEVICE void activate(const Activation& activation, Pack<float>& values) {
-  with_activation(activation, [&](const auto& formula) {
-    SARDONYX_UNROLLED for (float& value : values.items) value = formula(value);
+  with_activation(activation, [&](const auto& arithmetic) {
+    SARDONYX_UNROLLED for (float& value : values.items) value = arithmetic(value);
     return true;
   });
 }

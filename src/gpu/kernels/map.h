@@ -6,7 +6,7 @@ namespace sardonyx::gpu {
 
 SARDONYX_DEVICE float softplus(float x) { return greater_of(x, 0.0F) + log1pf(expf(-fabsf(x))); }
 
-/// Returns use(the formula) of a function that needs floats, or false for one without a case.
+/// Returns use(the arithmetic) of a function that needs floats, or false for one without a case.
 template <class Use>
 SARDONYX_DEVICE bool with_real_formula(const ElementFunction& function, const Use& use) {
   switch (function.opcode) {
@@ -75,15 +75,15 @@ SARDONYX_DEVICE bool with_formula(const MapJob::Instruction& instruction, const 
   }
 }
 
-/// Calls a formula with as many of the operands as it takes.
-template <class T, class Formula>
-SARDONYX_DEVICE T call_formula(const Formula& formula, T a, T b, T c) {
-  if constexpr (std::is_invocable_v<Formula, T>) {
-    return static_cast<T>(formula(a));
-  } else if constexpr (std::is_invocable_v<Formula, T, T>) {
-    return static_cast<T>(formula(a, b));
+/// Calls the arithmetic with as many of the operands as it takes.
+template <class T, class Arithmetic>
+SARDONYX_DEVICE T call_formula(const Arithmetic& arithmetic, T a, T b, T c) {
+  if constexpr (std::is_invocable_v<Arithmetic, T>) {
+    return static_cast<T>(arithmetic(a));
+  } else if constexpr (std::is_invocable_v<Arithmetic, T, T>) {
+    return static_cast<T>(arithmetic(a, b));
   } else {
-    return static_cast<T>(formula(a, b, c));
+    return static_cast<T>(arithmetic(a, b, c));
   }
 }
 
@@ -91,9 +91,9 @@ SARDONYX_DEVICE T call_formula(const Formula& formula, T a, T b, T c) {
 template <class T>
 SARDONYX_DEVICE void apply(const MapJob::Instruction& instruction, Pack<T>& a, const Pack<T>& b,
                            const Pack<T>& c) {
-  with_formula<T>(instruction, [&](const auto& formula) {
+  with_formula<T>(instruction, [&](const auto& arithmetic) {
     SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) a.items[i] =
-        call_formula(formula, a.items[i], b.items[i], c.items[i]);
+        call_formula(arithmetic, a.items[i], b.items[i], c.items[i]);
     return true;
   });
 }

@@ -32,9 +32,9 @@ SARDONYX_DEVICE void run(const CopyJob& job) {
 SARDONYX_DEVICE void run(const GatherJob& job) {
   const int64_t index = global_index();
   if (index >= job.count) return;
-  const int64_t run = index / job.inner;
-  const int64_t outer = run / job.tuples;
-  const int64_t tuple = outer * job.outer_tuples + run % job.tuples;
+  const int64_t segment = index / job.inner;
+  const int64_t outer = segment / job.tuples;
+  const int64_t tuple = outer * job.outer_tuples + segment % job.tuples;
   int64_t source = outer;
   for (int axis = 0; axis < job.chosen.rank; ++axis) {
     const int64_t length = job.chosen.lengths[axis];

@@ -32,10 +32,10 @@ uint64_t folded_product(uint64_t a, uint64_t b) {
   return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
 }
 
-uint64_t word_at(const std::byte* bytes, size_t index) {
-  uint64_t word = 0;
-  std::memcpy(&word, bytes + index * sizeof(word), sizeof(word));
-  return word;
+uint64_t chunk_at(const std::byte* bytes, size_t index) {
+  uint64_t chunk = 0;
+  std::memcpy(&chunk, bytes + index * sizeof(chunk), sizeof(chunk));
+  return chunk;
 }
 
 /// Tells accidental changes, not forged ones. Its independent lanes keep it faster than reading.
@@ -51,7 +51,7 @@ uint64_t checksum(std::span<const std::byte> bytes) {
     const std::byte* step = offset < whole ? bytes.data() + offset : padded_end.data();
 #pragma GCC unroll 8
     for (size_t lane = 0; lane < kLanes; ++lane) {
-      const uint64_t first = word_at(step, 2 * lane), second = word_at(step, 2 * lane + 1);
+      const uint64_t first = chunk_at(step, 2 * lane), second = chunk_at(step, 2 * lane + 1);
       lanes[lane] += folded_product(first ^ kGoldenRatio, second ^ lanes[lane]);
     }
   }

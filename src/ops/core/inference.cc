@@ -166,7 +166,7 @@ void bind_graph(Graph& graph) {
                            : format_text("\n  {} ({} nodes, such as '{}')", name, gap.count, gap.example);
     all_custom &= gap.is_custom;
   }
-  // The codes are those that ONNX Runtime gives in the two cases.
+  // The error codes are those that ONNX Runtime gives in the two cases.
   fail(all_custom ? ErrorCode::kFail : ErrorCode::kInvalidGraph,
        "The model uses operators that are not supported:{}", list);
 }

@@ -11,13 +11,14 @@
 namespace sardonyx {
 namespace {
 
-template <class T, class Formula>
-ElementLoop loop_of(Formula /*unused*/) {
+template <class T, class Arithmetic>
+ElementLoop loop_of(Arithmetic /*unused*/) {
   return [](const Operands& operands, void* results, int64_t count) {
-    using Result = std::invoke_result_t<Formula, const T&, const T&>;
+    using Result = std::invoke_result_t<Arithmetic, const T&, const T&>;
     const T* a = static_cast<const T*>(operands[0]);
     const T* b = static_cast<const T*>(operands[1]);
-    generate_blocked(static_cast<Result*>(results), count, [=](int64_t i) { return Formula{}(a[i], b[i]); });
+    generate_blocked(static_cast<Result*>(results), count,
+                     [=](int64_t i) { return Arithmetic{}(a[i], b[i]); });
   };
 }
 

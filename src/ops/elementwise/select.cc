@@ -14,7 +14,7 @@ namespace sardonyx {
 namespace {
 
 template <class T>
-void select_words(const Operands& operands, void* results, int64_t count) {
+void select_elements(const Operands& operands, void* results, int64_t count) {
   const auto* condition = static_cast<const uint8_t*>(operands[0]);
   const T* x = static_cast<const T*>(operands[1]);
   const T* y = static_cast<const T*>(operands[2]);
@@ -37,10 +37,10 @@ ElementLoop select_loop(DType dtype) {
   if (dtype == DType::kComplex64) return select_objects<std::array<float, 2>>;
   if (dtype == DType::kComplex128) return select_objects<std::array<double, 2>>;
   switch (element_size(dtype)) {
-    case 1: return select_words<uint8_t>;
-    case 2: return select_words<uint16_t>;
-    case 4: return select_words<uint32_t>;
-    default: return select_words<uint64_t>;
+    case 1: return select_elements<uint8_t>;
+    case 2: return select_elements<uint16_t>;
+    case 4: return select_elements<uint32_t>;
+    default: return select_elements<uint64_t>;
   }
 }
 

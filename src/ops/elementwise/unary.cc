@@ -29,8 +29,8 @@ void apply_to_floats(const UnaryOp& op, const T* in, T* out, int64_t count) {
   const T alpha = op.alpha;
   const T beta = op.beta;
   switch (op.function) {
-#define SARDONYX_UNARY(name, formula, ...) \
-  case Opcode::k##name: std::transform(in, in + count, out, [&](T x) -> T { return formula; }); return;
+#define SARDONYX_UNARY(name, arithmetic, ...) \
+  case Opcode::k##name: std::transform(in, in + count, out, [&](T x) -> T { return arithmetic; }); return;
 #include "ops/elementwise/unary_functions.inc"
 #undef SARDONYX_UNARY
     default: fail("the input must not be a float");
@@ -40,8 +40,8 @@ void apply_to_floats(const UnaryOp& op, const T* in, T* out, int64_t count) {
 /// Returns false for a function that is defined through real numbers.
 template <class T>
 bool apply_to_integers(const UnaryOp& op, const T* in, T* out, int64_t count) {
-  const auto each = [&](auto formula) {
-    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<T>(formula(in[i], std::cmp_less(in[i], 0)));
+  const auto each = [&](auto arithmetic) {
+    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<T>(arithmetic(in[i], std::cmp_less(in[i], 0)));
     return true;
   };
   // On uint64_t, so that negation wraps.
@@ -126,7 +126,7 @@ struct Declaration {
 using enum PrecisionRole;
 
 constexpr Declaration kDeclarations[] = {
-#define SARDONYX_UNARY(function, formula, ...) \
+#define SARDONYX_UNARY(function, arithmetic, ...) \
   {.name = #function, .opcode = Opcode::k##function, __VA_ARGS__},
 #include "ops/elementwise/unary_functions.inc"
 #undef SARDONYX_UNARY

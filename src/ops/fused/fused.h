@@ -7,7 +7,7 @@
 
 namespace sardonyx {
 
-/// Several operators as one node. It carries its formula, which is its shape rule and portable kernel, and
+/// Several operators as one node. It carries its terms, which are its shape rule and portable kernel, and
 /// which a provider reads to build a kernel. Values are numbered: the node's inputs, then each term's result.
 class Fused final : public Op {
  public:
@@ -18,7 +18,7 @@ class Fused final : public Op {
     std::vector<int> arguments;
   };
 
-  /// The formula of a single node.
+  /// A single node as one term.
   static Fused of(const Node& node);
 
   int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t output_size) const override {

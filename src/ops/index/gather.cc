@@ -14,19 +14,20 @@ namespace {
 void gather(const Tensor& data, size_t axis, const Tensor& indices, Tensor& output, ThreadPool& pool) {
   if (output.size() == 0) return;
   const AxisSplit split = split_at_axis(data.shape(), axis);
-  pool.for_ranges(split.outer * indices.size(), cost_of_run(split.inner), [&](int64_t begin, int64_t end) {
-    const RunCopier copy(data, output);
-    const Indices reader(indices);
-    const auto [outer, length, inner] = split;
-    const int64_t count = indices.size();
-    int64_t block = begin / count * length;
-    for (int64_t run = begin, i = begin % count; run < end; ++run) {
-      copy((block + reader.position(i, length)) * inner, run * inner, inner);
-      if (++i < count) continue;
-      i = 0;
-      block += length;
-    }
-  });
+  pool.for_ranges(split.outer * indices.size(), cost_of_segment(split.inner),
+                  [&](int64_t begin, int64_t end) {
+                    const RunCopier copy(data, output);
+                    const Indices reader(indices);
+                    const auto [outer, length, inner] = split;
+                    const int64_t count = indices.size();
+                    int64_t block = begin / count * length;
+                    for (int64_t segment = begin, i = begin % count; segment < end; ++segment) {
+                      copy((block + reader.position(i, length)) * inner, segment * inner, inner);
+                      if (++i < count) continue;
+                      i = 0;
+                      block += length;
+                    }
+                  });
 }
 
 class GatherElements final : public Op {
@@ -87,17 +88,17 @@ void GatherND::compute(KernelContext& context) const {
   const Tensor& indices = context.input(1);
   Tensor& output = context.output();
   const auto lengths = std::span(data.shape()).subspan(batch_axes, indices.dim(-1));
-  const int64_t run = element_count(data.shape(), batch_axes + lengths.size(), data.rank());
+  const int64_t segment = element_count(data.shape(), batch_axes + lengths.size(), data.rank());
   const int64_t tuples_per_batch = element_count(indices.shape(), batch_axes, indices.rank() - 1);
   const int64_t runs_per_batch = element_count(lengths);
-  const int64_t cost = cost_of_run(run) + 2 * std::ssize(lengths);
-  context.pool().for_ranges(output.size() / run, cost, [&](int64_t begin, int64_t end) {
+  const int64_t cost = cost_of_segment(segment) + 2 * std::ssize(lengths);
+  context.pool().for_ranges(output.size() / segment, cost, [&](int64_t begin, int64_t end) {
     const RunCopier copy(data, output);
     const Indices reader(indices);
     for (int64_t tuple = begin; tuple < end; ++tuple) {
       const int64_t source =
           tuple / tuples_per_batch * runs_per_batch + reader.tuple_position(tuple, lengths);
-      copy(source * run, tuple * run, run);
+      copy(source * segment, tuple * segment, segment);
     }
   });
 }

@@ -13,10 +13,10 @@ namespace {
 
 enum class Reduction { kNone, kAdd, kMul, kMax, kMin, kMean };
 
-/// Where the updates go: run i of them lands at offsets[i].
+/// Where the updates go: segment i of them lands at offsets[i].
 struct Targets {
   Ints offsets;
-  int64_t run;
+  int64_t segment;
 };
 
 /// Calls apply(offset in the output, offset in the updates) for each updated element, in the updates' order.
@@ -24,7 +24,7 @@ template <class Apply>
 void for_each_update(const Targets& targets, const Apply& apply) {
   int64_t update = 0;
   for (const int64_t offset : targets.offsets) {
-    for (int64_t i = 0; i < targets.run; ++i) apply(offset + i, update++);
+    for (int64_t i = 0; i < targets.segment; ++i) apply(offset + i, update++);
   }
 }
 
@@ -98,18 +98,19 @@ void copy_all(const Tensor& from, Tensor& to, ThreadPool& pool) {
 void overwrite(const Targets& targets, const Tensor& updates, Tensor& output, ThreadPool& pool) {
   const auto write_between = [&](int64_t begin, int64_t end) {
     const RunCopier copy(updates, output);
-    const int64_t run = targets.run;
+    const int64_t segment = targets.segment;
     int64_t from = 0;
     for (const int64_t offset : targets.offsets) {
-      if (offset >= begin * run && offset < end * run) copy(from, offset, run);
-      from += run;
+      if (offset >= begin * segment && offset < end * segment) copy(from, offset, segment);
+      from += segment;
     }
   };
-  // Each thread owns a part of the output and so reads all the offsets, which only long runs repay.
-  constexpr int64_t kLeastSharedRun = 64;
-  const int64_t places = output.size() / targets.run;
-  if (targets.run < kLeastSharedRun || updates.size() < output.size() / 4) return write_between(0, places);
-  pool.for_ranges(places, cost_of_run(updates.size() / places), write_between);
+  // Each thread owns a part of the output and so reads all the offsets, which only long segments repay.
+  constexpr int64_t kLeastSharedSegment = 64;
+  const int64_t places = output.size() / targets.segment;
+  if (targets.segment < kLeastSharedSegment || updates.size() < output.size() / 4)
+    return write_between(0, places);
+  pool.for_ranges(places, cost_of_segment(updates.size() / places), write_between);
 }
 
 /// The inputs are data, indices and updates.
@@ -184,7 +185,7 @@ class ScatterND final : public ScatterOp {
     const Indices reader(indices);
     pool.for_ranges(std::ssize(result.offsets), 2 * std::ssize(lengths), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
-        result.offsets[i] = reader.tuple_position(i, lengths) * result.run;
+        result.offsets[i] = reader.tuple_position(i, lengths) * result.segment;
     });
     return result;
   }

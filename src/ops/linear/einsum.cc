@@ -10,8 +10,8 @@ namespace {
 
 using namespace formula;
 
-/// One for each axis: a letter's code, or for an axis under the ellipsis its negative distance from the
-/// ellipsis's end.
+/// One for each axis: a letter's ASCII value, or for an axis under the ellipsis its negative distance from
+/// the ellipsis's end.
 using Labels = Ints;
 constexpr int64_t kEllipsis = 0;
 

@@ -35,10 +35,10 @@ void unpack(const uint8_t* bytes, int64_t count, float* codes) {
 
 void dequantize(float* values, int64_t count, float zero_point, float scale) {
   // Only loops of a fixed length are vectorised.
-  constexpr int kRun = 16;
-  for (; count >= kRun; count -= kRun, values += kRun) {
+  constexpr int kSegment = 16;
+  for (; count >= kSegment; count -= kSegment, values += kSegment) {
 #pragma GCC unroll 16
-    for (int i = 0; i < kRun; ++i) values[i] = (values[i] - zero_point) * scale;
+    for (int i = 0; i < kSegment; ++i) values[i] = (values[i] - zero_point) * scale;
   }
   for (int64_t i = 0; i < count; ++i) values[i] = (values[i] - zero_point) * scale;
 }

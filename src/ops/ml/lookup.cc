@@ -30,14 +30,14 @@ std::string listed(std::initializer_list<std::string_view> names) {
 }
 
 /// Integers that are equal exactly where the numbers are the same key.
-Ints key_codes(const Tensor& numbers) {
+Ints key_bits(const Tensor& numbers) {
   if (!is_float(numbers.dtype())) return to_ints(numbers);
-  Ints codes;
-  codes.reserve(numbers.size());
+  Ints bits;
+  bits.reserve(numbers.size());
   for (const double number : to_doubles(numbers)) {
-    codes.push_back(std::isnan(number) ? -1 : number == 0 ? 0 : std::bit_cast<int64_t>(number));
+    bits.push_back(std::isnan(number) ? -1 : number == 0 ? 0 : std::bit_cast<int64_t>(number));
   }
-  return codes;
+  return bits;
 }
 
 }  // namespace
@@ -76,7 +76,7 @@ KeyIndex::KeyIndex(Tensor keys, Repeats repeats) : keys_(std::move(keys)) {
   if (keys_.dtype() == DType::kString) {
     for (const std::string& key : keys_.values<std::string>()) add(strings_, key);
   } else {
-    for (const int64_t code : key_codes(keys_)) add(numbers_, code);
+    for (const int64_t key : key_bits(keys_)) add(numbers_, key);
   }
 }
 
@@ -99,7 +99,7 @@ Ints KeyIndex::find(const Tensor& elements) const {
   if (elements.dtype() == DType::kString) {
     look_up(strings_, elements.values<std::string>());
   } else {
-    look_up(numbers_, key_codes(elements));
+    look_up(numbers_, key_bits(elements));
   }
   return positions;
 }

@@ -14,13 +14,14 @@ namespace {
 
 /// Adds what each tap holds for every window position onto the image that the window slides over.
 template <class T>
-void add_taps(const std::vector<WindowRun>& runs, int64_t stride,
+void add_taps(const std::vector<WindowSegment>& segments, int64_t stride,
               FunctionRef<const T*(int64_t tap)> values_of, T* image) {
   int64_t tap = -1;
   const T* values = nullptr;
-  for (const WindowRun& run : runs) {
-    if (run.tap != tap) values = values_of(tap = run.tap);
-    for (int64_t i = 0; i < run.count; ++i) image[run.input + i * stride] += values[run.output + i];
+  for (const WindowSegment& segment : segments) {
+    if (segment.tap != tap) values = values_of(tap = segment.tap);
+    for (int64_t i = 0; i < segment.count; ++i)
+      image[segment.input + i * stride] += values[segment.output + i];
   }
 }
 
@@ -34,7 +35,7 @@ void transpose_convolve(const ConvTranspose& op, KernelContext& context) {
   const int64_t area = element_count(window.output);
   const int64_t taps = element_count(window.kernel);
   std::swap(window.input, window.output);
-  const std::vector<WindowRun> runs = window_runs(window);
+  const std::vector<WindowSegment> segments = window_segments(window);
   const int64_t channels = x.dim(1) / op.groups;
   const int64_t filters = weights.dim(1);
   const T* bias = context.has_input(2) ? context.input(2).data<T>() : nullptr;
@@ -50,7 +51,7 @@ void transpose_convolve(const ConvTranspose& op, KernelContext& context) {
       };
       T* image = y.data<T>() + plane * area;
       std::fill_n(image, area, bias ? bias[plane % y.dim(1)] : T{});
-      if (channels > 0) add_taps<T>(runs, window.strides.back(), values_of, image);
+      if (channels > 0) add_taps<T>(segments, window.strides.back(), values_of, image);
     }
   });
 }
@@ -96,7 +97,7 @@ class Col2Im final : public NumericOp {
   void fold(KernelContext& context) const {
     Tensor& y = context.output();
     const Window window = window_.resolve(spatial_axes(y.shape()), to_ints(context.input(2)));
-    const std::vector<WindowRun> runs = window_runs(window);
+    const std::vector<WindowSegment> segments = window_segments(window);
     const int64_t positions = element_count(window.output);
     const int64_t area = element_count(window.input);
     const int64_t taps = element_count(window.kernel);
@@ -104,7 +105,7 @@ class Col2Im final : public NumericOp {
     for (int64_t plane = 0; plane < y.size() / area; ++plane) {
       const T* columns = reinterpret_cast<const T*>(context.input(0).bytes()) + plane * taps * positions;
       add_taps<T>(
-          runs, window.strides.back(), [&](int64_t tap) { return columns + tap * positions; },
+          segments, window.strides.back(), [&](int64_t tap) { return columns + tap * positions; },
           reinterpret_cast<T*>(y.bytes()) + plane * area);
     }
   }

@@ -38,19 +38,19 @@ int64_t column_major_offset(int64_t offset, const Ints& lengths) {
 struct PoolingPlan {
   explicit PoolingPlan(Window resolved)
       : window(std::move(resolved)),
-        runs(window_runs(window)),
+        segments(window_segments(window)),
         area(element_count(window.input)),
         positions(element_count(window.output)),
         stride(window.strides.back()) {}
 
   void for_planes(KernelContext& context, FunctionRef<void(int64_t begin, int64_t end)> body) const {
     int64_t cost = 0;
-    for (const WindowRun& run : runs) cost += run.count;
+    for (const WindowSegment& segment : segments) cost += segment.count;
     context.pool().for_ranges(context.output().size() / positions, cost, body);
   }
 
   Window window;
-  std::vector<WindowRun> runs;
+  std::vector<WindowSegment> segments;
   int64_t area;
   int64_t positions;
   int64_t stride;
@@ -60,10 +60,10 @@ template <class T>
 void find_maxima(const PoolingPlan& plan, const T* x, T* y) {
   using Limits = std::numeric_limits<T>;
   std::fill_n(y, plan.positions, Limits::has_infinity ? -Limits::infinity() : Limits::lowest());
-  for (const WindowRun& run : plan.runs) {
-    for (int64_t i = 0; i < run.count; ++i) {
-      const T value = x[run.input + i * plan.stride];
-      y[run.output + i] = std::isnan(value) ? value : std::max(y[run.output + i], value);
+  for (const WindowSegment& segment : plan.segments) {
+    for (int64_t i = 0; i < segment.count; ++i) {
+      const T value = x[segment.input + i * plan.stride];
+      y[segment.output + i] = std::isnan(value) ? value : std::max(y[segment.output + i], value);
     }
   }
 }
@@ -72,10 +72,10 @@ void find_maxima(const PoolingPlan& plan, const T* x, T* y) {
 template <class T>
 void locate_maxima(const PoolingPlan& plan, const T* x, const T* y, int64_t* indices) {
   std::fill_n(indices, plan.positions, -1);
-  for (const WindowRun& run : plan.runs) {
-    for (int64_t i = 0; i < run.count; ++i) {
-      const int64_t from = run.input + i * plan.stride;
-      const int64_t to = run.output + i;
+  for (const WindowSegment& segment : plan.segments) {
+    for (int64_t i = 0; i < segment.count; ++i) {
+      const int64_t from = segment.input + i * plan.stride;
+      const int64_t to = segment.output + i;
       if (indices[to] < 0 && (x[from] == y[to] || std::isnan(x[from]))) indices[to] = from;
     }
   }
@@ -109,10 +109,10 @@ void pool_sums(const Pool& op, const PoolingPlan& plan, KernelContext& context) 
       const T* x = context.input(0).data<T>() + plane * plan.area;
       T* y = context.output().data<T>() + plane * plan.positions;
       sums.assign(plan.positions, 0);
-      for (const WindowRun& run : plan.runs) {
-        for (int64_t i = 0; i < run.count; ++i) {
-          const double value = x[run.input + i * plan.stride];
-          sums[run.output + i] += is_average ? value : norm_term(value, op.p);
+      for (const WindowSegment& segment : plan.segments) {
+        for (int64_t i = 0; i < segment.count; ++i) {
+          const double value = x[segment.input + i * plan.stride];
+          sums[segment.output + i] += is_average ? value : norm_term(value, op.p);
         }
       }
       for (int64_t i = 0; i < plan.positions; ++i)

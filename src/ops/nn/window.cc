@@ -22,19 +22,19 @@ int64_t list_value(std::string_view name, const Ints& list, size_t index, int64_
   return list[index];
 }
 
-/// The runs of a window that had only this axis.
-std::vector<WindowRun> axis_runs(const Window& window, size_t axis) {
+/// The segments of a window that had only this axis.
+std::vector<WindowSegment> axis_segments(const Window& window, size_t axis) {
   const int64_t stride = window.strides[axis];
   WorkLimit::spend(16 * static_cast<double>(window.kernel[axis]));
-  std::vector<WindowRun> runs;
+  std::vector<WindowSegment> segments;
   for (int64_t tap = 0; tap < window.kernel[axis]; ++tap) {
     const int64_t shift = tap * window.dilations[axis] - window.pads_begin[axis];
     if (shift >= window.input[axis]) break;
     const int64_t first = shift < 0 ? ceil_div(-shift, stride) : 0;
     const int64_t last = std::min(window.output[axis], ceil_div(window.input[axis] - shift, stride));
-    if (first < last) runs.push_back({tap, first * stride + shift, first, last - first});
+    if (first < last) segments.push_back({tap, first * stride + shift, first, last - first});
   }
-  return runs;
+  return segments;
 }
 
 }  // namespace
@@ -152,19 +152,19 @@ Dims image_shape(const Dim& batch, const Dim& channels, std::span<const Dim> spa
   return shape;
 }
 
-std::vector<WindowRun> window_runs(const Window& window) {
+std::vector<WindowSegment> window_segments(const Window& window) {
   // Each entry stands for a row of the axes so far, and the next axis splits it.
-  std::vector<WindowRun> runs{{0, 0, 0, 1}};
+  std::vector<WindowSegment> segments{{0, 0, 0, 1}};
   for (size_t axis = 0; axis < window.rank(); ++axis) {
-    const std::vector<WindowRun> along = axis_runs(window, axis);
+    const std::vector<WindowSegment> along = axis_segments(window, axis);
     const int64_t previous_stride = axis == 0 ? 0 : window.strides[axis - 1];
     constexpr double kWorkPerRun = 256;
     double rows = 0;
-    for (const WindowRun& outer : runs) rows += static_cast<double>(outer.count);
+    for (const WindowSegment& outer : segments) rows += static_cast<double>(outer.count);
     WorkLimit::spend(kWorkPerRun * rows * static_cast<double>(along.size()));
-    std::vector<WindowRun> longer;
-    for (const WindowRun& outer : runs) {
-      for (const WindowRun& inner : along) {
+    std::vector<WindowSegment> longer;
+    for (const WindowSegment& outer : segments) {
+      for (const WindowSegment& inner : along) {
         for (int64_t i = 0; i < outer.count; ++i) {
           longer.push_back({outer.tap * window.kernel[axis] + inner.tap,
                             (outer.input + i * previous_stride) * window.input[axis] + inner.input,
@@ -172,10 +172,10 @@ std::vector<WindowRun> window_runs(const Window& window) {
         }
       }
     }
-    runs = std::move(longer);
+    segments = std::move(longer);
   }
-  std::ranges::stable_sort(runs, {}, &WindowRun::tap);
-  return runs;
+  std::ranges::stable_sort(segments, {}, &WindowSegment::tap);
+  return segments;
 }
 
 }  // namespace sardonyx

@@ -75,13 +75,13 @@ Dims image_shape(const Dim& batch, const Dim& channels, std::span<const Dim> spa
 
 /// Consecutive output positions whose tap lies inside the input. Offsets are within one channel, and the
 /// input advances by the last axis's stride.
-struct WindowRun {
+struct WindowSegment {
   int64_t tap;
   int64_t input;
   int64_t output;
   int64_t count;
 };
-/// Every run, ordered by tap.
-std::vector<WindowRun> window_runs(const Window& window);
+/// Every segment, ordered by tap.
+std::vector<WindowSegment> window_segments(const Window& window);
 
 }  // namespace sardonyx

@@ -67,12 +67,12 @@ class Table {
         Tensor(scales_.dtype(), {length},
                const_cast<std::byte*>(scales_.bytes()) + scale_row * length * element_size(scales_.dtype())),
         DType::kFloat32);
-    const int64_t run = length == 1 ? shape_.back() : axis_ + 1 == shape_.size() ? block_size_ : 1;
+    const int64_t segment = length == 1 ? shape_.back() : axis_ + 1 == shape_.size() ? block_size_ : 1;
     for (int64_t column = first; column < first + count;) {
-      const int64_t block = column / run;
+      const int64_t block = column / segment;
       const float scale = scales.data<float>()[block];
       const float zero_point = zero_points_ ? zero_points_->at(scale_row, block) : usual_zero_point_;
-      for (const int64_t end = std::min(first + count, (block + 1) * run); column < end; ++column)
+      for (const int64_t end = std::min(first + count, (block + 1) * segment); column < end; ++column)
         *out++ = (codes_.at(row, column) - zero_point) * scale;
     }
   }
@@ -159,7 +159,7 @@ void GatherBlockQuantized::compute(KernelContext& context) const {
       split_at_axis(table.shape(), normalize_axis(settings.gather_axis, table.shape().size()));
   const Ints indices = to_ints(context.input(kIndices));
   const int64_t row_length = table.shape().back();
-  const int64_t run = std::min(split.inner, row_length);
+  const int64_t segment = std::min(split.inner, row_length);
   Tensor result(DType::kFloat32, context.output().shape());
   context.pool().for_ranges(result.size() / split.inner, 4 * split.inner, [&](int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
@@ -173,8 +173,8 @@ void GatherBlockQuantized::compute(KernelContext& context) const {
       }
       const int64_t first =
           (item / std::ssize(indices) * split.length + index + (index < 0 ? split.length : 0)) * split.inner;
-      for (int64_t done = 0; done < split.inner; done += run)
-        table.read((first + done) / row_length, (first + done) % row_length, run, out + done);
+      for (int64_t done = 0; done < split.inner; done += segment)
+        table.read((first + done) / row_length, (first + done) % row_length, segment, out + done);
     }
   });
   convert_into(result, context.output());

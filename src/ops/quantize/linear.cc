@@ -13,15 +13,15 @@ namespace sardonyx {
 namespace {
 
 /// Consecutive elements, and the scales and zero points that go with them: one for all, or one for each.
-struct Run {
+struct Segment {
   int64_t first;
   int64_t count;
   int64_t first_parameter;
   int64_t parameter_step;
 };
 
-void for_each_run(const Granularity& granularity, const Tensor& x, const Tensor& scale, ThreadPool& pool,
-                  FunctionRef<void(const Run&)> body) {
+void for_each_segment(const Granularity& granularity, const Tensor& x, const Tensor& scale, ThreadPool& pool,
+                      FunctionRef<void(const Segment&)> body) {
   if (scale.size() == 1)
     return pool.for_ranges(x.size(), 2,
                            [&](int64_t begin, int64_t end) { body({begin, end - begin, 0, 0}); });
@@ -51,20 +51,20 @@ void for_each_run(const Granularity& granularity, const Tensor& x, const Tensor&
   });
 }
 
-/// out[i] = formula(in[i], scale, zero point)
-template <class In, class T, class Result, class Formula>
-void apply_run(const Run& run, const In* in, const T* scales, const T* zero_points, Result* out,
-               Formula formula) {
-  in += run.first;
-  scales += run.first_parameter;
-  zero_points += run.first_parameter;
-  if (run.parameter_step == 1) {
-    generate_blocked(out + run.first, run.count,
-                     [=](int64_t i) { return formula(in[i], scales[i], zero_points[i]); });
+/// out[i] = arithmetic(in[i], scale, zero point)
+template <class In, class T, class Result, class Arithmetic>
+void apply_segment(const Segment& segment, const In* in, const T* scales, const T* zero_points, Result* out,
+                   Arithmetic arithmetic) {
+  in += segment.first;
+  scales += segment.first_parameter;
+  zero_points += segment.first_parameter;
+  if (segment.parameter_step == 1) {
+    generate_blocked(out + segment.first, segment.count,
+                     [=](int64_t i) { return arithmetic(in[i], scales[i], zero_points[i]); });
   } else {
-    generate_blocked(out + run.first, run.count, [=, scale = *scales, zero = *zero_points](int64_t i) {
-      return formula(in[i], scale, zero);
-    });
+    generate_blocked(
+        out + segment.first, segment.count,
+        [=, scale = *scales, zero = *zero_points](int64_t i) { return arithmetic(in[i], scale, zero); });
   }
 }
 
@@ -98,9 +98,9 @@ void quantize_to_bytes(const Granularity& granularity, const Tensor& x, const Te
     constexpr float kRounder = 0x1.8p23F;
     return static_cast<uint8_t>(static_cast<int32_t>(range.clamp(value / step + kRounder - kRounder + zero)));
   };
-  for_each_run(granularity, x, scale, pool, [&](const Run& run) {
-    apply_run(run, x.data<float>(), scale.data<float>(), zero_point.data<float>(),
-              reinterpret_cast<uint8_t*>(y.bytes()), quantize);
+  for_each_segment(granularity, x, scale, pool, [&](const Segment& segment) {
+    apply_segment(segment, x.data<float>(), scale.data<float>(), zero_point.data<float>(),
+                  reinterpret_cast<uint8_t*>(y.bytes()), quantize);
   });
 }
 
@@ -226,11 +226,11 @@ void QuantizeLinear::compute(KernelContext& context) const {
   };
   const Tensor scale = rounded(context.input(1));
   const Tensor zero_point = zero_points_as(DType::kFloat64, context);
-  const auto mapped = [&](const Tensor& in, auto formula) {
+  const auto mapped = [&](const Tensor& in, auto arithmetic) {
     Tensor out(DType::kFloat64, in.shape());
-    for_each_run(granularity, in, scale, context.pool(), [&](const Run& run) {
-      apply_run(run, in.data<double>(), scale.data<double>(), zero_point.data<double>(), out.data<double>(),
-                formula);
+    for_each_segment(granularity, in, scale, context.pool(), [&](const Segment& segment) {
+      apply_segment(segment, in.data<double>(), scale.data<double>(), zero_point.data<double>(),
+                    out.data<double>(), arithmetic);
     });
     return out;
   };
@@ -265,9 +265,9 @@ void DequantizeLinear::compute(KernelContext& context) const {
   Tensor& y = context.output();
   Tensor result = y.dtype() == DType::kFloat32 ? y : Tensor(DType::kFloat32, y.shape());
   const auto dequantize = [&]<class T>(const T* codes) {
-    for_each_run(granularity, x, scale, context.pool(), [&](const Run& run) {
-      apply_run(run, codes, scale.data<float>(), zero_point.data<float>(), result.data<float>(),
-                [](T code, float step, float zero) { return (static_cast<float>(code) - zero) * step; });
+    for_each_segment(granularity, x, scale, context.pool(), [&](const Segment& segment) {
+      apply_segment(segment, codes, scale.data<float>(), zero_point.data<float>(), result.data<float>(),
+                    [](T code, float step, float zero) { return (static_cast<float>(code) - zero) * step; });
     });
   };
   if (x.dtype() == DType::kUInt8) {

@@ -53,8 +53,8 @@ class MatMulNBits final : public Op {
   explicit MatMulNBits(AttributeReader& attributes);
   explicit MatMulNBits(const Settings& chosen) : settings(chosen) {}
 
-  /// Whether the weights are constants of the right sizes, whose blocks are runs of rows. `node` has this
-  /// operator, alone or as the first term of a fused formula.
+  /// Whether the weights are constants of the right sizes, whose blocks are segments of rows. `node` has this
+  /// operator, alone or as the first term of a fused node.
   bool has_plain_weights(const Node& node) const;
 
   int64_t multiply_adds(std::span<const Fact* const> /*inputs*/, int64_t output_size) const override {

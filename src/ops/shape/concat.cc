@@ -12,8 +12,8 @@ namespace {
 
 void copy_part(const Tensor& whole, size_t axis, int64_t first, Tensor& part, ThreadPool& pool) {
   const auto [outer, length, inner] = split_at_axis(whole.shape(), axis);
-  const int64_t run = part.shape()[axis] * inner;
-  copy_rows(pool, outer, run, whole, {first * inner, length * inner}, part, {0, run});
+  const int64_t segment = part.shape()[axis] * inner;
+  copy_rows(pool, outer, segment, whole, {first * inner, length * inner}, part, {0, segment});
 }
 
 /// The shape that parts must agree on, apart from the joined axis.
@@ -99,9 +99,9 @@ void Concat::compute(KernelContext& context) const {
   int64_t offset = 0;
   for (size_t i = 0; i < context.input_count(); ++i) {
     const Tensor& part = context.input(i);
-    const int64_t run = part.shape()[joined] * inner;
-    copy_rows(context.pool(), outer, run, part, {0, run}, output, {offset, length * inner});
-    offset += run;
+    const int64_t segment = part.shape()[joined] * inner;
+    copy_rows(context.pool(), outer, segment, part, {0, segment}, output, {offset, length * inner});
+    offset += segment;
   }
 }
 

@@ -207,19 +207,20 @@ class Trilu final : public Op {
     const int64_t columns = input.dim(-1);
     const int64_t diagonal = std::clamp(context.has_input(1) ? to_int(context.input(1)) : 0, -rows, columns);
     const RunCopier copy(input, context.output());
-    context.pool().for_ranges(input.size() / columns, cost_of_run(columns), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        const int64_t left = std::clamp<int64_t>(row % rows + diagonal + (upper_ ? 0 : 1), 0, columns);
-        const int64_t start = row * columns;
-        if (upper_) {
-          copy.clear(start, left);
-          copy(start + left, start + left, columns - left);
-        } else {
-          copy(start, start, left);
-          copy.clear(start + left, columns - left);
-        }
-      }
-    });
+    context.pool().for_ranges(
+        input.size() / columns, cost_of_segment(columns), [&](int64_t begin, int64_t end) {
+          for (int64_t row = begin; row < end; ++row) {
+            const int64_t left = std::clamp<int64_t>(row % rows + diagonal + (upper_ ? 0 : 1), 0, columns);
+            const int64_t start = row * columns;
+            if (upper_) {
+              copy.clear(start, left);
+              copy(start + left, start + left, columns - left);
+            } else {
+              copy(start, start, left);
+              copy.clear(start + left, columns - left);
+            }
+          }
+        });
   }
 
  private:

@@ -8,7 +8,8 @@
 // What the operators that only move elements have in common.
 namespace sardonyx {
 
-/// Copies runs of elements between two tensors of one type, for inner loops: the caller checks the ranges.
+/// Copies segments of elements between two tensors of one type, for inner loops: the caller checks the
+/// ranges.
 class RunCopier {
  public:
   RunCopier(const Tensor& from, Tensor& to);
@@ -44,17 +45,17 @@ class RunCopier {
 /// copy_strided, shared among the pool's threads when the box is large.
 void copy_box(ThreadPool& pool, Shape box, const Tensor& from, Strided source, Tensor& to, Strided target);
 
-/// Where equally spaced runs lie in a tensor.
+/// Where equally spaced segments lie in a tensor.
 struct Rows {
   int64_t offset;
   int64_t stride;
 };
-/// Copies `count` runs of `length` elements without allocating. The caller checks the ranges.
+/// Copies `count` segments of `length` elements without allocating. The caller checks the ranges.
 void copy_rows(ThreadPool& pool, int64_t count, int64_t length, const Tensor& from, Rows source, Tensor& to,
                Rows target);
 
-/// The rough cost of copying one run, in the units of ThreadPool::for_ranges.
-constexpr int64_t cost_of_run(int64_t length) { return 2 + length / 4; }
+/// The rough cost of copying one segment, in the units of ThreadPool::for_ranges.
+constexpr int64_t cost_of_segment(int64_t length) { return 2 + length / 4; }
 
 /// The lengths in a vector input that gives a shape.
 Dims shape_argument(const ShapeContext& context, size_t index);

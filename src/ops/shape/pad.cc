@@ -75,7 +75,7 @@ class Padder {
     const auto write = [&](int64_t layers, int64_t from, int64_t direction) {
       Shape box = box_;
       box[axis] = layers;
-      // Going up through memory on both sides lets runs merge.
+      // Going up through memory on both sides lets segments merge.
       const int64_t lowest = outward < 0 ? layers - 1 : 0;
       Strided target{edge + (done + 1 + lowest) * outward, strides_};
       Strided source{edge + (from + lowest * direction) * outward, strides_};

@@ -17,7 +17,7 @@ bool vanishes_with(const Dim& dependent, const Dim& length) {
   return broadcast(dependent, length) == dependent || floor_div(dependent, length) * length == dependent;
 }
 
-/// Whether it is the product of some adjacent lengths, and so is not negative whatever its formula.
+/// Whether it is the product of some adjacent lengths, and so is not negative whatever its polynomial.
 bool spans_axes(const Dim& length, const Dims& shape) {
   for (size_t first = 0; first < shape.size(); ++first) {
     Dim spanned = 1;

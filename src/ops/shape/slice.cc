@@ -98,7 +98,7 @@ SliceRange slice_range(const Dim& start, const Dim& end, int64_t step, const Dim
     first = from == length || from == length - 1 ? length - 1 : min(max(from, 0), length - 1);
     distance = first - max(to, -1);
   }
-  // A length is never negative, even when its formula does not show it.
+  // A length is never negative, even when its polynomial does not show it.
   if (distance != length) distance = max(distance, 0);
   return {first, ceil_div(distance, Dim(std::abs(step)))};
 }

@@ -182,7 +182,7 @@ class ReverseSequence final : public Op {
     const int64_t steps = input.dim(time_axis_);
     const int64_t step = strides[time_axis_];
     const RunCopier copy(input, context.output());
-    context.pool().for_ranges(std::ssize(lengths), steps * cost_of_run(strides[1]),
+    context.pool().for_ranges(std::ssize(lengths), steps * cost_of_segment(strides[1]),
                               [&](int64_t begin, int64_t end) {
                                 for (int64_t sample = begin; sample < end; ++sample) {
                                   const int64_t length = lengths[sample];

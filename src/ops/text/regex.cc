@@ -48,7 +48,7 @@ std::string with_older_group_names(const std::string& source) {
 }
 
 /// Whether a valid pattern is one character of a set, perhaps with a "+" after it.
-bool is_run(const std::string& source) {
+bool is_repetition(const std::string& source) {
   // Brackets with no others inside, a class such as \w, an escaped sign, or a plain character.
   return RE2::FullMatch(source,
                         *compile(R"((?s)(?:\[(?:\\.|[^\[\]\\])+\]|\\[dDsSwW\W]|[^\\()\[|*+?{^$])\+?)"));
@@ -64,10 +64,11 @@ Regex::Regex(const std::string& source) : source_(source) {
     compiled = compile(source_);
   }
   require(compiled->ok(), "the pattern '{}' is not valid: {}", source, compiled->error());
-  if (is_run(source_)) {
-    run_ = {.repeats = source_.ends_with('+') && source_ != "\\+"};
-    for (size_t code = 0; code < run_->members.size(); ++code)
-      run_->members[code] = RE2::FullMatch(std::string(1, static_cast<char>(code)), *compiled);
+  if (is_repetition(source_)) {
+    repetition_ = {.repeats = source_.ends_with('+') && source_ != "\\+"};
+    for (size_t character = 0; character < repetition_->members.size(); ++character)
+      repetition_->members[character] =
+          RE2::FullMatch(std::string(1, static_cast<char>(character)), *compiled);
   }
   idle_.push_back(std::move(compiled));
 }
@@ -96,9 +97,9 @@ bool Regex::Matcher::matches_whole(std::string_view text) const {
 }
 
 std::optional<std::string_view> Regex::Matcher::find(std::string_view text, size_t start) const {
-  if (!regex_.run_) return search(text, start);
-  const bool repeats = regex_.run_->repeats;
-  const auto skip = [&table = regex_.run_->members, text](size_t position, bool is_member) {
+  if (!regex_.repetition_) return search(text, start);
+  const bool repeats = regex_.repetition_->repeats;
+  const auto skip = [&table = regex_.repetition_->members, text](size_t position, bool is_member) {
     while (position < text.size() && is_ascii(text[position]) && table[text[position]] == is_member)
       ++position;
     return position;

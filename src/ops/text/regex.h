@@ -46,15 +46,15 @@ class Regex {
   ~Regex();
 
  private:
-  /// A pattern that is one character of a set, or a run of them, as most tokens and separators are. In ASCII
-  /// text a table finds those several times faster than RE2's two passes.
-  struct Run {
+  /// A pattern that is one character of a set, or a repetition of them, as most tokens and separators are. In
+  /// ASCII text a table finds those several times faster than RE2's two passes.
+  struct Repetition {
     std::array<bool, 128> members;
     bool repeats;
   };
 
   std::string source_;
-  std::optional<Run> run_;
+  std::optional<Repetition> repetition_;
   mutable Mutex mutex_;
   mutable std::vector<std::unique_ptr<re2::RE2>> idle_;
 };

@@ -1,4 +1,4 @@
-// The rule that recovers attention from its formula:
+// The rule that recovers attention from its pattern:
 //
 //   guard(Softmax(masks(softcap(scale * MatMul(Q, K))))) @ V
 //

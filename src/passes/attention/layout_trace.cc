@@ -15,7 +15,7 @@ LayoutTrace::LayoutTrace(const Dims& shape, const FusedAttention::Layout& layout
     : first_head_(layout.first_head), head_count_(layout.head_count) {
   const Ints roles = inverse_permutation(layout.axes);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] != 1) runs_.push_back({roles[axis], shape[axis], 1});
+    if (shape[axis] != 1) segments_.push_back({roles[axis], shape[axis], 1});
   }
 }
 
@@ -29,12 +29,13 @@ bool LayoutTrace::widen(const Dims& shape, size_t axis, int64_t first, int64_t l
   std::optional<std::vector<Runs>> groups = divide(shape);
   const Dim heads = stored_heads();
   if (!groups || !heads.is_known() || !shape[axis].is_known()) return false;
-  // What lies around the operand becomes more heads, so the axis must start with the heads' outermost run.
+  // What lies around the operand becomes more heads, so the axis must start with the heads' outermost
+  // segment.
   Runs& group = (*groups)[axis];
   const bool has_heads =
       !group.empty() && group[0].axis == kHead && group[0].length * group[0].weight == heads;
   if (!has_heads) group.insert(group.begin(), {kHead, 1, heads});
-  Run& outer = group.front();
+  Segment& outer = group.front();
   const std::optional<Dim> step = exact_quotient(shape[axis], outer.length);
   if (!step || *step == 0 || first % step->value() != 0 || length % step->value() != 0) return false;
   first_head_ += (outer.weight * (first / step->value())).value();
@@ -48,11 +49,11 @@ bool LayoutTrace::unrepeat(const Dims& shape, size_t axis) {
   std::optional<std::vector<Runs>> groups = divide(shape);
   if (!groups || head_count_ || (*groups)[axis].size() != 1) return false;
   // Only consecutive heads can share one.
-  const Run repeats = std::exchange((*groups)[axis], {}).front();
+  const Segment repeats = std::exchange((*groups)[axis], {}).front();
   if (repeats.axis != kHead || repeats.weight != 1 || repeats.length == 0) return false;
   join(*groups);
-  for (Run& run : runs_) {
-    if (run.axis == kHead) run.weight = floor_div(run.weight, repeats.length);
+  for (Segment& segment : segments_) {
+    if (segment.axis == kHead) segment.weight = floor_div(segment.weight, repeats.length);
   }
   return true;
 }
@@ -60,15 +61,16 @@ bool LayoutTrace::unrepeat(const Dims& shape, size_t axis) {
 std::optional<LayoutTrace::Placement> LayoutTrace::placement() const {
   Ints roles;
   Dims shape;
-  for (size_t i = 0; i < runs_.size(); ++i) {
-    const Run& run = runs_[i];
-    if (i > 0 && runs_[i - 1].axis == run.axis && runs_[i - 1].weight == run.weight * run.length) {
-      shape.back() = shape.back() * run.length;
+  for (size_t i = 0; i < segments_.size(); ++i) {
+    const Segment& segment = segments_[i];
+    if (i > 0 && segments_[i - 1].axis == segment.axis &&
+        segments_[i - 1].weight == segment.weight * segment.length) {
+      shape.back() = shape.back() * segment.length;
       continue;
     }
-    if (std::ranges::count(roles, run.axis) != 0) return std::nullopt;
-    roles.push_back(run.axis);
-    shape.push_back(run.length);
+    if (std::ranges::count(roles, segment.axis) != 0) return std::nullopt;
+    roles.push_back(segment.axis);
+    shape.push_back(segment.length);
   }
   // An axis of length 1 could be anywhere. It goes where a projection would put it.
   std::ptrdiff_t next = 0;
@@ -84,19 +86,19 @@ std::optional<LayoutTrace::Placement> LayoutTrace::placement() const {
 
 std::optional<std::vector<LayoutTrace::Runs>> LayoutTrace::divide(const Dims& shape) const {
   std::vector<Runs> groups;
-  Runs rest(runs_.rbegin(), runs_.rend());
+  Runs rest(segments_.rbegin(), segments_.rend());
   for (Dim missing : shape) {
     Runs& group = groups.emplace_back();
     while (missing != 1) {
       if (rest.empty()) return std::nullopt;
-      Run& run = rest.back();
-      if (const std::optional<Dim> still_missing = exact_quotient(missing, run.length)) {
+      Segment& segment = rest.back();
+      if (const std::optional<Dim> still_missing = exact_quotient(missing, segment.length)) {
         missing = *still_missing;
-        group.push_back(run);
+        group.push_back(segment);
         rest.pop_back();
-      } else if (const std::optional<Dim> inner = exact_quotient(run.length, missing)) {
-        group.push_back({run.axis, std::exchange(missing, 1), run.weight * *inner});
-        run.length = *inner;
+      } else if (const std::optional<Dim> inner = exact_quotient(segment.length, missing)) {
+        group.push_back({segment.axis, std::exchange(missing, 1), segment.weight * *inner});
+        segment.length = *inner;
       } else {
         return std::nullopt;
       }
@@ -106,15 +108,16 @@ std::optional<std::vector<LayoutTrace::Runs>> LayoutTrace::divide(const Dims& sh
 }
 
 void LayoutTrace::join(const std::vector<Runs>& groups) {
-  runs_.clear();
+  segments_.clear();
   for (const Runs& group : groups)
-    std::ranges::copy_if(group, std::back_inserter(runs_), [](const Run& run) { return run.length != 1; });
+    std::ranges::copy_if(group, std::back_inserter(segments_),
+                         [](const Segment& segment) { return segment.length != 1; });
 }
 
 Dim LayoutTrace::stored_heads() const {
   Dim heads = 1;
-  for (const Run& run : runs_) {
-    if (run.axis == kHead) heads = heads * run.length;
+  for (const Segment& segment : segments_) {
+    if (segment.axis == kHead) heads = heads * segment.length;
   }
   return heads;
 }

@@ -38,20 +38,20 @@ class LayoutTrace {
 
  private:
   /// A factor of one of the operand's axes. A step along it is `weight` steps along that axis.
-  struct Run {
+  struct Segment {
     int64_t axis;
     Dim length;
     Dim weight;
   };
-  using Runs = std::vector<Run>;
+  using Runs = std::vector<Segment>;
 
-  /// The runs that make up each axis of the tensor, split where need be.
+  /// The segments that make up each axis of the tensor, split where need be.
   std::optional<std::vector<Runs>> divide(const Dims& shape) const;
   void join(const std::vector<Runs>& groups);
   Dim stored_heads() const;
 
   /// From the outermost in memory to the innermost. None has length 1.
-  Runs runs_;
+  Runs segments_;
   int64_t first_head_;
   std::optional<int64_t> head_count_;
 };

@@ -12,7 +12,7 @@
 
 namespace sardonyx {
 
-/// A formula to look for, written as one:
+/// Nodes to look for, written as an expression:
 ///   const Pattern x;
 ///   const Pattern gelu = x * (op("Erf", {x / std::numbers::sqrt2}) + 1.0) * 0.5;
 /// A pattern that appears twice must match the same wire. Sums and products match in any order and grouping.
@@ -22,7 +22,7 @@ class Pattern {
   Pattern();
   /// A constant with one element, equal to `value` as nearly as its type, or float32, can be. It may have any
   /// rank, so a rule that drops it checks that the result's rank stays the same.
-  Pattern(double value);  // NOLINT(google-explicit-constructor): numbers stand in formulas.
+  Pattern(double value);  // NOLINT(google-explicit-constructor): numbers stand in patterns.
 
   struct Term;
   explicit Pattern(std::shared_ptr<const Term> term) : term_(std::move(term)) {}
@@ -65,7 +65,7 @@ struct MatchResult : std::optional<Match> {
   Decline decline;
 };
 
-/// Matches a formula whose result is output 0 of `root`. Fails if something outside the formula reads one of
+/// Matches a pattern whose result is output 0 of `root`. Fails if something outside the pattern reads one of
 /// its intermediate values, since that value would have to be computed anyway.
 MatchResult match(const Pattern& pattern, const Node& root);
 

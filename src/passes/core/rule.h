@@ -29,7 +29,7 @@ enum class Stage {
   kLower,
   /// Constants folded, and nodes that do nothing removed.
   kSimplify,
-  /// Activations and norms recovered from their formulas.
+  /// Activations and norms recovered from their patterns.
   kRecognize,
   /// Attention.
   kAttention,

@@ -1,4 +1,4 @@
-// Rules that recover activations from the formulas that exporters write for them.
+// Rules that recover activations from the patterns that exporters write for them.
 
 #include <cmath>
 #include <numbers>
@@ -10,7 +10,7 @@
 namespace sardonyx {
 namespace {
 
-/// Only float32 qualifies: in other types the formulas' constants are not quite the function's.
+/// Only float32 qualifies: in other types the patterns' constants are not quite the function's.
 Proposal activation(const Node& node, Builder& builder, std::string_view op_type, Wire* input,
                     Attributes attributes = {}) {
   if (input->fact.dtype != DType::kFloat32) return is_not_float32(*input);

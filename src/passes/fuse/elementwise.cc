@@ -25,7 +25,7 @@ struct Group {
   size_t time = 0;
 };
 
-bool is_core(const Node& node) {
+bool is_main_op(const Node& node) {
   if (!node.output()) return false;
   if (as_integer_product(node.op.get())) return true;
   if (channels_last<Conv>(node.op.get()) || channels_last<ConvTranspose>(node.op.get())) return true;
@@ -46,7 +46,7 @@ class Fuser {
       for (const Wire* input : node.inputs()) {
         if (Group* group = group_of(source_of(input)); group && group != joined) group->is_closed = true;
       }
-      if (!joined && (is_elementwise || (is_core(node) && policy_.takes_epilogue(node))))
+      if (!joined && (is_elementwise || (is_main_op(node) && policy_.takes_epilogue(node))))
         joined = &groups_.emplace_back();
       if (!joined) continue;
       std::ranges::copy(waiting_for(node), std::back_inserter(joined->members));
@@ -105,7 +105,7 @@ class Fuser {
         continue;
       // The kernels of float products know nothing of codes.
       const Node& first = *group->members.front();
-      if (has_codes && is_core(first) && !as_integer_product(first.op.get())) continue;
+      if (has_codes && is_main_op(first) && !as_integer_product(first.op.get())) continue;
       if (!best || group->time > best->time) best = group;
     }
     return best;
@@ -118,9 +118,9 @@ class Fuser {
     };
     const auto is_outside = [&](const Node* node) { return member_index(node) == members.size(); };
 
-    // A core's inputs are listed apart from the operands, since only an operand may be overwritten.
+    // A main operator's inputs are listed apart from the operands, since only an operand may be overwritten.
     Wires inputs = members.front()->inputs();
-    const size_t shared_from = is_core(*members.front()) ? inputs.size() : 0;
+    const size_t shared_from = is_main_op(*members.front()) ? inputs.size() : 0;
     const auto input_index = [&](const Wire* wire) {
       return static_cast<size_t>(
           std::find(inputs.begin() + static_cast<ptrdiff_t>(shared_from), inputs.end(), wire) -
@@ -157,7 +157,7 @@ class Fuser {
       outputs.push_back(result);
       fused->outputs.push_back(fused->result_of(index));
     }
-    // Otherwise a core writes to the memory of output 0.
+    // Otherwise a main operator writes to the memory of output 0.
     const Fact& first_result = members.front()->output()->fact;
     fused->has_workspace =
         shared_from != 0 && element_size(first_result.dtype) != element_size(outputs[0]->fact.dtype);
@@ -194,27 +194,27 @@ bool is_row_of(const Wire& operand, const Wire& result) {
 
 void fuse_elementwise(Graph& graph, const FusionPolicy& policy) { Fuser(graph, policy).run(); }
 
-int64_t reader_count(const Fused& formula, int value) {
-  int64_t readers = std::ranges::count(formula.outputs, value);
-  for (const Fused::Term& term : formula.terms) readers += std::ranges::count(term.arguments, value);
+int64_t reader_count(const Fused& fused, int value) {
+  int64_t readers = std::ranges::count(fused.outputs, value);
+  for (const Fused::Term& term : fused.terms) readers += std::ranges::count(term.arguments, value);
   return readers;
 }
 
-bool continues_alone(const Fused& formula, size_t term) {
-  if (term >= formula.terms.size()) return false;
-  const int source = formula.result_of(term - 1);
-  return reader_count(formula, source) == 1 && std::ranges::count(formula.terms[term].arguments, source) == 1;
+bool continues_alone(const Fused& fused, size_t term) {
+  if (term >= fused.terms.size()) return false;
+  const int source = fused.result_of(term - 1);
+  return reader_count(fused, source) == 1 && std::ranges::count(fused.terms[term].arguments, source) == 1;
 }
 
-LeadingSums find_leading_sums(const Node& node, const Fused& formula, std::optional<size_t> own_bias,
+LeadingSums find_leading_sums(const Node& node, const Fused& fused, std::optional<size_t> own_bias,
                               bool takes_addend) {
   const Wire& output = *node.output();
   LeadingSums sums{own_bias, std::nullopt, 1};
-  for (; !sums.addend_input && continues_alone(formula, sums.next_term); ++sums.next_term) {
-    const Fused::Term& term = formula.terms[sums.next_term];
+  for (; !sums.addend_input && continues_alone(fused, sums.next_term); ++sums.next_term) {
+    const Fused::Term& term = fused.terms[sums.next_term];
     const auto* binary = dynamic_cast<const BinaryOp*>(term.op.get());
     if (!binary || binary->function != Opcode::kAdd) break;
-    const int earlier_sum = formula.result_of(sums.next_term - 1);
+    const int earlier_sum = fused.result_of(sums.next_term - 1);
     const size_t input =
         term.arguments.front() == earlier_sum ? term.arguments.back() : term.arguments.front();
     const Wire& operand = *node.input(input);

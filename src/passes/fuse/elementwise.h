@@ -21,9 +21,9 @@ struct FusionPolicy {
 void fuse_elementwise(Graph& graph, const FusionPolicy& policy);
 
 /// How many terms and outputs read a value.
-int64_t reader_count(const Fused& formula, int value);
+int64_t reader_count(const Fused& fused, int value);
 /// Whether a term exists, and is the only reader of the one before it.
-bool continues_alone(const Fused& formula, size_t term);
+bool continues_alone(const Fused& fused, size_t term);
 
 /// The additions after a node's first term that its kernel can make on its way out.
 struct LeadingSums {
@@ -35,7 +35,7 @@ struct LeadingSums {
   size_t next_term;
 };
 /// `own_bias` is an input of the first term.
-LeadingSums find_leading_sums(const Node& node, const Fused& formula, std::optional<size_t> own_bias,
+LeadingSums find_leading_sums(const Node& node, const Fused& fused, std::optional<size_t> own_bias,
                               bool takes_addend);
 
 }  // namespace sardonyx

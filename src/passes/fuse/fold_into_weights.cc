@@ -75,8 +75,8 @@ Wire* scaled_filters(const Node& conv, Wire* factors, Builder& builder) {
 Proposal fold_into_conv(const Node& node, Builder& builder) {
   static const Pattern conv = one_of({op("Conv", {}), op("ConvTranspose", {})});
   static const Pattern operand = any_constant();
-  static const Pattern formula = one_of({conv * operand, conv + operand});
-  const MatchResult found = match(formula, node);
+  static const Pattern pattern = one_of({conv * operand, conv + operand});
+  const MatchResult found = match(pattern, node);
   if (!found) return found.decline;
   Wire* values = along_axis((*found)[operand], (*found)[conv], 1, builder);
   if (!values) return unsuitable((*found)[operand]);
@@ -90,9 +90,9 @@ Proposal fold_into_product(const Node& node, Builder& builder) {
   static const Pattern product = op("MatMul", {x, weights});
   static const Pattern bias = any_constant();
   static const Pattern operand = any_constant();
-  static const Pattern formula =
+  static const Pattern pattern =
       one_of({one_of({product, product + bias}) * operand, product + bias + operand});
-  const MatchResult found = match(formula, node);
+  const MatchResult found = match(pattern, node);
   if (!found) return found.decline;
   if (rank_of((*found)[weights]) != 2) return Decline{"the weights are not a matrix"};
   const bool scales = node.is("Mul");
@@ -138,8 +138,8 @@ Proposal fold_flattening_into_product(const Node& node, Builder& builder) {
   static const Pattern weights = any_constant();
   static const Pattern product = op("MatMul", {flat, weights});
   static const Pattern bias = any_constant();
-  static const Pattern formula = op("Reshape", {one_of({product, product + bias})});
-  const MatchResult found = match(formula, node);
+  static const Pattern pattern = op("Reshape", {one_of({product, product + bias})});
+  const MatchResult found = match(pattern, node);
   if (!found) return found.decline;
   if (rank_of((*found)[weights]) != 2 || ((*found)[bias] && rank_of((*found)[bias]) > 1)) return {};
   const Dims& source = shape_of((*found)[x]);

@@ -1,4 +1,4 @@
-// Rules that recover layer and RMS normalisation from their formulas: first the bare normalisation, and then
+// Rules that recover layer and RMS normalisation from their patterns: first the bare normalisation, and then
 // the gain and the shift that follow it.
 
 #include <algorithm>
@@ -20,12 +20,12 @@ struct Normalised {
       : mean_square(op("ReduceMean", {one_of({op("Pow", {x, 2.0}), x * x})})) {
     const Pattern sum = mean_square + epsilon;
     const Pattern root = op("Sqrt", {sum});
-    formula = one_of({x / root, x * one_of({op("Reciprocal", {root}), 1.0 / root, op("Pow", {sum, -0.5})})});
+    pattern = one_of({x / root, x * one_of({op("Reciprocal", {root}), 1.0 / root, op("Pow", {sum, -0.5})})});
   }
 
   Pattern mean_square;
   Pattern epsilon = any_scalar();
-  Pattern formula;
+  Pattern pattern;
 };
 
 /// How many axes a mean is over, if they are the last ones and are kept; otherwise zero.
@@ -53,7 +53,7 @@ Proposal fuse_layer_norm(const Node& node, Builder& builder) {
   static const Pattern x;
   static const Pattern mean = op("ReduceMean", {x});
   static const Normalised norm(x - mean);
-  const MatchResult found = match(norm.formula, node);
+  const MatchResult found = match(norm.pattern, node);
   if (!found) return found.decline;
   const int64_t axes = trailing_axes(found->node(mean));
   if (axes != trailing_axes(found->node(norm.mean_square)))
@@ -64,7 +64,7 @@ Proposal fuse_layer_norm(const Node& node, Builder& builder) {
 Proposal fuse_rms_norm(const Node& node, Builder& builder) {
   static const Pattern x;
   static const Normalised norm(x);
-  const MatchResult found = match(norm.formula, node);
+  const MatchResult found = match(norm.pattern, node);
   if (!found) return found.decline;
   return bare_norm(node, builder, "RMSNormalization", (*found)[x],
                    trailing_axes(found->node(norm.mean_square)), found->scalar(norm.epsilon));

@@ -210,8 +210,8 @@ struct AxisGroup {
   Ints output_axes;
 };
 
-/// Pairs off runs of axes with equal products, leaving out those of length 1, in the order in which the runs
-/// start in the source. Gives nothing if the products cannot be shown to be equal.
+/// Pairs off segments of axes with equal products, leaving out those of length 1, in the order in which the
+/// segments start in the source. Gives nothing if the products cannot be shown to be equal.
 std::optional<std::vector<AxisGroup>> group_axes(const Transposed& input, const Dims& output) {
   const Dims& source = shape_of(input.source);
   Ints from;

@@ -50,7 +50,7 @@ class DeviceExecutor {
   size_t arena_bytes_ = 0;
   std::shared_ptr<void> staging_;
   size_t staging_bytes_ = 0;
-  /// A word for each node, in pinned memory.
+  /// A flag for each node, in pinned memory.
   std::shared_ptr<void> faults_;
   /// The most recent comes first.
   std::list<Precedent> precedents_;

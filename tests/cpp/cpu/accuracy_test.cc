@@ -55,7 +55,8 @@ const Function kFunctions[] = {
     {"Ceil", [](double x) { return std::ceil(x); }, 0},
 };
 
-/// Floats evenly spread over all bit patterns, with those at which a formula changes or a result overflows.
+/// Floats evenly spread over all bit patterns, with those at which an approximation changes or a result
+/// overflows.
 std::vector<float> arguments() {
   std::vector<float> values{kNaN};
   for (const float edge : {0.0F,          Limits::denorm_min(),

@@ -74,8 +74,8 @@ void flip(const uint8_t* in, int64_t count, uint8_t mask, uint8_t* out) {
 
 void widen(const uint8_t* in, int64_t count, uint8_t mask, int16_t* out) {
   for_bytes(hn::Rebind<uint8_t, hn::ScalableTag<int16_t>>(), count, [&](auto tag, int64_t i) SARDONYX_LAMBDA {
-    const hn::Rebind<int16_t, decltype(tag)> words;
-    hn::StoreU(hn::PromoteTo(words, hn::Xor(hn::LoadU(tag, in + i), hn::Set(tag, mask))), words, out + i);
+    const hn::Rebind<int16_t, decltype(tag)> shorts;
+    hn::StoreU(hn::PromoteTo(shorts, hn::Xor(hn::LoadU(tag, in + i), hn::Set(tag, mask))), shorts, out + i);
   });
 }
 
@@ -110,8 +110,8 @@ void look_up(const Recoding& job, const uint8_t* table) {
   }
 }
 
-void max_pool_run(const CodePoolRun& run) {
-  const CodePoolRun job = run;
+void max_pool_segment(const CodePoolSegment& segment) {
+  const CodePoolSegment job = segment;
   for (int64_t pixel = 0; pixel < job.pixels; ++pixel) {
     for_bytes(ByteTag(), job.channels, [&](auto tag, int64_t channel) SARDONYX_LAMBDA {
       const auto sign = hn::Set(tag, job.is_signed ? 0x80 : 0);
@@ -183,7 +183,7 @@ constexpr ByteKernels kKernels{.encode = encode,
                                .find_extremes = find_extremes,
                                .flip = flip,
                                .widen = widen,
-                               .max_pool_run = max_pool_run,
+                               .max_pool_segment = max_pool_segment,
                                .transpose = transpose};
 
 }  // namespace

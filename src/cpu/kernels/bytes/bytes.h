@@ -83,8 +83,8 @@ struct Extremes {
   float highest = 0;
 };
 
-/// As PoolRun, for a maximum. Without taps, that is the lowest code.
-struct CodePoolRun {
+/// As PoolSegment, for a maximum. Without taps, that is the lowest code.
+struct CodePoolSegment {
   const uint8_t* const* taps;
   int64_t tap_count;
   int64_t pixels;
@@ -126,10 +126,10 @@ struct ByteKernels {
   /// From codes to codes, through a table of 256. Here `out` may be `in`.
   void (*look_up)(const Recoding&, const uint8_t* table);
   Extremes (*find_extremes)(const float* values, int64_t count);
-  /// out = in ^ mask, as bytes and as 16-bit words.
+  /// out = in ^ mask, as bytes and as 16-bit integers.
   void (*flip)(const uint8_t* in, int64_t count, uint8_t mask, uint8_t* out);
   void (*widen)(const uint8_t* in, int64_t count, uint8_t mask, int16_t* out);
-  void (*max_pool_run)(const CodePoolRun&);
+  void (*max_pool_segment)(const CodePoolSegment&);
   /// out[column, row] = in[row, column]
   void (*transpose)(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t columns, uint8_t* out,
                     int64_t out_pitch);

@@ -17,7 +17,7 @@ struct Floats {
 void depthwise_row(const DepthwiseRow& job) { depthwise_row_of(Floats{}, job); }
 
 template <int kVectors, class Access>
-HWY_INLINE void pool_vectors(const PoolRun& job, int64_t offset, float* out, Access access) {
+HWY_INLINE void pool_vectors(const PoolSegment& job, int64_t offset, float* out, Access access) {
   Vec results[kVectors];
   SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) results[v] =
       access.load(job.taps[0] + offset + v * kLanes);
@@ -34,9 +34,9 @@ HWY_INLINE void pool_vectors(const PoolRun& job, int64_t offset, float* out, Acc
       access.store(job.is_max ? results[v] : results[v] / splat(job.divisor), out + v * kLanes);
 }
 
-void pool_run(const PoolRun& given) {
+void pool_segment(const PoolSegment& given) {
   constexpr int kVectors = 4;
-  const PoolRun job = given;
+  const PoolSegment job = given;
   for (int64_t pixel = 0; pixel < job.pixels; ++pixel) {
     const int64_t offset = pixel * job.input_step;
     float* out = job.out + pixel * job.out_pitch;
@@ -54,7 +54,7 @@ void pool_run(const PoolRun& given) {
 
 void add_depthwise_kernels(Kernels& table) {
   table.depthwise_row = depthwise_row;
-  table.pool_run = pool_run;
+  table.pool_segment = pool_segment;
 }
 
 }  // namespace sardonyx::cpu::SARDONYX_ISA

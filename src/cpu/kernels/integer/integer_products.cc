@@ -104,11 +104,11 @@ void sum_rows(const PanelOperands& given, const Word* ones, int32_t* out) {
   const PanelOperands job = given;
   for (int64_t row = 0; row < job.row_count; ++row) {
     IntVec sums = Integers::zero();
-    for (int64_t run = 0; run < job.run_count; ++run) {
-      const Word* words = job.rows[row] + job.shift + job.run_offsets[run];
-      for_vectors(job.run_length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+    for (int64_t segment = 0; segment < job.segment_count; ++segment) {
+      const Word* words = job.rows[row] + job.shift + job.segment_offsets[segment];
+      for_vectors(job.segment_length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
         Integers::add_product(sums, hn::BitCast(IntTag(), access.load(words + i)),
-                              hn::BitCast(IntTag(), access.load(ones + run * job.run_length + i)));
+                              hn::BitCast(IntTag(), access.load(ones + segment * job.segment_length + i)));
       });
     }
     out[row] = hn::GetLane(hn::SumOfLanes(IntTag(), sums));
