@@ -40,6 +40,8 @@ function(sardonyx_add_kernels entries)
     if(ARGC GREATER 2)
       sardonyx_precompile_only(sardonyx_kernels_${isa} <array> <cstring> <hwy/highway.h>)
     endif()
+    # Highway silences this false warning about GCC's own intrinsics, but a precompiled header forgets that.
+    target_compile_options(sardonyx_kernels_${isa} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>)
     target_sources(sardonyx_engine INTERFACE $<TARGET_OBJECTS:sardonyx_kernels_${isa}>)
   endforeach()
 endfunction()
