@@ -66,9 +66,9 @@ uint64_t weight_bytes(const Graph& graph) {
   return bytes;
 }
 
-FoldingBudget::FoldingBudget(const Graph& graph) {
+FoldingBudget::FoldingBudget(const Graph& graph, uint64_t granted_bytes) {
   if (shared_budget) return;
-  left_ = kFreeWork + kWorkPerStoredByte * static_cast<double>(weight_bytes(graph));
+  left_ = kFreeWork + kWorkPerStoredByte * static_cast<double>(weight_bytes(graph) + granted_bytes);
   shared_budget = &left_;
 }
 

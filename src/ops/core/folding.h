@@ -16,7 +16,8 @@ uint64_t weight_bytes(const Graph& graph);
 /// file can ask for any amount. One made within another joins the outer one.
 class FoldingBudget {
  public:
-  explicit FoldingBudget(const Graph& graph);
+  /// `granted_bytes` are results that the user has asked for, and count as stored.
+  explicit FoldingBudget(const Graph& graph, uint64_t granted_bytes = 0);
   FoldingBudget(const FoldingBudget&) = delete;
   FoldingBudget& operator=(const FoldingBudget&) = delete;
   ~FoldingBudget();

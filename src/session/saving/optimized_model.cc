@@ -126,7 +126,7 @@ OptimizedModel::OptimizedModel(const ModelSource& source, const OptimizerOptions
   fix_input_shapes(model.graph, options.input_shapes);
   if (!options.denotations.empty()) fix_denoted_dimensions(model, options.denotations);
   ModelInterface(model).describe_inputs(model.graph);
-  const FoldingBudget folding(model.graph);
+  const FoldingBudget folding(model.graph, std::max<int64_t>(options.max_growth.value_or(0), 0));
   report_.problems = analyse_leniently(model.graph);
   if (options.to_float16) {
     for (auto& [name, use] : find_tables(model.graph))
