@@ -12,8 +12,8 @@ else()
   set(isas baseline:HWY_BASELINE_SCALAR)
 endif()
 
-file(GLOB float_sources CONFIGURE_DEPENDS src/cpu/kernels/*.cc src/cpu/kernels/float/*.cc
-     src/cpu/kernels/blocked/*.cc src/cpu/kernels/bytes/*.cc)
+file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS src/cpu/kernels/*.cc)
+list(FILTER common_sources EXCLUDE REGEX "/kernels/(integer|bfloat16)/[^/]*$")
 file(GLOB integer_sources CONFIGURE_DEPENDS src/cpu/kernels/integer/*.cc)
 file(GLOB bfloat16_sources CONFIGURE_DEPENDS src/cpu/kernels/bfloat16/*.cc)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
@@ -46,7 +46,7 @@ function(sardonyx_add_kernels entries)
   endforeach()
 endfunction()
 
-sardonyx_add_kernels("${isas}" ${float_sources} ${integer_sources})
+sardonyx_add_kernels("${isas}" ${common_sources} ${integer_sources})
 # An extension compiles again only the kernels that gain by it.
 sardonyx_add_kernels("${byte_dot_isas}" ${integer_sources})
 sardonyx_add_kernels("${bfloat16_isas}" ${bfloat16_sources})

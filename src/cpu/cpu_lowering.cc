@@ -5,13 +5,13 @@
 namespace sardonyx::cpu {
 namespace {
 
-std::vector<KernelFactory>& float_factories() {
-  static std::vector<KernelFactory> factories;
-  return factories;
-}
+struct RegisteredFactory {
+  TypeTest takes;
+  KernelFactory factory;
+};
 
-std::vector<KernelFactory>& byte_factories() {
-  static std::vector<KernelFactory> factories;
+std::vector<RegisteredFactory>& registered_factories() {
+  static std::vector<RegisteredFactory> factories;
   return factories;
 }
 
@@ -35,22 +35,20 @@ bool Lowering::has_one_result() const {
   return node.output() && std::all_of(node.outputs().begin() + 1, node.outputs().end(), is_unread);
 }
 
-KernelRegistration::KernelRegistration(std::initializer_list<KernelFactory> factories) {
-  std::ranges::copy(factories, std::back_inserter(float_factories()));
-}
+KernelRegistration::KernelRegistration(std::initializer_list<KernelFactory> factories)
+    : KernelRegistration(is_float32, factories) {}
 
-ByteKernelRegistration::ByteKernelRegistration(std::initializer_list<KernelFactory> factories) {
-  std::ranges::copy(factories, std::back_inserter(byte_factories()));
+KernelRegistration::KernelRegistration(TypeTest takes, std::initializer_list<KernelFactory> factories) {
+  for (const KernelFactory factory : factories) registered_factories().push_back({takes, factory});
 }
 
 std::unique_ptr<Kernel> lower(const Lowering& lowering) {
   const Wire* first = lowering.node.input(0);
-  const DType dtype = first && first->fact.is_tensor() ? first->fact.dtype : DType::kUndefined;
-  const bool is_byte = dtype == DType::kInt8 || dtype == DType::kUInt8;
-  if (!is_byte && dtype != DType::kFloat32) return nullptr;
+  if (!first || !first->fact.is_tensor() || first->fact.dtype == DType::kUndefined) return nullptr;
   // All are asked, since the order of registration is the linker's and must decide nothing.
   std::unique_ptr<Kernel> chosen;
-  for (const KernelFactory factory : is_byte ? byte_factories() : float_factories()) {
+  for (const auto& [takes, factory] : registered_factories()) {
+    if (!takes(first->fact.dtype)) continue;
     std::unique_ptr<Kernel> kernel = factory(lowering);
     if (!kernel) continue;
     require(!chosen, "two of the CPU's tuned kernels take {}", lowering.node);

@@ -44,15 +44,16 @@ struct Lowering {
 /// Returns null for a node that is not its own.
 using KernelFactory = std::unique_ptr<Kernel> (*)(const Lowering&);
 
-/// A constant of this type registers a file's kernels for nodes whose input 0 is float32. No two may take the
-/// same node.
-struct KernelRegistration {
-  KernelRegistration(std::initializer_list<KernelFactory> factories);
-};
+/// Says which types of input 0 a factory is for.
+using TypeTest = bool (*)(DType);
+constexpr bool is_float32(DType dtype) { return dtype == DType::kFloat32; }
+constexpr bool is_byte(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kUInt8; }
 
-/// The same, for int8 and uint8.
-struct ByteKernelRegistration {
-  ByteKernelRegistration(std::initializer_list<KernelFactory> factories);
+/// A constant of this type registers a file's kernels. No two may take the same node.
+struct KernelRegistration {
+  /// For nodes whose input 0 is float32.
+  KernelRegistration(std::initializer_list<KernelFactory> factories);
+  KernelRegistration(TypeTest takes, std::initializer_list<KernelFactory> factories);
 };
 
 /// Offers a node to every factory that is registered for its type. Throws if two take it.

@@ -369,7 +369,7 @@ std::unique_ptr<Kernel> lower_elementwise(const Lowering& lowering) {
 }
 
 const KernelRegistration kRegistration{lower_elementwise};
-const ByteKernelRegistration kByteRegistration{lower_elementwise};
+const KernelRegistration kByteRegistration{is_byte, {lower_elementwise}};
 
 }  // namespace
 }  // namespace sardonyx::cpu

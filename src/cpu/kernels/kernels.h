@@ -222,6 +222,10 @@ struct Kernels {
   const struct BlockedByteKernels* blocked_bytes;
   const struct ByteKernels* bytes;
   const struct Int8Kernels* int8;
+  const struct NumberKernels* numbers;
+  const struct MoveKernels* moves;
+  const struct ImageKernels* images;
+  const struct MatrixKernels* matrices;
 
   /// out[i] = dot(x, row i)
   void (*dot_rows)(const float* x, const float* rows, int64_t pitch, int64_t count, int64_t length,

@@ -119,7 +119,7 @@ std::unique_ptr<Kernel> lower_pool(const Lowering& lowering) {
 }
 
 const KernelRegistration kRegistration{lower_pool<float>};
-const ByteKernelRegistration kByteRegistration{lower_pool<uint8_t>};
+const KernelRegistration kByteRegistration{is_byte, {lower_pool<uint8_t>}};
 
 }  // namespace
 }  // namespace sardonyx::cpu

@@ -88,7 +88,7 @@ std::unique_ptr<Kernel> lower_transpose(const Lowering& lowering) {
 }
 
 const KernelRegistration kRegistration{lower_transpose<float>};
-const ByteKernelRegistration kByteRegistration{lower_transpose<uint8_t>};
+const KernelRegistration kByteRegistration{is_byte, {lower_transpose<uint8_t>}};
 
 }  // namespace
 }  // namespace sardonyx::cpu

@@ -70,7 +70,7 @@ std::unique_ptr<Kernel> lower_integer_product(const Lowering& lowering) {
   return make_kernel(std::move(planner), {kWeights});
 }
 
-const ByteKernelRegistration kRegistration{lower_integer_product};
+const KernelRegistration kRegistration{is_byte, {lower_integer_product}};
 
 }  // namespace
 }  // namespace sardonyx::cpu

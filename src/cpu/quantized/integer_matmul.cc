@@ -48,7 +48,7 @@ std::unique_ptr<Kernel> lower_matmul_integer(const Lowering& lowering) {
       [&kernels = lowering.kernels](const StepShapes& shapes) { return plan(kernels, shapes); });
 }
 
-const ByteKernelRegistration kRegistration{lower_matmul_integer};
+const KernelRegistration kRegistration{is_byte, {lower_matmul_integer}};
 
 }  // namespace
 }  // namespace sardonyx::cpu
