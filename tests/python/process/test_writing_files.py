@@ -134,13 +134,14 @@ import os, pathlib, signal
 from sardonyx._files.writing import FileSet
 def handled(): return [line for line in open("/proc/self/status") if line.startswith("SigCgt")]
 heard = []
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # nohup would have it ignored.
 signal.signal(signal.SIGTERM, lambda *_: heard.append(1))
 before = handled()
 with FileSet() as files:
     files.add(pathlib.Path("kept")).take_provisional_name()
     os.kill(os.getpid(), signal.SIGTERM)
     if (child := os.fork()) == 0:
-        signal.raise_signal(signal.SIGQUIT if signal.getsignal(signal.SIGHUP) else signal.SIGHUP)
+        signal.raise_signal(signal.SIGHUP)
         os._exit(0)
     assert os.WIFSIGNALED(os.waitpid(child, 0)[1])
 assert heard and handled() == before and os.path.exists("kept")
