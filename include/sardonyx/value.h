@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "sardonyx/export.h"
@@ -33,11 +34,18 @@ class SARDONYX_API Value {
     expect(Kind::kTensor);
     return tensor_;
   }
-  const std::vector<Value>& items() const;
+  std::span<const Value> items() const;
   const Tensor& map_keys() const;
   const Tensor& map_values() const;
 
+  /// Whether every tensor in the value has an owner, so that a copy of the value keeps its elements alive.
+  bool owns_elements() const;
+  /// This sequence with one more item at its end. Building a sequence in this way takes linear time.
+  Value appended(Value item) const;
+
  private:
+  struct Items;
+
   void expect(Kind kind) const {
     if (kind_ != kind) throw_wrong_kind(kind);
   }
@@ -45,7 +53,8 @@ class SARDONYX_API Value {
 
   Kind kind_ = Kind::kNone;
   Tensor tensor_;
-  std::shared_ptr<const std::vector<Value>> items_;
+  std::shared_ptr<Items> items_;
+  size_t item_count_ = 0;
 };
 
 }  // namespace sardonyx

@@ -188,7 +188,7 @@ nb::object map_to_python(const nb::list& keys, const Tensor& values) {
   return dict;
 }
 
-nb::object sequence_to_python(const std::vector<Value>& sequence) {
+nb::object sequence_to_python(std::span<const Value> sequence) {
   nb::list items;
   // A classifier gives a map for each sample, and they all share their keys.
   const Tensor* shared = nullptr;

@@ -146,20 +146,10 @@ Tensor broadcast_to(const Tensor& tensor, const Shape& shape) {
 }
 
 Value retained(const Value& value) {
-  const auto is_owned = [](const Value& item) {
-    if (item.kind() == Value::Kind::kMap) return item.map_keys().owner() && item.map_values().owner();
-    return item.is_tensor() && item.tensor().owner();
-  };
-  const auto keep = [](const Tensor& tensor) { return tensor.owner() ? tensor : tensor.clone(); };
-  switch (value.kind()) {
-    case Value::Kind::kNone: return value;
-    case Value::Kind::kTensor: return keep(value.tensor());
-    case Value::Kind::kMap:
-      if (is_owned(value)) return value;
-      return Value::map(keep(value.map_keys()), keep(value.map_values()));
-    case Value::Kind::kSequence: break;
-  }
-  if (std::ranges::all_of(value.items(), is_owned)) return value;
+  if (value.owns_elements()) return value;
+  if (value.is_tensor()) return value.tensor().clone();
+  if (value.kind() == Value::Kind::kMap)
+    return Value::map(retained(value.map_keys()).tensor(), retained(value.map_values()).tensor());
   std::vector<Value> items;
   items.reserve(value.items().size());
   for (const Value& item : value.items()) items.push_back(retained(item));

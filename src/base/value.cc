@@ -1,10 +1,20 @@
 #include "sardonyx/value.h"
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "base/error.h"
 
 namespace sardonyx {
+
+/// Sequences that were made by appending share one array, and each sees the start of it.
+struct Value::Items {
+  std::vector<Value> slots;
+  /// The first sequence to claim the next slot gets it. Any other that appends there must copy.
+  std::atomic<size_t> filled = 0;
+  bool owns_elements = false;
+};
 
 Value::Value() = default;
 
@@ -14,7 +24,11 @@ Value::Value(Tensor tensor)
 Value Value::sequence(std::vector<Value> items) {
   Value value;
   value.kind_ = Kind::kSequence;
-  value.items_ = std::make_shared<const std::vector<Value>>(std::move(items));
+  value.item_count_ = items.size();
+  value.items_ = std::make_shared<Items>();
+  value.items_->filled = items.size();
+  value.items_->owns_elements = std::ranges::all_of(items, &Value::owns_elements);
+  value.items_->slots = std::move(items);
   return value;
 }
 
@@ -29,19 +43,43 @@ Value Value::map(Tensor keys, Tensor values) {
   return value;
 }
 
-const std::vector<Value>& Value::items() const {
+std::span<const Value> Value::items() const {
   expect(Kind::kSequence);
-  return *items_;
+  return {items_->slots.data(), item_count_};
 }
 
 const Tensor& Value::map_keys() const {
   expect(Kind::kMap);
-  return items_->front().tensor();
+  return items_->slots.front().tensor();
 }
 
 const Tensor& Value::map_values() const {
   expect(Kind::kMap);
-  return items_->back().tensor();
+  return items_->slots.back().tensor();
+}
+
+bool Value::owns_elements() const {
+  if (is_tensor()) return tensor_.owner() != nullptr;
+  return !items_ || items_->owns_elements;
+}
+
+Value Value::appended(Value item) const {
+  const std::span<const Value> earlier = items();
+  const bool fits = item_count_ < items_->slots.size() && (item.owns_elements() || !owns_elements());
+  size_t expected = item_count_;
+  if (fits && items_->filled.compare_exchange_strong(expected, item_count_ + 1)) {
+    items_->slots[item_count_] = std::move(item);
+    Value longer = *this;
+    ++longer.item_count_;
+    return longer;
+  }
+  std::vector<Value> slots(2 * (item_count_ + 1));
+  std::ranges::copy(earlier, slots.begin());
+  slots[item_count_] = std::move(item);
+  Value longer = sequence(std::move(slots));
+  longer.item_count_ = item_count_ + 1;
+  longer.items_->filled = item_count_ + 1;
+  return longer;
 }
 
 void Value::throw_wrong_kind(Kind expected) const {

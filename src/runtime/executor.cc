@@ -41,7 +41,7 @@ struct InputFacts {
 Value set_apart(Value value) {
   if (value.is_tensor() && value.tensor().owner().use_count() != 1) return value.tensor().clone();
   if (value.kind() != Value::Kind::kSequence) return retained(value);
-  std::vector<Value> items = value.items();
+  std::vector<Value> items(value.items().begin(), value.items().end());
   for (Value& item : items) item = set_apart(std::move(item));
   return Value::sequence(std::move(items));
 }

@@ -83,9 +83,10 @@ std::string describe(const Value& value) {
 std::string explain(const ValueType& type, const Value& value) {
   if (type.kind == Kind::kOptional) return explain(*type.content, value);
   if (type.kind == Kind::kSequence && value.kind() == Value::Kind::kSequence) {
+    const std::span<const Value> items = value.items();
     const auto item = std::ranges::find_if_not(
-        value.items(), [&](const Value& each) { return accepts_apart_from_shape(*type.content, each); });
-    return format_text(" Item {} is {}.", item - value.items().begin(), describe(*item));
+        items, [&](const Value& each) { return accepts_apart_from_shape(*type.content, each); });
+    return format_text(" Item {} is {}.", item - items.begin(), describe(*item));
   }
   if (type.kind != Kind::kTensor || !value.is_tensor()) return "";
   const Tensor& tensor = value.tensor();

@@ -82,9 +82,11 @@ class SequenceInsert final : public Op {
   }
 
   void compute(KernelContext& context) const override {
-    std::vector<Value> items = context.input_value(0).items();
-    const int64_t count = std::ssize(items);
+    const Value& sequence = context.input_value(0);
+    const int64_t count = std::ssize(sequence.items());
     const int64_t position = context.has_input(2) ? position_in(context.input(2), count, count) : count;
+    if (position == count) return context.set_output(0, sequence.appended(retained(context.input(1))));
+    std::vector<Value> items(sequence.items().begin(), sequence.items().end());
     items.insert(items.begin() + position, retained(context.input(1)));
     context.set_output(0, Value::sequence(std::move(items)));
   }
@@ -97,7 +99,8 @@ class SequenceErase final : public Op {
   }
 
   void compute(KernelContext& context) const override {
-    std::vector<Value> items = context.input_value(0).items();
+    const std::span<const Value> given = context.input_value(0).items();
+    std::vector<Value> items(given.begin(), given.end());
     const int64_t count = std::ssize(items);
     require(count > 0, "the sequence has no item to erase");
     items.erase(items.begin() +
@@ -111,7 +114,7 @@ class SequenceAt final : public Op {
   void infer(ShapeContext& context) const override { context.set_output(0, item_fact(context, 0)); }
 
   void compute(KernelContext& context) const override {
-    const std::vector<Value>& items = context.input_value(0).items();
+    const std::span<const Value> items = context.input_value(0).items();
     context.set_output(0, items[position_in(context.input(1), std::ssize(items), std::ssize(items) - 1)]);
   }
 };
@@ -199,7 +202,7 @@ class ConcatFromSequence final : public Op {
   }
 
   void compute(KernelContext& context) const override {
-    const std::vector<Value>& items = context.input_value(0).items();
+    const std::span<const Value> items = context.input_value(0).items();
     require(!items.empty(), "the sequence has no items to join");
     context.set_output(0, (adds_axis_ ? stacked : concatenated)(items, axis_, context.pool()));
   }
