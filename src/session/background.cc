@@ -21,14 +21,14 @@ constexpr int kJobsAtOnce = 4;
 constexpr std::chrono::milliseconds kPollPeriod{100};
 
 /// The background threads of one process. A thread ends as soon as its owner has no job for it.
-class Workers {
+class JobThreads {
  public:
   /// Never destroyed, since a job may outlive the static objects. A forked child has none of its parent's
   /// threads, so it starts anew.
-  static Workers& current() {
-    static std::atomic<Workers*> workers = new Workers;
+  static JobThreads& current() {
+    static std::atomic<JobThreads*> workers = new JobThreads;
     [[maybe_unused]] static const int registered =
-        pthread_atfork(nullptr, nullptr, [] { workers = new Workers; });
+        pthread_atfork(nullptr, nullptr, [] { workers = new JobThreads; });
     return *workers;
   }
 
@@ -95,11 +95,11 @@ class Workers {
 
 void run_in_background(const void* owner, std::function<void()> job) {
   if (!job) fail(ErrorCode::kInvalidArgument, "The job for the background is empty.");
-  Workers::current().submit(owner, job);
+  JobThreads::current().submit(owner, job);
 }
 
 void wait_for_background_jobs(const std::function<void()>& poll) {
-  while (!Workers::current().becomes_idle_within(kPollPeriod)) {
+  while (!JobThreads::current().becomes_idle_within(kPollPeriod)) {
     if (poll) poll();
   }
 }

@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <latch>
 #include <numeric>
@@ -97,6 +99,41 @@ TEST(ThreadPool, ServesSeveralCallersAtOnce) {
       for (int count = 0; count < 300; ++count) ASSERT_TRUE(runs_each_task_once(pool, count));
     });
   }
+}
+
+TEST(ThreadPool, UsesNoMoreThreadsThanALoopHasTasks) {
+  ThreadPool pool(9);
+  for (int count = 2; count <= pool.threads(); ++count) {
+    on_every_thread(pool, [](int) {});
+    std::latch arrived(count);
+    std::vector<int> calls(pool.threads());
+    pool.for_each(count, [&](int64_t, int thread) {
+      arrived.arrive_and_wait();
+      ++calls.at(thread);
+    });
+    EXPECT_EQ(std::count(calls.begin(), calls.begin() + count, 1), count);
+  }
+}
+
+// Each loop goes on until both have two workers, so neither ends if the first keeps them all.
+TEST(ThreadPool, DealsItsWorkersOutAmongConcurrentLoops) {
+  struct Served {};
+  ThreadPool pool(6);
+  std::array<std::atomic<unsigned>, 2> threads_seen{};
+  const auto is_served = [](const std::atomic<unsigned>& threads) {
+    return std::popcount(threads.load()) >= 3;
+  };
+  const auto run_until_both_are_served = [&](size_t loop) {
+    const auto task = [&](int64_t, int thread) {
+      threads_seen.at(loop) |= 1U << thread;
+      if (std::ranges::all_of(threads_seen, is_served)) throw Served{};
+      std::this_thread::yield();
+    };
+    EXPECT_THROW(pool.for_each(int64_t{1} << 40, task), Served);
+  };
+  const std::jthread first(run_until_both_are_served, 0);
+  while (std::popcount(threads_seen[0].load()) < pool.threads()) std::this_thread::yield();
+  run_until_both_are_served(1);
 }
 
 TEST(ThreadPool, PassesOnAFailureFromAnyThreadAndCarriesOn) {
