@@ -23,9 +23,21 @@ std::shared_ptr<float> allocate_floats(int64_t count) {
   return std::static_pointer_cast<float>(allocate(count * sizeof(float)));
 }
 
+PackedFloats WeightMemory::pack(int64_t count, FillBlock fill) {
+  const std::shared_ptr<float> block = take(count);
+  fill(block.get());
+  const std::string_view bytes(reinterpret_cast<const char*>(block.get()), count * sizeof(float));
+  const auto [kept, is_new] = blocks_.try_emplace(bytes, block);
+  if (is_new) {
+    total_ += count;
+  } else if (!block.owner_before(slab_) && !slab_.owner_before(block)) {
+    used_ = block.get() - slab_.get();
+  }
+  return kept->second;
+}
+
 std::shared_ptr<float> WeightMemory::take(int64_t count) {
-  total_ += count;
-  if (kKeepsBlocksApart || total_ < kLeastTotalFloats || count > kSlabFloats / 4)
+  if (kKeepsBlocksApart || total_ + count < kLeastTotalFloats || count > kSlabFloats / 4)
     return allocate_floats(count);
   if (!slab_ || used_ + count > kSlabFloats) {
     slab_ = allocate_floats(kSlabFloats);
@@ -33,6 +45,13 @@ std::shared_ptr<float> WeightMemory::take(int64_t count) {
   }
   std::shared_ptr<float> block(slab_, slab_.get() + used_);
   used_ += round_up(count, kCacheLine / sizeof(float));
+  return block;
+}
+
+PackedFloats pack_into(WeightMemory* memory, int64_t count, FillBlock fill) {
+  if (memory) return memory->pack(count, fill);
+  std::shared_ptr<float> block = allocate_floats(count);
+  fill(block.get());
   return block;
 }
 

@@ -3,27 +3,13 @@
 #include <algorithm>
 
 #include "optimizer/housekeeping.h"
+#include "passes/simplify/captures.h"
 
 namespace sardonyx {
 namespace {
 
 // Real models come to rest in a few. Passes that undid one another never would.
 constexpr int kMostRounds = 64;
-
-void mark_shared_captures(const Node& node) {
-  const std::vector<Graph*> subgraphs = node.subgraphs();
-  for (size_t from_end = node.capture_count; from_end > 0; --from_end) {
-    const auto stand_in = [&](const Graph* subgraph) {
-      return subgraph->inputs()[subgraph->inputs().size() - from_end];
-    };
-    const Wire& outer = *node.input(node.inputs().size() - from_end);
-    const size_t unread = std::ranges::count_if(subgraphs, &Wire::is_unused, stand_in);
-    for (const Graph* subgraph : subgraphs) {
-      stand_in(subgraph)->is_read_elsewhere =
-          !outer.has_one_use() || outer.is_read_elsewhere || unread + 1 < subgraphs.size();
-    }
-  }
-}
 
 }  // namespace
 

@@ -7,9 +7,11 @@
 #include "passes/core/decline.h"
 #include "passes/layout/tunable_nodes.h"
 #include "passes/pipeline.h"
+#include "passes/simplify/captures.h"
 #include "runtime/device/region.h"
 #include "runtime/executor.h"
 #include "runtime/reuse.h"
+#include "runtime/tuned_folding.h"
 
 namespace sardonyx {
 namespace {
@@ -25,6 +27,8 @@ Graph rewritten(Graph graph, const ProgramOptions& options, std::vector<Declined
     if (options.optimization != OptimizationLevel::kNone || provider->has_device())
       provider->rewrite(graph, options.optimization);
   }
+  graph.remove_unused();
+  move_constants_into_subgraphs(graph);
   graph.remove_unused();
   return graph;
 }
@@ -70,6 +74,7 @@ struct Program::State {
 Program::Program(Graph graph, const ProgramOptions& options, ThreadPool& pool, Assumptions assumptions) {
   const LoadBudget budget(weight_bytes(graph));
   const FoldingBudget folding(graph);
+  const FoldingShortcut shortcut([&](const Node& node) { return run_on_tuned_kernels(node, options, pool); });
   // Nodes are inferred again as they are rewritten, in subgraphs too, and must keep their facts.
   std::optional<Assumptions::Recording> recording;
   if (!assumptions.empty()) recording.emplace(assumptions);

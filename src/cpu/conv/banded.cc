@@ -14,6 +14,8 @@ namespace {
 
 // With shorter lines, the pointwise product has too few rows at a time to be fast.
 constexpr int64_t kLeastWidth = 24;
+// Beyond this, computing lines twice costs more than keeping them in the cache saves.
+constexpr int64_t kLeastLinesPerRepeated = 4;
 
 /// Its inputs are those of the depthwise node, with the pointwise node's image in place of the first, and
 /// then those of the pointwise node.
@@ -94,8 +96,8 @@ struct BandedWeights {
   const Banded& op;
   const Conv& depthwise_conv;
   PanelLayout layout;
-  std::shared_ptr<float> pointwise;
-  std::shared_ptr<float> depthwise;
+  PackedFloats pointwise;
+  PackedFloats depthwise;
   Epilogue pointwise_epilogue;
   Epilogue depthwise_epilogue;
 };
@@ -141,6 +143,36 @@ class Ring {
   std::vector<const Value*> inputs_;
 };
 
+Epilogue::Bound bind_pointwise(const BandedWeights& weights, const StepShapes& shapes, int64_t slots) {
+  const Fact ring =
+      Fact::tensor(DType::kFloat32, Dims{1, slots, shapes.input(0)[2], weights.layout.columns()});
+  return weights.pointwise_epilogue.bind({shapes.inputs.subspan(weights.op.split), {&ring, 1}});
+}
+
+/// For so many threads that their caches hold the whole pointwise result between them.
+Step plan_in_two_loops(const BandedWeights& weights, const StepShapes& shapes, const ConvShapes& depthwise) {
+  const Shape input = shapes.input(0);
+  const int64_t input_lines = input[0] * input[1];
+  const int64_t width = input[2];
+  const int64_t line_floats = width * depthwise.channels;
+  const Epilogue::Bound pointwise = bind_pointwise(weights, shapes, input_lines);
+  const DepthwiseLines lines(weights.kernels, weights.depthwise.get(), depthwise);
+  const auto run = [=, &weights](KernelContext& context) {
+    float* between = scratch_floats(context);
+    context.pool().for_ranges(input_lines, line_floats, [&](int64_t begin, int64_t end) {
+      Ring whole(weights, pointwise, context, width, input_lines, between);
+      for (int64_t line = begin; line < end; ++line) whole.line(line);
+    });
+    context.pool().for_ranges(lines.count(), line_floats, [&](int64_t begin, int64_t end) {
+      DepthwiseLines::Pointers pointers;
+      const auto input_line = [&](int64_t index) -> const float* { return between + index * line_floats; };
+      for (int64_t line = begin; line < end; ++line)
+        lines.compute(context, line, {0, lines.width()}, input_line, pointers);
+    });
+  };
+  return depthwise.epilogue.step("pointwise and depthwise", run, input_lines * line_floats);
+}
+
 Step plan(const BandedWeights& weights, const StepShapes& shapes) {
   const Shape input = shapes.input(0);
   const int64_t channels = weights.layout.columns();
@@ -153,13 +185,14 @@ Step plan(const BandedWeights& weights, const StepShapes& shapes) {
                              .epilogue = weights.depthwise_epilogue.bind(shapes)};
   const int64_t width = input[2];
   const int64_t slots = std::clamp<int64_t>(input[1], 1, (window.kernel[0] - 1) * window.dilations[0] + 1);
-  const Fact ring = Fact::tensor(DType::kFloat32, Dims{1, slots, width, channels});
-  const Epilogue::Bound pointwise =
-      weights.pointwise_epilogue.bind({shapes.inputs.subspan(weights.op.split), {&ring, 1}});
   const DepthwiseLines lines(weights.kernels, weights.depthwise.get(), depthwise);
-  const int64_t slice = in_whole_lines(slots * width * channels);
   // A thread's bands are adjacent, and each begins by computing the lines above it again.
   const int64_t bands = shapes.threads == 1 ? 1 : std::min(lines.count(), int64_t{2} * shapes.threads);
+  const int64_t repeated_lines = (bands - 1) * (slots - window.strides[0]);
+  if (repeated_lines * kLeastLinesPerRepeated > input[0] * input[1] && input[1] > 0)
+    return plan_in_two_loops(weights, shapes, depthwise);
+  const Epilogue::Bound pointwise = bind_pointwise(weights, shapes, slots);
+  const int64_t slice = in_whole_lines(slots * width * channels);
   const auto run = [=, &weights](KernelContext& context) {
     context.pool().for_each(bands, [&](int64_t band, int thread) {
       Ring source(weights, pointwise, context, width, slots, scratch_floats(context) + thread * slice);
@@ -202,11 +235,14 @@ std::unique_ptr<Kernel> lower_banded(const Lowering& lowering) {
   const Tensor& filters = *lowering.node.input(op->split + 1)->constant();
   const Conv& conv = *convolution_of(builder.added()[1]);
   const PanelLayout layout(lowering.kernels, filters.dim(1), filters.dim(0));
+  const auto fill_pointwise = [&](float* packed) {
+    layout.pack({filters.data<float>(), 1, layout.depth()}, packed, lowering.pool);
+  };
   const BandedWeights weights{.kernels = lowering.kernels,
                               .op = *op,
                               .depthwise_conv = conv,
                               .layout = layout,
-                              .pointwise = lowering.memory.take(layout.size()),
+                              .pointwise = lowering.memory.pack(layout.size(), fill_pointwise),
                               .depthwise = pack_depthwise({.kernels = lowering.kernels,
                                                            .tensor = *lowering.weights(1),
                                                            .window = conv.window,
@@ -215,7 +251,6 @@ std::unique_ptr<Kernel> lower_banded(const Lowering& lowering) {
                                                            .memory = &lowering.memory}),
                               .pointwise_epilogue = epilogue_of(*builder.added()[0]),
                               .depthwise_epilogue = epilogue_of(*builder.added()[1])};
-  layout.pack({filters.data<float>(), 1, layout.depth()}, weights.pointwise.get(), lowering.pool);
   return make_kernel([weights](const StepShapes& shapes) { return plan(weights, shapes); },
                      {1, op->split + 1});
 }

@@ -21,9 +21,6 @@ struct ConvWeights {
   /// Null for weights that are packed in each run.
   WeightMemory* memory = nullptr;
 
-  std::shared_ptr<float> allocate(int64_t count) const {
-    return memory ? memory->take(count) : allocate_floats(count);
-  }
   /// Null unless the direct algorithm rounds its operands. A single channel would leave half of each pair
   /// idle.
   const Bfloat16Kernels* bfloat16() const {

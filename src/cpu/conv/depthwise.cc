@@ -31,16 +31,16 @@ Step plan(const DepthwiseLines& lines, const ConvShapes& shapes, const char* des
 
 }  // namespace
 
-std::shared_ptr<float> pack_depthwise(const ConvWeights& weights) {
-  std::shared_ptr<float> packed = weights.allocate(weights.tensor.size() + weights.filters());
-  std::fill_n(packed.get() + weights.tensor.size(), weights.filters(), 0.0F);
-  const int64_t members = weights.group_channels();
-  for (int64_t member = 0; member < members; ++member) {
-    weights.kernels.transpose(weights.tensor.data<float>() + member * weights.taps(),
-                              members * weights.taps(), weights.filters(), weights.taps(),
-                              packed.get() + member * weights.filters(), members * weights.filters());
-  }
-  return packed;
+PackedFloats pack_depthwise(const ConvWeights& weights) {
+  return pack_into(weights.memory, weights.tensor.size() + weights.filters(), [&](float* packed) {
+    std::fill_n(packed + weights.tensor.size(), weights.filters(), 0.0F);
+    const int64_t members = weights.group_channels();
+    for (int64_t member = 0; member < members; ++member) {
+      weights.kernels.transpose(weights.tensor.data<float>() + member * weights.taps(),
+                                members * weights.taps(), weights.filters(), weights.taps(),
+                                packed + member * weights.filters(), members * weights.filters());
+    }
+  });
 }
 
 DepthwiseLines::DepthwiseLines(const Kernels& kernels, const float* weights, const ConvShapes& shapes,

@@ -9,7 +9,7 @@
 namespace sardonyx::cpu {
 
 /// As [tap, channel of the group, filter], and then a row of zeros.
-std::shared_ptr<float> pack_depthwise(const ConvWeights& weights);
+PackedFloats pack_depthwise(const ConvWeights& weights);
 
 /// Computes a depthwise convolution a line at a time. Lines are numbered through the whole batch.
 class DepthwiseLines {

@@ -28,23 +28,22 @@ struct TransposedWeights {
   int64_t group_filters;
 };
 
-std::shared_ptr<float> pack(const ConvWeights& weights) {
+PackedFloats pack(const ConvWeights& weights) {
   const TransposedWeights form(weights.kernels, weights.tensor.shape(), weights.groups);
   if (form.is_depthwise()) return pack_depthwise(weights);
   const int64_t channels = form.layout.depth();
   const int64_t filters = form.group_filters;
   const int64_t taps = weights.taps();
-  std::shared_ptr<float> packed = weights.allocate(form.groups * form.layout.size());
   std::vector<float> by_tap(channels * taps * filters);
-  for (int64_t group = 0; group < form.groups; ++group) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const float* source = weights.tensor.data<float>() + (group * channels + channel) * filters * taps;
-      weights.kernels.transpose(source, taps, filters, taps, &by_tap[channel * taps * filters], filters);
+  return pack_into(weights.memory, form.groups * form.layout.size(), [&](float* packed) {
+    for (int64_t group = 0; group < form.groups; ++group) {
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const float* source = weights.tensor.data<float>() + (group * channels + channel) * filters * taps;
+        weights.kernels.transpose(source, taps, filters, taps, &by_tap[channel * taps * filters], filters);
+      }
+      form.layout.pack({by_tap.data(), taps * filters, 1}, packed + group * form.layout.size(), weights.pool);
     }
-    form.layout.pack({by_tap.data(), taps * filters, 1}, packed.get() + group * form.layout.size(),
-                     weights.pool);
-  }
-  return packed;
+  });
 }
 
 /// Finds the shares that fall on a line of the output, along its last axis.
@@ -216,15 +215,17 @@ std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
   if (!conv) return nullptr;
   const Tensor* tensor = lowering.weights(1);
   if (tensor && tensor->dim(0) % conv->groups != 0) return nullptr;
-  const auto pack_weights = [conv, &kernels = lowering.kernels](const Tensor& weights, ThreadPool& pool) {
+  const auto pack_weights = [conv, &kernels = lowering.kernels](const Tensor& weights, ThreadPool& pool,
+                                                                WeightMemory* memory) {
     return pack({.kernels = kernels,
                  .tensor = weights,
                  .window = conv->window,
                  .groups = conv->groups,
-                 .pool = pool});
+                 .pool = pool,
+                 .memory = memory});
   };
   // Weights that are not constant are packed in each run.
-  const std::shared_ptr<float> packed = tensor ? pack_weights(*tensor, lowering.pool) : nullptr;
+  const PackedFloats packed = tensor ? pack_weights(*tensor, lowering.pool, &lowering.memory) : nullptr;
 
   // The sums start from the bias, so a residual must wait for them: the two may cancel.
   const auto plan = [conv, pack_weights, packed, &kernels = lowering.kernels,
@@ -237,7 +238,8 @@ std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
     const Epilogue::Bound bound = epilogue.bind(shapes);
     const TransposedStep step(kernels, {kernels, weights, conv->groups}, window, bound, shapes);
     const auto run = [step, pack_weights, packed](KernelContext& context) {
-      step.run(context, packed ? packed.get() : pack_weights(context.input(1), context.pool()).get());
+      step.run(context,
+               packed ? packed.get() : pack_weights(context.input(1), context.pool(), nullptr).get());
     };
     return bound.step("gemm and gather", run, step.scratch_floats());
   };

@@ -104,7 +104,12 @@ class WinogradStep {
     const int64_t most = std::min(std::max(l2_cache_bytes() / 2 / tile_bytes, least), PanelLayout::kMostRows);
     groups_ = ceil_div(tiles_, most);
     shares_groups_ = groups_ < shapes.threads || (groups_ < int64_t{4} * shapes.threads && is_far);
-    if (!shares_groups_) groups_ = std::min(round_up(groups_, shapes.threads), tiles_);
+    if (shares_groups_) {
+      // A shared group has the caches of all the threads, and each group costs three barriers.
+      groups_ = ceil_div(tiles_, std::min(most * shapes.threads, PanelLayout::kMostRows));
+    } else {
+      groups_ = std::min(round_up(groups_, shapes.threads), tiles_);
+    }
     // Groups are whole register tiles of the product, where that leaves them even enough.
     unit_ = tiles_ >= 2 * groups_ * weights.layout.tile_rows() ? weights.layout.tile_rows() : 1;
     const int64_t group_tiles = ceil_div(ceil_div(tiles_, unit_), groups_) * unit_;
@@ -173,13 +178,7 @@ class WinogradStep {
         verdicts[i] =
             transform_input(floats(context, 0), tile_at(tiles.begin + i), inputs + i * input_pitch_);
     });
-    if (!std::ranges::all_of(verdicts, &Verdict::is_direct)) {
-      pool.for_each(positions, [&](int64_t position, int /*thread*/) {
-        weights_.layout.multiply(inputs + position * input_step_, input_pitch_, tiles.size(),
-                                 weights_.of_position(position), {0, filters_},
-                                 {sums + position * sum_step_, sum_pitch_});
-      });
-    }
+    if (!std::ranges::all_of(verdicts, &Verdict::is_direct)) multiply(inputs, tiles.size(), sums, pool);
     const Destination out = epilogue_.destination(context);
     pool.for_ranges(tiles.size(), positions * filters_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
@@ -196,6 +195,24 @@ class WinogradStep {
                     [&](const Place& at) { places.push_back(at); });
     }
     compute_directly(context, places, sums, out, pool);
+  }
+
+  /// One product for each position. They are cut further only if they are too few for the threads.
+  void multiply(const float* inputs, int64_t rows, float* sums, ThreadPool& pool) const {
+    constexpr int64_t kLeastTasksPerThread = 8;
+    const int64_t positions = weights_.positions();
+    std::optional<Grid> grid;
+    if (positions < kLeastTasksPerThread * pool.threads())
+      grid.emplace(weights_.layout, rows, pool.threads(), positions);
+    const int64_t blocks = grid ? grid->size() : 1;
+    pool.for_each(positions * blocks, [&](int64_t task, int /*thread*/) {
+      const int64_t position = task / blocks;
+      const Range part = grid ? grid->rows(task % blocks) : Range{0, rows};
+      weights_.layout.multiply(inputs + position * input_step_ + part.begin * input_pitch_, input_pitch_,
+                               part.size(), weights_.of_position(position),
+                               grid ? grid->columns(task % blocks) : Range{0, filters_},
+                               {sums + position * sum_step_ + part.begin * sum_pitch_, sum_pitch_});
+    });
   }
 
   /// Those of a tile's outputs that lie inside the image and have their bit set.

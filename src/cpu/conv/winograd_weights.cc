@@ -111,7 +111,7 @@ std::optional<int> choose_tile(const ConvWeights& weights, std::span<const int64
   return small <= large ? 2 : 4;
 }
 
-void pack_panel(const ConvWeights& source, const WinogradWeights& packed, int64_t panel) {
+void pack_panel(const ConvWeights& source, const WinogradWeights& packed, int64_t panel, float* block) {
   const PanelLayout& layout = packed.layout;
   const int64_t width = layout.stored_width(panel);
   const int64_t first_filter = panel * layout.panel_width();
@@ -133,12 +133,12 @@ void pack_panel(const ConvWeights& source, const WinogradWeights& packed, int64_
       }
       for (int64_t position = 0; position < packed.positions(); ++position) {
         std::copy_n(&transformed[position * kChannels * width], count * width,
-                    packed.of_position(position) + offset + done * width);
+                    block + position * layout.size() + offset + done * width);
       }
       for (int64_t tap = 0; tap < kTaps; ++tap) {
         for (int64_t i = 0; i < count; ++i) {
           std::copy_n(&by_channel[(i * kTaps + tap) * width], width,
-                      packed.of_tap(tap) + offset + (done + i) * width);
+                      block + (packed.positions() + tap) * layout.size() + offset + (done + i) * width);
         }
       }
     }
@@ -158,9 +158,12 @@ std::optional<WinogradWeights> WinogradWeights::pack(const ConvWeights& source,
                          .layout = PanelLayout(source.kernels, source.group_channels(), source.filters()),
                          .channel_scales = std::move(*scales),
                          .zeros = std::vector<float>(std::max(source.group_channels(), source.filters()))};
-  packed.data = source.allocate((packed.positions() + kTaps) * packed.layout.size());
-  source.pool.for_each(packed.layout.panels(),
-                       [&](int64_t panel, int /*thread*/) { pack_panel(source, packed, panel); });
+  packed.data =
+      pack_into(source.memory, (packed.positions() + kTaps) * packed.layout.size(), [&](float* block) {
+        source.pool.for_each(packed.layout.panels(), [&](int64_t panel, int /*thread*/) {
+          pack_panel(source, packed, panel, block);
+        });
+      });
   return packed;
 }
 

@@ -18,9 +18,9 @@ struct WinogradWeights {
 
   int64_t side() const { return tile + 2; }
   int64_t positions() const { return side() * side(); }
-  float* of_position(int64_t position) const { return data.get() + position * layout.size(); }
+  const float* of_position(int64_t position) const { return data.get() + position * layout.size(); }
   /// As the file has them.
-  float* of_tap(int64_t tap) const { return of_position(positions() + tap); }
+  const float* of_tap(int64_t tap) const { return of_position(positions() + tap); }
 
   const Kernels& kernels;
   const WinogradKernels& transforms;
@@ -28,7 +28,7 @@ struct WinogradWeights {
   int64_t tile;
   /// Of one position or tap.
   PanelLayout layout;
-  std::shared_ptr<float> data;
+  PackedFloats data;
   /// How much each channel matters to the filters, from 2^-10 to 2^10.
   std::vector<float> channel_scales;
   /// A pixel of padding, or of sums.

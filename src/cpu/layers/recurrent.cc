@@ -28,10 +28,11 @@ std::optional<Elementwise> vector_form(const GateActivation& activation) {
 
 /// A matrix that is given as [columns, depth].
 struct PackedMatrix {
-  PackedMatrix(const Kernels& kernels, const float* source, int64_t columns, int64_t depth, ThreadPool& pool)
-      : layout(kernels, depth, columns), data(allocate_floats(layout.size())) {
-    layout.pack({source, 1, depth}, data.get(), pool);
-  }
+  PackedMatrix(const Kernels& kernels, const float* source, int64_t columns, int64_t depth, ThreadPool& pool,
+               WeightMemory* memory)
+      : layout(kernels, depth, columns), data(pack_into(memory, layout.size(), [&](float* packed) {
+          layout.pack({source, 1, depth}, packed, pool);
+        })) {}
 
   void multiply(const float* left, int64_t rows, const Destination& out, ThreadPool& pool) const {
     const int64_t depth = layout.depth();
@@ -44,7 +45,7 @@ struct PackedMatrix {
   }
 
   PanelLayout layout;
-  std::shared_ptr<float> data;
+  PackedFloats data;
 };
 
 struct DirectionWeights {
@@ -56,17 +57,19 @@ struct DirectionWeights {
 
 using Weights = std::vector<DirectionWeights>;
 
-Weights pack_weights(const Kernels& kernels, Cell cell, const Tensor& w, const Tensor& r, ThreadPool& pool) {
+Weights pack_weights(const Kernels& kernels, Cell cell, const Tensor& w, const Tensor& r, ThreadPool& pool,
+                     WeightMemory* memory) {
   const int64_t width = w.dim(1);
   const int64_t hidden = r.dim(2);
   const int64_t joint = cell == Cell::kGru ? 2 * hidden : width;
   Weights weights;
   for (int64_t direction = 0; direction < w.dim(0); ++direction) {
     const float* recurrence = r.data<float>() + direction * width * hidden;
-    weights.push_back({{kernels, w.data<float>() + direction * width * w.dim(2), width, w.dim(2), pool},
-                       {kernels, recurrence, joint, hidden, pool}});
+    weights.push_back(
+        {{kernels, w.data<float>() + direction * width * w.dim(2), width, w.dim(2), pool, memory},
+         {kernels, recurrence, joint, hidden, pool, memory}});
     if (joint < width)
-      weights.back().candidate.emplace(kernels, recurrence + joint * hidden, hidden, hidden, pool);
+      weights.back().candidate.emplace(kernels, recurrence + joint * hidden, hidden, hidden, pool, memory);
   }
   return weights;
 }
@@ -270,7 +273,7 @@ Step plan(const Kernels& kernels, const Recurrent& op, const Weights& packed, co
   const auto run_step = [&kernels, &op, &packed, layout](KernelContext& context) {
     if (!packed.empty()) return run(kernels, op, layout, packed, context);
     const Weights weights = pack_weights(kernels, op.cell, context.input(Recurrent::kWeights),
-                                         context.input(Recurrent::kRecurrence), context.pool());
+                                         context.input(Recurrent::kRecurrence), context.pool(), nullptr);
     run(kernels, op, layout, weights, context);
   };
   return {"recurrent", run_step, layout.directions * Sweep::scratch_size(op, layout) * sizeof(float)};
@@ -286,7 +289,8 @@ std::unique_ptr<Kernel> lower_recurrent(const Lowering& lowering) {
   }
   const Tensor* w = lowering.weights(Recurrent::kWeights);
   const Tensor* r = lowering.weights(Recurrent::kRecurrence);
-  const Weights packed = w && r ? pack_weights(lowering.kernels, op->cell, *w, *r, lowering.pool) : Weights{};
+  const Weights packed =
+      w && r ? pack_weights(lowering.kernels, op->cell, *w, *r, lowering.pool, &lowering.memory) : Weights{};
   return make_kernel([&kernels = lowering.kernels, op,
                       packed](const StepShapes& shapes) { return plan(kernels, *op, packed, shapes); },
                      packed.empty() ? std::vector<size_t>{}

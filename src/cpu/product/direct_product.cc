@@ -155,10 +155,6 @@ Window pointwise_window(int64_t rows) {
           .pads_end = {0}};
 }
 
-std::shared_ptr<Word> allocate(WeightMemory* memory, int64_t words) {
-  return memory ? memory->take(words) : allocate_floats(words);
-}
-
 }  // namespace
 
 DirectWeights DirectWeights::of_convolution(const Kernels& kernels, const Tiles& tiles, const Word* words,
@@ -168,25 +164,25 @@ DirectWeights DirectWeights::of_convolution(const Kernels& kernels, const Tiles&
   const int64_t taps_per_segment = groups == 1 && window.dilation(shape.size() - 3) == 1 ? shape.back() : 1;
   const PanelLayout layout(kernels, tiles, taps_per_segment * shape[1], shape[0] / groups,
                            taps / taps_per_segment);
-  DirectWeights packed{.layout = layout,
-                       .taps_per_segment = taps_per_segment,
-                       .groups = groups,
-                       .data = allocate(memory, layout.size() * groups)};
-  for (int64_t group = 0; group < groups; ++group) {
-    layout.pack({words + group * layout.columns() * layout.depth(), 1, layout.depth(), taps},
-                packed.data.get() + group * layout.size(), pool);
-  }
-  return packed;
+  const auto fill = [&](Word* packed) {
+    for (int64_t group = 0; group < groups; ++group) {
+      layout.pack({words + group * layout.columns() * layout.depth(), 1, layout.depth(), taps},
+                  packed + group * layout.size(), pool);
+    }
+  };
+  return {.layout = layout,
+          .taps_per_segment = taps_per_segment,
+          .groups = groups,
+          .data = pack_into(memory, layout.size() * groups, fill)};
 }
 
 DirectWeights DirectWeights::of_matrix(const Kernels& kernels, const Tiles& tiles, const MatrixSource& words,
                                        int64_t depth, int64_t columns, ThreadPool& pool,
                                        WeightMemory* memory) {
   const PanelLayout layout(kernels, tiles, depth, columns);
-  DirectWeights packed{
-      .layout = layout, .taps_per_segment = 1, .groups = 1, .data = allocate(memory, layout.size())};
-  layout.pack(words, packed.data.get(), pool);
-  return packed;
+  const auto fill = [&](Word* packed) { layout.pack(words, packed, pool); };
+  return {
+      .layout = layout, .taps_per_segment = 1, .groups = 1, .data = pack_into(memory, layout.size(), fill)};
 }
 
 struct DirectProduct::Plan {

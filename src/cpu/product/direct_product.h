@@ -28,7 +28,7 @@ struct DirectWeights {
   /// How many taps along the last axis make one segment, because they are adjacent in the image.
   int64_t taps_per_segment;
   int64_t groups;
-  std::shared_ptr<Word> data;
+  PackedFloats data;
 };
 
 /// How a pixel of the input becomes words, each group's channels after those of the one before.

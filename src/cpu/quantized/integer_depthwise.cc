@@ -99,7 +99,7 @@ class DepthwiseLayer {
   const Kernels& kernels_;
   IntegerLayer layer_;
   int64_t group_size_;
-  std::shared_ptr<float> packed_;
+  PackedFloats packed_;
 };
 
 }  // namespace

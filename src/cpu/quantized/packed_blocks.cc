@@ -89,9 +89,6 @@ BlockedWeights::BlockedWeights(const Lowering& lowering, const MatMulNBits::Sett
   matrix_.record_bytes = matrix_.codes_offset + bundle_columns_ * matrix_.block * matrix_.bits / 8;
 
   const int64_t bundle_bytes = matrix_.blocks * matrix_.record_bytes;
-  memory_ = lowering.memory.take(bundles_ * bundle_bytes / int64_t{sizeof(float)});
-  auto* data = reinterpret_cast<std::byte*>(memory_.get());
-  matrix_.data = data;
   const auto pack_column = [&](int64_t column, int64_t lane, std::byte* record) {
     const uint8_t* codes = source.codes(column);
     for (int64_t first = 0; first < settings.depth; first += matrix_.block, record += matrix_.record_bytes) {
@@ -104,14 +101,18 @@ BlockedWeights::BlockedWeights(const Lowering& lowering, const MatMulNBits::Sett
         *words = word_at(codes, k, settings.bits);
     }
   };
-  lowering.pool.for_ranges(bundles_, bundle_bytes, [&](int64_t begin, int64_t end) {
-    for (int64_t bundle = begin; bundle < end; ++bundle) {
-      // The columns that fill up the last bundle repeat the last one.
-      for (int64_t lane = 0; lane < bundle_columns_; ++lane)
-        pack_column(std::min(bundle * bundle_columns_ + lane, settings.columns - 1), lane,
-                    data + bundle * bundle_bytes);
-    }
+  memory_ = lowering.memory.pack(bundles_ * bundle_bytes / int64_t{sizeof(float)}, [&](float* block) {
+    auto* data = reinterpret_cast<std::byte*>(block);
+    lowering.pool.for_ranges(bundles_, bundle_bytes, [&](int64_t begin, int64_t end) {
+      for (int64_t bundle = begin; bundle < end; ++bundle) {
+        // The columns that fill up the last bundle repeat the last one.
+        for (int64_t lane = 0; lane < bundle_columns_; ++lane)
+          pack_column(std::min(bundle * bundle_columns_ + lane, settings.columns - 1), lane,
+                      data + bundle * bundle_bytes);
+      }
+    });
   });
+  matrix_.data = reinterpret_cast<const std::byte*>(memory_.get());
 }
 
 }  // namespace sardonyx::cpu

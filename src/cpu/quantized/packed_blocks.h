@@ -25,7 +25,7 @@ class BlockedWeights {
   BlockedMatrix matrix_{};
   int64_t bundle_columns_;
   int64_t bundles_;
-  std::shared_ptr<float> memory_;
+  PackedFloats memory_;
 };
 
 }  // namespace sardonyx::cpu

@@ -42,6 +42,13 @@ Wires Builder::add_op(std::string_view op_type, std::shared_ptr<const Op> op, co
   return insert(std::move(info), inputs, output_count);
 }
 
+bool Builder::may_rewrite(const Wire* weight) const {
+  constexpr size_t kMostCopiedBytes = 1 << 20;
+  if (weight->has_one_use() && !weight->is_read_elsewhere) return true;
+  const size_t readers = weight->uses().size() + (weight->is_read_elsewhere ? 1 : 0);
+  return !file_opset_ && weight->constant() && weight->constant()->byte_size() * readers <= kMostCopiedBytes;
+}
+
 Wires Builder::add_copy(const Node& node, const Wires& inputs) {
   return insert(copy_of(node), inputs, node.outputs().size());
 }

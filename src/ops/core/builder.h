@@ -20,10 +20,9 @@ class Builder {
 
   bool is_for_file() const { return file_opset_.has_value(); }
   int opset() const;
-  /// Whether a changed copy of a weight may be made. In a file, only if that replaces the weight.
-  bool may_rewrite(const Wire* weight) const {
-    return !file_opset_ || (weight->has_one_use() && !weight->is_read_elsewhere);
-  }
+  /// Whether a changed copy of a weight may be made: if that replaces the weight or, outside a file, if a
+  /// copy for each of its readers would take little memory.
+  bool may_rewrite(const Wire* weight) const;
 
   Wire* add(std::string_view op_type, const Wires& inputs, Attributes attributes = {});
   Wires add_many(std::string_view op_type, const Wires& inputs, Attributes attributes, size_t output_count);

@@ -15,8 +15,12 @@ constexpr double kWorkPerStoredByte = 256;
 constexpr double kWorkPerElement = 8;
 // Shape arithmetic is folded whatever has been spent.
 constexpr double kFreeWorkPerNode = 1 << 14;
+// A smaller product does not repay choosing a kernel.
+constexpr double kLeastMultiplyAddsForShortcut = 1 << 20;
+constexpr double kWorkPerTunedMultiplyAdd = 0.125;
 
 thread_local double* shared_budget = nullptr;
+thread_local const FoldingShortcut::Evaluate* current_shortcut = nullptr;
 
 /// No shape tells the length of a string, and a chain of nodes can double it with each.
 bool multiplies_text(const Node& node, std::span<const Fact> outputs) {
@@ -76,22 +80,30 @@ FoldingBudget::~FoldingBudget() {
   if (shared_budget == &left_) shared_budget = nullptr;
 }
 
+FoldingShortcut::FoldingShortcut(Evaluate evaluate)
+    : evaluate_(std::move(evaluate)), outer_(std::exchange(current_shortcut, &evaluate_)) {}
+
+FoldingShortcut::~FoldingShortcut() { current_shortcut = outer_; }
+
 std::optional<std::vector<Value>> fold_node(const Node& node, std::span<const Fact> outputs) {
   if (multiplies_text(node, outputs)) return std::nullopt;
   double own_budget = kFreeWork;
   double& left = shared_budget ? *shared_budget : own_budget;
   left = std::max(left, kFreeWorkPerNode);
   const std::vector<const Fact*> inputs = input_facts(node);
-  if (!outputs.empty() && outputs[0].is_sized() &&
-      static_cast<double>(node.op->multiply_adds(inputs, outputs[0].size())) > left)
-    return std::nullopt;
+  const bool is_sized = !outputs.empty() && outputs[0].is_sized();
+  const auto multiply_adds =
+      static_cast<double>(is_sized ? node.op->multiply_adds(inputs, outputs[0].size()) : 0);
+  if (multiply_adds > left) return std::nullopt;
   try {
     const WorkLimit limit(left);
     // Many nodes may each pick a little from one large table.
     const bool reads_all = !node.is("Gather") && !node.is("Slice");
     WorkLimit::spend(kWorkPerElement *
                      element_total(reads_all ? inputs : std::span<const Fact* const>(), outputs));
-    return evaluate_node(node);
+    if (!current_shortcut || multiply_adds < kLeastMultiplyAddsForShortcut) return evaluate_node(node);
+    WorkLimit::spend(kWorkPerTunedMultiplyAdd * multiply_adds);
+    return (*current_shortcut)(node);
   } catch (const WorkLimit::Reached&) {
     return std::nullopt;
   } catch (const std::bad_alloc&) {

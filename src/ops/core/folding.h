@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -24,6 +25,21 @@ class FoldingBudget {
 
  private:
   double left_ = 0;
+};
+
+/// While it exists, fold_node() on its thread leaves large products to a faster way than the portable kernel.
+class FoldingShortcut {
+ public:
+  using Evaluate = std::function<std::vector<Value>(const Node&)>;
+
+  explicit FoldingShortcut(Evaluate evaluate);
+  FoldingShortcut(const FoldingShortcut&) = delete;
+  FoldingShortcut& operator=(const FoldingShortcut&) = delete;
+  ~FoldingShortcut();
+
+ private:
+  Evaluate evaluate_;
+  const Evaluate* outer_;
 };
 
 /// The results of a node whose inputs are all constant, or nothing if they cost too much and are left to a

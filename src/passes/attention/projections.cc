@@ -72,7 +72,9 @@ std::optional<Projection> find_projection(const Node& attention, size_t operand)
   }
   const Node* product = produced_by(wire, "MatMul");
   // Weights that several layers share would be copied for each.
-  if (!product || !product->input(1)->constant() || !product->input(1)->has_one_use()) return std::nullopt;
+  if (!product || !product->input(1)->constant() || !product->input(1)->has_one_use() ||
+      product->input(1)->is_read_elsewhere)
+    return std::nullopt;
   if (rank_of(product->input(1)) != 2 || shape_of(product->input(1))[1] != columns) return std::nullopt;
   return Projection{.operand = operand,
                     .input = product->input(0),

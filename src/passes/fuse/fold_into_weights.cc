@@ -17,7 +17,7 @@ namespace {
 
 constexpr const char* kInaccurateScale = "scaling the weights and the bias would cost accuracy or range";
 constexpr const char* kInaccurateShift = "adding the constant to the bias would cost accuracy";
-constexpr const char* kSharedWeights = "the weights have another reader, so the file would grow";
+constexpr const char* kSharedWeights = "the weights have another reader, and would have to be held twice";
 
 /// Why along_axis() gave nothing.
 Decline unsuitable(const Wire* constant) {

@@ -183,7 +183,7 @@ std::unique_ptr<Program> KernelCase::load(const std::string& isa) const {
 }
 
 std::vector<std::set<std::string>> KernelCase::check(const std::vector<std::string>& isas) const {
-  static ThreadPool pools[] = {ThreadPool(2), ThreadPool(3), ThreadPool(5)};
+  static ThreadPool pools[] = {ThreadPool(2), ThreadPool(3), ThreadPool(17)};
   SCOPED_TRACE(format_text("a batch of {} through{}", batch, describe(*owned_graph_)));
   ThreadPool& serial = ThreadPool::serial();
   const std::vector<Value> expected =

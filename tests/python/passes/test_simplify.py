@@ -168,3 +168,17 @@ def test_lengths_follow_each_run(level):
     outputs = run(model, feeds, level)
     assert [out.tolist() for out in outputs] == [[1, 3], [4], [False], [1, 2]]
     assert [out.dtype for out in outputs] == [np.int32, np.int64, bool, np.int64]
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        ("w = MatMul(a, b)", [(130, 70), (70, 150)]),
+        ("w = Gemm<transB = 1, alpha = 0.5>(a, b)", [(130, 70), (150, 70)]),
+        ("w = Conv<pads = [1, 1, 1, 1]>(a, b)", [(1, 8, 40, 40), (16, 8, 3, 3)]),
+        ("w = Conv<pads = [200, 200, 200, 200]>(a, b)", [(1, 1, 5, 5), (1, 1, 3, 3)]),
+    ],
+)
+def test_large_products_of_constants_are_folded(text, shapes):
+    constants = {"a": normal(1, *shapes[0]), "b": normal(2, *shapes[1])}
+    assert operators(f"{text} y = Add(x, w)", {"x": normal(0, 1)}, constants).total() == 1

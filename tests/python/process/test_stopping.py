@@ -150,8 +150,9 @@ def test_a_handler_keeps_its_denormals(set_handler):
 
 def test_no_handler_runs_under_the_locks_of_a_second_preparation(tmp_path):
     """There a handler that used the session would hang, as would a fork in any thread."""
-    text = "c = Expand(one, lengths)  p = MatMul(c, c)  s = ReduceMax(p)  t = Add(x, w)  y = Add(s, t)"
-    constants = {"one": np.float32(1), "lengths": np.array([1000, 1000]), "w": normal(1, 1)}
+    text = """c = Expand(one, lengths)  p = MatMul(c, c)  q = MatMul(p, c)  r = MatMul(q, c)  s = MatMul(r, c)
+              greatest = ReduceMax(s)  sign = Sign(greatest)  t = Add(x, w)  y = Add(sign, t)"""
+    constants = {"one": np.float32(1), "lengths": np.array([1400, 1400]), "w": normal(1, 1)}
     model = formula_model(text, {"x": normal(0, 1)}, constants)
     model.graph.input.append(helper.make_tensor_value_info("w", TensorProto.FLOAT, [1]))
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
@@ -161,7 +162,8 @@ faulthandler.dump_traceback_later(300, exit=True)
 session = sardonyx.InferenceSession({str(tmp_path / "model.onnx")!r})
 signal.signal(signal.SIGALRM, lambda *_: session.release_memory())
 signal.setitimer(signal.ITIMER_REAL, 0.02)
-assert session.run(None, dict.fromkeys("xw", np.ones(1, np.float32)))[0] == 1002
+assert session.run(None, dict.fromkeys("xw", np.ones(1, np.float32)))[0] == 3
+signal.setitimer(signal.ITIMER_REAL, 0)
 """)
 
 
