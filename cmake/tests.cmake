@@ -25,6 +25,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_link_libraries(gemm_limit PRIVATE sardonyx_engine)
 endif()
 
+add_executable(many_cores EXCLUDE_FROM_ALL benchmarks/simulation/many_cores.cc benchmarks/simulation/simulated_workers.cc)
+target_link_libraries(many_cores PRIVATE sardonyx_engine)
+
 # Stands in for libsardonyx_cuda.so. The sanitizers cannot follow its switching of stacks.
 if(NOT SARDONYX_SANITIZE)
   file(GLOB emulator_sources CONFIGURE_DEPENDS tests/emulator/*.cc)
