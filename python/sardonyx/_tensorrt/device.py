@@ -1,9 +1,10 @@
 """A GPU's memory and streams, through NVIDIA's cuda-bindings package."""
 
 import importlib
+import sys
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from sardonyx._errors import RuntimeException
 from sardonyx._tensorrt.errors import Unusable
 
+#: What TensorRT asks of every tensor's address, also on the host.
+ALIGNMENT = 256
 _OLDEST_CAPABILITY = (7, 5)
 
 
@@ -20,6 +23,7 @@ class Device:
     def __init__(self, number: int) -> None:
         try:
             self.cuda: Any = importlib.import_module("cuda.bindings.runtime")
+            self._driver: Any = importlib.import_module("cuda.bindings.driver")
         except ImportError as error:
             raise Unusable(
                 f"the package cuda-bindings cannot be imported ({error}); install sardonyx[tensorrt]"
@@ -54,14 +58,18 @@ class Device:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Other libraries in this thread rely on its current device, so that is put back."""
-        previous = self.call("cudaGetDevice")
+        """Other libraries in this thread rely on its context, so that is put back.
+
+        cudaSetDevice would give a thread that had none a context on GPU 0, which takes memory there.
+        """
+        status, previous = self._driver.cuCtxGetCurrent()
+        if status != self._driver.CUresult.CUDA_SUCCESS:
+            raise RuntimeException(f"cuCtxGetCurrent failed with {status.name}")
         self.call("cudaSetDevice", self.number)
         try:
             yield
         finally:
-            if previous != self.number:
-                self.call("cudaSetDevice", previous)
+            self._driver.cuCtxSetCurrent(previous)
 
     def release_with(self, owner: object, function: str, handle: object) -> "weakref.finalize[..., object]":
         def release() -> None:
@@ -74,6 +82,22 @@ class Device:
         return finalizer
 
 
+class DeviceUser:
+    """Holds objects of TensorRT's. Their destructors call CUDA, so the right GPU must be current."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():
+            return
+        attributes = vars(self)
+        with suppress(RuntimeException), self._device.current():
+            # The newest goes first, since it may rely on the others.
+            while attributes:
+                attributes.popitem()
+
+
 class Buffer:
     """Device memory that grows as needed."""
 
@@ -83,7 +107,7 @@ class Buffer:
         self._release: weakref.finalize[..., object] | None = None
         self.address = 0
 
-    def reserve(self, size: int, alignment: int = 256) -> int:
+    def reserve(self, size: int, alignment: int = ALIGNMENT) -> int:
         """Returns the address, which is not null even for a size of zero. The content is lost."""
         needed = size + alignment
         if needed > self._capacity:

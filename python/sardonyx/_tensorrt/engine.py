@@ -1,6 +1,7 @@
 """Running an engine."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sardonyx._errors import RuntimeException
-from sardonyx._tensorrt.device import Buffer, Device, Stream
+from sardonyx._tensorrt.device import ALIGNMENT, Buffer, Device, DeviceUser, Stream
 from sardonyx._tensorrt.errors import Unusable
 from sardonyx._tensorrt.library import Log, listen, logger
 from sardonyx._tensorrt.profile import Profile
@@ -27,7 +28,7 @@ DTYPES = {
 }
 
 
-class Engine:
+class Engine(DeviceUser):
     """Any number of threads may run it at once."""
 
     def __init__(
@@ -36,8 +37,8 @@ class Engine:
         # Teaches NumPy the names of the narrow floats.
         import ml_dtypes  # noqa: F401
 
+        super().__init__(device)
         self.profile = profile
-        self._device = device
         # The runtime has to outlive its engine.
         self._runtime = trt.Runtime(logger(trt))
         engine = self._runtime.deserialize_cuda_engine(serialized)
@@ -89,10 +90,11 @@ def _allocator_class(trt: Any) -> Any:
     return Allocator
 
 
-class _Context:
+class _Context(DeviceUser):
     """What one run needs for itself: TensorRT's context, a stream, and memory for inputs and outputs."""
 
     def __init__(self, trt: Any, device: Device, engine: Any, log: Log) -> None:
+        super().__init__(device)
         self._context = engine.create_execution_context()
         _require(self._context is not None, "make a context", log)
         self._stream = Stream(device)
@@ -116,6 +118,10 @@ class _Context:
         self, feeds: Mapping[str, NDArray[Any]], wanted: Sequence[str], log: Log
     ) -> dict[str, NDArray[Any]]:
         arrays = {name: np.asarray(feeds[name], self._dtypes[name], order="C") for name in self._inputs}
+        for name in self._on_host.intersection(arrays):
+            aligned = _aligned_array(arrays[name].shape, self._dtypes[name])
+            aligned[...] = arrays[name]
+            arrays[name] = aligned
         for name, array in arrays.items():
             self._feed(name, array, log)
         try:
@@ -126,7 +132,7 @@ class _Context:
             ) from error
         _require(not unspecified, f"run without {unspecified}", log)
         for name in self._host_outputs:
-            arrays[name] = np.empty(tuple(self._context.get_tensor_shape(name)), self._dtypes[name])
+            arrays[name] = _aligned_array(tuple(self._context.get_tensor_shape(name)), self._dtypes[name])
             _require(self._context.set_tensor_address(name, arrays[name].ctypes.data), f"take '{name}'", log)
 
         has_started = self._context.execute_async_v3(self._stream.handle)
@@ -157,6 +163,11 @@ class _Context:
         if array.size:
             self._stream.download(self._outputs.buffers[name].address, array)
         return array
+
+
+def _aligned_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    memory = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % ALIGNMENT)
 
 
 def _require(has_worked: bool, action: str, log: Log) -> None:

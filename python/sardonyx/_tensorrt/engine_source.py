@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from numpy.typing import NDArray
@@ -68,7 +68,7 @@ class EngineSource:
             if engine := self._engine_that_fits(feeds):
                 return engine
             earlier = self._engine.profile if self._engine else {}
-            self._engine = self._build(profiles.widened(earlier, self._parsed().inputs, feeds), log)
+            self._engine = self._build_with_room(profiles.widened(earlier, self._parsed().inputs, feeds), log)
             return self._engine
 
     def _engine_that_fits(self, feeds: Mapping[str, NDArray[Any]]) -> Engine | None:
@@ -100,7 +100,7 @@ class EngineSource:
 
     def _parsed(self) -> Network:
         if self._network is None:
-            self._network = Network(self._trt, self._model)
+            self._network = Network(self._trt, self._device, self._model)
         return self._network
 
     def _cached_engine(self) -> Engine | None:
@@ -113,6 +113,15 @@ class EngineSource:
                 return Engine(self._trt, self._device, serialized, profile, log)
         except Unusable:
             return None
+
+    def _build_with_room(self, needed: Profile, log: Log) -> Engine:
+        roomy = {name: span.with_room() for name, span in needed.items()}
+        if roomy != needed:
+            # The room may need more memory than the GPU has.
+            with suppress(Unusable, RuntimeException):
+                return self._build(roomy, log)
+            log.errors.clear()
+        return self._build(needed, log)
 
     def _build(self, profile: Profile, log: Log) -> Engine:
         serialized = self._parsed().build(profile, self._timings, log)

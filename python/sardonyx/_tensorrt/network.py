@@ -3,15 +3,17 @@
 from typing import Any
 
 from sardonyx._tensorrt.cache import CacheFile
+from sardonyx._tensorrt.device import Device, DeviceUser
 from sardonyx._tensorrt.errors import Unusable
 from sardonyx._tensorrt.library import Log, logger
 from sardonyx._tensorrt.profile import NetworkInput, Profile
 
 
-class Network:
+class Network(DeviceUser):
     """Every network of TensorRT 11 is strongly typed, so it computes in the types that the model states."""
 
-    def __init__(self, trt: Any, model: bytes) -> None:
+    def __init__(self, trt: Any, device: Device, model: bytes) -> None:
+        super().__init__(device)
         self._trt = trt
         self._builder = trt.Builder(logger(trt))
         self._network = self._builder.create_network()

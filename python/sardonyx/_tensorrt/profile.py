@@ -36,9 +36,19 @@ class Range(NamedTuple):
         )
 
     def widened(self, point: Lengths) -> "Range":
-        """Kernels are tuned for the largest that has been seen."""
-        most = tuple(map(max, self.most, point))
-        return Range(self.is_shape, tuple(map(min, self.least, point)), most, most)
+        """TensorRT refuses a best point that the model cannot run, so that is the feed's, unmixed."""
+        least, most = tuple(map(min, self.least, point)), tuple(map(max, self.most, point))
+        return Range(self.is_shape, least, point, most)
+
+    def with_room(self) -> "Range":
+        """Lets each axis that has varied halve or double, so that a steady trend causes few builds."""
+        least, most = list(self.least), list(self.most)
+        for axis, value in enumerate(self.best):
+            # In a shape, 0 and -1 are instructions and not lengths.
+            if least[axis] < most[axis] and value > 0:
+                least[axis] = min(least[axis], (value + 1) // 2)
+                most[axis] = max(most[axis], 2 * value)
+        return self._replace(least=tuple(least), most=tuple(most))
 
 
 Profile: TypeAlias = dict[str, Range]

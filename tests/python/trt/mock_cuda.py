@@ -1,4 +1,4 @@
-"""Stands in for cuda.bindings.runtime, with device memory that the host cannot address."""
+"""Stands in for cuda.bindings' runtime and driver, with device memory that the host cannot address."""
 
 import ctypes
 import enum
@@ -15,6 +15,23 @@ class Status(enum.IntEnum):
     cudaErrorIllegalAddress = 700
 
 
+class Driver:
+    """A context is the number of its GPU, or None."""
+
+    CUresult = enum.IntEnum("CUresult", {"CUDA_SUCCESS": 0, "CUDA_ERROR_NOT_INITIALIZED": 3})
+
+    def __init__(self):
+        self.status = self.CUresult.CUDA_SUCCESS
+        self._thread = threading.local()
+
+    def cuCtxGetCurrent(self):
+        return self.status, getattr(self._thread, "context", None)
+
+    def cuCtxSetCurrent(self, ctx):
+        self._thread.context = ctx
+        return (self.status,)
+
+
 class Cuda:
     cudaError_t = Status
     cudaMemcpyKind = enum.IntEnum("cudaMemcpyKind", ["cudaMemcpyHostToDevice", "cudaMemcpyDeviceToHost"])
@@ -28,8 +45,10 @@ class Cuda:
         self.blocks = {}
         #: The work that waits in each stream.
         self.streams = {}
+        #: The GPUs on which the process has a context.
+        self.in_use = set()
+        self.driver = Driver()
         self._handles = itertools.count(1)
-        self._thread = threading.local()
 
     def __getattr__(self, name):
         if not name.startswith("cuda"):
@@ -44,14 +63,16 @@ class Cuda:
 
         return call
 
-    @property
-    def current(self):
-        return getattr(self._thread, "device", 0)
+    def use(self):
+        """Returns the thread's GPU. As in CUDA, a thread without a context gets one on GPU 0."""
+        _, context = self.driver.cuCtxGetCurrent()
+        self._cudaSetDevice(context or 0)
+        return context or 0
 
     def memory(self, address, size):
         start = address >> 32 << 32
         device, block = self.blocks[start + 8]
-        assert device == self.current
+        assert device == self.use()
         assert address - start - 8 + size <= len(block)
         return memoryview(block)[address - start - 8 :][:size]
 
@@ -61,19 +82,18 @@ class Cuda:
     def _cudaGetDeviceProperties(self, device):
         return self.gpus[device]
 
-    def _cudaGetDevice(self):
-        return self.current
-
     def _cudaSetDevice(self, device):
-        self._thread.device = device
+        self.in_use.add(device)
+        self.driver.cuCtxSetCurrent(device)
 
     def _cudaMalloc(self, size):
         # Misaligned, so that whoever needs an alignment has to see to it.
         address = (next(self._handles) << 32) + 8
-        self.blocks[address] = self.current, bytearray(size)
+        self.blocks[address] = self.use(), bytearray(size)
         return address
 
     def _cudaFree(self, address):
+        self.use()
         del self.blocks[address]
 
     def _cudaStreamCreateWithFlags(self, flags):
@@ -82,6 +102,7 @@ class Cuda:
         return stream
 
     def _cudaStreamDestroy(self, stream):
+        self.use()
         del self.streams[stream]
 
     def _cudaStreamSynchronize(self, stream):

@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import math
 import pickle
 from collections import namedtuple
 from dataclasses import dataclass
@@ -40,6 +41,25 @@ def network_inputs(model):
     ]
 
 
+def inconsistency(model, best):
+    """Why the model cannot run on inputs of these shapes, or of these values where they are shapes."""
+    types = {info.name: info.type.tensor_type.elem_type for info in model.graph.input}
+    feeds = {}
+    for name, shape, is_shape in network_inputs(model):
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(types[name])
+        feeds[name] = np.array(best[name], dtype) if is_shape else np.zeros(best.get(name, shape), dtype)
+    try:
+        ReferenceEvaluator(model).run(None, feeds)
+    except (TypeError, ValueError) as error:
+        return str(error)
+    return None
+
+
+class UsesCudaWhenDestroyed:
+    def __del__(self):
+        self._trt.cuda.use()
+
+
 class Tensorrt:
     """The module, and a record of what was done with it."""
 
@@ -57,6 +77,8 @@ class Tensorrt:
         self.unsupported = set()
         #: Those of "build", "load", "timings", "context" and "run" that are to fail.
         self.failing = set()
+        #: An engine for a longer axis does not fit in memory.
+        self.longest = math.inf
         self.during_run = lambda: None
         self.logger = None
 
@@ -162,7 +184,7 @@ class IBuilderConfig:
         return True
 
 
-class Builder:
+class Builder(UsesCudaWhenDestroyed):
     def __init__(self, trt):
         self._trt = trt
 
@@ -180,14 +202,26 @@ class Builder:
         inputs = network_inputs(network.model)
         assert set(config.profile.shapes) == {each.name for each in inputs if -1 in each.shape}
         assert set(config.profile.values) == {each.name for each in inputs if each.is_shape_tensor}
+        ranges = config.profile.shapes | config.profile.values
         if self._trt.fails("build"):
+            return None
+        if refusal := self._refusal(network.model, ranges):
+            self._trt.logger.log(Severity.ERROR, refusal)
             return None
         if config.timings:
             config.timings.content += b"+"
-        self._trt.builds.append(
-            Plan(network.model, config.profile.shapes | config.profile.values, config.flags)
-        )
+        self._trt.builds.append(Plan(network.model, ranges, config.flags))
         return pickle.dumps(self._trt.builds[-1])
+
+    def _refusal(self, model, ranges):
+        """TensorRT only warns of a least or a most that the model cannot run."""
+        for least, best, most in ranges.values():
+            assert np.all(np.less_equal(least, best) & np.less_equal(best, most))
+            if max(most) > self._trt.longest:
+                return "Error Code 2: OutOfMemory"
+        if ranges and (reason := inconsistency(model, {name: best for name, (_, best, _) in ranges.items()})):
+            return f"Error Code 4: kOPT values for profile 0 violate shape constraints: {reason}"
+        return None
 
 
 class Runtime:
@@ -201,9 +235,9 @@ class Runtime:
         return ICudaEngine(self._trt, pickle.loads(serialized_engine))
 
 
-class ICudaEngine:
+class ICudaEngine(UsesCudaWhenDestroyed):
     def __init__(self, trt, plan):
-        self.trt, self.plan, self.device = trt, plan, trt.cuda.current
+        self._trt, self.plan, self.device = trt, plan, trt.cuda.use()
         graph = plan.model.graph
         self.inputs = {each.name: each for each in network_inputs(plan.model)}
         self.outputs = [info.name for info in graph.output]
@@ -229,15 +263,15 @@ class ICudaEngine:
         return Location.HOST if name in self._on_host else Location.DEVICE
 
     def create_execution_context(self):
-        if self.trt.fails("context"):
+        if self._trt.fails("context"):
             return None
-        self.trt.contexts.append(self.device)
-        return IExecutionContext(self)
+        self._trt.contexts.append(self.device)
+        return IExecutionContext(self._trt, self)
 
 
-class IExecutionContext:
-    def __init__(self, engine):
-        self._engine, self._trt = engine, engine.trt
+class IExecutionContext(UsesCudaWhenDestroyed):
+    def __init__(self, trt, engine):
+        self._engine, self._trt = engine, trt
         self._shapes, self._addresses, self._allocators = {}, {}, {}
 
     def set_input_shape(self, name, shape):
@@ -246,7 +280,7 @@ class IExecutionContext:
 
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory
-        return memory != 0
+        return memory != 0 and memory % 256 == 0
 
     def set_output_allocator(self, name, output_allocator):
         self._allocators[name] = output_allocator
@@ -267,7 +301,7 @@ class IExecutionContext:
 
     def execute_async_v3(self, stream_handle):
         cuda = self._trt.cuda
-        assert cuda.current == self._engine.device
+        assert cuda.use() == self._engine.device
         self._trt.during_run()
         if self._trt.fails("run"):
             return False
@@ -302,6 +336,5 @@ class IExecutionContext:
         if self._engine.get_tensor_location(name) == Location.HOST:
             content = ctypes.string_at(self._addresses[name], size)
         else:
-            assert self._addresses[name] % 256 == 0
             content = bytes(self._trt.cuda.memory(self._addresses[name], size))
         return np.frombuffer(content, dtype).reshape(self._shapes[name])

@@ -82,7 +82,7 @@ def test_tensorrt(tmp_path):
 def test_cuda():
     runtime = pytest.importorskip("cuda.bindings.runtime", reason="cuda-bindings is not installed")
     functions = {name[1:]: value for name, value in vars(mock_cuda.Cuda).items() if name.startswith("_cuda")}
-    assert len(functions) == 10
+    assert len(functions) == 9
     for name, function in functions.items():
         real = inspect.signature(getattr(runtime, name)).parameters
         assert len(real) == len(inspect.signature(function).parameters) - 1, name
@@ -96,6 +96,15 @@ def test_cuda():
     assert int(runtime.cudaStream_t(7)) == 7
     with pytest.raises(Unusable, match=r"no NVIDIA driver|finds no GPU|the number of GPUs"):
         Device(999)
+
+
+def test_the_driver():
+    driver = pytest.importorskip("cuda.bindings.driver", reason="cuda-bindings is not installed")
+    for name in ("cuCtxGetCurrent", "cuCtxSetCurrent"):
+        ours = inspect.signature(getattr(mock_cuda.Driver(), name)).parameters
+        assert list(inspect.signature(getattr(driver, name)).parameters) == list(ours)
+    for status in mock_cuda.Driver.CUresult:
+        assert driver.CUresult(status.value).name == status.name
 
 
 if __name__ == "__main__":

@@ -26,6 +26,12 @@ LAYER = "a = MatMul(x, w) y = Relu(a)"
 STATIC = formula_model(LAYER, FEEDS, {"w": normal(1, 4, 3)})
 DYNAMIC = formula_model(LAYER, FEEDS, {"w": normal(1, 4, 3)}, symbols={2: "batch"})
 RESHAPE = formula_model("y = Reshape(x, to)", FEEDS | {"to": ints(4, 2)})
+# As in a language model, the mask is as long as the past and the new tokens together.
+DECODER = formula_model(
+    "present = Concat<axis = 1>(past, new) y = Mul(present, mask)",
+    {"past": normal(0, 1, 2), "new": normal(0, 1, 3), "mask": normal(0, 1, 5)},
+    symbols={2: "past", 3: "new", 5: "total"},
+)
 PROFILE = {
     "trt_profile_min_shapes": "x:1x4",
     "trt_profile_opt_shapes": "x:2x4",
@@ -38,6 +44,7 @@ def trt(monkeypatch, tmp_path):
     mock = Tensorrt(Cuda())
     monkeypatch.setitem(sys.modules, "tensorrt", mock)
     monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", mock.cuda)
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", mock.cuda.driver)
     monkeypatch.chdir(tmp_path)
     return mock
 
@@ -52,6 +59,10 @@ def check(session, model=STATIC, feeds=FEEDS, tolerance=1e-5):
 
 def batch(size):
     return {"x": normal(size, size, 4)}
+
+
+def batch_ranges(trt):
+    return [[shape[0] for shape in plan.ranges["x"]] for plan in trt.builds]
 
 
 def test_a_static_model_is_built_once_on_loading(trt):
@@ -188,17 +199,70 @@ def test_the_build_log(capsys):
 
 
 def test_another_device_leaves_the_threads_own(trt):
+    trt.cuda.cudaSetDevice(0)
     check(load(device_id=1))
-    assert (trt.contexts, trt.cuda.current) == ([1], 0)
+    assert (trt.contexts, trt.cuda.use()) == ([1], 0)
+
+
+def test_no_context_is_made_on_another_device(trt):
+    sessions = [load(device_id=1), load(DYNAMIC, device_id=1)]
+    for size in (1, 900):
+        check(sessions[1], DYNAMIC, batch(size))
+    trt.failing = {"run"}
+    with pytest.raises(sardonyx.RuntimeException, match="no run today"):
+        sessions[0].run(None, FEEDS)
+    sessions.clear()
+    gc.collect()
+    assert (trt.cuda.blocks, trt.cuda.in_use, trt.cuda.driver.cuCtxGetCurrent()[1]) == ({}, {1}, None)
+
+
+def test_a_process_that_has_lost_the_driver(trt):
+    session = load()
+    trt.cuda.driver.status = trt.cuda.driver.CUresult.CUDA_ERROR_NOT_INITIALIZED
+    with pytest.raises(sardonyx.RuntimeException, match="cuCtxGetCurrent failed with CUDA_ERROR_NOT_INIT"):
+        session.run(None, FEEDS)
+    trt.cuda.driver.status = trt.cuda.driver.CUresult.CUDA_SUCCESS
+    check(session)
 
 
 def test_a_dynamic_model_widens_its_profile(trt):
     session = load(DYNAMIC)
     assert not trt.builds
-    for size in (3, 3, 6, 4, 0, 5):
+    for size in (3, 3, 6, 12, 0, 5):
         check(session, DYNAMIC, batch(size))
-    lengths = [[shape[0] for shape in plan.ranges["x"]] for plan in trt.builds]
-    assert (lengths, trt.parses) == ([[3, 3, 3], [3, 6, 6], [0, 6, 6]], 1)
+    assert (batch_ranges(trt), trt.parses) == ([[3, 3, 3], [3, 6, 12], [0, 0, 12]], 1)
+
+
+def test_a_shrinking_batch_causes_few_builds(trt):
+    session = load(DYNAMIC)
+    for size in range(16, 0, -1):
+        check(session, DYNAMIC, batch(size))
+    assert batch_ranges(trt) == [[16, 16, 16], [8, 15, 30], [4, 7, 30], [2, 3, 30], [1, 1, 30]]
+
+
+def test_a_growing_cache_causes_few_builds_and_each_is_tuned_for_a_real_feed(trt):
+    session = load(DECODER)
+    for past, new in [(0, 8), *((past, 1) for past in range(8, 70))]:
+        feeds = {"past": normal(0, 1, past), "new": normal(1, 1, new), "mask": normal(2, 1, past + new)}
+        assert_same(session.run(None, feeds), [np.hstack([feeds["past"], feeds["new"]]) * feeds["mask"]])
+    best = [[plan.ranges[name][1][1] for name in ("past", "new", "mask")] for plan in trt.builds]
+    assert best == [[0, 8, 8], [8, 1, 9], [17, 1, 18], [35, 1, 36]]
+
+
+def test_an_optimum_that_the_model_cannot_run_is_refused():
+    with pytest.raises(sardonyx.EPFail, match=r"kOPT values .* violate shape constraints"):
+        load(DECODER, **dict.fromkeys(PROFILE, "past:1x8,new:1x8,mask:1x9"))
+
+
+def test_an_engine_has_no_room_to_grow_if_that_would_not_fit(trt):
+    session = load(DYNAMIC)
+    trt.longest = 7
+    for size in (2, 6):
+        check(session, DYNAMIC, batch(size))
+    assert batch_ranges(trt) == [[2, 2, 2], [2, 6, 6]]
+    with pytest.raises(sardonyx.EPFail) as caught:
+        session.run(None, batch(8))
+    assert str(caught.value).count("OutOfMemory") == 1
 
 
 def test_a_stated_profile_is_built_on_loading_and_never_widened(trt):
@@ -222,7 +286,7 @@ def test_an_input_that_is_a_shape(trt):
     session = load(RESHAPE)
     for shape in ((4, 2), (1, 8), (2, 4)):
         check(session, RESHAPE, FEEDS | {"to": ints(*shape)})
-    assert [plan.ranges["to"] for plan in trt.builds] == [((4, 2),) * 3, ((1, 2), (4, 8), (4, 8))]
+    assert [plan.ranges["to"] for plan in trt.builds] == [((4, 2),) * 3, ((1, 2), (1, 8), (4, 16))]
     check(load(RESHAPE, **dict.fromkeys(PROFILE, "to:-1x2")), RESHAPE, FEEDS | {"to": ints(-1, 2)})
     with pytest.raises(sardonyx.InvalidArgument, match="the 2 values of 'to'"):
         load(RESHAPE, **dict.fromkeys(PROFILE, "to:8"))
@@ -290,11 +354,11 @@ def test_a_build_that_fails_in_a_run_yields_once(trt):
 
 def test_feeds_that_no_provider_can_run_do_not_displace_it(trt):
     session = load(RESHAPE, True)
-    trt.failing = {"build"}
     with pytest.raises(sardonyx.Error, match="Reshape"):
         session.run(None, FEEDS | {"to": ints(3, 3)})
     assert session.get_providers() == [TRT, CPU]
-    trt.failing = set()
+    for shape in ((4, 2), (2, 4)):
+        check(session, RESHAPE, FEEDS | {"to": ints(*shape)})
     with pytest.raises(sardonyx.RuntimeException, match="shapes do not agree: cannot reshape"):
         session.run(None, FEEDS | {"to": ints(3, 3)})
 
@@ -322,7 +386,7 @@ def test_feeding_an_initializer_yields():
         check(session, model, FEEDS | {"w": normal(3, 4)})
 
 
-@pytest.mark.parametrize("function", ["cudaMemcpyAsync", "cudaStreamSynchronize", "cudaGetDevice"])
+@pytest.mark.parametrize("function", ["cudaMemcpyAsync", "cudaStreamSynchronize", "cudaSetDevice"])
 def test_a_cuda_error_is_raised_and_the_session_lives_on(trt, function):
     session = load()
     trt.cuda.failures[function] = Status.cudaErrorIllegalAddress
@@ -389,7 +453,7 @@ def test_the_cache_is_keyed_by_model_options_gpu_and_version(trt):
 def test_a_cached_profile_is_widened_further(trt):
     for size in (2, 5, 3):
         check(load(DYNAMIC, **CACHED), DYNAMIC, batch(size))
-    assert [plan.ranges["x"] for plan in trt.builds] == [((2, 4),) * 3, ((2, 4), (5, 4), (5, 4))]
+    assert [plan.ranges["x"] for plan in trt.builds] == [((2, 4),) * 3, ((2, 4), (5, 4), (10, 4))]
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-9] + b"?" + b[-8:]])
