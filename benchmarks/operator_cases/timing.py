@@ -67,13 +67,13 @@ def disagreement(actual: Any, expected: Any, tolerance: float | None) -> str:
     return f"{wrong} of {expected.size} elements differ by more than {bound:.3g}" if wrong else ""
 
 
-def least_time(run: Run, seconds: float) -> float:
+def least_time(run: Run, seconds: float, clock: Callable[[], float]) -> float:
     least = math.inf
-    end = time.perf_counter() + seconds
+    end = clock() + seconds
     while True:
-        start = time.perf_counter()
+        start = clock()
         run()
-        now = time.perf_counter()
+        now = clock()
         least = min(least, now - start)
         if now >= end:
             return least
@@ -83,8 +83,8 @@ def summary(error: Exception) -> str:
     return " ".join(str(error).split())[:200]
 
 
-def measure(case: Case, threads: int, seconds: float, small: bool = False) -> Result:
-    model, feeds = case.build(small)
+def measure(case: Case, threads: int, seconds: float) -> Result:
+    model, feeds = case.build()
     try:
         ours = load("sardonyx", model, feeds, threads)
         actual = ours()
@@ -99,10 +99,12 @@ def measure(case: Case, threads: int, seconds: float, small: bool = False) -> Re
         if difference := disagreement(*pair, case.tolerance):
             return Result(case.name, error=f"output {number}: {difference}")
     del actual, expected
+    # One thread's own clock leaves out the time that other processes take from it.
+    clock = time.thread_time if threads == 1 else time.perf_counter
     times = {ours: math.inf, peer: math.inf}
     for _ in range(ROUNDS):
         for run in times:
             if threads > 1:
                 time.sleep(SECONDS_TO_SETTLE)
-            times[run] = min(times[run], least_time(run, seconds / ROUNDS))
+            times[run] = min(times[run], least_time(run, seconds / ROUNDS, clock))
     return Result(case.name, times[ours], times[peer])
