@@ -207,11 +207,23 @@ nb::object sequence_to_python(std::span<const Value> sequence) {
   return items;
 }
 
+std::byte bits_set_in_any(std::span<const std::byte> bytes) {
+  // A block of a fixed length becomes vector code.
+  constexpr size_t kBlock = 64;
+  std::array<std::byte, kBlock> block{};
+  for (; bytes.size() >= kBlock; bytes = bytes.subspan(kBlock)) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kBlock; ++i) block[i] |= bytes[i];
+  }
+  const std::byte rest = std::reduce(bytes.begin(), bytes.end(), std::byte{0}, std::bit_or());
+  return std::reduce(block.begin(), block.end(), rest, std::bit_or());
+}
+
 /// NumPy takes any byte but zero for true, and Pillow's masks have 255. C++ allows only 1.
 Tensor with_valid_bools(Tensor tensor) {
   if (tensor.dtype() != DType::kBool || tensor.device() != kHost) return tensor;
   const std::span<const std::byte> bytes(tensor.bytes(), tensor.byte_size());
-  if (std::reduce(bytes.begin(), bytes.end(), std::byte{0}, std::bit_or()) <= std::byte{1}) return tensor;
+  if (bits_set_in_any(bytes) <= std::byte{1}) return tensor;
   Tensor valid(DType::kBool, tensor.shape());
   std::ranges::transform(bytes, valid.data<bool>(), [](std::byte byte) { return byte != std::byte{0}; });
   return valid;

@@ -102,6 +102,14 @@ def test_any_byte_but_zero_is_true(way):
     assert mask.view(np.uint8)[0] == 255
 
 
+@pytest.mark.parametrize("place", [0, 70, 199])
+def test_one_stray_byte_in_a_long_mask_is_true(place):
+    mask = np.zeros(200, np.uint8)
+    mask[place] = 2
+    result = echo(np.bool_, mask.view(bool))
+    assert np.array_equal(result.view(np.uint8), mask // 2)
+
+
 def test_both_c_names_of_a_64_bit_integer_are_int64():
     assert_same(echo(np.int64, np.array([1, 2], np.longlong)), ints(1, 2))
 
