@@ -34,4 +34,19 @@ class Fft {
   std::vector<Complex> chirp_spectrum_;
 };
 
+/// The same for a real signal of even length, in half the time: each two samples count as one complex number.
+class RealFft {
+ public:
+  explicit RealFft(int64_t length);
+
+  int64_t buffer_size() const { return half_.buffer_size(); }
+  /// The buffer starts with the samples, one double each. It ends up with at least `bins` of the spectrum.
+  void transform(std::span<Complex> buffer, int64_t bins) const;
+
+ private:
+  Fft half_;
+  /// The first quarter of the whole length's.
+  std::vector<Complex> roots_;
+};
+
 }  // namespace sardonyx

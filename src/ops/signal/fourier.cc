@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <numbers>
 
+#include "base/blocked_loop.h"
 #include "base/convert.h"
 #include "ops/core/registry.h"
 #include "ops/signal/fft.h"
@@ -20,13 +22,23 @@ struct Line {
   int64_t count;
 };
 
-void read_line(const Tensor& signal, const Line& line, Complex* out) {
+/// A transform's input. Each number takes `parts` doubles.
+struct Samples {
+  double* data;
+  int64_t parts;
+};
+
+/// Leaves the imaginary parts of a real signal as they are.
+void read_line(const Tensor& signal, const Line& line, Samples out) {
   const int64_t parts = signal.shape().back();
   dispatch_float(signal.dtype(), [&]<class T>() {
-    const T* in = signal.data<T>();
+    const T* in = signal.data<T>() + line.first * parts;
+    if (line.stride == 1 && parts == out.parts)
+      return generate_blocked(out.data, line.count * parts, [=](int64_t i) { return in[i]; });
     for (int64_t i = 0; i < line.count; ++i) {
-      const T* number = in + (line.first + i * line.stride) * parts;
-      out[i] = {number[0], parts == 2 ? number[1] : 0};
+      const T* number = in + i * line.stride * parts;
+      out.data[i * out.parts] = number[0];
+      if (parts == 2) out.data[i * out.parts + 1] = number[1];
     }
   });
 }
@@ -34,30 +46,50 @@ void read_line(const Tensor& signal, const Line& line, Complex* out) {
 void write_line(const Complex* in, Tensor& signal, const Line& line) {
   const int64_t parts = signal.shape().back();
   dispatch_float(signal.dtype(), [&]<class T>() {
-    T* out = signal.data<T>();
+    T* out = signal.data<T>() + line.first * parts;
+    if (line.stride == 1 && parts == 2) {
+      const auto* numbers = reinterpret_cast<const double*>(in);
+      return generate_blocked(out, 2 * line.count, [=](int64_t i) { return static_cast<T>(numbers[i]); });
+    }
     for (int64_t i = 0; i < line.count; ++i) {
-      T* number = out + (line.first + i * line.stride) * parts;
+      T* number = out + i * line.stride * parts;
       number[0] = static_cast<T>(in[i].real());
       if (parts == 2) number[1] = static_cast<T>(in[i].imag());
     }
   });
 }
 
-/// Runs `count` transforms, each on what load() puts into a buffer of zeros, and gives the results to
-/// store().
-void transform_each(ThreadPool& pool, int64_t count, int64_t length,
-                    FunctionRef<void(int64_t, Complex*)> load, FunctionRef<void(int64_t, Complex*)> store) {
-  const Fft fft(length);
-  const auto passes = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(length)));
-  pool.for_ranges(count, 4 * fft.buffer_size() * passes, [&](int64_t begin, int64_t end) {
-    std::vector<Complex> buffer(fft.buffer_size());
-    for (int64_t i = begin; i < end; ++i) {
-      std::fill_n(buffer.begin(), length, 0);
-      load(i, buffer.data());
-      fft.transform(buffer);
-      store(i, buffer.data());
-    }
-  });
+struct Transforms {
+  int64_t count;
+  int64_t length;
+  /// How many of each result's first numbers are needed.
+  int64_t bins;
+  bool is_real;
+};
+
+/// Runs each transform on what load() puts into a buffer of zeros, and gives the result to store().
+void transform_each(ThreadPool& pool, const Transforms& job, FunctionRef<void(int64_t, Samples)> load,
+                    FunctionRef<void(int64_t, Complex*)> store) {
+  const auto run = [&](int64_t parts, int64_t buffer_size, FunctionRef<void(std::span<Complex>)> transform) {
+    const auto passes = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(job.length)));
+    pool.for_ranges(job.count, 2 * buffer_size * passes, [&](int64_t begin, int64_t end) {
+      std::vector<Complex> buffer(buffer_size);
+      const Samples samples{.data = reinterpret_cast<double*>(buffer.data()), .parts = parts};
+      for (int64_t i = begin; i < end; ++i) {
+        std::memset(samples.data, 0, job.length * parts * sizeof(double));
+        load(i, samples);
+        transform(buffer);
+        store(i, buffer.data());
+      }
+    });
+  };
+  if (job.is_real && job.length % 2 == 0) {
+    const RealFft fft(job.length);
+    run(1, fft.buffer_size(), [&](std::span<Complex> buffer) { fft.transform(buffer, job.bins); });
+  } else {
+    const Fft fft(job.length);
+    run(2, fft.buffer_size(), [&](std::span<Complex> buffer) { fft.transform(buffer); });
+  }
 }
 
 /// The first and the middle bin of a real signal's spectrum are real. Where one is negative, its phase is pi,
@@ -128,8 +160,11 @@ class Dft final : public FloatOp {
     const auto first = [&](int64_t line, int64_t size) { return line / inner * size * inner + line % inner; };
 
     // Between two conjugations, the forward transform is the inverse one.
-    const auto load = [&](int64_t line, Complex* data) {
-      read_line(input, {first(line, given), inner, used}, data);
+    const bool is_real = input.shape().back() == 1 && !gives_real();
+    const auto load = [&](int64_t line, Samples samples) {
+      if (used > 0) read_line(input, {first(line, given), inner, used}, samples);
+      if (is_real) return;
+      auto* data = reinterpret_cast<Complex*>(samples.data);
       if (gives_real()) {
         for (int64_t k = 1; k < used && 2 * k < length; ++k) data[length - k] = std::conj(data[k]);
       }
@@ -139,12 +174,14 @@ class Dft final : public FloatOp {
       if (is_inverse_) {
         std::transform(data, data + kept, data,
                        [&](Complex x) { return std::conj(x) / static_cast<double>(length); });
-      } else if (input.shape().back() == 1) {
+      } else if (is_real) {
         settle_real_bins(data, length);
       }
       write_line(data, output, {first(line, kept), inner, kept});
     };
-    transform_each(context.pool(), element_count(input.shape(), 0, along) * inner, length, load, store);
+    const int64_t lines = element_count(input.shape(), 0, along) * inner;
+    transform_each(context.pool(), {.count = lines, .length = length, .bins = kept, .is_real = is_real}, load,
+                   store);
   }
 
  private:
@@ -198,15 +235,19 @@ class Stft final : public FloatOp {
     const int64_t length = std::ssize(window);
     const int64_t frames = output.dim(1);
     const int64_t bins = output.dim(2);
-    const auto load = [&](int64_t frame, Complex* data) {
-      read_line(signal, {frame / frames * samples + frame % frames * step, 1, length}, data);
-      for (int64_t i = 0; i < length; ++i) data[i] *= window[i];
+    const bool is_real = signal.dim(2) == 1;
+    const auto load = [&](int64_t frame, Samples in) {
+      read_line(signal, {frame / frames * samples + frame % frames * step, 1, length}, in);
+      for (int64_t part = 0; part < signal.dim(2); ++part) {
+        for (int64_t i = 0; i < length; ++i) in.data[i * in.parts + part] *= window[i];
+      }
     };
     const auto store = [&](int64_t frame, Complex* data) {
-      if (signal.dim(2) == 1) settle_real_bins(data, length);
+      if (is_real) settle_real_bins(data, length);
       write_line(data, output, {frame * bins, 1, bins});
     };
-    transform_each(context.pool(), output.dim(0) * frames, length, load, store);
+    const Transforms job{.count = output.dim(0) * frames, .length = length, .bins = bins, .is_real = is_real};
+    transform_each(context.pool(), job, load, store);
   }
 
  private:

@@ -40,7 +40,8 @@ class CosineWindow final : public Op {
     for (int64_t i = 0; i < window.size(); ++i) {
       // A symmetric window of one point is its peak.
       const double angle = std::numbers::pi * (period == 0 ? 1 : 2 * static_cast<double>(i) / period);
-      window.data<double>()[i] = constant_ + second_ * std::cos(2 * angle) - first_ * std::cos(angle);
+      const double of_two_periods = second_ == 0 ? 0 : second_ * std::cos(2 * angle);
+      window.data<double>()[i] = constant_ + of_two_periods - first_ * std::cos(angle);
     }
     convert_into(window, context.output());
   }

@@ -23,6 +23,13 @@ def test_dft_of_any_length(length):
     assert_same(run_node("DFT", [x]), [as_parts(np.fft.fft(as_complex(x)))], 1e-10, 1e-10)
 
 
+@pytest.mark.parametrize("length", [*range(1, 20), 22, 26, 34, 400, 512, 2 * 1009, 6000])
+def test_dft_of_a_real_signal(length):
+    x = normal(length, 2, length, 1, dtype=np.float64)
+    assert_same(run_node("DFT", [x]), [as_parts(np.fft.fft(x[..., 0]))], 1e-12, 1e-12)
+    assert_same(run_node("DFT", [x], onesided=1), [as_parts(np.fft.rfft(x[..., 0]))], 1e-12, 1e-12)
+
+
 @pytest.mark.parametrize("length", [None, 1, 4, 5, 17])
 @pytest.mark.parametrize("axis", [0, 1, -2])
 @pytest.mark.parametrize(
