@@ -5,6 +5,7 @@
 #include "base/convert.h"
 #include "base/interruption.h"
 #include "ops/core/registry.h"
+#include "ops/index/order.h"
 
 namespace sardonyx {
 namespace {
@@ -27,14 +28,75 @@ Box make_box(const float* values, bool is_centered) {
   return box;
 }
 
-float intersection_over_union(const Box& a, const Box& b) {
-  float shared = 1;
-  for (int axis = 0; axis < 2; ++axis) {
-    const float length = std::min(a.high[axis], b.high[axis]) - std::max(a.low[axis], b.low[axis]);
-    if (length <= 0) return 0;
-    shared *= length;
+/// Boxes with an array for each of their numbers, so that a new one is compared with several at once.
+class BoxSet {
+ public:
+  void clear() {
+    blocks_.clear();
+    count_ = 0;
   }
-  return shared / (a.area + b.area - shared);
+
+  void add(const Box& box) {
+    const int64_t lane = count_++ % kLanes;
+    // The lanes that are not used yet hold empty boxes, which overlap nothing.
+    if (lane == 0) blocks_.emplace_back();
+    Block& block = blocks_.back();
+    for (int axis = 0; axis < 2; ++axis) {
+      block.low[axis][lane] = box.low[axis];
+      block.high[axis][lane] = box.high[axis];
+    }
+    block.area[lane] = box.area;
+  }
+
+  /// Whether the intersection over union with any of them exceeds `limit`.
+  bool overlaps(const Box box, float limit) const {
+    for (const Block& block : blocks_) {
+      int32_t found = 0;
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const auto shared_length = [&](int axis) {
+          const float high = block.high[axis][lane];
+          const float low = block.low[axis][lane];
+          return (high < box.high[axis] ? high : box.high[axis]) -
+                 (low > box.low[axis] ? low : box.low[axis]);
+        };
+        const float height = shared_length(0);
+        const float width = shared_length(1);
+        const float shared = height * width;
+        const float ratio = shared / (box.area + block.area[lane] - shared);
+        found |= -int32_t{height > 0} & -int32_t{width > 0} & -int32_t{ratio > limit};
+      }
+      if (found != 0) return true;
+    }
+    return false;
+  }
+
+ private:
+  static constexpr int kLanes = 16;
+  struct Block {
+    float low[2][kLanes];
+    float high[2][kLanes];
+    float area[kLanes];
+  };
+
+  std::vector<Block> blocks_;
+  int64_t count_ = 0;
+};
+
+/// Replaces `candidates` with the scores above `threshold`, keyed so that the best sort first and NaN last.
+void list_candidates(std::span<const float> scores, std::optional<float> threshold,
+                     std::vector<Keyed>& candidates) {
+  candidates.clear();
+  for (int64_t first = 0; first < std::ssize(scores); first += kSkippedBlock) {
+    const int64_t end = std::min(first + kSkippedBlock, std::ssize(scores));
+    if (threshold && end - first == kSkippedBlock &&
+        holds_for_block(&scores[first], [bar = *threshold](float score) { return score <= bar; }))
+      continue;
+    for (int64_t i = first; i < end; ++i) {
+      if (threshold && !(scores[i] > *threshold)) continue;
+      const float score = std::isnan(scores[i]) ? -std::numeric_limits<float>::infinity() : scores[i];
+      candidates.push_back({.key = ~order_key(score), .position = i});
+    }
+  }
 }
 
 /// Inputs: boxes [batch, count, 4], scores [batch, classes, count], and optionally the most boxes to keep for
@@ -70,10 +132,10 @@ class NonMaxSuppression final : public Op {
     const int64_t count = scores.dim(2);
     std::vector<Ints> kept(count == 0 ? 0 : scores.size() / count);
     context.pool().for_ranges(std::ssize(kept), 4 * count, [&](int64_t begin, int64_t end) {
-      WorkMeter meter;
+      Workspace workspace;
       for (int64_t list = begin; list < end; ++list) {
         kept[list] = select(context.input(0).data<float>() + list / classes * count * 4,
-                            scores.values<float>().subspan(list * count, count), limits, meter);
+                            scores.values<float>().subspan(list * count, count), limits, workspace);
       }
     });
     Ints rows;
@@ -90,29 +152,27 @@ class NonMaxSuppression final : public Op {
     std::optional<float> score;
   };
 
+  /// What one thread reuses from class to class.
+  struct Workspace {
+    std::vector<Keyed> candidates;
+    KeySorter sorter;
+    BoxSet kept;
+    WorkMeter meter;
+  };
+
   Ints select(const float* boxes, std::span<const float> scores, const Limits& limits,
-              WorkMeter& meter) const {
-    // The index is negated so that the earliest of equal scores is the greatest. NaN ranks last.
-    std::vector<std::pair<float, int64_t>> candidates;
-    for (int64_t i = 0; i < std::ssize(scores); ++i) {
-      if (limits.score && !(scores[i] > *limits.score)) continue;
-      candidates.emplace_back(std::isnan(scores[i]) ? -std::numeric_limits<float>::infinity() : scores[i],
-                              -i);
-    }
-    std::ranges::make_heap(candidates);
+              Workspace& workspace) const {
+    list_candidates(scores, limits.score, workspace.candidates);
+    workspace.sorter.sort(workspace.candidates);
+    workspace.kept.clear();
     Ints indices;
-    std::vector<Box> kept;
-    for (; !candidates.empty() && std::ssize(kept) < limits.count; candidates.pop_back()) {
-      meter.count(1 + std::ssize(kept));
-      std::ranges::pop_heap(candidates);
-      const int64_t index = -candidates.back().second;
-      const Box box = make_box(boxes + 4 * index, is_centered_);
-      const auto overlaps = [&](const Box& other) {
-        return intersection_over_union(box, other) > limits.overlap;
-      };
-      if (std::ranges::any_of(kept, overlaps)) continue;
-      kept.push_back(box);
-      indices.push_back(index);
+    for (const Keyed& candidate : workspace.candidates) {
+      if (std::ssize(indices) >= limits.count) break;
+      workspace.meter.count(1 + std::ssize(indices) / 4);
+      const Box box = make_box(boxes + 4 * candidate.position, is_centered_);
+      if (workspace.kept.overlaps(box, limits.overlap)) continue;
+      workspace.kept.add(box);
+      indices.push_back(candidate.position);
     }
     return indices;
   }

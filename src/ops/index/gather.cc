@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "base/convert.h"
 #include "ops/core/registry.h"
 #include "ops/index/indices.h"
 #include "ops/shape/movement.h"
@@ -11,23 +10,52 @@
 namespace sardonyx {
 namespace {
 
-void gather(const Tensor& data, size_t axis, const Tensor& indices, Tensor& output, ThreadPool& pool) {
+/// The rough cost of reading an index and copying its segment.
+int64_t cost_of_gathering(int64_t segment, const Tensor& data) {
+  return 1 + cost_of_run(segment * unit_of(data).bytes);
+}
+
+/// The one step from each position to the next, if they have one.
+std::optional<int64_t> common_step(const Indices& indices, int64_t count, int64_t length) {
+  const int64_t first = indices.position(0, length);
+  const int64_t step = indices.position(1, length) - first;
+  for (int64_t i = 2; i < count; ++i) {
+    if (indices.position(i, length) != first + i * step) return std::nullopt;
+  }
+  return step;
+}
+
+void gather(const Tensor& data, size_t axis, const Tensor& given, Tensor& output, ThreadPool& pool) {
   if (output.size() == 0) return;
   const AxisSplit split = split_at_axis(data.shape(), axis);
-  pool.for_ranges(split.outer * indices.size(), cost_of_segment(split.inner),
-                  [&](int64_t begin, int64_t end) {
-                    const RunCopier copy(data, output);
-                    const Indices reader(indices);
-                    const auto [outer, length, inner] = split;
-                    const int64_t count = indices.size();
-                    int64_t block = begin / count * length;
-                    for (int64_t segment = begin, i = begin % count; segment < end; ++segment) {
-                      copy((block + reader.position(i, length)) * inner, segment * inner, inner);
-                      if (++i < count) continue;
-                      i = 0;
-                      block += length;
-                    }
-                  });
+  const Indices indices(given);
+  const int64_t count = given.size();
+  const int64_t pitch = split.length * split.inner;
+  const int64_t start = indices.position(0, split.length) * split.inner;
+  if (count == 1)
+    return copy_rows(pool, split.outer, split.inner, data, {start, pitch}, output, {0, split.inner});
+  // Exporters write slices and flips as gathers too.
+  if (const std::optional<int64_t> step = common_step(indices, count, split.length)) {
+    const Shape box{split.outer, count, split.inner};
+    return copy_box(pool, box, data, {start, {pitch, *step * split.inner, 1}}, output, {0, strides_of(box)});
+  }
+  pool.for_ranges(split.outer * count, cost_of_gathering(split.inner, data), [&](int64_t begin, int64_t end) {
+    Indices::Buffer buffer;
+    while (begin < end) {
+      const int64_t first = begin % count;
+      const int64_t columns = std::min({end - begin, count - first, Indices::kBatch});
+      const int64_t rows = columns == count ? (end - begin) / count : 1;
+      gather_selection({.table_offset = begin / count * pitch,
+                        .list_offset = begin * split.inner,
+                        .rows = {.length = rows, .table_stride = pitch, .list_stride = count * split.inner},
+                        .columns = {.length = columns, .list_stride = split.inner},
+                        .indexed = {.length = split.length, .table_stride = split.inner},
+                        .indices = indices.read(first, columns, buffer),
+                        .segment = split.inner},
+                       data, output);
+      begin += rows * columns;
+    }
+  });
 }
 
 class GatherElements final : public Op {
@@ -42,9 +70,12 @@ class GatherElements final : public Op {
 
   void compute(KernelContext& context) const override {
     const Tensor& data = context.input(0);
-    for_each_named_element(
-        data.shape(), context.input(1), normalize_axis(axis_, data.rank()), context.pool(),
-        [copy = RunCopier(data, context.output())](int64_t i, int64_t offset) { copy(offset, i, 1); });
+    Tensor& output = context.output();
+    const ElementIndices indices(data.shape(), context.input(1), normalize_axis(axis_, data.rank()));
+    context.pool().for_ranges(output.size(), cost_of_gathering(1, data), [&](int64_t begin, int64_t end) {
+      indices.select(begin, end,
+                     [&](const Selection& selection) { gather_selection(selection, data, output); });
+    });
   }
 
  private:
@@ -90,48 +121,38 @@ void GatherND::compute(KernelContext& context) const {
   const auto lengths = std::span(data.shape()).subspan(batch_axes, indices.dim(-1));
   const int64_t segment = element_count(data.shape(), batch_axes + lengths.size(), data.rank());
   const int64_t tuples_per_batch = element_count(indices.shape(), batch_axes, indices.rank() - 1);
-  const int64_t runs_per_batch = element_count(lengths);
-  const int64_t cost = cost_of_segment(segment) + 2 * std::ssize(lengths);
+  const int64_t places = element_count(lengths);
+  const int64_t batch_size = places * segment;
+  const int64_t cost = cost_of_gathering(segment, data) + 2 * std::ssize(lengths);
   context.pool().for_ranges(output.size() / segment, cost, [&](int64_t begin, int64_t end) {
-    const RunCopier copy(data, output);
-    const Indices reader(indices);
-    for (int64_t tuple = begin; tuple < end; ++tuple) {
-      const int64_t source =
-          tuple / tuples_per_batch * runs_per_batch + reader.tuple_position(tuple, lengths);
-      copy(source * segment, tuple * segment, segment);
+    Indices::Buffer positions;
+    while (begin < end) {
+      // The tuples are read for as many whole batches as fit, or else for a part of one.
+      const int64_t room = std::min(end - begin, Indices::kBatch);
+      const int64_t columns = std::min(room, tuples_per_batch - begin % tuples_per_batch);
+      const int64_t rows = columns == tuples_per_batch ? room / columns : 1;
+      Indices(indices).read_tuples(begin, rows * columns, lengths, positions.data());
+      gather_selection(
+          {.table_offset = begin / tuples_per_batch * batch_size,
+           .list_offset = begin * segment,
+           .rows = {.length = rows, .table_stride = batch_size, .list_stride = columns * segment},
+           .columns = {.length = columns, .list_stride = segment},
+           .indexed = {.length = places, .table_stride = segment},
+           .indices = positions.data(),
+           .index_pitch = columns,
+           .segment = segment},
+          data, output);
+      begin += rows * columns;
     }
   });
 }
 
-Tensor gathered(const Tensor& data, size_t axis, const Ints& positions, ThreadPool& pool) {
+Tensor gathered(const Tensor& data, size_t axis, const Tensor& positions, ThreadPool& pool) {
   Shape shape = data.shape();
-  shape[axis] = std::ssize(positions);
+  shape[axis] = positions.size();
   Tensor result(data.dtype(), std::move(shape));
-  gather(data, axis, ints_tensor(positions), result, pool);
+  gather(data, axis, positions, result, pool);
   return result;
-}
-
-void check_element_indices(const Dims& data, const Dims& indices, int64_t axis) {
-  require(data.size() == indices.size(), "the indices {} must have the rank of the data {}", indices, data);
-  const size_t indexed = normalize_axis(axis, data.size());
-  for (size_t other = 0; other < data.size(); ++other) {
-    if (other == indexed || !data[other].is_known() || !indices[other].is_known()) continue;
-    require(indices[other].value() <= data[other].value(),
-            "the indices {} are longer than the data {} on axis {}", indices, data, other);
-  }
-}
-
-Dims shape_selected_by_tuples(const Dims& data, const Dims& indices, size_t batch_axes) {
-  require(batch_axes < std::min(data.size(), indices.size()),
-          "the data {} and the indices {} need more than {} axes", data, indices, batch_axes);
-  require(may_equal(std::span(data).first(batch_axes), std::span(indices).first(batch_axes)),
-          "the data {} and the indices {} differ in their {} batch axes", data, indices, batch_axes);
-  const int64_t first_kept = static_cast<int64_t>(batch_axes) + indices.back().value();
-  require(first_kept <= std::ssize(data), "tuples of {} indices are too long for the data {}", indices.back(),
-          data);
-  Dims shape(indices.begin(), indices.end() - 1);
-  shape.insert(shape.end(), data.begin() + first_kept, data.end());
-  return shape;
 }
 
 }  // namespace sardonyx

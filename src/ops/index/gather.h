@@ -26,6 +26,6 @@ class GatherND final : public Op {
 };
 
 /// The given positions of an axis, in their order. Throws if one is out of range.
-Tensor gathered(const Tensor& data, size_t axis, const Ints& positions, ThreadPool& pool);
+Tensor gathered(const Tensor& data, size_t axis, const Tensor& positions, ThreadPool& pool);
 
 }  // namespace sardonyx

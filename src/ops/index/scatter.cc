@@ -1,6 +1,10 @@
 // Operators that copy a tensor and then update the elements that indices name.
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
 #include <complex>
+#include <cstring>
 #include <functional>
 
 #include "base/convert.h"
@@ -13,53 +17,71 @@ namespace {
 
 enum class Reduction { kNone, kAdd, kMul, kMax, kMin, kMean };
 
-/// Where the updates go: segment i of them lands at offsets[i].
-struct Targets {
-  Ints offsets;
-  int64_t segment;
-};
-
-/// Calls apply(offset in the output, offset in the updates) for each updated element, in the updates' order.
-template <class Apply>
-void for_each_update(const Targets& targets, const Apply& apply) {
-  int64_t update = 0;
-  for (const int64_t offset : targets.offsets) {
-    for (int64_t i = 0; i < targets.segment; ++i) apply(offset + i, update++);
-  }
-}
+using TakeSelection = FunctionRef<void(const Selection&)>;
 
 template <class T, class Combine>
-void combine(const Targets& targets, const Tensor& updates, Tensor& output, const Combine& combined) {
-  const T* in = reinterpret_cast<const T*>(updates.bytes());
-  T* out = reinterpret_cast<T*>(output.bytes());
-  for_each_update(targets, [&](int64_t to, int64_t from) { out[to] = combined(out[to], in[from]); });
-}
-
-template <class T>
-void add_or_multiply(Reduction reduction, const Targets& targets, const Tensor& updates, Tensor& output) {
-  if (reduction == Reduction::kAdd) return combine<T>(targets, updates, output, std::plus<T>());
-  combine<T>(targets, updates, output, std::multiplies<T>());
-}
-
-template <class T>
-void keep_extreme(Reduction reduction, const Targets& targets, const Tensor& updates, Tensor& output) {
-  combine<T>(targets, updates, output, [is_max = reduction == Reduction::kMax](T old, T update) {
-    const bool is_nan = update != update;  // NOLINT(misc-redundant-expression)
-    return is_nan || (is_max ? update > old : update < old) ? update : old;
+void combine(const Selection& targets, const Tensor& updates, Tensor& output, Combine combined) {
+  const T* all_in = reinterpret_cast<const T*>(updates.bytes());
+  T* all_out = reinterpret_cast<T*>(output.bytes());
+  targets.for_each(1, [=, segment = targets.segment](int64_t to, int64_t from) {
+    const T* in = all_in + from;
+    T* out = all_out + to;
+    // A block that is read before it is written becomes vector code.
+    constexpr int64_t kBlock = 16 / sizeof(T);
+    int64_t i = 0;
+    for (; i + kBlock <= segment; i += kBlock) {
+      std::array<T, kBlock> block;
+      for (int64_t j = 0; j < kBlock; ++j) block[j] = combined(out[i + j], in[i + j]);
+      std::memcpy(out + i, block.data(), sizeof(block));
+    }
+    for (; i < segment; ++i) out[i] = combined(out[i], in[i]);
   });
 }
 
 template <class T>
-void average(const Targets& targets, const Tensor& updates, Tensor& output) {
+void add_or_multiply(Reduction reduction, const Selection& targets, const Tensor& updates, Tensor& output) {
+  if (reduction == Reduction::kAdd) return combine<T>(targets, updates, output, std::plus<T>());
+  combine<T>(targets, updates, output, std::multiplies<T>());
+}
+
+/// An update that is NaN wins. A mask picks it, since a branch would keep loops from becoming vector code.
+template <class T>
+T unless_nan(T extreme, T update) {
+  if constexpr (std::is_floating_point_v<T>) {
+    using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+    const Bits nan = -Bits{std::isnan(update)};
+    return std::bit_cast<T>((std::bit_cast<Bits>(update) & nan) | (std::bit_cast<Bits>(extreme) & ~nan));
+  } else {
+    return extreme;
+  }
+}
+
+template <class T>
+void keep_extreme(Reduction reduction, const Selection& targets, const Tensor& updates, Tensor& output) {
+  if (reduction == Reduction::kMax) {
+    combine<T>(targets, updates, output,
+               [](T old, T update) { return unless_nan(update > old ? update : old, update); });
+  } else {
+    combine<T>(targets, updates, output,
+               [](T old, T update) { return unless_nan(update < old ? update : old, update); });
+  }
+}
+
+template <class T>
+void average(FunctionRef<void(TakeSelection)> select, const Tensor& updates, Tensor& output) {
   // Wide enough that the sum does not overflow where the mean would not.
   __extension__ using Sum = std::conditional_t<std::is_integral_v<T>, __int128, long double>;
   const T* in = updates.data<T>();
   const std::span<T> out = output.values<T>();
   std::vector<Sum> sums(out.begin(), out.end());
   Ints counts(out.size(), 1);
-  for_each_update(targets, [&](int64_t to, int64_t from) {
-    sums[to] += in[from];
-    ++counts[to];
+  select([&](const Selection& targets) {
+    targets.for_each(1, [&](int64_t to, int64_t from) {
+      for (int64_t i = 0; i < targets.segment; ++i) {
+        sums[to + i] += in[from + i];
+        ++counts[to + i];
+      }
+    });
   });
   for (size_t i = 0; i < out.size(); ++i) {
     Sum mean = sums[i] / counts[i];
@@ -68,11 +90,11 @@ void average(const Targets& targets, const Tensor& updates, Tensor& output) {
   }
 }
 
-void reduce(Reduction reduction, const Targets& targets, const Tensor& updates, Tensor& output) {
+void apply_updates(Reduction reduction, const Selection& targets, const Tensor& updates, Tensor& output) {
   const DType dtype = output.dtype();
   const bool is_arithmetic = reduction == Reduction::kAdd || reduction == Reduction::kMul;
-  if (reduction == Reduction::kMean) {
-    dispatch_numeric(dtype, [&]<class T>() { average<T>(targets, updates, output); });
+  if (reduction == Reduction::kNone) {
+    scatter_selection(targets, updates, output);
   } else if (dtype == DType::kBool) {
     const bool is_any = reduction == Reduction::kAdd || reduction == Reduction::kMax;
     keep_extreme<bool>(is_any ? Reduction::kMax : Reduction::kMin, targets, updates, output);
@@ -90,27 +112,16 @@ void reduce(Reduction reduction, const Targets& targets, const Tensor& updates, 
   }
 }
 
+/// A provider may let the output be the very memory of the data.
 void copy_all(const Tensor& from, Tensor& to, ThreadPool& pool) {
-  copy_rows(pool, 1, to.size(), from, {0, 0}, to, {0, 0});
+  if (from.bytes() != to.bytes()) copy_rows(pool, 1, to.size(), from, {0, 0}, to, {0, 0});
 }
 
-/// Of several updates to one place, the last wins.
-void overwrite(const Targets& targets, const Tensor& updates, Tensor& output, ThreadPool& pool) {
-  const auto write_between = [&](int64_t begin, int64_t end) {
-    const RunCopier copy(updates, output);
-    const int64_t segment = targets.segment;
-    int64_t from = 0;
-    for (const int64_t offset : targets.offsets) {
-      if (offset >= begin * segment && offset < end * segment) copy(from, offset, segment);
-      from += segment;
-    }
-  };
-  // Each thread owns a part of the output and so reads all the offsets, which only long segments repay.
-  constexpr int64_t kLeastSharedSegment = 64;
-  const int64_t places = output.size() / targets.segment;
-  if (targets.segment < kLeastSharedSegment || updates.size() < output.size() / 4)
-    return write_between(0, places);
-  pool.for_ranges(places, cost_of_segment(updates.size() / places), write_between);
+/// Updates to different columns never meet, so threads can share out the columns and keep the updates' order.
+/// Each part reads the indices again, which only a wide one repays.
+int64_t parts_of_columns(int64_t columns, int64_t wanted) {
+  constexpr int64_t kLeastColumns = 128;
+  return std::clamp<int64_t>(columns / kLeastColumns, 1, wanted);
 }
 
 /// The inputs are data, indices and updates.
@@ -130,14 +141,24 @@ class ScatterOp : public Op {
 
   void compute(KernelContext& context) const final {
     Tensor& output = context.output();
-    const Targets found = targets(output.shape(), context.input(1), context.pool());
+    const Tensor& indices = context.input(1);
+    const Tensor& updates = context.input(2);
     copy_all(context.input(0), output, context.pool());
-    if (reduction_ == Reduction::kNone) return overwrite(found, context.input(2), output, context.pool());
-    reduce(reduction_, found, context.input(2), output);
+    if (updates.size() == 0) return;
+    const auto select_all = [&](TakeSelection take) {
+      select(output.shape(), indices, context.pool(), take);
+    };
+    if (reduction_ == Reduction::kMean) {
+      dispatch_numeric(output.dtype(), [&]<class T>() { average<T>(select_all, updates, output); });
+    } else {
+      select_all([&](const Selection& targets) { apply_updates(reduction_, targets, updates, output); });
+    }
   }
 
  private:
-  virtual Targets targets(const Shape& data, const Tensor& indices, ThreadPool& pool) const = 0;
+  /// Passes on all the updates' targets. Those that name the same element come from one thread, in order.
+  virtual void select(const Shape& data, const Tensor& indices, ThreadPool& pool,
+                      TakeSelection take) const = 0;
 
   Reduction reduction_;
 };
@@ -155,12 +176,20 @@ class ScatterElements final : public ScatterOp {
   }
 
  private:
-  Targets targets(const Shape& data, const Tensor& indices, ThreadPool& pool) const override {
-    Targets result{Ints(indices.size()), 1};
-    for_each_named_element(
-        data, indices, normalize_axis(axis_, data.size()), pool,
-        [offsets = result.offsets.data()](int64_t i, int64_t offset) { offsets[i] = offset; });
-    return result;
+  void select(const Shape& data, const Tensor& indices, ThreadPool& pool, TakeSelection take) const override {
+    const size_t axis = normalize_axis(axis_, data.size());
+    const ElementIndices named(data, indices, axis);
+    const AxisSplit split = split_at_axis(indices.shape(), axis);
+    const int64_t slab = split.length * split.inner;
+    const int64_t parts = parts_of_columns(split.inner, ceil_div(pool.threads(), split.outer));
+    pool.for_ranges(split.outer * parts, 2 * slab / parts, [&](int64_t begin, int64_t end) {
+      if (parts == 1) return named.select(begin * slab, end * slab, take);
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t first = task / parts * slab + task % parts * split.inner / parts;
+        const int64_t last = task / parts * slab + (task % parts + 1) * split.inner / parts;
+        for (int64_t row = 0; row < slab; row += split.inner) named.select(first + row, last + row, take);
+      }
+    });
   }
 
   int64_t axis_;
@@ -178,16 +207,24 @@ class ScatterND final : public ScatterOp {
   }
 
  private:
-  Targets targets(const Shape& data, const Tensor& indices, ThreadPool& pool) const override {
+  void select(const Shape& data, const Tensor& indices, ThreadPool& pool, TakeSelection take) const override {
     const auto lengths = std::span(data).first(indices.dim(-1));
-    Targets result{Ints(element_count(indices.shape(), 0, indices.rank() - 1)),
-                   element_count(data, lengths.size(), data.size())};
-    const Indices reader(indices);
-    pool.for_ranges(std::ssize(result.offsets), 2 * std::ssize(lengths), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i)
-        result.offsets[i] = reader.tuple_position(i, lengths) * result.segment;
+    const int64_t count = element_count(indices.shape(), 0, indices.rank() - 1);
+    const int64_t segment = element_count(data, lengths.size(), data.size());
+    Tensor positions(DType::kInt64, {count});
+    pool.for_ranges(count, 2 * std::ssize(lengths), [&](int64_t begin, int64_t end) {
+      Indices(indices).read_tuples(begin, end - begin, lengths, positions.data<int64_t>() + begin);
     });
-    return result;
+    const int64_t parts = parts_of_columns(segment, pool.threads());
+    pool.for_ranges(parts, count * (1 + segment / parts / 2), [&](int64_t begin, int64_t end) {
+      const int64_t first = begin * segment / parts;
+      take({.table_offset = first,
+            .list_offset = first,
+            .columns = {.length = count, .list_stride = segment},
+            .indexed = {.length = element_count(lengths), .table_stride = segment},
+            .indices = positions.data<int64_t>(),
+            .segment = end * segment / parts - first});
+    });
   }
 };
 

@@ -1,14 +1,15 @@
 // Operators whose output's length depends on the elements of an input.
 #include <algorithm>
-#include <bit>
-#include <cmath>
-#include <map>
+#include <array>
+#include <numeric>
+#include <unordered_map>
 
 #include "base/convert.h"
 #include "base/copy.h"
 #include "base/interruption.h"
 #include "ops/core/registry.h"
 #include "ops/index/gather.h"
+#include "ops/index/order.h"
 
 namespace sardonyx {
 namespace {
@@ -50,15 +51,75 @@ Tensor nonzero_flags(const Tensor& tensor) {
   return flags;
 }
 
-/// The offsets of the elements that are not zero.
-Ints nonzero_offsets(const Tensor& tensor) {
-  const Tensor flags = nonzero_flags(tensor);
-  const bool* flag = flags.data<bool>();
-  Ints offsets;
-  for (int64_t i = 0, size = flags.size(); i < size; ++i) {
-    if (flag[i]) offsets.push_back(i);
+/// Flags are counted and listed in chunks of this many, which threads share out.
+constexpr int64_t kChunkOfFlags = 2048;
+constexpr int64_t kBlockOfFlags = 32;
+
+/// Its fixed length makes it vector code.
+int count_in_block(const uint8_t* flags) {
+  uint8_t count = 0;
+  for (int64_t i = 0; i < kBlockOfFlags; ++i) count += flags[i] != 0;
+  return count;
+}
+
+int64_t count_set(const uint8_t* flags, int64_t begin, int64_t end) {
+  int64_t count = 0;
+  for (; begin + kBlockOfFlags <= end; begin += kBlockOfFlags) count += count_in_block(flags + begin);
+  for (; begin < end; ++begin) count += flags[begin] != 0;
+  return count;
+}
+
+/// Every offset is written, and only those that are set are kept, so that no branch depends on a single flag.
+void list_set(const uint8_t* flags, int64_t begin, int64_t end, int64_t* offsets) {
+  for (; begin < end; begin += kBlockOfFlags) {
+    const int64_t stop = std::min(begin + kBlockOfFlags, end);
+    if (stop - begin == kBlockOfFlags && count_in_block(flags + begin) == 0) continue;
+#pragma GCC unroll 4
+    for (int64_t offset = begin; offset < stop; ++offset) {
+      *offsets = offset;
+      offsets += flags[offset] != 0;
+    }
   }
-  return offsets;
+}
+
+/// Divides ascending offsets by `length`, and writes the remainders. Neighbours share their division.
+void take_coordinates(std::span<int64_t> offsets, int64_t length, int64_t* coordinates) {
+  int64_t quotient = 0;
+  for (int64_t& offset : offsets) {
+    if (offset - quotient * length >= length) quotient = offset / length;
+    *coordinates++ = offset - quotient * length;
+    offset = quotient;
+  }
+}
+
+/// A row for each axis of `shape`, with the coordinates of the flags that are set. Flags beyond it do not
+/// count.
+Tensor coordinates_of_set(const Tensor& flags, const Shape& shape, ThreadPool& pool) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(flags.bytes());
+  const int64_t size = std::min(flags.size(), element_count(shape));
+  const int64_t chunks = ceil_div(size, kChunkOfFlags);
+  const auto start_of = [&](int64_t chunk) { return std::min(chunk * kChunkOfFlags, size); };
+  Ints columns(chunks + 1);
+  pool.for_ranges(chunks, kChunkOfFlags / 8, [&](int64_t begin, int64_t end) {
+    for (int64_t chunk = begin; chunk < end; ++chunk)
+      columns[chunk + 1] = count_set(bytes, start_of(chunk), start_of(chunk + 1));
+  });
+  std::partial_sum(columns.begin(), columns.end(), columns.begin());
+  const int64_t total = columns.back();
+  Tensor result(DType::kInt64, {std::ssize(shape), total});
+  pool.for_ranges(chunks, kChunkOfFlags, [&](int64_t begin, int64_t end) {
+    std::array<int64_t, kChunkOfFlags> buffer;  // NOLINT(*-member-init): written before it is read.
+    for (int64_t chunk = begin; chunk < end; ++chunk) {
+      const std::span<int64_t> offsets(buffer.data(), columns[chunk + 1] - columns[chunk]);
+      if (offsets.empty()) continue;
+      list_set(bytes, start_of(chunk), start_of(chunk + 1), buffer.data());
+      int64_t* out = result.data<int64_t>() + columns[chunk];
+      for (size_t axis = shape.size(); axis-- > 1;)
+        take_coordinates(offsets, shape[axis], out + axis * total);
+      std::ranges::copy(offsets, out);
+    }
+  });
+  return result;
 }
 
 /// A scalar counts as a vector of one element, as in ONNX Runtime.
@@ -72,17 +133,7 @@ class NonZero final : public Op {
 
   void compute(KernelContext& context) const override {
     const Shape shape = context.input(0).rank() == 0 ? Shape{1} : context.input(0).shape();
-    Ints offsets = nonzero_offsets(context.input(0));
-    Tensor output(DType::kInt64, {std::ssize(shape), std::ssize(offsets)});
-    for (size_t axis = shape.size(); axis-- > 0;) {
-      int64_t* out = output.data<int64_t>() + axis * offsets.size();
-      const int64_t length = shape[axis];
-      for (int64_t& offset : offsets) {
-        *out++ = offset % length;
-        offset /= length;
-      }
-    }
-    context.set_output(0, std::move(output));
+    context.set_output(0, coordinates_of_set(nonzero_flags(context.input(0)), shape, context.pool()));
   }
 };
 
@@ -95,83 +146,93 @@ class Compress final : public Op {
     const std::optional<Tensor>& condition = context.input(1).constant;
     Dims shape = axis_.shape(context);
     Dim& length = shape[axis_.resolve(shape.size())];
-    length =
-        condition && length.is_known() ? Dim(std::ssize(chosen(*condition, length.value()))) : Dim::unknown();
+    length = condition && length.is_known()
+                 ? Dim(chosen(*condition, length.value(), ThreadPool::serial()).size())
+                 : Dim::unknown();
     context.set_shape(0, std::move(shape));
   }
 
   void compute(KernelContext& context) const override {
     const Tensor input = axis_.view(context.input(0));
     const size_t axis = axis_.resolve(input.rank());
-    context.set_output(0,
-                       gathered(input, axis, chosen(context.input(1), input.shape()[axis]), context.pool()));
+    const Tensor positions = chosen(context.input(1), input.shape()[axis], context.pool());
+    context.set_output(0, gathered(input, axis, positions, context.pool()));
   }
 
  private:
-  static Ints chosen(const Tensor& condition, int64_t length) {
-    Ints positions = nonzero_offsets(condition);
-    positions.erase(std::ranges::lower_bound(positions, length), positions.end());
-    return positions;
+  static Tensor chosen(const Tensor& condition, int64_t length, ThreadPool& pool) {
+    return coordinates_of_set(nonzero_flags(condition), {length}, pool);
   }
 
   OptionalAxis axis_;
 };
 
-/// Zeros of either sign get one key, and so do all NaNs, which come last.
-int64_t sort_key(double value) {
-  if (std::isnan(value)) return INT64_MAX;
-  const auto magnitude = std::bit_cast<int64_t>(std::fabs(value));
-  return value < 0 ? -magnitude : magnitude;
-}
-
-/// Integers that compare as the elements do, so that one sort serves every type. A complex number has two.
-Ints sort_keys(const Tensor& tensor) {
-  const DType dtype = tensor.dtype();
-  if (is_complex(dtype)) return sort_keys(complex_parts(tensor));
-  Ints keys;
-  if (is_float(dtype)) {
-    for (const double value : to_doubles(tensor)) keys.push_back(sort_key(value));
-  } else if (dtype == DType::kString) {
-    WorkMeter meter;
-    std::map<std::string_view, int64_t, decltype(meter.counting())> ranks(meter.counting());
-    for (const std::string& text : tensor.values<std::string>()) ranks[text] = 0;
-    int64_t next = 0;
-    for (auto& [text, rank] : ranks) rank = next++;
-    for (const std::string& text : tensor.values<std::string>()) keys.push_back(ranks[text]);
-  } else {
-    keys = to_ints(tensor);
-    if (dtype != DType::kUInt64) return keys;
-    for (int64_t& key : keys) key ^= INT64_MIN;
-  }
+template <class T>
+Ints keys_of(const Tensor& tensor) {
+  Ints keys(tensor.size());
+  std::ranges::transform(tensor.values<T>(), keys.begin(), [](T value) { return order_key(value); });
   return keys;
 }
 
-struct Groups {
-  /// Where each distinct layer first occurs, in ascending order of the layers.
-  Ints firsts;
-  /// For each layer, where the first one equal to it is.
-  Ints first_equal;
+Ints ranks_of_texts(const Tensor& tensor) {
+  WorkMeter meter;
+  std::unordered_map<std::string_view, int64_t> numbers;
+  std::vector<std::string_view> distinct;
+  Ints keys;
+  keys.reserve(tensor.size());
+  for (const std::string& text : tensor.values<std::string>()) {
+    meter.count(1 + std::ssize(text) / 8);
+    const auto [place, is_new] = numbers.try_emplace(text, std::ssize(distinct));
+    if (is_new) distinct.push_back(text);
+    keys.push_back(place->second);
+  }
+  Ints order = iota(distinct.size());
+  std::ranges::sort(order, meter.counting([&](int64_t a, int64_t b) { return distinct[a] < distinct[b]; }));
+  return permuted(inverse_permutation(order), keys);
+}
+
+/// Integers that compare as the elements do. A complex number has two.
+Ints sort_keys(const Tensor& tensor) {
+  const DType dtype = tensor.dtype();
+  if (is_complex(dtype)) return sort_keys(complex_parts(tensor));
+  if (dtype == DType::kString) return ranks_of_texts(tensor);
+  if (dtype == DType::kFloat64) return keys_of<double>(tensor);
+  if (dtype == DType::kUInt64) return keys_of<uint64_t>(tensor);
+  return is_float(dtype) ? keys_of<float>(converted(tensor, DType::kFloat32)) : to_ints(tensor);
+}
+
+/// The layers of a tensor along one axis, in ascending order. Equal ones keep their order.
+struct SortedLayers {
+  std::vector<Keyed> order;
+  /// For each place in that order, whether its layer differs from the one before.
+  std::vector<uint8_t> is_new;
 };
 
-Groups group_equal_layers(const Tensor& tensor, size_t axis) {
+/// Sorts by the layers' first elements, then each run of equals by their second, and so on.
+SortedLayers sort_layers(const Tensor& tensor, size_t axis) {
   const auto [outer, length, inner] = split_at_axis(tensor.shape(), axis);
-  const Ints keys = sort_keys(transposed(tensor.reshaped({outer, length, inner}), Ints{1, 0, 2}));
-  const int64_t width = length == 0 ? 0 : std::ssize(keys) / length;
-  WorkMeter meter;
-  const auto is_less = [&](int64_t a, int64_t b) {
-    meter.count(1 + width);
-    return std::ranges::lexicographical_compare(std::span(keys).subspan(a * width, width),
-                                                std::span(keys).subspan(b * width, width));
-  };
-  meter.count(4 * length);
-  Ints order = iota(length);
-  std::ranges::stable_sort(order, is_less);
-  Groups groups{{}, Ints(length)};
-  for (const int64_t layer : order) {
-    if (groups.firsts.empty() || is_less(groups.firsts.back(), layer)) groups.firsts.push_back(layer);
-    groups.first_equal[layer] = groups.firsts.back();
+  if (length == 0) return {};
+  WorkMeter().count(4 * length);
+  const Ints keys =
+      sort_keys(outer == 1 ? tensor : transposed(tensor.reshaped({outer, length, inner}), Ints{1, 0, 2}));
+  const int64_t width = std::ssize(keys) / length;
+  SortedLayers layers{.order = std::vector<Keyed>(length), .is_new = std::vector<uint8_t>(length)};
+  for (int64_t layer = 0; layer < length; ++layer) layers.order[layer].position = layer;
+  layers.is_new.front() = true;
+  KeySorter sorter;
+  std::vector<std::span<Keyed>> ties{layers.order};
+  for (int64_t column = 0; column < width && !ties.empty(); ++column) {
+    for (const std::span<Keyed> tie : std::exchange(ties, {})) {
+      for (Keyed& layer : tie) layer.key = keys[layer.position * width + column];
+      sorter.sort(tie);
+      for (size_t first = 0, end = 0; first < tie.size(); first = end) {
+        while (end < tie.size() && tie[end].key == tie[first].key) ++end;
+        layers.is_new[&tie[first] - layers.order.data()] = true;
+        if (end - first > 1 && column + 1 < width) ties.push_back(tie.subspan(first, end - first));
+      }
+    }
   }
-  return groups;
+  return layers;
 }
 
 class Unique final : public Op {
@@ -192,17 +253,31 @@ class Unique final : public Op {
   void compute(KernelContext& context) const override {
     const Tensor input = axis_.view(context.input(0));
     const size_t axis = axis_.resolve(input.rank());
-    Groups groups = group_equal_layers(input, axis);
-    if (WorkMeter meter; !is_sorted_) std::ranges::sort(groups.firsts, meter.counting());
-    Ints numbers(groups.first_equal.size());
-    for (size_t i = 0; i < groups.firsts.size(); ++i) numbers[groups.firsts[i]] = static_cast<int64_t>(i);
-    const Ints inverse = permuted(numbers, groups.first_equal);
-    Ints counts(groups.firsts.size());
-    for (const int64_t number : inverse) ++counts[number];
-    context.set_output(0, gathered(input, axis, groups.firsts, context.pool()));
-    context.set_output(1, ints_tensor(groups.firsts));
-    context.set_output(2, ints_tensor(inverse));
-    context.set_output(3, ints_tensor(counts));
+    const auto [order, is_new] = sort_layers(input, axis);
+    // A group of equal layers, known by its start in the order, with the place where it first occurs as its
+    // key.
+    std::vector<Keyed> groups;
+    for (int64_t i = 0; i < std::ssize(order); ++i) {
+      if (is_new[i]) groups.push_back({.key = order[i].position, .position = i});
+    }
+    if (!is_sorted_) KeySorter().sort(groups);
+    Tensor firsts(DType::kInt64, {std::ssize(groups)});
+    Tensor inverse(DType::kInt64, {std::ssize(order)});
+    Tensor counts(DType::kInt64, {std::ssize(groups)});
+    int64_t* const numbers = inverse.data<int64_t>();
+    for (int64_t number = 0; number < std::ssize(groups); ++number) {
+      const Keyed group = groups[number];
+      int64_t end = group.position;
+      do {
+        numbers[order[end++].position] = number;
+      } while (end < std::ssize(order) && !is_new[end]);
+      firsts.data<int64_t>()[number] = group.key;
+      counts.data<int64_t>()[number] = end - group.position;
+    }
+    context.set_output(0, gathered(input, axis, firsts, context.pool()));
+    context.set_output(1, firsts);
+    context.set_output(2, inverse);
+    context.set_output(3, counts);
   }
 
  private:

@@ -10,10 +10,10 @@
 namespace sardonyx {
 namespace {
 
-void copy_part(const Tensor& whole, size_t axis, int64_t first, Tensor& part, ThreadPool& pool) {
-  const auto [outer, length, inner] = split_at_axis(whole.shape(), axis);
-  const int64_t segment = part.shape()[axis] * inner;
-  copy_rows(pool, outer, segment, whole, {first * inner, length * inner}, part, {0, segment});
+Plane plane_of_part(const Tensor& whole, const AxisSplit& split, int64_t first, int64_t count, Tensor& part) {
+  const int64_t segment = count * split.inner;
+  return plane_of_rows(split.outer, segment, whole, {first * split.inner, split.length * split.inner}, part,
+                       {0, segment});
 }
 
 /// The shape that parts must agree on, apart from the joined axis.
@@ -96,13 +96,16 @@ void Concat::compute(KernelContext& context) const {
   Tensor& output = context.output();
   const size_t joined = normalize_axis(axis, output.rank());
   const auto [outer, length, inner] = split_at_axis(output.shape(), joined);
+  std::vector<Plane> planes;
+  planes.reserve(context.input_count());
   int64_t offset = 0;
   for (size_t i = 0; i < context.input_count(); ++i) {
     const Tensor& part = context.input(i);
     const int64_t segment = part.shape()[joined] * inner;
-    copy_rows(context.pool(), outer, segment, part, {0, segment}, output, {offset, length * inner});
+    planes.push_back(plane_of_rows(outer, segment, part, {0, segment}, output, {offset, length * inner}));
     offset += segment;
   }
+  copy_side_by_side(context.pool(), planes);
 }
 
 Split::Split(AttributeReader& attributes)
@@ -156,11 +159,14 @@ void Split::infer(ShapeContext& context) const {
 void Split::compute(KernelContext& context) const {
   const Tensor& input = context.input(0);
   const size_t cut = normalize_axis(axis, input.rank());
+  const AxisSplit split = split_at_axis(input.shape(), cut);
+  std::vector<Plane> planes;
+  planes.reserve(context.output_count());
   Ints sizes;  // Needed only to step over an omitted output.
   int64_t first = 0;
   for (size_t i = 0; i < context.output_count(); ++i) {
     if (Tensor* part = context.optional_output(i)) {
-      copy_part(input, cut, first, *part, context.pool());
+      planes.push_back(plane_of_part(input, split, first, part->shape()[cut], *part));
       first += part->shape()[cut];
       continue;
     }
@@ -171,6 +177,7 @@ void Split::compute(KernelContext& context) const {
     }
     first += sizes[i];
   }
+  copy_side_by_side(context.pool(), planes);
 }
 
 void check_split_sizes(const Dims& sizes, const Dim& length) {
@@ -198,11 +205,14 @@ Tensor stacked(std::span<const Value> parts, int64_t axis, ThreadPool& pool) {
   shape.insert(shape.begin() + static_cast<int64_t>(added), std::ssize(parts));
   const auto [outer, length, inner] = split_at_axis(shape, added);
   Tensor result(first.dtype(), std::move(shape));
+  std::vector<Plane> planes;
+  planes.reserve(parts.size());
   for (int64_t i = 0; i < length; ++i) {
     const Tensor& part = parts[i].tensor();
     require(part.shape() == first.shape(), "cannot stack shapes {} and {}", first.shape(), part.shape());
-    copy_rows(pool, outer, inner, part, {0, inner}, result, {i * inner, length * inner});
+    planes.push_back(plane_of_rows(outer, inner, part, {0, inner}, result, {i * inner, length * inner}));
   }
+  copy_side_by_side(pool, planes);
   return result;
 }
 
@@ -210,7 +220,8 @@ Tensor part_of(const Tensor& tensor, size_t axis, int64_t first, int64_t count, 
   Shape shape = tensor.shape();
   shape[axis] = count;
   Tensor part(tensor.dtype(), std::move(shape));
-  copy_part(tensor, axis, first, part, pool);
+  const Plane plane = plane_of_part(tensor, split_at_axis(tensor.shape(), axis), first, count, part);
+  copy_side_by_side(pool, {&plane, 1});
   return part;
 }
 

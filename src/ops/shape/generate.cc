@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/blocked_loop.h"
 #include "base/convert.h"
 #include "ops/core/registry.h"
 #include "ops/shape/movement.h"
@@ -82,26 +83,46 @@ class Range final : public Op {
 
   void compute(KernelContext& context) const override {
     Tensor& output = context.output();
-    const DType wide_type = is_float(output.dtype()) ? DType::kFloat64 : DType::kInt64;
-    Tensor wide = output.dtype() == wide_type ? output : Tensor(wide_type, output.shape());
-    if (wide_type == DType::kInt64) {
-      // Unsigned, since the step past the last element may overflow.
-      auto next = static_cast<uint64_t>(to_int(context.input(0)));
-      const auto delta = static_cast<uint64_t>(to_int(context.input(2)));
-      for (int64_t& element : wide.values<int64_t>())
-        element = static_cast<int64_t>(std::exchange(next, next + delta));
-    } else {
-      const double start = to_double(context.input(0));
-      const double delta = to_double(context.input(2));
-      double steps = 0;
-      for (double& element : wide.values<double>()) element = start + steps++ * delta;
-    }
-    if (is_narrow_float(output.dtype())) wide = converted(wide, stash_);
-    if (output.dtype() != wide_type) convert_into(wide, output);
+    const DType dtype = output.dtype();
+    // Other types are narrowed from one of those that have a loop.
+    DType written = dtype;
+    if (is_narrow_float(dtype)) written = stash_;
+    if (is_integer(dtype) && dtype != DType::kInt32) written = DType::kInt64;
+    Tensor ramp = written == dtype ? output : Tensor(written, output.shape());
+    dispatch<float, double, int32_t, int64_t>(written, [&]<class T>() {
+      write_ramp(context.input(0), context.input(2), ramp.values<T>(), context.pool());
+    });
+    if (written != dtype) convert_into(ramp, output);
   }
 
  private:
   static bool is_narrow_float(DType dtype) { return is_float(dtype) && bit_width(dtype) < 32; }
+
+  template <class T>
+  static void write_ramp(const Tensor& first, const Tensor& step, std::span<T> out, ThreadPool& pool) {
+    // Integers are unsigned here, since a multiple of the step may overflow where the element does not.
+    using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+    const auto read = [](const Tensor& scalar) {
+      if constexpr (std::is_integral_v<T>) {
+        return static_cast<Wide>(to_int(scalar));
+      } else {
+        return to_double(scalar);
+      }
+    };
+    const Wide start = read(first);
+    const Wide delta = read(step);
+    pool.for_ranges(std::ssize(out), 1, [&](int64_t begin, int64_t end) {
+      // A block of a fixed length, with a narrow counter, becomes vector code.
+      constexpr int kBlock = 16;
+      const auto element = [start, delta](Wide steps) { return static_cast<T>(start + steps * delta); };
+      for (; begin + kBlock <= end; begin += kBlock) {
+        T* block = out.data() + begin;
+#pragma GCC unroll 8
+        for (int i = 0; i < kBlock; ++i) block[i] = element(static_cast<Wide>(begin) + i);
+      }
+      for (; begin < end; ++begin) out[begin] = element(static_cast<Wide>(begin));
+    });
+  }
 
   static Dim count(const Tensor& start, const Tensor& limit, const Tensor& delta) {
     require(to_double(delta) != 0, "delta must not be 0");
@@ -174,23 +195,96 @@ class OneHot final : public Op {
     const Tensor& values = context.input(2);
     Tensor& output = context.output();
     fill_shared(output, values, 0, context.pool());
-    const auto [outer, depth, inner] = split_at_axis(output.shape(), normalize_axis(axis_, output.rank()));
+    const AxisSplit split = split_at_axis(output.shape(), normalize_axis(axis_, output.rank()));
     // Doubles hold every index that is in range exactly, and keep the others, NaN included, out of range.
-    const std::vector<double> indices = to_doubles(context.input(0));
-    const auto limit = static_cast<double>(depth);
-    const RunCopier copy(values, output);
-    for (int64_t i = 0; i < outer * inner; ++i) {
-      double index = std::trunc(indices[i]);
-      if (index < 0 && counts_from_end_) index += limit;
-      if (index >= 0 && index < limit)
-        copy(1, (i / inner * depth + static_cast<int64_t>(index)) * inner + i % inner, 1);
-    }
+    const Tensor indices = converted(context.input(0), DType::kFloat64);
+    const Unit unit = unit_of(output);
+    const auto limit = static_cast<double>(split.length);
+    const double too_low = counts_from_end_ ? -limit - 1 : -1;
+    constexpr int64_t kCostOfIndex = 4;
+    context.pool().for_ranges(indices.size(), kCostOfIndex, [&](int64_t begin, int64_t end) {
+      const double* given = indices.data<double>();
+      int64_t block = begin / split.inner * split.length;
+      for (int64_t i = begin, column = begin % split.inner; i < end; ++i) {
+        if (given[i] > too_low && given[i] < limit) {
+          const auto index = static_cast<int64_t>(given[i]);
+          const int64_t row = block + (index < 0 ? index + split.length : index);
+          std::byte* to = output.bytes() + (row * split.inner + column) * unit.bytes;
+          with_mover(unit, [&](auto move) { move(values.bytes() + unit.bytes, to); });
+        }
+        if (++column < split.inner) continue;
+        column = 0;
+        block += split.length;
+      }
+    });
   }
 
  private:
   int64_t axis_;
   bool counts_from_end_;
 };
+
+struct Triangle {
+  struct Span {
+    int64_t first;
+    int64_t count;
+  };
+
+  /// The columns of a row that lie on the upper side of the diagonal, or else those on the lower.
+  Span side(int64_t row, bool upper) const {
+    const int64_t left = std::clamp<int64_t>(row + diagonal + (is_upper ? 0 : 1), 0, columns);
+    return upper ? Span{.first = left, .count = columns - left} : Span{.first = 0, .count = left};
+  }
+  Span kept(int64_t row) const { return side(row, is_upper); }
+  Span cleared(int64_t row) const { return side(row, !is_upper); }
+
+  int64_t rows;
+  int64_t columns;
+  int64_t diagonal;
+  bool is_upper;
+};
+
+void keep_by_rows(const Triangle& triangle, const Tensor& input, Tensor& output, ThreadPool& pool) {
+  const Unit unit = unit_of(input);
+  const int64_t cost = 2 * cost_of_run(triangle.columns * unit.bytes);
+  pool.for_ranges(input.size() / triangle.columns, cost, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t start = row * triangle.columns;
+      const Triangle::Span kept = triangle.kept(row % triangle.rows);
+      const Triangle::Span cleared = triangle.cleared(row % triangle.rows);
+      const GeneralMover move{{.bytes = kept.count * unit.bytes, .holds_strings = unit.holds_strings}};
+      move(input.bytes() + (start + kept.first) * unit.bytes,
+           output.bytes() + (start + kept.first) * unit.bytes);
+      if (unit.holds_strings) {
+        std::fill_n(output.data<std::string>() + start + cleared.first, cleared.count, std::string());
+      } else {
+        std::memset(output.bytes() + (start + cleared.first) * unit.bytes, 0, cleared.count * unit.bytes);
+      }
+    }
+  });
+}
+
+constexpr int64_t kMostMaskedBytes = 4096;
+
+/// For small matrices, whose rows are too short to repay a call each. One mask covers several of them.
+void keep_by_mask(const Triangle& triangle, const Tensor& input, Tensor& output, ThreadPool& pool) {
+  const int64_t size = unit_of(input).bytes;
+  const int64_t row_bytes = triangle.columns * size;
+  const auto total = static_cast<int64_t>(input.byte_size());
+  const int64_t period = std::min(kMostMaskedBytes - kMostMaskedBytes % (triangle.rows * row_bytes), total);
+  std::vector<std::byte> mask(period);
+  for (int64_t row = 0; row * row_bytes < period; ++row) {
+    const Triangle::Span kept = triangle.kept(row % triangle.rows);
+    std::fill_n(mask.data() + row * row_bytes + kept.first * size, kept.count * size, ~std::byte{0});
+  }
+  pool.for_ranges(ceil_div(total, period), cost_of_run(period), [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * period; first < end * period; first += period) {
+      generate_blocked(
+          output.bytes() + first, std::min(period, total - first),
+          [in = input.bytes() + first, keep = mask.data()](int64_t i) { return in[i] & keep[i]; });
+    }
+  });
+}
 
 class Trilu final : public Op {
  public:
@@ -206,21 +300,13 @@ class Trilu final : public Op {
     const int64_t rows = input.dim(-2);
     const int64_t columns = input.dim(-1);
     const int64_t diagonal = std::clamp(context.has_input(1) ? to_int(context.input(1)) : 0, -rows, columns);
-    const RunCopier copy(input, context.output());
-    context.pool().for_ranges(
-        input.size() / columns, cost_of_segment(columns), [&](int64_t begin, int64_t end) {
-          for (int64_t row = begin; row < end; ++row) {
-            const int64_t left = std::clamp<int64_t>(row % rows + diagonal + (upper_ ? 0 : 1), 0, columns);
-            const int64_t start = row * columns;
-            if (upper_) {
-              copy.clear(start, left);
-              copy(start + left, start + left, columns - left);
-            } else {
-              copy(start, start, left);
-              copy.clear(start + left, columns - left);
-            }
-          }
-        });
+    Tensor& output = context.output();
+    const Triangle triangle{.rows = rows, .columns = columns, .diagonal = diagonal, .is_upper = upper_};
+    if (input.dtype() != DType::kString && rows * columns * unit_of(input).bytes <= kMostMaskedBytes) {
+      keep_by_mask(triangle, input, output, context.pool());
+    } else {
+      keep_by_rows(triangle, input, output, context.pool());
+    }
   }
 
  private:

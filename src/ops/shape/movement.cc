@@ -1,77 +1,85 @@
 #include "ops/shape/movement.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
-#include <string>
+
+#include "base/moves/shuffles.h"
+#include "base/moves/tiled_copy.h"
 
 namespace sardonyx {
 namespace {
 
-// A smaller copy is over before another thread could start on it.
-constexpr int64_t kLeastSharedElements = int64_t{1} << 16;
-
-bool is_worth_sharing(const ThreadPool& pool, int64_t elements) {
-  return pool.threads() > 1 && elements >= kLeastSharedElements;
+/// For short segments: takes a few rows of each plane in turn.
+void copy_in_bands(ThreadPool& pool, std::span<const Plane> planes, int64_t row_bytes) {
+  constexpr int64_t kLeastRows = 32;
+  const int64_t band = std::max(kTileBytes / row_bytes, kLeastRows);
+  const int64_t cost = cost_of_run(row_bytes) + std::ssize(planes);
+  pool.for_ranges(planes.front().rows.length, cost, [&](int64_t begin, int64_t end) {
+    if (stack_with_vectors(planes, begin, end - begin)) return;
+    for (int64_t row = begin; row < end; row += band) {
+      for (Plane plane : planes) {
+        plane.keep(plane.rows, row, std::min(band, end - row));
+        if (plane.columns.length > 0) copy_plane(plane);
+      }
+    }
+  });
 }
 
-/// The outermost axis that gives every thread a few slices, or else the longest.
-size_t axis_to_share(const Shape& box, int threads) {
-  const auto ample =
-      std::ranges::find_if(box, [&](int64_t length) { return length >= int64_t{4} * threads; });
-  return (ample != box.end() ? ample : std::ranges::max_element(box)) - box.begin();
+/// Copies the elements [begin, end), counted row by row through all the planes, which are `width` wide
+/// together.
+void copy_stretch(std::span<const Plane> planes, int64_t width, int64_t begin, int64_t end) {
+  for (int64_t row = begin / width, start = row * width; start < end; ++row) {
+    for (const Plane& plane : planes) {
+      const int64_t first = std::max<int64_t>(begin - start, 0);
+      const int64_t count = std::min(plane.columns.length, end - start) - first;
+      start += plane.columns.length;
+      if (count <= 0) continue;
+      const GeneralMover move{{.bytes = count * plane.unit.bytes, .holds_strings = plane.unit.holds_strings}};
+      move(plane.from + row * plane.rows.from_stride + first * plane.unit.bytes,
+           plane.to + row * plane.rows.to_stride + first * plane.unit.bytes);
+    }
+  }
 }
 
 }  // namespace
 
-RunCopier::RunCopier(const Tensor& from, Tensor& to)
-    : from_(from.bytes()),
-      to_(to.bytes()),
-      element_size_(static_cast<int64_t>(element_size(to.dtype()))),
-      holds_strings_(to.dtype() == DType::kString) {
+void copy_box(ThreadPool& pool, const Shape& box, const Tensor& from, const Strided& source, Tensor& to,
+              const Strided& target) {
+  const TiledCopy tiled(box, from, source, to, target);
+  pool.for_ranges(tiled.tiles(), tiled.cost_of_tile(),
+                  [&](int64_t begin, int64_t end) { tiled.copy(begin, end); });
+}
+
+Plane plane_of_rows(int64_t count, int64_t length, const Tensor& from, Rows source, Tensor& to, Rows target) {
   require(from.dtype() == to.dtype(), "expected elements of {}, but got {}", to.dtype(), from.dtype());
+  const Unit unit = unit_of(from);
+  const int64_t size = unit.bytes;
+  return {.from = from.bytes() + source.offset * size,
+          .to = to.bytes() + target.offset * size,
+          .unit = unit,
+          .rows = {.length = count, .from_stride = source.stride * size, .to_stride = target.stride * size},
+          .columns = {.length = length, .from_stride = size, .to_stride = size}};
 }
 
-void RunCopier::clear(int64_t to_offset, int64_t count) const {
-  std::byte* to = to_ + to_offset * element_size_;
-  if (holds_strings_) {
-    std::fill_n(reinterpret_cast<std::string*>(to), count, std::string());
-  } else if (count > 0) {
-    std::memset(to, 0, count * element_size_);
-  }
-}
-
-void RunCopier::copy_strings(const std::byte* from, std::byte* to, int64_t count) {
-  std::copy_n(reinterpret_cast<const std::string*>(from), count, reinterpret_cast<std::string*>(to));
-}
-
-void copy_box(ThreadPool& pool, Shape box, const Tensor& from, Strided source, Tensor& to, Strided target) {
-  const int64_t elements = element_count(box);
-  if (!is_worth_sharing(pool, elements)) {
-    copy_strided(std::move(box), from, std::move(source), to, std::move(target));
-    return;
-  }
-  std::array strides{std::move(source.strides), std::move(target.strides)};
-  merge_axes(box, strides);
-  const size_t axis = axis_to_share(box, pool.threads());
-  pool.for_ranges(box[axis], elements / box[axis] / 4, [&](int64_t begin, int64_t end) {
-    Shape part = box;
-    part[axis] = end - begin;
-    copy_strided(std::move(part), from, {source.offset + begin * strides[0][axis], strides[0]}, to,
-                 {target.offset + begin * strides[1][axis], strides[1]});
+void copy_side_by_side(ThreadPool& pool, std::span<const Plane> planes) {
+  int64_t width = 0;
+  for (const Plane& plane : planes) width += plane.columns.length;
+  if (width == 0) return;
+  const int64_t size = planes.front().unit.bytes;
+  constexpr int64_t kLongSegmentBytes = 512;
+  if (width * size < kLongSegmentBytes * std::ssize(planes)) return copy_in_bands(pool, planes, width * size);
+  constexpr int64_t kGrain = 1024;
+  const int64_t total = planes.front().rows.length * width;
+  pool.for_ranges(ceil_div(total, kGrain), cost_of_run(kGrain * size), [&](int64_t begin, int64_t end) {
+    copy_stretch(planes, width, begin * kGrain, std::min(end * kGrain, total));
   });
 }
 
 void copy_rows(ThreadPool& pool, int64_t count, int64_t length, const Tensor& from, Rows source, Tensor& to,
                Rows target) {
-  if (is_worth_sharing(pool, count * length)) {
-    copy_box(pool, {count, length}, from, {source.offset, {source.stride, 1}}, to,
-             {target.offset, {target.stride, 1}});
-    return;
-  }
-  const RunCopier copy(from, to);
-  for (int64_t row = 0; row < count && length > 0; ++row)
-    copy(source.offset + row * source.stride, target.offset + row * target.stride, length);
+  if (count == 0 || length == 0) return;
+  const Plane plane = plane_of_rows(count, length, from, source, to, target);
+  copy_side_by_side(pool, {&plane, 1});
 }
 
 Dims shape_argument(const ShapeContext& context, size_t index) {

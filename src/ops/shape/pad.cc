@@ -56,7 +56,7 @@ class Padder {
       source.offset += cropped * source.strides[axis];
       corner_ += std::max<int64_t>(pads[axis], 0) * strides_[axis];
     }
-    copy_box(pool_, box_, input, std::move(source), output_, {corner_, strides_});
+    copy_box(pool_, box_, input, source, output_, {corner_, strides_});
     for (size_t axis = rank; axis-- > 0;) {
       const int64_t before = std::max<int64_t>(pads[axis], 0);
       grow(axis, corner_, -strides_[axis], before);
@@ -77,13 +77,12 @@ class Padder {
       box[axis] = layers;
       // Going up through memory on both sides lets segments merge.
       const int64_t lowest = outward < 0 ? layers - 1 : 0;
-      Strided target{edge + (done + 1 + lowest) * outward, strides_};
+      const Strided target{edge + (done + 1 + lowest) * outward, strides_};
       Strided source{edge + (from + lowest * direction) * outward, strides_};
       source.strides[axis] *= direction;
       const bool is_constant = mode_ == Pad::Mode::kConstant;
       if (is_constant) source = {0, Ints(box.size(), 0)};
-      copy_box(pool_, std::move(box), is_constant ? value_ : output_, std::move(source), output_,
-               std::move(target));
+      copy_box(pool_, box, is_constant ? value_ : output_, source, output_, target);
       done += layers;
     };
     const int64_t length = box_[axis];

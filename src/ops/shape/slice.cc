@@ -140,9 +140,9 @@ Strided Slice::source(const ShapeContext& context) {
 void Slice::compute(KernelContext& context) const {
   const Tensor& input = context.input(0);
   Tensor& output = context.output();
-  Strided source = locate(input.shape(), to_ints(context.input(1)), to_ints(context.input(2)),
-                          context.optional_input(3), context.optional_input(4));
-  copy_box(context.pool(), output.shape(), input, std::move(source), output, {0, strides_of(output.shape())});
+  const Strided source = locate(input.shape(), to_ints(context.input(1)), to_ints(context.input(2)),
+                                context.optional_input(3), context.optional_input(4));
+  copy_box(context.pool(), output.shape(), input, source, output, {0, strides_of(output.shape())});
 }
 
 }  // namespace sardonyx

@@ -79,12 +79,11 @@ class BlockShuffle final : public Op {
     const int64_t plane = deep[2] * width;
     const int64_t channel_step = channel_is_outer_ ? area * plane : plane;
     const int64_t cell_step = channel_is_outer_ ? plane : channels * plane;
-    // The width goes innermost, as the only axis that is both long and nearly contiguous on each side.
     Strided source{0, {deep[1] * plane, channel_step, width, block_ * cell_step, cell_step, 1}};
     Strided target{0, {deep[1] * plane, area * plane, area * width, block_ * width, 1, block_}};
     if (!spreads) std::swap(source, target);
-    copy_box(context.pool(), {deep[0], channels, deep[2], block_, block_, width}, input, std::move(source),
-             output, std::move(target));
+    copy_box(context.pool(), {deep[0], channels, deep[2], block_, block_, width}, input, source, output,
+             target);
   }
 
  private:
@@ -177,23 +176,26 @@ class ReverseSequence final : public Op {
 
   void compute(KernelContext& context) const override {
     const Tensor& input = context.input(0);
+    Tensor& output = context.output();
     const Ints lengths = to_ints(context.input(1));
     const Ints strides = strides_of(input.shape());
     const int64_t steps = input.dim(time_axis_);
     const int64_t step = strides[time_axis_];
-    const RunCopier copy(input, context.output());
-    context.pool().for_ranges(std::ssize(lengths), steps * cost_of_segment(strides[1]),
-                              [&](int64_t begin, int64_t end) {
-                                for (int64_t sample = begin; sample < end; ++sample) {
-                                  const int64_t length = lengths[sample];
-                                  require(length >= 0 && length <= steps,
-                                          "the sequence length {} is outside [0, {}]", length, steps);
-                                  const int64_t start = sample * strides[batch_axis_];
-                                  for (int64_t time = 0; time < steps; ++time)
-                                    copy(start + (time < length ? length - 1 - time : time) * step,
-                                         start + time * step, strides[1]);
-                                }
-                              });
+    for (const int64_t length : lengths)
+      require(length >= 0 && length <= steps, "the sequence length {} is outside [0, {}]", length, steps);
+    const auto reverse = [&](int64_t begin, int64_t end) {
+      for (int64_t sample = begin; sample < end; ++sample) {
+        const int64_t length = lengths[sample];
+        const int64_t start = sample * strides[batch_axis_];
+        const int64_t tail = start + length * step;
+        if (length > 0)
+          copy_plane(plane_of_rows(length, strides[1], input, {tail - step, -step}, output, {start, step}));
+        if (length < steps)
+          copy_plane(plane_of_rows(steps - length, strides[1], input, {tail, step}, output, {tail, step}));
+      }
+    };
+    context.pool().for_ranges(std::ssize(lengths), steps * cost_of_run(strides[1] * unit_of(input).bytes),
+                              reverse);
   }
 
  private:

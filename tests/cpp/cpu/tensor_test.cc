@@ -180,6 +180,18 @@ TEST(Transpose, ByAnyPermutation) {
   });
 }
 
+// The feeds lie against unreadable pages, which shows that no vector reaches beyond the elements it copies.
+TEST(Slice, ReadsNothingBeyondItsEnds) {
+  check_cases(60, {"Slice"}, [](KernelCase& test) {
+    const int64_t step = test.pick({-1, 2, 3, 4});
+    const int64_t length = test.between(1, 40) * std::abs(step) + 1;
+    Wire* rows = test.input(test.noise({test.between(1, 3), length}));
+    test.tolerance = 0;
+    test.output(test.add("Slice", {rows, test.ints({step < 0 ? length : 0}), test.ints({step * length * 2}),
+                                   test.ints({1}), test.ints({step})}));
+  });
+}
+
 class RandomAttention {
  public:
   RandomAttention(KernelCase& test, int64_t queries, int64_t keys)

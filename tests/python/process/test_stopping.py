@@ -48,8 +48,8 @@ def recurrence(steps):
 # Each takes seconds or more on one thread, and has a single line, matrix or list to work on.
 INDIVISIBLE_STEPS = {
     "y = NonMaxSuppression(boxes, scores, most)": lambda: distinct_boxes(200_000),
-    "y, i = TopK(x, k)": lambda: {"x": normal(0, 10**7), "k": np.array([10**7])},
-    "y = Unique(x)": lambda: {"x": normal(0, 10**7)},
+    "y, i = TopK(x, k)": lambda: {"x": normal(0, 10**7, dtype=np.float64), "k": np.array([10**7])},
+    "y = Unique(x)": lambda: {"x": normal(0, 10**7, dtype=np.float64)},
     "y = Det(x)": lambda: {"x": normal(0, 3000, 3000)},
     "y = RNN <hidden_size = 1000> (x, w, r)": lambda: recurrence(10_000),
     "y = RoiAlign <sampling_ratio = 2000, output_height = 2, output_width = 2> (x, region, image)": lambda: {
