@@ -1,9 +1,9 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "cpu/product/gemm.h"
+#include "cpu/product/image_windows.h"
 #include "cpu/weight_memory.h"
 #include "ops/nn/window.h"
 
@@ -29,16 +29,6 @@ struct DirectWeights {
   int64_t taps_per_segment;
   int64_t groups;
   PackedFloats data;
-};
-
-/// How a pixel of the input becomes words, each group's channels after those of the one before.
-struct PixelFormat {
-  static PixelFormat of_floats(int64_t channels) { return {channels * int64_t{sizeof(float)}, channels, {}}; }
-
-  int64_t input_bytes;
-  int64_t words;
-  /// Writes adjacent pixels. Without it, the input is those words already, and is read in place if it can be.
-  std::function<void(const std::byte* input, int64_t pixels, Word* out)> convert;
 };
 
 /// A product fitted to shapes, and cut into tasks. It points to the weights.

@@ -88,6 +88,15 @@ TEST(Convolution, OfSignalsWithWidePadding) {
   });
 }
 
+TEST(Convolution, OfImagesThatAreReadInPlaceButForTheirRim) {
+  check_cases(20, {"direct"}, [](KernelCase& test) {
+    RandomWindow window(test, 2, 4);
+    for (int64_t& pad : window.pads) pad += test.one_in(3) ? test.between(1, 3) : 0;
+    for (int64_t& length : window.size) length += test.one_in(5) ? 0 : 30;
+    output_convolution(test, window, {test.between(5, 7), test.between(5, 9), test.between(1, 2)});
+  });
+}
+
 TEST(Convolution, OfColourPlanes) {
   check_cases(20, {"direct", "transpose"}, [](KernelCase& test) {
     const int64_t width = test.pick({3, 4, 7});
