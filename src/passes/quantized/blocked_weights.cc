@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "base/copy.h"
 #include "ops/core/registry.h"
@@ -22,6 +23,7 @@ Tensor packed(const Tensor& codes, int64_t length) {
   const int flip = is_signed_integer(codes.dtype()) ? 1 << (bits - 1) : 0;
   Shape shape = codes.shape();
   const int64_t count = std::exchange(shape.back(), ceil_div(length * bits, 8));
+  if (codes.dtype() == DType::kUInt8 && length == count) return codes;
   Tensor bytes = zeros(DType::kUInt8, shape);
   const auto* in = reinterpret_cast<const uint8_t*>(codes.bytes());
   for (int64_t row = 0; row < codes.size() / count; ++row) {
@@ -69,10 +71,57 @@ struct Blocks {
   int64_t block_size;
 };
 
+/// Whether a node decodes a matrix that would take much more room as floats.
+bool decodes_large_matrix(const Node& node) {
+  constexpr int64_t kLeastElements = 1 << 16;
+  const Tensor* codes = node.as<DequantizeLinear>() ? node.input(0)->constant() : nullptr;
+  return codes && codes->rank() == 2 && codes->size() >= kLeastElements;
+}
+
+/// A large matrix with one scale, or one for each column of a product, as blocks that repeat it.
+std::optional<Blocks> repeat_for_blocks(const Wire* weights, size_t summed_axis, Builder& builder) {
+  constexpr int64_t kLeastBlock = 32;
+  constexpr int64_t kMostBlock = 128;
+  // Each product gets its own codes until they are packed, and these would outweigh one copy in floats.
+  if (weights->uses().size() > sizeof(float)) return std::nullopt;
+  const Node* node = produced_by(weights, "DequantizeLinear");
+  if (!node || !decodes_large_matrix(*node) || weights->fact.dtype != DType::kFloat32 ||
+      node->input(1)->fact.dtype != DType::kFloat32)
+    return std::nullopt;
+  const Granularity& granularity = node->as<DequantizeLinear>()->granularity;
+  Shape shape = node->input(0)->constant()->shape();
+  const auto is_by_column = [&](const Wire* parameter) {
+    if (!parameter) return true;
+    if (!parameter->constant()) return false;
+    const int64_t count = parameter->constant()->size();
+    return count == 1 ||
+           (normalize_axis(granularity.axis, 2) != summed_axis && count == shape[1 - summed_axis]);
+  };
+  if (granularity.block_size != 0 || !is_by_column(node->input(1)) || !is_by_column(node->input(2)))
+    return std::nullopt;
+  const int64_t depth = shape[summed_axis];
+  // Packing would pad a narrow matrix by more than it saves.
+  if (std::ranges::min(shape) < kLeastBlock) return std::nullopt;
+  const int64_t block_size = std::max(std::gcd(depth, kMostBlock), kLeastBlock);
+  shape[summed_axis] = ceil_div(depth, block_size);
+  const auto repeated = [&](const Wire* parameter) -> const Wire* {
+    if (!parameter) return nullptr;
+    Ints strides(2, parameter->constant()->size() == 1 ? 0 : 1);
+    strides[summed_axis] = 0;
+    Tensor copies(parameter->fact.dtype, shape);
+    copy_strided(shape, *parameter->constant(), {0, strides}, copies, {0, strides_of(shape)});
+    return builder.constant(std::move(copies));
+  };
+  return Blocks::of(node->input(0), repeated(node->input(1)), repeated(node->input(2)),
+                    {static_cast<int64_t>(summed_axis), block_size});
+}
+
 Proposal multiply_blocks(const Node& node, Builder& builder) {
   const Ints swap = {1, 0};
   const Node* transpose = produced_by(node.input(1), "Transpose");
-  std::optional<Blocks> blocks = Blocks::dequantized_into(transpose ? transpose->input(0) : node.input(1));
+  const Wire* weights = transpose ? transpose->input(0) : node.input(1);
+  std::optional<Blocks> blocks = Blocks::dequantized_into(weights);
+  if (!blocks) blocks = repeat_for_blocks(weights, transpose ? 1 : 0, builder);
   if (!blocks) return {};
   if (blocks->codes.rank() != 2) return Decline{"the weights are not a matrix"};
   if (blocks->axis != (transpose ? 1 : 0) || (transpose && transpose->as<Transpose>()->perm(2) != swap))
@@ -134,7 +183,8 @@ Proposal pack_table(const Node& node, Builder& builder) {
 void keep_weights_in_blocks(Graph& graph) {
   const auto has_blocks = [](const Node& node) {
     const auto* dequantize = node.as<DequantizeLinear>();
-    return (dequantize && dequantize->granularity.block_size != 0) || node.as<GatherBlockQuantized>();
+    return (dequantize && dequantize->granularity.block_size != 0) || decodes_large_matrix(node) ||
+           node.as<GatherBlockQuantized>();
   };
   if (std::ranges::none_of(graph.nodes(), has_blocks)) return;
   apply_rules(graph, Stage::kLower,

@@ -236,6 +236,27 @@ def test_blocked_dequantize_before_matmul(dtype, has_zero_points, axis, block, k
     assert kernels_of(model, feeds) == [kernel]
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, ml_dtypes.int4])
+@pytest.mark.parametrize(("depth", "is_transposed"), [(256, False), (250, True)])
+@pytest.mark.parametrize("scaled", ["whole", "columns", "depth"])
+def test_large_matrix_without_blocks_stays_quantised(dtype, depth, is_transposed, scaled):
+    codes = codes_of(0, dtype, depth, 270)
+    shape = {"whole": (), "columns": (270,), "depth": (depth,)}[scaled]
+    scales, zeros = np.float32(normal(1, *shape) / 64), np.asarray(codes_of(2, dtype, *shape))
+    place = (depth, 1) if scaled == "depth" else shape
+    matrix = (codes.astype(np.float32) - zeros.astype(np.float32).reshape(place)) * scales.reshape(place)
+    axis = int((scaled == "depth") == is_transposed)
+    nodes = [
+        make_node("DequantizeLinear", ["codes", "scales", "zeros"], ["w"], axis=axis),
+        make_node("Gemm", ["x", "w"], ["y"], transB=int(is_transposed)),
+    ]
+    feeds = {"x": normal(3, 2, depth)}
+    constants = {"codes": codes.T if is_transposed else codes, "scales": scales, "zeros": zeros}
+    model = make_model(nodes, feeds, ["y"], constants)
+    assert_at_every_level(model, feeds, [feeds["x"] @ matrix], atol=1e-3)
+    assert kernels_of(model, feeds) == ["gemm" if scaled == "depth" else "blocked gemm"]
+
+
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_table_that_serves_as_embedding_and_head_stays_quantised(dtype):
     constants, table = dequantized(dtype, (11, 40), 1, 16)
