@@ -7,7 +7,6 @@
 #include "base/platform/memory.h"
 #include "ops/control/iteration.h"
 #include "runtime/plan/arena_guard.h"
-#include "runtime/plan/size_check.h"
 
 namespace sardonyx {
 namespace {
@@ -24,17 +23,6 @@ class Subprograms final : public SubgraphRunner {
  private:
   const ScheduledNode& node_;
   RunContext context_;
-};
-
-/// Everything about a step's inputs.
-struct InputFacts {
-  explicit InputFacts(std::span<const Value* const> inputs) : facts(inputs.size()), pointers(inputs.size()) {
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i]) pointers[i] = &(facts[i] = Fact::of(*inputs[i]));
-    }
-  }
-  std::vector<Fact> facts;
-  std::vector<const Fact*> pointers;
 };
 
 /// A value that the caller may change without changing a constant, an input or another output.
@@ -59,7 +47,10 @@ void supply_unset_scan_outputs(const Node& node, std::span<Value* const> outputs
 }  // namespace
 
 Executor::Executor(const Schedule& schedule, const BufferPool& buffers)
-    : schedule_(schedule), buffers_(buffers), values_(schedule.wires.size()) {
+    : schedule_(schedule),
+      buffers_(buffers),
+      values_(schedule.wires.size()),
+      deferred_(schedule.nodes.size()) {
   for (size_t slot = 0; slot < values_.size(); ++slot) {
     const Wire& wire = *schedule.wires[slot];
     if (wire.constant()) {
@@ -129,7 +120,11 @@ void Executor::run_observed(const PlannedStep& planned, const RunContext& contex
                     .arena_bytes = plan_->arena_bytes};
   context.observer->before_step(record);
   run_step(planned, context);
-  if (planned.mode == PlannedStep::Mode::kDeferred) record.kernel = deferred_kernel_;
+  if (record.node.as<Region>()) {
+    record.kernel = "device";
+  } else if (planned.mode == PlannedStep::Mode::kDeferred) {
+    record.kernel = deferred_[planned.node]->step().description;
+  }
   context.observer->after_step(record);
 }
 
@@ -155,34 +150,29 @@ void Executor::run_step(const PlannedStep& planned, const RunContext& context) {
     case PlannedStep::Mode::kView:
       *arguments.outputs[0] = arguments.inputs[0]->tensor().reshaped(planned.sized_outputs[0].shape);
       break;
-    case PlannedStep::Mode::kDeferred: deferred_kernel_ = run_deferred(planned, context); break;
+    case PlannedStep::Mode::kDeferred: run_deferred(planned, context); break;
   }
 }
 
-std::string Executor::run_deferred(const PlannedStep& planned, const RunContext& context) {
+void Executor::run_deferred(const PlannedStep& planned, const RunContext& context) {
   const ScheduledNode& node = schedule_.nodes[planned.node];
   const Arguments& arguments = arguments_[planned.node];
-  if (const auto* region = node.node->as<Region>()) {
-    run_region(*region, planned, context);
-    return "device";
+  std::unique_ptr<DeferredStep>& deferred = deferred_[planned.node];
+  if (!deferred) {
+    if (const auto* region = node.node->as<Region>()) return run_region(*region, planned, context);
+    deferred = std::make_unique<DeferredStep>();
   }
-  const InputFacts inputs(arguments.inputs);
-  const std::vector<Fact> outputs = infer_outputs(*node.node->op, inputs.pointers, node.outputs.size());
-  check_results_can_exist(*node.node, outputs);
-  Step step{"portable"};
-  if (std::ranges::all_of(outputs, &Fact::is_sized) && node.subprograms.empty()) {
-    step = plan_step(node, {inputs.pointers, outputs, context.pool.threads()});
-  }
+  deferred->fit(node, arguments.inputs, context.pool.threads());
+  const Step& step = deferred->step();
+  const std::vector<SizedSlot>& outputs = deferred->outputs();
   if (step.is_view && arguments.inputs[0]->is_tensor()) {
     // The plan does not know that the input lives on in the view, so one in the arena is copied.
-    *arguments.outputs[0] = retained(arguments.inputs[0]->tensor().reshaped(to_shape(*outputs[0].shape)));
+    *arguments.outputs[0] = retained(arguments.inputs[0]->tensor().reshaped(outputs[0].shape));
   } else {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!arguments.outputs[i]) continue;
       *arguments.outputs[i] =
-          outputs[i].is_sized()
-              ? allocate_output({node.outputs[i], outputs[i].dtype, to_shape(*outputs[i].shape)}, context)
-              : Value();
+          outputs[i].dtype == DType::kUndefined ? Value() : allocate_output(outputs[i], context);
     }
     const std::shared_ptr<void> scratch = step.scratch_bytes ? buffers_.take(step.scratch_bytes) : nullptr;
     Subprograms subprograms(node, context);
@@ -196,7 +186,6 @@ std::string Executor::run_deferred(const PlannedStep& planned, const RunContext&
     require(expected.describes(output), "an output is {}{}, but {}{} was inferred", output.dtype(),
             output.shape(), expected.dtype, expected.shape);
   }
-  return std::move(step.description);
 }
 
 void Executor::run_region(const Region& region, const PlannedStep& planned, const RunContext& context) {
@@ -232,7 +221,11 @@ std::vector<Value> Executor::take_outputs(const RunContext& context) {
       const std::byte* bound = i < context.outputs.size() ? context.outputs[i].memory.bytes() : nullptr;
       if (output.tensor().device() != kHost || (bound && bound == output.tensor().bytes())) continue;
     }
-    output = context.may_share_outputs ? retained(output) : set_apart(std::move(output));
+    if (!context.may_share_outputs) {
+      output = set_apart(std::move(output));
+    } else if (!output.owns_elements()) {
+      output = retained(output);
+    }
   }
   return outputs;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/buffer_pool.h"
+#include "runtime/deferred_step.h"
 #include "runtime/device/region.h"
 #include "runtime/plan/growth.h"
 #include "runtime/plan/plan.h"
@@ -31,8 +32,7 @@ class Executor {
 
   void run_observed(const PlannedStep& planned, const RunContext& context);
   void run_step(const PlannedStep& planned, const RunContext& context);
-  /// Returns the description of the kernel.
-  std::string run_deferred(const PlannedStep& planned, const RunContext& context);
+  void run_deferred(const PlannedStep& planned, const RunContext& context);
   void run_region(const Region& region, const PlannedStep& planned, const RunContext& context);
   /// Null unless the slot is an output of the graph.
   const OutputBinding* binding_of(Slot slot, const RunContext& context) const;
@@ -45,12 +45,12 @@ class Executor {
   Growth growth_;
   std::shared_ptr<void> arena_;
   size_t arena_bytes_ = 0;
-  /// Of the last step that was planned in the run.
-  std::string deferred_kernel_;
   /// By slot.
   std::vector<Value> values_;
   /// By node: pointers into `values_`.
   std::vector<Arguments> arguments_;
+  /// By node: null unless it has been planned during a run.
+  std::vector<std::unique_ptr<DeferredStep>> deferred_;
 };
 
 }  // namespace sardonyx

@@ -13,6 +13,7 @@ namespace sardonyx {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
+[[maybe_unused]] constexpr size_t kMostSmallBytes = 4096;
 
 thread_local PageRecycler* recycler = nullptr;
 
@@ -37,9 +38,17 @@ thread_local PageRecycler* recycler = nullptr;
   return block;
 }
 
+/// One plain allocation, shared with the count of owners. An aligned one takes several times as long.
+[[maybe_unused]] std::shared_ptr<void> small_block(size_t bytes) {
+  auto block = std::make_shared_for_overwrite<std::byte[]>(bytes + kCacheLine);
+  std::byte* start = block.get() + -reinterpret_cast<uintptr_t>(block.get()) % kCacheLine;
+  return {std::move(block), start};
+}
+
 std::shared_ptr<void> new_block(size_t bytes) {
 #ifndef __SANITIZE_ADDRESS__
   if (bytes >= kHugePage) return map_pages(bytes);
+  if (bytes <= kMostSmallBytes) return small_block(bytes);
 #endif
   constexpr std::align_val_t kAlignment{kCacheLine};
   return {::operator new(bytes, kAlignment), [](void* block) { ::operator delete(block, kAlignment); }};

@@ -184,10 +184,14 @@ class BatchedScan final : public ScanOp {
     require(std::ssize(lengths) == batch, "there are {} sequence lengths for a batch of {}", lengths.size(),
             batch);
 
+    for (size_t i = 0; i < own_argument_count(); ++i) {
+      const int64_t other = context.input(1 + i).dim(0);
+      require(other == batch, "the batch sizes {} and {} differ", batch, other);
+    }
+
     std::vector<std::vector<Value>> states(state_count());
     std::vector<Tensor> outputs(scan_output_count());
     for (int64_t sample = 0; sample < batch; ++sample) {
-      // The shape rule has checked that all have this batch size.
       for (size_t i = 0; i < own_argument_count(); ++i)
         arguments[i] = layer_of(context.input(1 + i), 0, sample, context.pool());
       const Iterations iterations = scan(context, arguments, lengths[sample]);

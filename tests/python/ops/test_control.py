@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnx.helper import make_node
 
-from models import assert_at_every_level, ints, make_model, normal, run
+from models import assert_at_every_level, assert_same, ints, load, make_model, normal, run
 
 TRUE, FALSE = np.array(True), np.array(False)
 X = np.float32([1, -2])
@@ -245,3 +245,28 @@ def test_faults_are_explained(faulty, message):
     feeds = {"x": X, "n": np.array(2), "flags": np.array([True, False]), "three": normal(0, 3)}
     with pytest.raises(Exception, match=message):
         run(make_model([faulty], feeds, ["y"]), feeds)
+
+
+def test_steps_that_are_planned_in_the_run_follow_each_change_of_shape_or_bounds():
+    nodes = [
+        node("Slice", "x start end", "part"),
+        node("Neg", "part", "negated"),
+        node("Reshape", "negated shape", "grid"),
+        node("ReduceSum", "grid axes", "y", keepdims=0),
+    ]
+
+    def feeds(start, end, rows, axis):
+        bounds = {"start": ints(start), "end": ints(end), "shape": ints(rows, -1), "axes": ints(axis)}
+        return {"x": np.arange(20, dtype=np.float32), **bounds}
+
+    session = load(make_model(nodes, feeds(0, 4, 2, 0), ["y"]))
+    for start, end, rows, axis in [(0, 4, 2, 0), (1, 5, 2, 0), (1, 5, 2, 1), (1, 5, 1, 1), (2, 8, 2, 1)] * 2:
+        given = feeds(start, end, rows, axis)
+        assert_same(session.run(None, given), [-given["x"][start:end].reshape(rows, -1).sum(axis)])
+
+
+def test_batched_scan_refuses_inputs_of_different_batches():
+    scan = node("Scan", "- s x", "y", num_scan_inputs=1, body=graph("a b", "c", node("Add", "a b", "c")))
+    feeds = {"s": normal(0, 2, 3), "x": normal(1, 4, 5, 3)}
+    with pytest.raises(Exception, match="batch sizes 4 and 2 differ"):
+        run(make_model([scan], feeds, ["y"], opset=8, dynamic=True), feeds)
