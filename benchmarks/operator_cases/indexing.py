@@ -70,6 +70,8 @@ def searches() -> Iterator[Case]:
         ((Free(2048), 64), 8, 1),
         ((Free(1000), 100), 100, 1),
         ((Free(4096), 91), 1, 1),
+        ((Free(20_000), 10), 1, 1),
+        ((1, Free(8400)), Free(300), 1),
         ((1, 19, Free(128), Free(128)), 1, 1),
         ((1, Free(2000), 80), 10, 1),
     ]:
@@ -82,6 +84,7 @@ def searches() -> Iterator[Case]:
     yield node("NonZero", flags(Free(50_000), 4))
     yield node("Compress", floats(POINTS), flags(POINTS))
     yield node("Compress", floats(EDGES, 6), flags(EDGES, share=0.2), axis=0)
+    yield node("Compress", floats(Free(1000), 768), flags(Free(1000)), axis=0)
     yield node("Compress", floats(SIDE, 500), flags(500), axis=1)
     yield node("Unique", below(20, Free(50_000)), outputs=4)
     yield node("Unique", floats(EDGES), outputs=4)

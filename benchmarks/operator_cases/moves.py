@@ -22,6 +22,8 @@ def transposes() -> Iterator[Case]:
         yield node("Transpose", values(dtype, 1, HEIGHT, WIDTH, 3), perm=[0, 3, 1, 2])
         yield node("Transpose", values(dtype, 1, 3, HEIGHT, WIDTH), perm=[0, 2, 3, 1])
         yield node("Transpose", values(dtype, HEIGHT, WIDTH, 3), perm=[1, 0, 2])
+    yield node("Transpose", values("uint8", 1, Free(200), Free(200), 8), perm=[0, 3, 1, 2])
+    yield node("Transpose", values("uint8", 1, 12, Free(200), Free(200)), perm=[0, 2, 3, 1])
     for shape, perm in [
         ((1, 96, SIDE, SIDE), [0, 2, 3, 1]),
         ((1, SIDE, SIDE, 96), [0, 3, 1, 2]),

@@ -145,6 +145,37 @@ void transpose_with_edges(Plane plane) {
   transpose_squares<T>(plane);
 }
 
+/// For dense pixels with fewer channels than a vector has lanes, and than Pixels handles. A vector for a
+/// pixel then spills into the next pixels, so the last few are copied plainly.
+template <class T, bool kInterleaves>
+void transpose_narrow(const Plane plane) {
+  constexpr int64_t kLanes = kLanesOf<T>;
+  const Plane::Axis pixels = kInterleaves ? plane.rows : plane.columns;
+  const Plane::Axis channels = kInterleaves ? plane.columns : plane.rows;
+  int64_t pixel = 0;
+  for (; (pixels.length - pixel - (kLanes - 1)) * channels.length >= kLanes; pixel += kLanes) {
+    const std::byte* from = plane.from + pixel * pixels.from_stride;
+    std::byte* to = plane.to + pixel * pixels.to_stride;
+    Registers<T, kLanes> square;
+    square.template load<kLanes>([=](int64_t i) {
+      return from + (kInterleaves ? std::min(i, channels.length - 1) * channels.from_stride
+                                  : i * pixels.from_stride);
+    });
+    square.template transpose<kLanes>();
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kLanes; ++i) {
+      if (kInterleaves || i < channels.length)
+        std::memcpy(to + i * plane.rows.to_stride, &square.vectors[i], kVectorBytes);
+    }
+  }
+  for (int64_t channel = 0; channel < channels.length; ++channel) {
+    for (int64_t i = pixel; i < pixels.length; ++i) {
+      std::memcpy(plane.to + i * pixels.to_stride + channel * channels.to_stride,
+                  plane.from + i * pixels.from_stride + channel * channels.from_stride, sizeof(T));
+    }
+  }
+}
+
 /// Loops over pixels of a few channels, which are adjacent on one side and in planes on the other.
 template <class T, int kChannels>
 struct Pixels {
@@ -258,10 +289,35 @@ void fill_rows(const Plane plane) {
   }
 }
 
+/// Only narrow elements have room in a vector for more than four channels.
+template <class T>
+bool copy_more_channels(const Plane& plane) {
+  constexpr int64_t kLanes = kLanesOf<T>;
+  constexpr int64_t kSize = sizeof(T);
+  const Plane::Axis rows = plane.rows;
+  const Plane::Axis columns = plane.columns;
+  const int64_t channels = std::min(rows.length, columns.length);
+  if (rows.from_stride != kSize || channels <= 4 || channels >= kLanes) return false;
+  if constexpr (kLanes > 8) {
+    if (channels == 8 && Pixels<T, 8>::copy(plane)) return true;
+  }
+  if (columns.length == channels && rows.to_stride == channels * kSize) {
+    transpose_narrow<T, true>(plane);
+  } else if (rows.length == channels && columns.from_stride == channels * kSize) {
+    transpose_narrow<T, false>(plane);
+  } else {
+    return false;
+  }
+  return true;
+}
+
 template <class T>
 bool copy_lanes(const Plane& plane) {
   constexpr int64_t kSize = sizeof(T);
   if (Pixels<T, 2>::copy(plane) || Pixels<T, 3>::copy(plane) || Pixels<T, 4>::copy(plane)) return true;
+  if constexpr (kLanesOf<T> > 4) {
+    if (copy_more_channels<T>(plane)) return true;
+  }
   if (plane.columns.length < kLanesOf<T>) return false;
   if (plane.columns.from_stride == 0) {
     fill_rows<T>(plane);

@@ -50,7 +50,7 @@ void gather(const Tensor& data, size_t axis, const Tensor& given, Tensor& output
                         .rows = {.length = rows, .table_stride = pitch, .list_stride = count * split.inner},
                         .columns = {.length = columns, .list_stride = split.inner},
                         .indexed = {.length = split.length, .table_stride = split.inner},
-                        .indices = indices.read(first, columns, buffer),
+                        .indices = indices.read(first, columns, split.length, buffer),
                         .segment = split.inner},
                        data, output);
       begin += rows * columns;

@@ -37,10 +37,22 @@ void reject_index(int64_t index, int64_t length) {
   fail(ErrorCode::kInvalidArgument, "the index {} is out of range for an axis of length {}", index, length);
 }
 
-const int64_t* Indices::read(int64_t first, int64_t count, Buffer& buffer) const {
-  if (!narrow_) return wide_ + first;
-  generate_blocked(buffer.data(), count, [in = narrow_ + first](int64_t i) { return in[i]; });
-  return buffer.data();
+const int64_t* Indices::read(int64_t first, int64_t count, int64_t length, Buffer& buffer) const {
+  // Leaves an index that is out of range as it is.
+  const auto from_start = [size = static_cast<uint64_t>(length)](uint64_t index) {
+    const uint64_t is_from_end = (index & ~(index + size)) >> 63;
+    return static_cast<int64_t>(index + (size & -is_from_end));
+  };
+  const auto convert = [&](const auto* in, auto function) {
+    generate_blocked(buffer.data(), count, [=](int64_t i) { return function(in[first + i]); });
+    return buffer.data();
+  };
+  // Where negative indices are common, position_of() would often guess its branch wrong.
+  constexpr int64_t kSample = 8;
+  int64_t signs = 0;
+  for (int64_t i = first; i < first + std::min(count, kSample); ++i) signs |= narrow_ ? narrow_[i] : wide_[i];
+  if (signs < 0) return narrow_ ? convert(narrow_, from_start) : convert(wide_, from_start);
+  return narrow_ ? convert(narrow_, [](int64_t index) { return index; }) : wide_ + first;
 }
 
 void Indices::read_tuples(int64_t first, int64_t count, std::span<const int64_t> lengths,
@@ -108,7 +120,7 @@ void ElementIndices::select(int64_t begin, int64_t end, FunctionRef<void(const S
     if (selection.columns.length == width)
       selection.rows.length = std::min(room / width, shape_[row_axis] - begin / width % shape_[row_axis]);
     const int64_t count = selection.rows.length * selection.columns.length;
-    selection.indices = indices_.read(begin, count, buffer);
+    selection.indices = indices_.read(begin, count, indexed_.length, buffer);
     take(selection);
     begin += count;
   }

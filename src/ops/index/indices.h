@@ -34,8 +34,9 @@ class Indices {
     return position_of(narrow_ ? narrow_[i] : wide_[i], length);
   }
 
-  /// At most kBatch indices, unchecked. The result points into the tensor, or else into `buffer`.
-  const int64_t* read(int64_t first, int64_t count, Buffer& buffer) const;
+  /// At most kBatch indices for an axis of this length, unchecked. The result points into the tensor, or else
+  /// into `buffer`.
+  const int64_t* read(int64_t first, int64_t count, int64_t length, Buffer& buffer) const;
 
   /// Writes the row-major position that each of `count` tuples names among axes of these lengths.
   void read_tuples(int64_t first, int64_t count, std::span<const int64_t> lengths, int64_t* out) const;

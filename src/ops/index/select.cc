@@ -1,6 +1,7 @@
 // Operators whose output's length depends on the elements of an input.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 #include <unordered_map>
 
@@ -203,21 +204,49 @@ Ints sort_keys(const Tensor& tensor) {
 
 /// The layers of a tensor along one axis, in ascending order. Equal ones keep their order.
 struct SortedLayers {
+  /// It may leave out layers that repeat an earlier one.
   std::vector<Keyed> order;
   /// For each place in that order, whether its layer differs from the one before.
   std::vector<uint8_t> is_new;
+  /// For each layer that is left out, such an earlier one.
+  Tensor repeated;
 };
+
+/// A small cache of recent keys finds most repeats if there are few distinct keys, and costs little
+/// otherwise.
+void list_unless_repeated(const Ints& keys, SortedLayers& layers) {
+  constexpr int kMostSlotBits = 14;
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  const int bits = std::min(static_cast<int>(std::bit_width(keys.size())), kMostSlotBits);
+  std::vector<Keyed> cache(size_t{1} << bits, Keyed{.key = keys.front(), .position = 0});
+  layers.order.push_back(cache.front());
+  int64_t* const repeated = layers.repeated.data<int64_t>();
+  for (int64_t layer = 1; layer < std::ssize(keys); ++layer) {
+    Keyed& slot = cache[static_cast<uint64_t>(keys[layer]) * kGoldenRatio >> (64 - bits)];
+    if (slot.key != keys[layer]) {
+      slot = {.key = keys[layer], .position = layer};
+      layers.order.push_back(slot);
+    }
+    repeated[layer] = slot.position;
+  }
+}
 
 /// Sorts by the layers' first elements, then each run of equals by their second, and so on.
 SortedLayers sort_layers(const Tensor& tensor, size_t axis) {
   const auto [outer, length, inner] = split_at_axis(tensor.shape(), axis);
-  if (length == 0) return {};
   WorkMeter().count(4 * length);
+  SortedLayers layers{.repeated = Tensor(DType::kInt64, {length})};
+  if (length == 0) return layers;
   const Ints keys =
       sort_keys(outer == 1 ? tensor : transposed(tensor.reshaped({outer, length, inner}), Ints{1, 0, 2}));
   const int64_t width = std::ssize(keys) / length;
-  SortedLayers layers{.order = std::vector<Keyed>(length), .is_new = std::vector<uint8_t>(length)};
-  for (int64_t layer = 0; layer < length; ++layer) layers.order[layer].position = layer;
+  layers.order.reserve(length);
+  if (width == 1) {
+    list_unless_repeated(keys, layers);
+  } else {
+    for (int64_t layer = 0; layer < length; ++layer) layers.order.push_back({.position = layer});
+  }
+  layers.is_new.resize(layers.order.size());
   layers.is_new.front() = true;
   KeySorter sorter;
   std::vector<std::span<Keyed>> ties{layers.order};
@@ -253,7 +282,7 @@ class Unique final : public Op {
   void compute(KernelContext& context) const override {
     const Tensor input = axis_.view(context.input(0));
     const size_t axis = axis_.resolve(input.rank());
-    const auto [order, is_new] = sort_layers(input, axis);
+    auto [order, is_new, inverse] = sort_layers(input, axis);
     // A group of equal layers, known by its start in the order, with the place where it first occurs as its
     // key.
     std::vector<Keyed> groups;
@@ -262,17 +291,20 @@ class Unique final : public Op {
     }
     if (!is_sorted_) KeySorter().sort(groups);
     Tensor firsts(DType::kInt64, {std::ssize(groups)});
-    Tensor inverse(DType::kInt64, {std::ssize(order)});
-    Tensor counts(DType::kInt64, {std::ssize(groups)});
-    int64_t* const numbers = inverse.data<int64_t>();
+    const std::span<int64_t> numbers = inverse.values<int64_t>();
+    // The sorted layers get the complement of their group's number, which tells them from the repeats.
     for (int64_t number = 0; number < std::ssize(groups); ++number) {
-      const Keyed group = groups[number];
-      int64_t end = group.position;
+      firsts.data<int64_t>()[number] = groups[number].key;
+      int64_t place = groups[number].position;
       do {
-        numbers[order[end++].position] = number;
-      } while (end < std::ssize(order) && !is_new[end]);
-      firsts.data<int64_t>()[number] = group.key;
-      counts.data<int64_t>()[number] = end - group.position;
+        numbers[order[place++].position] = ~number;
+      } while (place < std::ssize(order) && !is_new[place]);
+    }
+    Tensor counts = zeros(DType::kInt64, firsts.shape());
+    int64_t* const count_of = counts.data<int64_t>();
+    for (int64_t& number : numbers) {
+      number = number < 0 ? ~number : numbers[number];
+      ++count_of[number];
     }
     context.set_output(0, gathered(input, axis, firsts, context.pool()));
     context.set_output(1, firsts);

@@ -1,171 +1,84 @@
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <optional>
 
+#include "base/blocked_loop.h"
 #include "base/convert.h"
 #include "base/moves/plane.h"
 #include "ops/core/registry.h"
-#include "ops/index/order.h"
+#include "ops/index/shortlist.h"
 
 namespace sardonyx {
 namespace {
 
-/// What counts as good, in a search for the largest elements or for the smallest.
-template <class T, bool kLargest>
-struct Ranking {
-  /// The best has the least.
-  static OrderKey<T> key(T value) { return kLargest ? ~order_key(value) : order_key(value); }
-  /// False for NaN, which is left to the keys.
-  static bool is_no_better(T value, T other) { return kLargest ? value <= other : value >= other; }
-
-  /// A value that at least k of a line's elements beat, and not many more, if one is quickly found. Starting
-  /// from it spares a search most of its unpredictable branches.
-  static std::optional<T> worse_than_the_best(int64_t k, const T* line, int64_t length) {
-    // The start of the line is dealt out to lanes, of which the k-th best has such a value.
-    constexpr int64_t kMostLanes = 2 * KeySorter::kFewItems;
-    constexpr int64_t kLongestSample = 4096;
-    const int64_t lanes = round_up(2 * k, kSkippedBlock);
-    if (length < 2 * lanes) return std::nullopt;
-    constexpr T kWorst = kLargest ? std::numeric_limits<T>::lowest() : std::numeric_limits<T>::max();
-    std::array<T, kMostLanes> best;
-    for (int64_t lane = 0; lane < lanes; lane += kSkippedBlock) {
-      std::array<T, kSkippedBlock> block;
-      block.fill(kWorst);
-      for (int64_t first = lane; first + kSkippedBlock <= std::min(length, kLongestSample); first += lanes) {
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < kSkippedBlock; ++i)
-          block[i] = kLargest ? std::max(block[i], line[first + i]) : std::min(block[i], line[first + i]);
-      }
-      std::ranges::copy(block, best.begin() + lane);
-    }
-    T found = kWorst;
-    for (int64_t lane = 0; lane < lanes; ++lane) {
-      OrderKey<T> as_good = 0;
-      for (int64_t first = 0; k > 1 && first < lanes; first += kSkippedBlock) {
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < kSkippedBlock; ++i) as_good += is_no_better(best[lane], best[first + i]);
-      }
-      const T candidate = k == 1 || as_good >= k ? best[lane] : kWorst;
-      found = kLargest ? std::max(found, candidate) : std::min(found, candidate);
-    }
-    if (found == kWorst) return std::nullopt;
-    if constexpr (std::is_integral_v<T>) {
-      return kLargest ? found - 1 : found + 1;
-    } else {
-      // Never a denormal, which a processor may be told to take for zero.
-      const T margin =
-          std::max(std::abs(found) * std::numeric_limits<T>::epsilon(), std::numeric_limits<T>::min());
-      const T worse = kLargest ? found - margin : found + margin;
-      return is_no_better(found, worse) || std::isnan(worse) ? std::nullopt : std::optional(worse);
-    }
-  }
+/// Some lines of a tensor, with their steps in elements.
+template <class T>
+struct Lines {
+  const T* data;
+  int64_t count;
+  int64_t line_step;
+  int64_t element_step;
 };
 
-/// Finds the best k elements of a line in linear time. Among equals, the first wins.
-class Shortlist {
- public:
-  Shortlist(int64_t k, bool wants_largest) : k_(k), wants_largest_(wants_largest) {}
-
-  /// The best come first.
-  template <class T>
-  std::span<const Keyed> select(const T* line, int64_t length) {
-    if (wants_largest_) {
-      scan<T, true>(line, length);
-    } else {
-      scan<T, false>(line, length);
-    }
-    if (count_ > k_) prune();
-    return std::span(entries_).first(k_);
-  }
-
- private:
-  bool is_short() const { return k_ <= KeySorter::kFewItems; }
-  /// What a newcomer has to beat.
-  const Keyed& bar() const { return entries_[k_ - 1]; }
-
-  template <class T, bool kLargest>
-  void scan(const T* line, int64_t length) {
-    using Order = Ranking<T, kLargest>;
-    // A short list is kept in order. A long one gathers newcomers, and is sorted and cut when it is full.
-    constexpr int64_t kGrowth = 3;
-    entries_.resize(std::min(is_short() ? k_ : kGrowth * k_, length));
-    int64_t first = 0;
-    // No element that is this bad or worse can join the list.
-    T too_bad{};
-    if (const std::optional<T> bound =
-            is_short() ? Order::worse_than_the_best(k_, line, length) : std::nullopt) {
-      too_bad = *bound;
-      std::ranges::fill(entries_, Keyed{.key = Order::key(too_bad), .position = kPlaceholder});
-      count_ = k_;
-    } else {
-      for (Keyed& entry : entries_) {
-        entry = {.key = Order::key(line[first]), .position = first};
-        ++first;
-      }
-      count_ = first;
-      prune();
-      too_bad = line[bar().position];
-    }
-    for (; first < length; first += kSkippedBlock) {
-      const auto is_out = [&too_bad](T value) { return Order::is_no_better(value, too_bad); };
-      const int64_t end = std::min(first + kSkippedBlock, length);
-      if (end - first == kSkippedBlock && holds_for_block(line + first, is_out)) continue;
-      for (int64_t i = first; i < end; ++i) {
-        if (is_out(line[i])) continue;
-        const int64_t key = Order::key(line[i]);
-        if (key < bar().key) admit({.key = key, .position = i});
-        if (bar().position != kPlaceholder) too_bad = line[bar().position];
-      }
-    }
-  }
-
-  void admit(Keyed entry) {
-    if (is_short()) return insert_in_order(entries_.data(), k_ - 1, entry);
-    entries_[count_++] = entry;
-    if (count_ == std::ssize(entries_)) prune();
-  }
-
-  void prune() {
-    sorter_.sort(std::span(entries_).first(count_));
-    count_ = k_;
-  }
-
-  /// The position of an entry that only sets the bar, until a real one pushes it out.
-  static constexpr int64_t kPlaceholder = -1;
-
-  int64_t k_;
-  bool wants_largest_;
-  std::vector<Keyed> entries_;
-  int64_t count_ = 0;
-  KeySorter sorter_;
-};
+/// The same lines, either side by side or each contiguous. They are copied into `buffer` if need be.
+template <class T>
+Lines<T> rearranged(Lines<T> lines, int64_t length, bool is_side_by_side, std::vector<T>& buffer) {
+  if ((is_side_by_side ? lines.line_step : lines.element_step) == 1) return lines;
+  constexpr int64_t kSize = sizeof(T);
+  buffer.resize(lines.count * length);
+  const Lines<T> result{.data = buffer.data(),
+                        .count = lines.count,
+                        .line_step = is_side_by_side ? 1 : length,
+                        .element_step = is_side_by_side ? lines.count : 1};
+  const Plane::Axis across{
+      .length = lines.count, .from_stride = lines.line_step * kSize, .to_stride = result.line_step * kSize};
+  const Plane::Axis along{
+      .length = length, .from_stride = lines.element_step * kSize, .to_stride = result.element_step * kSize};
+  copy_plane({.from = reinterpret_cast<const std::byte*>(lines.data),
+              .to = reinterpret_cast<std::byte*>(buffer.data()),
+              .unit = {.bytes = kSize},
+              .rows = is_side_by_side ? along : across,
+              .columns = is_side_by_side ? across : along});
+  return result;
+}
 
 /// The lines of a tensor along one axis, and where their best elements go. Either output may be null.
-template <class T>
+template <class T, bool kLargest>
 struct Search {
-  static constexpr int64_t kVectorBlock = 16;
+  using List = Shortlist<T, kLargest>;
+  using Lists = ParallelLists<OrderKey<T>>;
 
   void run(ThreadPool& pool) const {
-    const bool goes_across = k == 1 && split.inner >= kVectorBlock && split.length <= INT32_MAX;
-    const int64_t most_lines = goes_across ? kMostLinesAcross : kVectorBlock;
-    const int64_t groups = ceil_div(split.inner, most_lines);
+    // Along the last axis, all the lines are one set. Otherwise, each outer position has a set of adjacent
+    // ones.
+    const bool is_last_axis = split.inner == 1;
+    const int64_t lines = is_last_axis ? split.outer : split.inner;
+    const int64_t sets = is_last_axis ? 1 : split.outer;
+    const bool goes_across = suits_parallel_lists(lines);
+    // Strided lines are taken in groups that use whole cache lines.
+    constexpr int64_t kLinesOfStride = 16;
+    int64_t group = is_last_axis ? 1 : kLinesOfStride;
+    if (goes_across) group = Lists::kMostLines;
+    const int64_t groups = ceil_div(lines, group);
     constexpr int64_t kCostOfResult = 32;
-    const int64_t cost = split.inner / groups * (split.length + kCostOfResult * k);
-    pool.for_ranges(split.outer * groups, cost, [&](int64_t begin, int64_t end) {
-      Shortlist shortlist(k, wants_largest);
-      if (split.inner == 1)
-        return find_in_each(input + begin * split.length, end - begin, begin * k, k, shortlist);
+    const int64_t cost = lines / groups * (split.length + kCostOfResult * k);
+    pool.for_ranges(sets * groups, cost, [&](int64_t begin, int64_t end) {
+      std::optional<List> list;
+      std::optional<Lists> lists;
       std::vector<T> buffer;
       for (int64_t task = begin; task < end; ++task) {
-        const int64_t first = task % groups * split.inner / groups;
-        const int64_t lines = (task % groups + 1) * split.inner / groups - first;
-        const T* in = input + task / groups * split.length * split.inner + first;
-        const int64_t out = task / groups * k * split.inner + first;
+        const int64_t set = task / groups;
+        const int64_t first = task % groups * group;
+        const int64_t line_step = is_last_axis ? split.length : 1;
+        const Lines<T> given{.data = input + set * split.length * split.inner + first * line_step,
+                             .count = std::min(group, lines - first),
+                             .line_step = line_step,
+                             .element_step = split.inner};
+        const Lines<T> in = rearranged(given, split.length, goes_across, buffer);
+        const int64_t out = set * k * split.inner + first * out_step();
         if (goes_across) {
-          find_best_across(in, lines, out);
+          find_across(in, out, lists ? *lists : lists.emplace(k));
         } else {
-          find_in_each(made_contiguous(in, lines, buffer), lines, out, 1, shortlist);
+          find_in_each(in, out, list ? *list : list.emplace(k, split.length));
         }
       }
     });
@@ -174,62 +87,45 @@ struct Search {
   const T* input;
   AxisSplit split;
   int64_t k;
-  bool wants_largest;
   T* values;
   int64_t* positions;
 
  private:
-  static constexpr int64_t kMostLinesAcross = 512;
+  /// From one line's results to the next's.
+  int64_t out_step() const { return split.inner == 1 ? k : 1; }
 
-  void write(int64_t out, T value, int64_t position) const {
-    if (values) values[out] = value;
+  bool suits_parallel_lists(int64_t lines) const {
+    constexpr int64_t kLeastLines = 8;
+    constexpr int64_t kLongestLine = 64;
+    const bool is_read_in_place = k == 1 && split.inner > 1 && split.length <= INT32_MAX;
+    return k <= Lists::kMostPlaces && lines >= kLeastLines &&
+           (split.length <= kLongestLine || is_read_in_place);
+  }
+
+  void write(const Lines<T>& in, int64_t line, int64_t position, int64_t out) const {
+    if (values) values[out] = in.data[line * in.line_step + position * in.element_step];
     if (positions) positions[out] = position;
   }
 
-  const T* made_contiguous(const T* in, int64_t lines, std::vector<T>& buffer) const {
-    constexpr int64_t kSize = sizeof(T);
-    buffer.resize(lines * split.length);
-    copy_plane({.from = reinterpret_cast<const std::byte*>(in),
-                .to = reinterpret_cast<std::byte*>(buffer.data()),
-                .unit = {.bytes = kSize},
-                .rows = {.length = lines, .from_stride = kSize, .to_stride = split.length * kSize},
-                .columns = {.length = split.length, .from_stride = split.inner * kSize, .to_stride = kSize}});
-    return buffer.data();
-  }
-
-  /// The lines follow each other in `in`, and their results start `out_step` apart.
-  void find_in_each(const T* in, int64_t lines, int64_t out, int64_t out_step, Shortlist& shortlist) const {
-    for (int64_t line = 0; line < lines; ++line, in += split.length) {
-      int64_t place = out + line * out_step;
-      for (const Keyed& entry : shortlist.select(in, split.length)) {
-        write(place, in[entry.position], entry.position);
-        place += split.inner;
-      }
+  void find_in_each(const Lines<T>& in, int64_t out, List& list) const {
+    for (int64_t line = 0; line < in.count; ++line, out += out_step()) {
+      const std::span<const Keyed> best = list.select(in.data + line * in.line_step);
+      for (int64_t place = 0; place < k; ++place)
+        write(in, line, best[place].position, out + place * split.inner);
     }
   }
 
-  /// The one best element of adjacent lines, with a lane of a vector for each line.
-  void find_best_across(const T* in, int64_t lines, int64_t out) const {
-    using Key = OrderKey<T>;
-    const Key flip = wants_largest ? -1 : 0;
-    std::array<Key, kMostLinesAcross> best;
-    std::array<Key, kMostLinesAcross> places{};
-    best.fill(std::numeric_limits<Key>::max());
-    for (Key position = 0; position < split.length; ++position) {
-      const T* row = in + position * split.inner;
-      for (int64_t next = 0; next < lines; next += kVectorBlock) {
-        // The last block overlaps the one before it.
-        const int64_t first = std::min(next, lines - kVectorBlock);
-        for (int64_t i = 0; i < kVectorBlock; ++i) {
-          const Key key = order_key(row[first + i]) ^ flip;
-          const Key wins = -Key{key < best[first + i]};
-          best[first + i] ^= (best[first + i] ^ key) & wins;
-          places[first + i] ^= (places[first + i] ^ position) & wins;
-        }
-      }
+  void find_across(const Lines<T>& in, int64_t out, Lists& lists) const {
+    for (OrderKey<T> position = 0; position < split.length; ++position) {
+      generate_blocked(lists.newcomers(), in.count, [row = in.data + position * in.element_step](int64_t i) {
+        return List::key_of(row[i]);
+      });
+      lists.offer(position, in.count);
     }
-    for (int64_t line = 0; line < lines; ++line)
-      write(out + line, in[places[line] * split.inner + line], places[line]);
+    for (int64_t place = 0; place < k; ++place, out += split.inner) {
+      for (int64_t line = 0; line < in.count; ++line)
+        write(in, line, lists.position(place, line), out + line * out_step());
+    }
   }
 };
 
@@ -259,14 +155,16 @@ class TopK final : public FloatOp {
     Tensor* positions = context.optional_output(1);
     Tensor values;
     if (output) values = output->dtype() == input.dtype() ? *output : Tensor(input.dtype(), output->shape());
-    dispatch<float, double, int32_t, int64_t, uint64_t>(input.dtype(), [&]<class T>() {
-      Search<T>{.input = input.data<T>(),
-                .split = split_at_axis(input.shape(), normalize_axis(axis_, input.rank())),
-                .k = (output ? output : positions)->dim(axis_),
-                .wants_largest = largest_,
-                .values = output ? values.data<T>() : nullptr,
-                .positions = positions ? positions->data<int64_t>() : nullptr}
+    const auto search = [&]<class T, bool kLargest>() {
+      Search<T, kLargest>{.input = input.data<T>(),
+                          .split = split_at_axis(input.shape(), normalize_axis(axis_, input.rank())),
+                          .k = (output ? output : positions)->dim(axis_),
+                          .values = output ? values.data<T>() : nullptr,
+                          .positions = positions ? positions->data<int64_t>() : nullptr}
           .run(context.pool());
+    };
+    dispatch<float, double, int32_t, int64_t, uint64_t>(input.dtype(), [&]<class T>() {
+      largest_ ? search.template operator()<T, true>() : search.template operator()<T, false>();
     });
     if (output && output->dtype() != values.dtype()) convert_into(values, *output);
   }

@@ -46,11 +46,11 @@ def test_transpose(dtype):
         check(random, "Transpose", [x], x.transpose(perm), perm=perm)
 
 
-@every_size
-@pytest.mark.parametrize("channels", [2, 3, 4])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.int64])
+@pytest.mark.parametrize("channels", [2, 3, 4, 5, 8, 13])
 def test_few_channels(dtype, channels):
     random = np.random.default_rng(channels)
-    for pixels in [3, 4, 8, 9, 16, 17, 32, 33, 75]:
+    for pixels in [3, 4, 8, 9, 16, 17, 19, 32, 33, 75]:
         x = elements(random, (pixels, channels), dtype)
         check(random, "Transpose", [x], x.T)
         check(random, "Transpose", [x.T.copy()], x)
@@ -132,7 +132,7 @@ def test_gathers(dtype):
 @pytest.mark.parametrize("index", [3000, -3001, 2**63 - 1, -(2**63)])
 @pytest.mark.parametrize("op_type", ["Gather", "GatherElements"])
 def test_one_bad_index_among_many_is_found(op_type, index):
-    for place in [40, 2047, 2099]:
+    for place in [2, 40, 2047, 2099]:
         indices = np.random.default_rng(0).integers(3000, size=2100)
         indices[place] = index
         with pytest.raises(Exception, match=f"the index {index} is out of range"):
@@ -192,7 +192,7 @@ def test_top_k(dtype):
         if x.dtype.kind == "f":
             x.flat[random.integers(x.size, size=4)] = [np.nan, -np.inf, -np.nan, -0.0]
         axis, largest = int(random.integers(x.ndim)), int(random.integers(2))
-        k = min(random.choice([1, 1, 2, 5, 20, 32, 33, 100, 10**6]), x.shape[axis])
+        k = min(random.choice([1, 1, 2, 3, 8, 20, 32, 33, 100, 10**6]), x.shape[axis])
         keys = np.nan_to_num(np.float64(x), nan=np.inf)
         order = np.argsort(-keys if largest else keys, axis, stable=True).take(range(k), axis)
         check(
@@ -212,8 +212,10 @@ def test_top_k_of_lines_that_are_all_extreme(largest, k):
     limits = np.finfo(np.float32)
     floats = np.float32([np.nan, np.inf, -np.inf, limits.max, limits.min, 0, limits.smallest_subnormal])
     for values in [floats, ints(-(2**63), 2**63 - 1), np.uint64([0, 2**64 - 1])]:
-        x, order = np.repeat(values[:, None], 100, 1), np.tile(np.arange(k), (len(values), 1))
-        check(np.random.default_rng(0), "TopK", [x, ints(k)], x[:, :k], order, largest=largest)
+        for length in [5, 100]:
+            x = np.tile(values[:, None], (4, length))
+            order = np.tile(np.arange(k), (len(x), 1))
+            check(np.random.default_rng(0), "TopK", [x, ints(k)], x[:, :k], order, largest=largest)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64, np.uint64])
