@@ -44,7 +44,7 @@ int64_t factorize(int64_t length, std::vector<int>& radices) {
 }
 
 /// A complex number in a vector register.
-using Packed [[gnu::vector_size(sizeof(Complex))]] = double;
+using Packed = double __attribute__((vector_size(sizeof(Complex))));
 
 Packed load_packed(const Complex* from) {
   Packed packed;
