@@ -27,20 +27,44 @@ Ints typical_output_size(const Node& node) {
   return size;
 }
 
+/// Runs a step whose need of scratch memory was not known when the run was planned.
+void run_with_own_scratch(const Step& step, const KernelContext& context) {
+  std::vector<const Value*> inputs(context.input_count());
+  for (size_t i = 0; i < inputs.size(); ++i)
+    inputs[i] = context.has_input(i) ? &context.input_value(i) : nullptr;
+  std::vector<Value> values(context.output_count());
+  std::vector<Value*> outputs(values.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (context.has_output(i)) outputs[i] = &(values[i] = context.output(i));
+  }
+  const std::shared_ptr<float> scratch =
+      allocate_floats(static_cast<int64_t>(step.scratch_bytes / sizeof(float)));
+  KernelContext own(inputs, outputs, context.pool(), nullptr, reinterpret_cast<std::byte*>(scratch.get()));
+  step.run(own);
+}
+
 /// Weights that are not constant are packed in each run.
 Step plan_with_packing(const Conv& conv, bool by_channel, const Kernels& kernels, const ConvShapes& shapes) {
-  return shapes.epilogue.step(
-      by_channel ? "depthwise with packing" : "direct with packing",
-      [&conv, by_channel, &kernels, shapes](KernelContext& context) {
-        const ConvWeights weights{.kernels = kernels,
-                                  .tensor = context.input(1),
-                                  .window = conv.window,
-                                  .groups = conv.groups,
-                                  .pool = context.pool()};
-        const ConvPlanner planner = by_channel ? depthwise_convolution(weights) : direct_convolution(weights);
-        planner(shapes).run(context);
-      },
-      by_channel ? 0 : direct_scratch_floats(shapes));
+  // Transforming a weight for Winograd's algorithm costs about as much as it saves on half this many pixels.
+  constexpr int64_t kLeastWinogradPixels = 1024;
+  const bool tries_winograd = !by_channel && shapes.window.kernel == Ints{3, 3} &&
+                              element_count(shapes.window.output) >= kLeastWinogradPixels;
+  const auto run = [&conv, by_channel, tries_winograd, &kernels, shapes](KernelContext& context) {
+    const ConvWeights weights{.kernels = kernels,
+                              .tensor = context.input(1),
+                              .window = conv.window,
+                              .groups = conv.groups,
+                              .pool = context.pool()};
+    if (tries_winograd) {
+      if (const ConvPlanner planner = winograd_convolution(weights, shapes.window.output))
+        return run_with_own_scratch(planner(shapes), context);
+    }
+    const ConvPlanner planner = by_channel ? depthwise_convolution(weights) : direct_convolution(weights);
+    planner(shapes).run(context);
+  };
+  if (by_channel) return shapes.epilogue.step("depthwise with packing", run);
+  return shapes.epilogue.step(tries_winograd ? "winograd or direct with packing" : "direct with packing", run,
+                              direct_scratch_floats(shapes));
 }
 
 std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {

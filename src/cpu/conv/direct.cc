@@ -1,7 +1,24 @@
 #include "cpu/conv/convolution.h"
+#include "cpu/kernels/images/images.h"
 
 namespace sardonyx::cpu {
 namespace {
+
+/// A few filters would leave most lanes of the usual tiles idle, so each is multiplied along its depth
+/// instead.
+const Tiles& float_tiles_for(const ConvWeights& weights) {
+  // In multiply-adds of vectors.
+  constexpr int64_t kSumOfLanes = 12;
+  const Kernels& kernels = weights.kernels;
+  const int64_t filters = weights.filters() / weights.groups;
+  const int64_t depth = weights.group_channels() * weights.taps();
+  const bool joins_taps = weights.groups == 1 && weights.window.dilation(weights.tensor.rank() - 3) == 1;
+  const int64_t segment = weights.group_channels() * (joins_taps ? weights.tensor.shape().back() : 1);
+  // Each of these has a load of its own, which makes it half as slow again.
+  const int64_t as_dots = depth / segment * ceil_div(segment, kernels.lanes) * 3 / 2 + kSumOfLanes;
+  return filters * as_dots < depth && filters < kernels.lanes ? kernels.images->dot_tiles
+                                                              : kernels.float_tiles;
+}
 
 DirectWeights pack(const ConvWeights& weights, const Bfloat16Kernels* bfloat16) {
   const float* source = weights.tensor.data<float>();
@@ -18,9 +35,9 @@ DirectWeights pack(const ConvWeights& weights, const Bfloat16Kernels* bfloat16) 
       }
     });
   }
-  return DirectWeights::of_convolution(
-      weights.kernels, bfloat16 ? bfloat16->tiles : weights.kernels.float_tiles,
-      bfloat16 ? pairs.get() : source, shape, weights.window, weights.groups, weights.pool, weights.memory);
+  return DirectWeights::of_convolution(weights.kernels, bfloat16 ? bfloat16->tiles : float_tiles_for(weights),
+                                       bfloat16 ? pairs.get() : source, shape, weights.window, weights.groups,
+                                       weights.pool, weights.memory);
 }
 
 }  // namespace

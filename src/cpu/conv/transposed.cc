@@ -49,28 +49,45 @@ PackedFloats pack(const ConvWeights& weights) {
 /// Finds the shares that fall on a line of the output, along its last axis.
 class Shares {
  public:
-  /// The shares for one tap of `count` adjacent input pixels, whose outputs are a stride apart.
+  /// The shares for `taps` adjacent taps of `count` adjacent input pixels, whose outputs are a stride apart.
   struct Segment {
     int64_t input_pixel;
     int64_t tap;
     int64_t output_pixel;
     int64_t count;
+    int64_t taps = 1;
   };
 
   explicit Shares(Window window) : window_(std::move(window)) {}
 
-  void for_segments(int64_t line, Range pixels, FunctionRef<void(const Segment&)> body) const {
+  /// With `joins_taps`, a segment has as many taps as reach different, adjacent outputs.
+  void for_segments(int64_t line, Range pixels, bool joins_taps,
+                    FunctionRef<void(const Segment&)> body) const {
     const size_t last = window_.rank() - 1;
+    const int64_t stride = window_.strides[last];
+    const int64_t kernel = window_.kernel[last];
+    const int64_t most_taps = joins_taps && window_.dilations[last] == 1 ? stride : 1;
     for_lines(line, last, [&](int64_t input_line, int64_t kernel_line) {
-      const int64_t stride = window_.strides[last];
-      for (int64_t tap = 0; tap < window_.kernel[last]; ++tap) {
+      for (int64_t tap = 0; tap < kernel; tap += most_taps) {
+        const int64_t taps = std::min(most_taps, kernel - tap);
         const int64_t shift = tap * window_.dilations[last] - window_.pads_begin[last];
-        const int64_t begin = ceil_div(std::max<int64_t>(pixels.begin - shift, 0), stride);
-        const int64_t end =
-            std::min(ceil_div(std::max<int64_t>(pixels.end - shift, 0), stride), window_.input[last]);
-        if (begin >= end) continue;
-        body({input_line * window_.input[last] + begin, kernel_line * window_.kernel[last] + tap,
-              begin * stride + shift, end - begin});
+        const auto first_reaching = [&](int64_t output) {
+          return std::min(ceil_div(std::max<int64_t>(output - shift, 0), stride), window_.input[last]);
+        };
+        // The taps of the first and of the last input may reach beyond `pixels`.
+        const int64_t begin = first_reaching(pixels.begin + 1 - taps);
+        const int64_t end = first_reaching(pixels.end);
+        const int64_t whole_end = first_reaching(pixels.end + 1 - taps);
+        for (int64_t input = begin, count = 0; input < end; input += count) {
+          const int64_t output = input * stride + shift;
+          const int64_t skipped = std::max<int64_t>(pixels.begin - output, 0);
+          count = skipped == 0 ? std::max<int64_t>(whole_end - input, 1) : 1;
+          body({.input_pixel = input_line * window_.input[last] + input,
+                .tap = kernel_line * kernel + tap + skipped,
+                .output_pixel = output + skipped,
+                .count = count,
+                .taps = std::min(taps, pixels.end - output) - skipped});
+        }
       }
     });
   }
@@ -158,8 +175,10 @@ class TransposedStep {
       };
       update(Opcode::kCopy, out.bias ? Operand{out.bias} : splat(&kZero), {});
       const int64_t column = first % width_;
+      // Then adjacent taps are adjacent both among the shares and in the output.
+      const bool joins_taps = weights_.groups == 1 && out.pitch == filters;
       shares_.for_segments(
-          first / width_, {column, column + rows.size()}, [&](const Shares::Segment& segment) {
+          first / width_, {column, column + rows.size()}, joins_taps, [&](const Shares::Segment& segment) {
             const Destination sums = out.at(segment.output_pixel - column, 0);
             if (!weights_.is_depthwise()) return add_shares(cpu::scratch_floats(context), segment, sums);
             const float* in = floats(context, 0) + (image * input_pixels_ + segment.input_pixel) * filters;
@@ -181,7 +200,7 @@ class TransposedStep {
     const int64_t filters = weights_.group_filters;
     shares += segment.input_pixel * pitch_ + segment.tap * filters;
     for (int64_t group = 0; group < weights_.groups; ++group)
-      add({shares + group * weights_.layout.columns(), pitch_}, segment.count, filters,
+      add({shares + group * weights_.layout.columns(), pitch_}, segment.count, segment.taps * filters,
           sums.at(0, group * filters));
   }
 

@@ -8,6 +8,7 @@ void add_byte_kernels(Kernels& table);
 void add_blocked_float_kernels(Kernels& table);
 void add_depthwise_kernels(Kernels& table);
 void add_winograd_kernels(Kernels& table);
+void add_image_kernels(Kernels& table);
 void add_elementwise_kernels(Kernels& table);
 void add_reduction_kernels(Kernels& table);
 void add_conversion_kernels(Kernels& table);
@@ -20,6 +21,7 @@ Kernels make_kernels() {
   add_blocked_float_kernels(table);
   add_depthwise_kernels(table);
   add_winograd_kernels(table);
+  add_image_kernels(table);
   add_elementwise_kernels(table);
   add_reduction_kernels(table);
   add_conversion_kernels(table);

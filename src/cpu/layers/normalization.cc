@@ -200,66 +200,7 @@ std::unique_ptr<Kernel> lower_group_norm(const Lowering& lowering) {
   });
 }
 
-void normalize_locally(const Kernels& kernels, const Lrn& lrn, const float* in, int64_t pixels,
-                       int64_t channels, float* out) {
-  const int64_t before = std::min((lrn.size - 1) / 2, channels);
-  const int64_t taps = before + 1 + std::min(lrn.size / 2, channels);
-  const float exponent = -lrn.beta;
-  std::vector<float> squares(channels + taps);
-  std::vector<float> factors(channels);
-  std::vector<const float*> shifted(taps);
-  for (int64_t tap = 0; tap < taps; ++tap) shifted[tap] = &squares[tap];
-  const auto update = [&](Opcode opcode, const float* scalar) {
-    kernels.elementwise({.opcode = opcode,
-                         .a = {factors.data()},
-                         .b = splat(scalar),
-                         .out = factors.data(),
-                         .out_pitch = 0,
-                         .rows = 1,
-                         .columns = channels});
-  };
-  for (int64_t pixel = 0; pixel < pixels; ++pixel, in += channels, out += channels) {
-    map_row(kernels, Opcode::kSquare, in, &squares[before], channels);
-    kernels.pool_segment({.taps = shifted.data(),
-                          .tap_count = taps,
-                          .pixels = 1,
-                          .input_step = 0,
-                          .channels = channels,
-                          .out = factors.data(),
-                          .out_pitch = 0,
-                          .is_max = false,
-                          .divisor = static_cast<float>(lrn.size) / lrn.alpha});
-    update(Opcode::kAdd, &lrn.bias);
-    update(Opcode::kLog, nullptr);
-    update(Opcode::kMul, &exponent);
-    update(Opcode::kExp, nullptr);
-    kernels.elementwise({.opcode = Opcode::kMul,
-                         .a = {in},
-                         .b = {factors.data()},
-                         .out = out,
-                         .out_pitch = 0,
-                         .rows = 1,
-                         .columns = channels});
-  }
-}
-
-std::unique_ptr<Kernel> lower_lrn(const Lowering& lowering) {
-  const Lrn* lrn = channels_last<Lrn>(lowering.op());
-  // The power goes through a logarithm, so its base must be positive.
-  if (!lrn || lrn->bias <= 0 || lrn->alpha < 1e-20F || lrn->beta == 0) return nullptr;
-  return make_kernel([&kernels = lowering.kernels, lrn](const StepShapes& shapes) -> Step {
-    const auto run = [&kernels, lrn, channels = shapes.output().back()](KernelContext& context) {
-      context.pool().for_ranges(
-          context.output().size() / channels, 8 * channels, [&](int64_t begin, int64_t end) {
-            normalize_locally(kernels, *lrn, floats(context, 0) + begin * channels, end - begin, channels,
-                              context.output().data<float>() + begin * channels);
-          });
-    };
-    return {.description = "normalize", .run = run, .overwritable_inputs = {0}};
-  });
-}
-
-const KernelRegistration kRegistration{lower_layer_norm, lower_group_norm, lower_lrn};
+const KernelRegistration kRegistration{lower_layer_norm, lower_group_norm};
 
 }  // namespace
 }  // namespace sardonyx::cpu

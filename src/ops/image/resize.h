@@ -32,6 +32,10 @@ class Resize : public Op {
   /// One for each axis. Throws NotKnownYet unless the shape of input 0, and the values of the rest, are
   /// known.
   std::vector<AxisSampling> sampling(const ShapeContext& context) const;
+  /// Overwrites the outputs that lie outside the input.
+  void extrapolate(const std::vector<AxisSampling>& sampling, Tensor& y) const;
+  /// ONNX Runtime truncates integers in plain linear interpolation, and only there.
+  bool rounds_integers() const { return mode != Interpolation::kLinear || antialiases_; }
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
 

@@ -113,17 +113,17 @@ Tensor element_from(DType dtype, float value) {
   return element;
 }
 
-void extrapolate(const std::vector<AxisSampling>& sampling, float value, Tensor& y) {
+}  // namespace
+
+void Resize::extrapolate(const std::vector<AxisSampling>& sampling, Tensor& y) const {
   for (size_t axis = 0; axis < sampling.size(); ++axis) {
     const AxisSplit split = split_at_axis(y.shape(), axis);
     for (const int64_t position : sampling[axis].outside) {
-      copy_strided({split.outer, split.inner}, element_from(y.dtype(), value), {0, {0, 0}}, y,
+      copy_strided({split.outer, split.inner}, element_from(y.dtype(), extrapolation_value), {0, {0, 0}}, y,
                    {position * split.inner, {split.length * split.inner, 1}});
     }
   }
 }
-
-}  // namespace
 
 void Resize::compute(KernelContext& context) const {
   std::vector<Fact> facts(context.input_count());
@@ -136,14 +136,12 @@ void Resize::compute(KernelContext& context) const {
   if (mode == Interpolation::kNearest) {
     resample(tables, selection_for(output.dtype()), context.input(0), output, context.pool());
   } else {
-    // ONNX Runtime truncates integers in plain linear interpolation, and only there.
-    const bool rounds = mode != Interpolation::kLinear || antialiases_;
-    interpolate_as_floats(context.input(0), output, rounds, [&](const Tensor& x, Tensor& y) {
+    interpolate_as_floats(context.input(0), output, rounds_integers(), [&](const Tensor& x, Tensor& y) {
       const AxisPass pass = x.dtype() == DType::kFloat32 ? blend_along<float> : blend_along<double>;
       resample(tables, pass, x, y, context.pool());
     });
   }
-  extrapolate(tables, extrapolation_value, output);
+  extrapolate(tables, output);
 }
 
 }  // namespace sardonyx

@@ -94,84 +94,47 @@ void convolve_as(const Conv& conv, const Tensor& x, const Tensor& weights, const
   });
 }
 
-/// Inputs: X, weights, offsets, optional bias, optional mask.
-class DeformConv final : public FloatOp {
- public:
-  explicit DeformConv(AttributeReader& attributes)
-      : conv_(attributes), offset_groups_(read_groups(attributes, "offset_group")) {}
+/// Adds an axis to the elements that linear interpolation reads. Those outside the input are zero.
+void add_neighbours(double coordinate, int64_t length, std::vector<Tap>& corners) {
+  if (length == 0 || !(coordinate > -1 && coordinate < static_cast<double>(length))) return corners.clear();
+  const auto low = static_cast<int64_t>(std::floor(coordinate));
+  const double fraction = coordinate - static_cast<double>(low);
+  const Tap pair[] = {{low, 1 - fraction}, {low + 1, fraction}};
+  add_axis(corners, length, {pair + (low < 0 ? 1 : 0), pair + (low + 1 < length ? 2 : 1)});
+}
 
-  void infer(ShapeContext& context) const override {
-    const Dims y = conv_.output_shape(context, 1, 3);
-    context.set_shape(0, y);
-    const Dim& channels = context.shape(0)[1];
-    require(!channels.is_known() || channels.value() % offset_groups_ == 0,
-            "{} channels cannot be split into {} offset groups", channels, offset_groups_);
-    const Dim taps = product(spatial_axes(context.shape(1))) * offset_groups_;
-    const Dims offsets = image_shape(y[0], taps * (std::ssize(y) - 2), spatial_axes(y));
-    require(may_equal(context.shape(2), offsets), "the offsets must have the shape {}", offsets);
-    const Dims mask = image_shape(y[0], taps, spatial_axes(y));
-    require(!context.has_input(4) || may_equal(context.shape(4), mask), "the mask must have the shape {}",
-            mask);
-  }
-
-  void compute(KernelContext& context) const override {
-    const Tensor& x = context.input(0);
-    const Window window =
-        conv_.window.resolve(spatial_axes(x.shape()), spatial_axes(context.input(1).shape()));
-    dispatch_float(x.dtype(), [&]<class T>() {
-      convolve_tiles<T>(window, conv_.groups, context.input(1), context.optional_input(3), context.output(),
-                        context.pool(),
-                        [&](const Tile& tile, T* columns) { gather(context, window, tile, columns); });
-    });
-  }
-
- private:
-  /// Adds an axis to the elements that linear interpolation reads. Those outside the input are zero.
-  static void add_neighbours(double coordinate, int64_t length, std::vector<Tap>& corners) {
-    if (length == 0 || !(coordinate > -1 && coordinate < static_cast<double>(length))) return corners.clear();
-    const auto low = static_cast<int64_t>(std::floor(coordinate));
-    const double fraction = coordinate - static_cast<double>(low);
-    const Tap pair[] = {{low, 1 - fraction}, {low + 1, fraction}};
-    add_axis(corners, length, {pair + (low < 0 ? 1 : 0), pair + (low + 1 < length ? 2 : 1)});
-  }
-
-  template <class T>
-  void gather(const KernelContext& context, const Window& window, const Tile& tile, T* columns) const {
-    const int64_t channels = context.input(0).dim(1) / offset_groups_;
-    const int64_t area = element_count(window.input);
-    const int64_t positions = element_count(window.output);
-    const int64_t taps = element_count(window.kernel);
-    const auto rank = std::ssize(window.input);
-    const T* mask = context.has_input(4) ? context.input(4).data<T>() : nullptr;
-    std::vector<Tap> corners;
-    Ints tap_index(rank);
-    for (int64_t group = 0; group < offset_groups_; ++group) {
-      const int64_t image = tile.sample * offset_groups_ + group;
-      const T* planes = context.input(0).data<T>() + image * channels * area;
-      for (int64_t tap = 0; tap < taps; ++tap, next_index(tap_index, window.kernel)) {
-        const int64_t row = image * taps + tap;
-        const T* shifts = context.input(2).data<T>() + row * rank * positions + tile.first;
-        for (int64_t i = 0; i < tile.count; ++i) {
-          corners.assign(1, {0, 1});
-          for (int64_t axis = 0; axis < rank; ++axis) {
-            const int64_t at = tile.origins[i * rank + axis] + tap_index[axis] * window.dilations[axis];
-            add_neighbours(static_cast<double>(at) + shifts[axis * positions + i], window.input[axis],
-                           corners);
-          }
-          const double factor = mask ? mask[row * positions + tile.first + i] : 1;
-          for (int64_t channel = 0; channel < channels; ++channel) {
-            const double sum = weighted_sum(corners, planes + channel * area);
-            columns[((group * channels + channel) * taps + tap) * kRowBlock + i] =
-                static_cast<T>(sum * factor);
-          }
+template <class T>
+void gather_deformed(const KernelContext& context, const Window& window, int64_t offset_groups,
+                     const Tile& tile, T* columns) {
+  const int64_t channels = context.input(0).dim(1) / offset_groups;
+  const int64_t area = element_count(window.input);
+  const int64_t positions = element_count(window.output);
+  const int64_t taps = element_count(window.kernel);
+  const auto rank = std::ssize(window.input);
+  const T* mask = context.has_input(4) ? context.input(4).data<T>() : nullptr;
+  std::vector<Tap> corners;
+  Ints tap_index(rank);
+  for (int64_t group = 0; group < offset_groups; ++group) {
+    const int64_t image = tile.sample * offset_groups + group;
+    const T* planes = context.input(0).data<T>() + image * channels * area;
+    for (int64_t tap = 0; tap < taps; ++tap, next_index(tap_index, window.kernel)) {
+      const int64_t row = image * taps + tap;
+      const T* shifts = context.input(2).data<T>() + row * rank * positions + tile.first;
+      for (int64_t i = 0; i < tile.count; ++i) {
+        corners.assign(1, {0, 1});
+        for (int64_t axis = 0; axis < rank; ++axis) {
+          const int64_t at = tile.origins[i * rank + axis] + tap_index[axis] * window.dilations[axis];
+          add_neighbours(static_cast<double>(at) + shifts[axis * positions + i], window.input[axis], corners);
+        }
+        const double factor = mask ? mask[row * positions + tile.first + i] : 1;
+        for (int64_t channel = 0; channel < channels; ++channel) {
+          const double sum = weighted_sum(corners, planes + channel * area);
+          columns[((group * channels + channel) * taps + tap) * kRowBlock + i] = static_cast<T>(sum * factor);
         }
       }
     }
   }
-
-  Conv conv_;
-  int64_t offset_groups_;
-};
+}
 
 const OpRegistration kRegistration{
     {"Conv", make_op<Conv>, {PrecisionRole::kLayer}},
@@ -223,6 +186,34 @@ void Conv::convolve(const Tensor& x, const Tensor& weights, const Tensor* bias, 
   }
   if (x.dtype() == DType::kInt32) return convolve_as<uint32_t>(*this, x, weights, bias, y, pool);
   dispatch_float(x.dtype(), [&]<class T>() { convolve_as<T>(*this, x, weights, bias, y, pool); });
+}
+
+DeformConv::DeformConv(AttributeReader& attributes)
+    : conv(attributes), offset_groups(read_groups(attributes, "offset_group")) {}
+
+void DeformConv::infer(ShapeContext& context) const {
+  const Dims y = conv.output_shape(context, 1, 3);
+  context.set_shape(0, y);
+  const Dim& channels = context.shape(0)[1];
+  require(!channels.is_known() || channels.value() % offset_groups == 0,
+          "{} channels cannot be split into {} offset groups", channels, offset_groups);
+  const Dim taps = product(spatial_axes(context.shape(1))) * offset_groups;
+  const Dims offsets = image_shape(y[0], taps * (std::ssize(y) - 2), spatial_axes(y));
+  require(may_equal(context.shape(2), offsets), "the offsets must have the shape {}", offsets);
+  const Dims mask = image_shape(y[0], taps, spatial_axes(y));
+  require(!context.has_input(4) || may_equal(context.shape(4), mask), "the mask must have the shape {}",
+          mask);
+}
+
+void DeformConv::compute(KernelContext& context) const {
+  const Tensor& x = context.input(0);
+  const Window window = conv.window.resolve(spatial_axes(x.shape()), spatial_axes(context.input(1).shape()));
+  dispatch_float(x.dtype(), [&]<class T>() {
+    convolve_tiles<T>(window, conv.groups, context.input(1), context.optional_input(3), context.output(),
+                      context.pool(), [&](const Tile& tile, T* columns) {
+                        gather_deformed(context, window, offset_groups, tile, columns);
+                      });
+  });
 }
 
 }  // namespace sardonyx

@@ -29,6 +29,18 @@ class Conv : public FloatOp {
   const int64_t groups;
 };
 
+/// Inputs: X, weights, offsets, optional bias, optional mask.
+class DeformConv final : public FloatOp {
+ public:
+  explicit DeformConv(AttributeReader& attributes);
+
+  void infer(ShapeContext& context) const override;
+  void compute(KernelContext& context) const override;
+
+  const Conv conv;
+  const int64_t offset_groups;
+};
+
 /// Inputs: X [batch, channels, spatial...], weights [channels, filters / groups, kernel...], optional bias.
 class ConvTranspose : public FloatOp {
  public:

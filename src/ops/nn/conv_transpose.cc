@@ -4,13 +4,22 @@
 #include <complex>
 
 #include "base/convert.h"
-#include "base/copy.h"
 #include "ops/core/registry.h"
 #include "ops/linear/weighted_rows.h"
 #include "ops/nn/conv.h"
 
 namespace sardonyx {
 namespace {
+
+constexpr int64_t kAddedTogether = 4;
+
+/// The compiler makes vector code of this.
+template <class T>
+void add_block(const T* in, T* out) {
+  T sums[kAddedTogether];
+  for (int64_t i = 0; i < kAddedTogether; ++i) sums[i] = out[i] + in[i];
+  std::copy_n(sums, kAddedTogether, out);
+}
 
 /// Adds what each tap holds for every window position onto the image that the window slides over.
 template <class T>
@@ -20,8 +29,15 @@ void add_taps(const std::vector<WindowSegment>& segments, int64_t stride,
   const T* values = nullptr;
   for (const WindowSegment& segment : segments) {
     if (segment.tap != tap) values = values_of(tap = segment.tap);
-    for (int64_t i = 0; i < segment.count; ++i)
-      image[segment.input + i * stride] += values[segment.output + i];
+    const T* in = values + segment.output;
+    T* out = image + segment.input;
+    const int64_t count = segment.count;
+    int64_t done = 0;
+    if constexpr (std::is_floating_point_v<T>) {
+      for (; stride == 1 && done + kAddedTogether <= count; done += kAddedTogether)
+        add_block(in + done, out + done);
+    }
+    for (; done < count; ++done) out[done * stride] += in[done];
   }
 }
 
@@ -101,13 +117,15 @@ class Col2Im final : public NumericOp {
     const int64_t positions = element_count(window.output);
     const int64_t area = element_count(window.input);
     const int64_t taps = element_count(window.kernel);
-    fill_zero(y);
-    for (int64_t plane = 0; plane < y.size() / area; ++plane) {
-      const T* columns = reinterpret_cast<const T*>(context.input(0).bytes()) + plane * taps * positions;
-      add_taps<T>(
-          segments, window.strides.back(), [&](int64_t tap) { return columns + tap * positions; },
-          reinterpret_cast<T*>(y.bytes()) + plane * area);
-    }
+    context.pool().for_ranges(y.size() / area, taps * positions + area, [&](int64_t begin, int64_t end) {
+      for (int64_t plane = begin; plane < end; ++plane) {
+        const T* columns = reinterpret_cast<const T*>(context.input(0).bytes()) + plane * taps * positions;
+        T* image = reinterpret_cast<T*>(y.bytes()) + plane * area;
+        std::fill_n(image, area, T{});
+        add_taps<T>(
+            segments, window.strides.back(), [&](int64_t tap) { return columns + tap * positions; }, image);
+      }
+    });
   }
 
   WindowAttributes window_;

@@ -20,11 +20,10 @@ void fit_to_integers(std::span<double> values, DType dtype, bool rounds) {
   const bool is_signed = is_signed_integer(dtype);
   const double limit = std::ldexp(1.0, bit_width(dtype) - (is_signed ? 1 : 0));
   const double highest = std::floor(std::nextafter(limit, 0.0));
-  // Weights may add up to a little less than 1, which must not cost a flat region a whole step.
-  constexpr double kRoundingError = 1e-6;
   for (double& value : values) {
-    const double nearest = std::rint(value);
-    if (rounds || std::abs(value - nearest) < kRoundingError) value = nearest;
+    const double halves = std::rint(2 * value) / 2;
+    if (std::abs(value - halves) < kIntegerTolerance) value = halves;
+    if (rounds) value = std::rint(value);
     value = std::clamp(value, is_signed ? -limit : 0.0, highest);
   }
 }

@@ -163,18 +163,21 @@ std::vector<WindowSegment> window_segments(const Window& window) {
     for (const WindowSegment& outer : segments) rows += static_cast<double>(outer.count);
     WorkLimit::spend(kWorkPerRun * rows * static_cast<double>(along.size()));
     std::vector<WindowSegment> longer;
-    for (const WindowSegment& outer : segments) {
+    longer.reserve(static_cast<size_t>(rows) * along.size());
+    for (auto first = segments.begin(), last = first; first != segments.end(); first = last) {
+      while (last != segments.end() && last->tap == first->tap) ++last;
       for (const WindowSegment& inner : along) {
-        for (int64_t i = 0; i < outer.count; ++i) {
-          longer.push_back({outer.tap * window.kernel[axis] + inner.tap,
-                            (outer.input + i * previous_stride) * window.input[axis] + inner.input,
-                            (outer.output + i) * window.output[axis] + inner.output, inner.count});
+        for (const WindowSegment& outer : std::span(first, last)) {
+          for (int64_t i = 0; i < outer.count; ++i) {
+            longer.push_back({outer.tap * window.kernel[axis] + inner.tap,
+                              (outer.input + i * previous_stride) * window.input[axis] + inner.input,
+                              (outer.output + i) * window.output[axis] + inner.output, inner.count});
+          }
         }
       }
     }
     segments = std::move(longer);
   }
-  std::ranges::stable_sort(segments, {}, &WindowSegment::tap);
   return segments;
 }
 

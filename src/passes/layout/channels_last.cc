@@ -11,6 +11,7 @@
 #include "ops/shape/transpose.h"
 #include "passes/core/pattern.h"
 #include "passes/core/rule.h"
+#include "passes/layout/layout_cost.h"
 #include "passes/simplify/common_nodes.h"
 
 namespace sardonyx {
@@ -40,10 +41,19 @@ Wires wrap_float32(const Node& node, Builder& builder) {
   return is_float32(node) ? wrap_always(node, builder) : Wires{};
 }
 
+Wires wrap_if_faster(const Node& node, Builder& builder) {
+  return is_float32(node) && !is_faster_planar(node) ? wrap_always(node, builder) : Wires{};
+}
+
 Wires wrap_integers(const Node& node, Builder& builder) {
   if (node.as<IntegerProduct>()) return wrap(node, builder, rank_of(node.input(IntegerProduct::kWeights)));
   const DType dtype = node.input(0)->fact.dtype;
-  return dtype == DType::kInt8 || dtype == DType::kUInt8 ? wrap_always(node, builder) : Wires{};
+  if (dtype != DType::kInt8 && dtype != DType::kUInt8) return {};
+  // The planar kernel turns bytes into floats, which pays only where a pixel would leave most lanes idle.
+  constexpr int64_t kFewChannels = 4;
+  const std::optional<Dims>& shape = node.input(0)->fact.shape;
+  const bool is_thin = shape && shape->size() > 2 && (*shape)[1].hint() <= kFewChannels;
+  return is_thin && is_faster_planar(node) ? Wires{} : wrap_always(node, builder);
 }
 
 /// For operators that are as fast in either layout.
@@ -53,6 +63,18 @@ Wires wrap_to_cancel(const Node& node, Builder& builder) {
     return {};
   const size_t rank = rank_of(node.input(0));
   return source->as<Transpose>()->perm(rank) == to_channels_first(rank) ? wrap(node, builder, rank) : Wires{};
+}
+
+/// An image that must become planar anyway is best transposed before it grows. One of a single channel is
+/// planar already.
+Wires wrap_resize(const Node& node, Builder& builder) {
+  const std::optional<Dims>& input = node.input(0)->fact.shape;
+  const std::optional<Dims>& output = node.output()->fact.shape;
+  if (input && output && input->size() > 2 && input->size() == output->size()) {
+    const bool grows = product(spatial_axes(*output)).hint() > product(spatial_axes(*input)).hint();
+    if ((*input)[1] == 1 || (grows && !is_wanted_channels_last(*node.output()))) return {};
+  }
+  return wrap_to_cancel(node, builder);
 }
 
 void apply_layout(Graph& graph, bool throughout, const std::vector<Rule>& rules) {
@@ -69,11 +91,10 @@ Rule channels_last_rule() {
 
 void use_channels_last(Graph& graph, bool throughout) {
   apply_layout(graph, throughout,
-               {channels_last_rule(),
+               {{"wrap_if_faster", channels_last_rule().op_types, wrap_if_faster},
                 {"wrap_integers", {"IntegerConv", "MaxPool"}, wrap_integers},
-                {"wrap_to_cancel",
-                 {"Resize", "Upsample", "InstanceNormalization", "GroupNormalization"},
-                 wrap_to_cancel}});
+                {"wrap_resize", {"Resize", "Upsample"}, wrap_resize},
+                {"wrap_to_cancel", {"InstanceNormalization", "GroupNormalization"}, wrap_to_cancel}});
 }
 
 void use_channels_last_for_windows(Graph& graph, bool throughout) {

@@ -8,10 +8,10 @@ namespace sardonyx {
 /// Puts a float32 convolution or pooling into a ChannelsLast, between two transposes.
 Rule channels_last_rule();
 
-/// Applies that rule and its like. With `throughout`, transposes then move through the nodes between until
-/// they cancel, so that few remain but at the edges.
+/// Applies that rule and its like, except where a node is faster planar. With `throughout`, transposes then
+/// move through the nodes between until they cancel, so that few remain but at the edges.
 void use_channels_last(Graph& graph, bool throughout);
-/// The same for convolutions and poolings of any type, and for nothing else.
+/// The same for all convolutions and poolings, of any type, and for nothing else.
 void use_channels_last_for_windows(Graph& graph, bool throughout);
 
 }  // namespace sardonyx

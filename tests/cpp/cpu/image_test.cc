@@ -107,6 +107,42 @@ TEST(Convolution, OfColourPlanes) {
   });
 }
 
+/// A window over planes with long rows, which sometimes take several blocks.
+RandomWindow wide_window(KernelCase& test) {
+  RandomWindow window(test, test.between(1, 3), 7);
+  window.size.back() += test.one_in(6) ? 900 / std::ssize(window.size) : 40;
+  if (test.one_in(5)) window.strides.back() = test.between(4, 9);
+  if (window.size.size() == 1 && test.one_in(3)) {
+    window.dilations[0] = 700;
+    window.size[0] += 700 * window.kernel[0];
+  }
+  return window;
+}
+
+TEST(Convolution, Planar) {
+  check_cases(70, {"Conv planar"}, [](KernelCase& test) {
+    const RandomWindow window = wide_window(test);
+    const Filters filters{test.between(1, 3), test.between(1, 7), test.between(1, 3), test.one_in(4)};
+    const Tensor images =
+        test.sprinkled(window.images(test, filters.groups * filters.channels), {kInf, kNaN});
+    test.output(convolve(test, test.batch_input(images), window, filters));
+  });
+}
+
+TEST(Convolution, WithFewFiltersForManyChannels) {
+  check_cases(30, {"ChannelsLast direct"}, [](KernelCase& test) {
+    output_convolution(test, {test, test.between(1, 2), 3},
+                       {test.between(30, 120), test.between(1, 4), test.between(1, 2), test.one_in(5)});
+  });
+}
+
+TEST(Convolution, WinogradWithFedWeights) {
+  check_cases(3, {"winograd or direct with packing"}, [](KernelCase& test) {
+    test.tolerance = 3e-5;
+    output_convolution(test, {test.several(2, 32, 35), 3, 1, {1, 1, 1, 1}}, {32, 33, 1, true});
+  });
+}
+
 TEST(Convolution, Pointwise) {
   check_cases(40, {"pointwise"}, [](KernelCase& test) {
     output_convolution(test, {test, test.between(1, 3), 1}, {test.between(1, 40), test.between(2, 140)});
@@ -269,6 +305,36 @@ TEST(Pool, WithAnyWindow) {
   });
 }
 
+TEST(Pool, Planar) {
+  check_cases(100, {"MaxPool planar", "AveragePool planar"}, [](KernelCase& test) {
+    const RandomWindow window = wide_window(test);
+    const Tensor images = test.sprinkled(window.images(test, test.between(1, 3)), {kInf, -kInf, kNaN});
+    test.output(pool(test, test.batch_input(images), window));
+  });
+}
+
+TEST(Pool, OfPlanesOfBytes) {
+  check_cases(20, {"MaxPool planar"}, [](KernelCase& test) {
+    const RandomWindow window = wide_window(test);
+    Tensor images(test.one_in(2) ? DType::kUInt8 : DType::kInt8, joined({test.batch, 2}, window.size));
+    for (int64_t i = 0; i < images.size(); ++i)
+      images.bytes()[i] = static_cast<std::byte>(test.between(0, 255));
+    test.output(
+        test.cast(test.add("MaxPool", {test.batch_input(images)}, window.attributes()), DType::kFloat32));
+  });
+}
+
+TEST(Lrn, InEitherLayout) {
+  check_cases(30, {"LRN planar", "LRNChannelsLast normalize"}, [](KernelCase& test) {
+    const Tensor tensor = test.sprinkled(
+        test.noise({test.batch, test.between(1, 40), test.between(1, 5), test.pick({1, 3, 19, 500})}),
+        {kInf, kNaN, 1e30F});
+    const Attributes attributes{
+        {"size", test.between(1, 7)}, {"alpha", 0.3F}, {"beta", test.one_in(2) ? 0.75F : 0.6F}};
+    test.output(test.add("LRN", {test.batch_input(tensor)}, attributes));
+  });
+}
+
 TEST(Concat, TakesItsPartsInPlace) {
   check_cases(40, {"Concat in place"}, [](KernelCase& test) {
     test.tolerance = 3e-5;
@@ -316,7 +382,7 @@ TEST(Resize, ChannelsLast) {
 TEST(Normalization, OfImages) {
   check_cases(70,
               {"InstanceNormalization normalize", "GroupNormalization normalize",
-               "GroupNormalizationChannelsLast normalize", "LRNChannelsLast normalize"},
+               "GroupNormalizationChannelsLast normalize", "LRN"},
               [](KernelCase& test) {
                 const int64_t groups = test.between(1, 5);
                 const int64_t channels = groups * test.between(1, 11);
