@@ -50,6 +50,9 @@ using ConvPlanner = std::function<Step(const ConvShapes&)>;
 /// Any convolution, as a product whose rows are read from the image in place.
 ConvPlanner direct_convolution(const ConvWeights& weights);
 int64_t direct_scratch_floats(const ConvShapes& shapes);
+/// A few filters would leave most lanes of its tiles idle, so each is then multiplied along its depth. This
+/// gives the time of one group of one pixel, in multiply-adds of vectors, if that way is the faster.
+std::optional<int64_t> cost_as_dots(const ConvWeights& weights);
 
 /// Whether each channel has one filter, in groups of one or of so few that several fit a vector.
 bool has_narrow_groups(const Conv& conv, const Wire& weights, int64_t lanes);

@@ -4,20 +4,8 @@
 namespace sardonyx::cpu {
 namespace {
 
-/// A few filters would leave most lanes of the usual tiles idle, so each is multiplied along its depth
-/// instead.
 const Tiles& float_tiles_for(const ConvWeights& weights) {
-  // In multiply-adds of vectors.
-  constexpr int64_t kSumOfLanes = 12;
-  const Kernels& kernels = weights.kernels;
-  const int64_t filters = weights.filters() / weights.groups;
-  const int64_t depth = weights.group_channels() * weights.taps();
-  const bool joins_taps = weights.groups == 1 && weights.window.dilation(weights.tensor.rank() - 3) == 1;
-  const int64_t segment = weights.group_channels() * (joins_taps ? weights.tensor.shape().back() : 1);
-  // Each of these has a load of its own, which makes it half as slow again.
-  const int64_t as_dots = depth / segment * ceil_div(segment, kernels.lanes) * 3 / 2 + kSumOfLanes;
-  return filters * as_dots < depth && filters < kernels.lanes ? kernels.images->dot_tiles
-                                                              : kernels.float_tiles;
+  return cost_as_dots(weights) ? weights.kernels.images->dot_tiles : weights.kernels.float_tiles;
 }
 
 DirectWeights pack(const ConvWeights& weights, const Bfloat16Kernels* bfloat16) {
@@ -41,6 +29,18 @@ DirectWeights pack(const ConvWeights& weights, const Bfloat16Kernels* bfloat16) 
 }
 
 }  // namespace
+
+std::optional<int64_t> cost_as_dots(const ConvWeights& weights) {
+  constexpr int64_t kSumOfLanes = 12;
+  const int64_t lanes = weights.kernels.lanes;
+  const int64_t filters = weights.filters() / weights.groups;
+  const int64_t depth = weights.group_channels() * weights.taps();
+  const bool joins_taps = weights.groups == 1 && weights.window.dilation(weights.tensor.rank() - 3) == 1;
+  const int64_t segment = weights.group_channels() * (joins_taps ? weights.tensor.shape().back() : 1);
+  // Each multiply-add has a load of its own, which makes it half as slow again.
+  const int64_t cost = filters * (depth / segment * ceil_div(segment, lanes) * 3 / 2 + kSumOfLanes);
+  return cost < depth ? std::optional(cost) : std::nullopt;
+}
 
 int64_t direct_scratch_floats(const ConvShapes& shapes) {
   return DirectProduct::scratch_words(PixelFormat::of_floats(shapes.channels), shapes.batch, shapes.window);

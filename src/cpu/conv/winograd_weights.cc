@@ -104,7 +104,9 @@ std::optional<int> choose_tile(const ConvWeights& weights, std::span<const int64
   };
   // The transforms would magnify the rounding of bfloat16, so only the direct algorithm has its doubled
   // speed.
-  const double direct = cost(1, weights.bfloat16() ? kTaps / 2.0 : kTaps);
+  double direct = cost(1, weights.bfloat16() ? kTaps / 2.0 : kTaps);
+  if (const std::optional<int64_t> dots = cost_as_dots(weights))
+    direct *= static_cast<double>(*dots) / (channels * kTaps);
   const double small = cost(2, 16);
   const double large = cost(4, WinogradWeights::kMostPositions);
   if (std::min(small, large) >= direct) return std::nullopt;

@@ -2,6 +2,7 @@
 
 #include "cpu/cpu_lowering.h"
 #include "cpu/images/window_blocks.h"
+#include "cpu/images/window_rows.h"
 #include "ops/nn/conv.h"
 
 namespace sardonyx::cpu {
@@ -30,31 +31,27 @@ class PlanarConvStep {
 
   void operator()(KernelContext& context) const {
     const int64_t cost = blocks_.rows() * blocks_.columns() * filters_ * (std::ssize(offsets_) / 4 + 1);
-    context.pool().for_ranges(context.output().dim(0) * groups_ * blocks_.count(), cost,
-                              [&](int64_t begin, int64_t end) {
-                                WindowBlocks::Patches patches(kernels_, blocks_, channels_, 0);
-                                for (int64_t task = begin; task < end; ++task) {
-                                  patches.move_to(task % blocks_.count());
-                                  convolve(context, task / blocks_.count(), patches);
-                                }
-                              });
+    context.pool().for_ranges(
+        context.output().dim(0) * groups_ * blocks_.count(), cost, [&](int64_t begin, int64_t end) {
+          WindowBlocks::Patches patches(kernels_, blocks_, channels_, 0);
+          WindowRows rows(kernels_.lanes, offsets_, blocks_.patch_pitch(), blocks_.output_width());
+          for (int64_t task = begin; task < end; ++task) {
+            patches.move_to(task % blocks_.count());
+            convolve(context, task / blocks_.count(), patches, rows);
+          }
+        });
   }
 
  private:
   /// Groups are numbered through the whole batch.
-  void convolve(const KernelContext& context, int64_t group, WindowBlocks::Patches& patches) const {
+  void convolve(const KernelContext& context, int64_t group, WindowBlocks::Patches& patches,
+                WindowRows& rows) const {
     for (int64_t channel = 0; channel < channels_; ++channel)
       patches.load(channel, floats(context, 0) + (group * channels_ + channel) * input_area_);
     const int64_t first_filter = group % groups_ * filters_;
+    float* out = context.output().data<float>() + group * filters_ * output_area_ + patches.first_output();
     kernels_.images->filter_windows(
-        {.in = patches.data(),
-         .in_pitch = blocks_.patch_pitch(),
-         .offsets = offsets_.data(),
-         .taps = std::ssize(offsets_),
-         .rows = patches.rows(),
-         .columns = patches.columns(),
-         .out = context.output().data<float>() + group * filters_ * output_area_ + patches.first_output(),
-         .out_pitch = blocks_.output_width()},
+        rows.windows(patches.data(), patches.rows(), patches.columns(), out),
         {.weights = floats(context, 1) + first_filter * std::ssize(offsets_),
          .bias = context.has_input(2) ? floats(context, 2) + first_filter : nullptr,
          .count = filters_,

@@ -4,6 +4,7 @@
 
 #include "cpu/cpu_lowering.h"
 #include "cpu/images/window_blocks.h"
+#include "cpu/images/window_rows.h"
 #include "cpu/kernels/bytes/bytes.h"
 #include "ops/nn/pool.h"
 
@@ -21,9 +22,11 @@ class PlanarPoolStep {
         first_offsets_(blocks_.line_offsets()),
         offsets_(blocks_.column_offsets()) {
     constexpr int64_t kTapsWorthOnePass = 4;
+    constexpr int64_t kWindowsWorthASearch = 3;
     const int64_t in_one_pass = std::ssize(first_offsets_) * std::ssize(offsets_) * blocks_.columns();
     const int64_t in_two = (std::ssize(first_offsets_) + kTapsWorthOnePass) * blocks_.patch_pitch() +
                            std::ssize(offsets_) * blocks_.columns();
+    overlaps_ = in_one_pass * blocks_.rows() > kWindowsWorthASearch * blocks_.patch_size();
     cost_ = std::min(in_one_pass, in_two) * blocks_.rows() / 4 + blocks_.patch_size() / 2;
     if (in_one_pass <= in_two) {
       offsets_.clear();
@@ -41,50 +44,59 @@ class PlanarPoolStep {
     const bool has_bytes = is_byte(context.output().dtype());
     const int64_t planes = context.output().size() / output_area_;
     context.pool().for_ranges(planes * blocks_.count(), cost_, [&](int64_t begin, int64_t end) {
-      WindowBlocks::Patches patches(kernels_, blocks_, 1, is_max_ ? -kInfinity : 0);
-      std::vector<float> halfway(
-          first_offsets_.empty() ? 0 : blocks_.rows() * blocks_.patch_pitch() + kernels_.lanes);
-      std::vector<float> results(has_bytes ? blocks_.rows() * blocks_.columns() : 0);
+      const int64_t pitch = blocks_.patch_pitch();
+      Workspace space{
+          .patches = {kernels_, blocks_, 1, is_max_ ? -kInfinity : 0},
+          .first_pass = {kernels_.lanes, first_offsets_, 0, 0},
+          .last_pass = {kernels_.lanes, offsets_, pitch,
+                        has_bytes ? blocks_.columns() : blocks_.output_width()},
+          .halfway = std::vector<float>(first_offsets_.empty() ? 0 : blocks_.rows() * pitch + kernels_.lanes),
+          .maxima = std::vector<float>(has_bytes ? blocks_.rows() * blocks_.columns() : 0)};
       for (int64_t task = begin; task < end; ++task) {
-        patches.move_to(task % blocks_.count());
-        const int64_t plane = task / blocks_.count();
+        space.patches.move_to(task % blocks_.count());
         if (has_bytes) {
-          pool_bytes(context, plane, patches, halfway.data(), results.data());
+          pool_bytes(context, task / blocks_.count(), space);
         } else {
-          pool_floats(context, plane, patches, halfway.data());
+          pool_floats(context, task / blocks_.count(), space);
         }
       }
     });
   }
 
  private:
-  void combine(const WindowBlocks::Patches& patches, float* halfway, float* out, int64_t out_pitch) const {
-    const auto kernel = is_max_ ? kernels_.images->max_windows : kernels_.images->sum_windows;
-    const int64_t pitch = blocks_.patch_pitch();
-    if (!first_offsets_.empty()) {
-      kernel({.in = patches.data(),
-              .offsets = first_offsets_.data(),
-              .taps = std::ssize(first_offsets_),
-              .rows = 1,
-              .columns = patches.rows() * pitch,
-              .out = halfway});
+  /// Of one thread.
+  struct Workspace {
+    WindowBlocks::Patches patches;
+    WindowRows first_pass;
+    WindowRows last_pass;
+    std::vector<float> halfway;
+    /// The maxima of bytes, as floats.
+    std::vector<float> maxima;
+  };
+
+  void combine(Workspace& space, float* out) const {
+    const WindowBlocks::Patches& patches = space.patches;
+    const ImageKernels& images = *kernels_.images;
+    auto kernel = images.sum_windows;
+    if (is_max_) {
+      // Looking for a NaN beforehand pays if each input is in several windows.
+      const bool has_only_numbers = overlaps_ && !images.has_nan(patches.data(), blocks_.patch_size());
+      kernel = has_only_numbers ? images.max_windows_of_numbers : images.max_windows;
     }
-    kernel({.in = first_offsets_.empty() ? patches.data() : halfway,
-            .in_pitch = pitch,
-            .offsets = offsets_.data(),
-            .taps = std::ssize(offsets_),
-            .rows = patches.rows(),
-            .columns = patches.columns(),
-            .out = out,
-            .out_pitch = out_pitch});
+    const float* in = patches.data();
+    if (!first_offsets_.empty()) {
+      kernel(space.first_pass.windows(in, 1, patches.rows() * blocks_.patch_pitch(), space.halfway.data()));
+      in = space.halfway.data();
+    }
+    kernel(space.last_pass.windows(in, patches.rows(), patches.columns(), out));
   }
 
-  void pool_floats(const KernelContext& context, int64_t plane, WindowBlocks::Patches& patches,
-                   float* halfway) const {
+  void pool_floats(const KernelContext& context, int64_t plane, Workspace& space) const {
+    WindowBlocks::Patches& patches = space.patches;
     const int64_t pitch = blocks_.output_width();
     float* out = context.output().data<float>() + plane * output_area_ + patches.first_output();
     patches.load(0, floats(context, 0) + plane * input_area_);
-    combine(patches, halfway, out, pitch);
+    combine(space, out);
     if (is_max_) return;
     const Operand divisors = divisors_.size() == 1
                                  ? Operand{.data = divisors_.data(), .is_splat = true}
@@ -98,14 +110,14 @@ class PlanarPoolStep {
                           .columns = patches.columns()});
   }
 
-  void pool_bytes(const KernelContext& context, int64_t plane, WindowBlocks::Patches& patches, float* halfway,
-                  float* results) const {
+  void pool_bytes(const KernelContext& context, int64_t plane, Workspace& space) const {
+    WindowBlocks::Patches& patches = space.patches;
     const bool is_signed = context.output().dtype() == DType::kInt8;
     patches.load(reinterpret_cast<const uint8_t*>(context.input(0).bytes()) + plane * input_area_, is_signed);
-    combine(patches, halfway, results, patches.columns());
+    combine(space, space.maxima.data());
     const int lowest = is_signed ? INT8_MIN : 0;
-    kernels_.bytes->encode({.in = results,
-                            .in_pitch = patches.columns(),
+    kernels_.bytes->encode({.in = space.maxima.data(),
+                            .in_pitch = blocks_.columns(),
                             .out = context.output().bytes() + plane * output_area_ + patches.first_output(),
                             .out_pitch = blocks_.output_width(),
                             .rows = patches.rows(),
@@ -127,6 +139,7 @@ class PlanarPoolStep {
   Ints offsets_;
   /// One for all outputs, or one for each of a plane.
   std::vector<float> divisors_;
+  bool overlaps_;
   int64_t cost_;
 };
 

@@ -20,6 +20,24 @@ void pick_small_pixels(std::span<const int32_t> pixels, const std::byte* in, std
   }
 }
 
+constexpr int64_t kBytesOfBlock = 16;
+
+/// Writes each pixel twice. There is at least a block of them. The compiler makes vector code of the blocks.
+template <class Pixel>
+void double_pixels(const std::byte* in, int64_t count, std::byte* out) {
+  constexpr int64_t kBlock = kBytesOfBlock / sizeof(Pixel);
+  for (int64_t next = 0; next < count; next += kBlock) {
+    const int64_t first = std::min(next, count - kBlock);
+    Pixel pixels[kBlock];
+    Pixel pairs[2 * kBlock];
+    std::memcpy(pixels, in + first * sizeof(Pixel), sizeof(pixels));
+    for (int64_t i = 0; i < kBlock; ++i) pairs[2 * i] = pairs[2 * i + 1] = pixels[i];
+    // In one copy, the pairs would go through the stack.
+    std::memcpy(out + 2 * first * sizeof(Pixel), pairs, kBytesOfBlock);
+    std::memcpy(out + 2 * first * sizeof(Pixel) + kBytesOfBlock, pairs + kBlock, kBytesOfBlock);
+  }
+}
+
 /// The mode 'nearest', for elements of any size.
 class NearestResize {
  public:
@@ -33,15 +51,24 @@ class NearestResize {
   void run(const KernelContext& context, const ResizeGeometry::Stretch& stretch, Range lines) const {
     const int64_t line_bytes = geometry_.output_width * pitch_bytes_;
     int64_t previous = -1;
-    for (int64_t line = lines.begin; line < lines.end; ++line) {
-      const ResizeGeometry::LineSources sources = geometry_.sources_of(line);
-      const int64_t source = sources.first_line + sources.lines[0];
-      std::byte* out = context.output().bytes() + line * line_bytes + stretch.outputs.begin * pitch_bytes_;
-      if (std::exchange(previous, source) == source && pitch_bytes_ == pixel_bytes_) {
+    const int64_t width = stretch.inputs.size();
+    const bool doubles =
+        geometry_.doubles_pixels && pitch_bytes_ == pixel_bytes_ && width * pixel_bytes_ >= kBytesOfBlock;
+    const std::byte* input = context.input(0).bytes() + stretch.inputs.begin * pixel_bytes_;
+    std::byte* output = context.output().bytes() + stretch.outputs.begin * pitch_bytes_;
+    ResizeGeometry::LineSources sources = geometry_.sources_of(lines.begin);
+    for (int64_t line = lines.begin; line < lines.end; ++line, geometry_.advance(sources)) {
+      const int64_t source = geometry_.source_line(sources, 0);
+      const std::byte* in = input + source * geometry_.input_width * pixel_bytes_;
+      std::byte* out = output + line * line_bytes;
+      if (doubles && pixel_bytes_ == sizeof(uint32_t)) {
+        double_pixels<uint32_t>(in, width, out);
+      } else if (doubles && pixel_bytes_ == 1) {
+        double_pixels<uint8_t>(in, width, out);
+      } else if (std::exchange(previous, source) == source && pitch_bytes_ == pixel_bytes_) {
         std::memcpy(out, out - line_bytes, stretch.outputs.size() * pixel_bytes_);
       } else {
-        const int64_t first = source * geometry_.input_width + stretch.inputs.begin;
-        pick(stretch, context.input(0).bytes() + first * pixel_bytes_, out);
+        pick(stretch, in, out);
       }
     }
   }
@@ -81,8 +108,8 @@ class NearestResize {
   bool is_one_word_;
 };
 
-/// The other modes. Sums of floats are floats. Those of bytes are doubles, so that they round as the portable
-/// kernel's do.
+/// The other modes. Sums of floats are floats. Those of bytes are doubles with the very bits of the portable
+/// kernel's, since the last bit decides a tie.
 template <class Sum>
 class BlendingResize {
  public:
@@ -100,8 +127,9 @@ class BlendingResize {
         output_length_(stretch.outputs.size() * geometry.channels),
         spills_(geometry.channels > 1 && geometry.channels < kernels.lanes),
         // Blending along a line costs most where a pixel does not fill a vector, so then it goes to whichever
-        // side has fewer lines.
-        pixels_go_first_(geometry.channels < kernels.lanes && geometry.gains_lines),
+        // side has fewer lines. The portable kernel always does that.
+        pixels_go_first_((kHasBytes || geometry.channels < kernels.lanes) && geometry.line_taps > 1 &&
+                         !geometry.loses_lines),
         slot_size_(in_whole_lines(output_length_ + kernels.lanes)),
         sources_(geometry.line_taps),
         held_(geometry.line_taps, -1),
@@ -109,17 +137,19 @@ class BlendingResize {
         after_(slot_size_ * (pixels_go_first_ ? geometry.line_taps + 1 : 1)) {}
 
   void run(Range lines) {
-    for (int64_t line = lines.begin; line < lines.end; ++line) {
+    Element* output = reinterpret_cast<Element*>(context_.output().bytes());
+    ResizeGeometry::LineSources from = geometry_.sources_of(lines.begin);
+    for (int64_t line = lines.begin; line < lines.end; ++line, geometry_.advance(from)) {
       const int64_t first = (line * geometry_.output_width + stretch_.outputs.begin) * pitch_;
-      Element* out = reinterpret_cast<Element*>(context_.output().bytes()) + first;
+      Element* out = output + first;
       if constexpr (kHasBytes) {
-        compute(line, after_.data());
+        compute(from, after_.data());
         kernels_.images->round_to_bytes(rounding_, after_.data(), output_length_, out);
       } else if (spills_ && !pixels_go_first_) {
-        compute(line, after_.data());
+        compute(from, after_.data());
         std::copy_n(after_.data(), output_length_, out);
       } else {
-        compute(line, out);
+        compute(from, out);
       }
     }
   }
@@ -180,12 +210,11 @@ class BlendingResize {
     return kept;
   }
 
-  void compute(int64_t line, Sum* out) {
-    const ResizeGeometry::LineSources from = geometry_.sources_of(line);
+  void compute(const ResizeGeometry::LineSources& from, Sum* out) {
     const int64_t taps = geometry_.line_taps;
     const Sum* weights = geometry_.line_weights.of<Sum>() + from.first_tap;
     for (int64_t tap = 0; tap < taps; ++tap) {
-      const int64_t source = from.first_line + from.lines[tap];
+      const int64_t source = geometry_.source_line(from, tap);
       if (pixels_go_first_) {
         sources_[tap] = resized_line(source, geometry_.slots[from.first_tap + tap]);
       } else {

@@ -61,26 +61,25 @@ ResizeGeometry::Stretch make_stretch(const AxisSampling& axis, Range outputs, In
 
 std::optional<ResizeGeometry> ResizeGeometry::of(const std::vector<AxisSampling>& axes, Interpolation mode,
                                                  DType dtype, int64_t lanes) {
-  // A line's taps are the product of those of all the axes before the last.
-  constexpr size_t kMostChangedAxes = 3;
+  // A line's taps are the products of those of all the axes before the last, which rounds a sum of bytes in
+  // another way than the portable kernel does.
+  const size_t most_changed = mode == Interpolation::kNearest || dtype == DType::kFloat32 ? 3 : 2;
   std::vector<size_t> changed;
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     if (!axes[axis].is_unchanged) changed.push_back(axis);
   }
-  if (changed.empty() || changed.size() > kMostChangedAxes) return std::nullopt;
+  if (changed.empty() || changed.size() > most_changed) return std::nullopt;
   const AxisSampling& across = axes[changed.back()];
   if (across.input_length > INT32_MAX) return std::nullopt;
 
   ResizeGeometry geometry{
       .input_width = across.input_length, .output_width = across.output_length, .pixel_taps = across.taps};
   std::vector<double> weights{1};
-  bool loses_lines = false;
   for (size_t axis = 0; axis < changed.back(); ++axis) {
     geometry.lines *= axes[axis].output_length;
-    loses_lines |= axes[axis].output_length < axes[axis].input_length;
+    geometry.loses_lines |= axes[axis].output_length < axes[axis].input_length;
     if (axis >= changed.front()) add_line_axis(axes[axis], geometry, weights);
   }
-  geometry.gains_lines = !loses_lines && geometry.plane_output_lines > geometry.plane_input_lines;
   geometry.line_weights = weights_for(std::move(weights), mode, dtype);
   for (size_t axis = changed.back() + 1; axis < axes.size(); ++axis)
     geometry.channels *= axes[axis].input_length;
@@ -96,6 +95,10 @@ std::optional<ResizeGeometry> ResizeGeometry::of(const std::vector<AxisSampling>
   }
   for (size_t tap = across.taps; tap < across.indices.size(); ++tap)
     geometry.is_ascending &= across.indices[tap] >= across.indices[tap - across.taps];
+  geometry.doubles_pixels =
+      mode == Interpolation::kNearest && across.output_length == 2 * across.input_length;
+  for (int64_t position = 0; geometry.doubles_pixels && position < across.output_length; ++position)
+    geometry.doubles_pixels = across.indices[position] == position / 2;
   return geometry;
 }
 

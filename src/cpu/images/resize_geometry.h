@@ -36,11 +36,11 @@ struct ResizeGeometry {
     Weights weights;
   };
 
+  /// Of one output line.
   struct LineSources {
+    /// Of its plane of the input.
     int64_t first_line;
-    /// One for each tap, counted from `first_line`.
-    const int64_t* lines;
-    /// In `line_weights` and `slots`.
+    /// In the tables of lines.
     int64_t first_tap;
   };
 
@@ -49,10 +49,17 @@ struct ResizeGeometry {
                                           DType dtype, int64_t lanes);
 
   LineSources sources_of(int64_t line) const {
-    const int64_t first_tap = line % plane_output_lines * line_taps;
     return {.first_line = line / plane_output_lines * plane_input_lines,
-            .lines = &source_lines[first_tap],
-            .first_tap = first_tap};
+            .first_tap = line % plane_output_lines * line_taps};
+  }
+  /// To the next line.
+  void advance(LineSources& sources) const {
+    sources.first_tap += line_taps;
+    if (sources.first_tap == plane_output_lines * line_taps)
+      sources = {.first_line = sources.first_line + plane_input_lines, .first_tap = 0};
+  }
+  int64_t source_line(const LineSources& sources, int64_t tap) const {
+    return sources.first_line + source_lines[sources.first_tap + tap];
   }
   /// For kernels that only read them.
   template <class T>
@@ -74,6 +81,8 @@ struct ResizeGeometry {
   int64_t pixel_taps;
   /// As in PlaneSampling.
   bool is_ascending = true;
+  /// Whether each pixel is only written twice.
+  bool doubles_pixels = false;
   std::vector<Stretch> stretches;
 
   /// Of the whole output.
@@ -82,8 +91,8 @@ struct ResizeGeometry {
   int64_t plane_input_lines = 1;
   int64_t plane_output_lines = 1;
   int64_t line_taps = 1;
-  /// Whether some axis of the lines grows, and none shrinks.
-  bool gains_lines = false;
+  /// Whether some axis of the lines shrinks.
+  bool loses_lines = false;
   /// These three are [output line, tap]. The different lines that one output reads have different slots,
   /// which are fewer than `line_taps`, and a line's slot is always the same.
   Ints source_lines{0};

@@ -1,6 +1,7 @@
 // Each bin of a region is one point, whose taps are the products of its rows' and its columns'.
 
 #include <algorithm>
+#include <array>
 
 #include "cpu/cpu_lowering.h"
 #include "cpu/images/pixel_slabs.h"
@@ -10,17 +11,18 @@
 namespace sardonyx::cpu {
 namespace {
 
-/// One axis of a region, with the taps that fall on one pixel added up.
+/// One axis of a region. For a mean, the taps that fall on one pixel are added up.
 struct AxisBins {
   AxisBins() = default;
-  explicit AxisBins(const RoiAlign::Bins& bins) {
+  AxisBins(const RoiAlign::Bins& bins, bool takes_maximum) : samples(bins.samples) {
     // Samples are in order, so a pixel can only be among those of the last few.
     constexpr size_t kLookBack = 4;
+    const size_t look_back = takes_maximum ? 0 : kLookBack;
     for (const std::vector<Tap>& bin : bins.taps) {
       const size_t first = taps.size();
       for (Tap tap : bin) {
-        tap.weight /= std::max(bins.samples, 1.0);
-        const std::span<Tap> recent = std::span(taps).last(std::min(taps.size() - first, kLookBack));
+        if (!takes_maximum) tap.weight /= std::max(bins.samples, 1.0);
+        const std::span<Tap> recent = std::span(taps).last(std::min(taps.size() - first, look_back));
         // A weight of zero stays apart, since it turns an infinity into NaN.
         const auto same = std::ranges::find_if(recent, [&](const Tap& other) {
           return other.offset == tap.offset && (other.weight == 0) == (tap.weight == 0);
@@ -40,6 +42,12 @@ struct AxisBins {
     return std::span(taps).subspan(bounds[bin], bounds[bin + 1] - bounds[bin]);
   }
 
+  /// For a maximum: whether a bin has samples, and all lie inside the image.
+  bool is_inside(int64_t bin) const {
+    return samples > 0 && static_cast<double>(of_bin(bin).size()) == 2 * samples;
+  }
+
+  double samples = 0;
   std::vector<Tap> taps;
   std::vector<size_t> bounds{0};
   int64_t most_taps = 0;
@@ -59,6 +67,7 @@ class RegionAligner {
   RegionAligner(const Kernels& kernels, const RoiAlign& op, const KernelContext& context)
       : kernels_(kernels),
         context_(context),
+        takes_maximum_(op.takes_maximum),
         images_(context.input(0).shape()),
         bins_across_(context.output().dim(3)),
         bins_(context.output().dim(2) * bins_across_),
@@ -70,16 +79,17 @@ class RegionAligner {
       for (int64_t index = begin; index < end; ++index) {
         const RoiAlign::Region region = op.region(context, index, meter);
         regions_[index] = {.image = region.image,
-                           .vertical = AxisBins(region.vertical),
-                           .horizontal = AxisBins(region.horizontal)};
+                           .vertical = AxisBins(region.vertical, takes_maximum_),
+                           .horizontal = AxisBins(region.horizontal, takes_maximum_)};
       }
     });
     for (const AlignedRegion& region : regions_) all_taps_ += static_cast<double>(region.taps() * bins_);
   }
 
-  /// The two ways give the same bits, so the choice may depend on the other regions.
-  bool repays_slabs() const {
-    return PixelSlabs::repay(kernels_, images_, all_taps_ / static_cast<double>(images_[0]));
+  /// The two ways give a mean the same bits, so the choice may depend on the other regions.
+  bool takes_slabs() const {
+    return takes_maximum_ ||
+           PixelSlabs::repay(kernels_, images_, all_taps_ / static_cast<double>(images_[0]));
   }
 
   void sample_planes() const {
@@ -152,17 +162,33 @@ class RegionAligner {
     }
   }
 
+  void take_maxima(const AlignedRegion& region, int64_t first, const PointTaps<float>& taps,
+                   const PixelSampling<float>& job) const {
+    // A sample outside the image counts as zero.
+    std::array<float, kMostBins> floors{};
+    for (int64_t bin = first; bin < first + taps.points; ++bin) {
+      if (region.vertical.is_inside(bin / bins_across_) && region.horizontal.is_inside(bin % bins_across_))
+        floors[bin - first] = -kInfinity;
+    }
+    kernels_.images->max_of_pixels(taps, job, floors.data());
+  }
+
   void sample_slab(const PixelSlabs::Slab& slab, std::span<const int64_t> indices) const {
     const int64_t channels = slab.channels.size();
     TapTable<float> table;
     std::vector<float> sums(std::min(kMostBins, bins_) * channels + kernels_.lanes);
     for (const int64_t index : indices) {
       for_blocks(regions_[index], table, [&](int64_t first, const PointTaps<float>& taps) {
-        kernels_.images->floats.sample_pixels(taps, {.image = slab.image(regions_[index].image),
-                                                     .pixel_pitch = channels,
-                                                     .channels = channels,
-                                                     .out = sums.data(),
-                                                     .out_pitch = channels});
+        const PixelSampling<float> job{.image = slab.image(regions_[index].image),
+                                       .pixel_pitch = channels,
+                                       .channels = channels,
+                                       .out = sums.data(),
+                                       .out_pitch = channels};
+        if (takes_maximum_) {
+          take_maxima(regions_[index], first, taps, job);
+        } else {
+          kernels_.images->floats.sample_pixels(taps, job);
+        }
         kernels_.transpose(sums.data(), channels, taps.points, channels,
                            output(index, slab.channels.begin) + first, bins_);
       });
@@ -171,6 +197,7 @@ class RegionAligner {
 
   const Kernels& kernels_;
   const KernelContext& context_;
+  bool takes_maximum_;
   const Shape& images_;
   int64_t bins_across_;
   int64_t bins_;
@@ -180,14 +207,14 @@ class RegionAligner {
 
 std::unique_ptr<Kernel> lower_roi_align(const Lowering& lowering) {
   const auto* op = lowering.as<RoiAlign>();
-  if (!op || op->takes_maximum) return nullptr;
+  if (!op) return nullptr;
   return make_kernel([&kernels = lowering.kernels, op](const StepShapes& shapes) -> Step {
     const Shape images = shapes.input(0);
     if (images[0] == 0 || !can_be_sampled(std::span(images).subspan(2))) return {};
     const PixelSlabs slabs(kernels, images, false);
     const auto run = [&kernels, op, slabs](KernelContext& context) {
       const RegionAligner aligner(kernels, *op, context);
-      if (aligner.repays_slabs()) {
+      if (aligner.takes_slabs()) {
         aligner.sample_pixels(slabs);
       } else {
         aligner.sample_planes();

@@ -66,6 +66,17 @@ class ConvTranspose : public FloatOp {
   Dims output_lengths(std::span<const Dim> input_spatial, std::span<const Dim> kernel) const;
 };
 
+/// Inputs: columns [batch, channels * taps, positions], the image's lengths, the kernel's lengths.
+class Col2Im final : public NumericOp {
+ public:
+  explicit Col2Im(AttributeReader& attributes);
+
+  void infer(ShapeContext& context) const override;
+  void compute(KernelContext& context) const override;
+
+  const WindowAttributes window;
+};
+
 int64_t read_groups(AttributeReader& attributes, std::string_view name = "group");
 /// Checks that an optional input has one element for each filter.
 void check_bias(const ShapeContext& context, size_t input, const Dim& filters);

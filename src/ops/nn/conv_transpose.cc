@@ -11,16 +11,6 @@
 namespace sardonyx {
 namespace {
 
-constexpr int64_t kAddedTogether = 4;
-
-/// The compiler makes vector code of this.
-template <class T>
-void add_block(const T* in, T* out) {
-  T sums[kAddedTogether];
-  for (int64_t i = 0; i < kAddedTogether; ++i) sums[i] = out[i] + in[i];
-  std::copy_n(sums, kAddedTogether, out);
-}
-
 /// Adds what each tap holds for every window position onto the image that the window slides over.
 template <class T>
 void add_taps(const std::vector<WindowSegment>& segments, int64_t stride,
@@ -29,15 +19,8 @@ void add_taps(const std::vector<WindowSegment>& segments, int64_t stride,
   const T* values = nullptr;
   for (const WindowSegment& segment : segments) {
     if (segment.tap != tap) values = values_of(tap = segment.tap);
-    const T* in = values + segment.output;
-    T* out = image + segment.input;
-    const int64_t count = segment.count;
-    int64_t done = 0;
-    if constexpr (std::is_floating_point_v<T>) {
-      for (; stride == 1 && done + kAddedTogether <= count; done += kAddedTogether)
-        add_block(in + done, out + done);
-    }
-    for (; done < count; ++done) out[done * stride] += in[done];
+    for (int64_t i = 0; i < segment.count; ++i)
+      image[segment.input + i * stride] += values[segment.output + i];
   }
 }
 
@@ -72,64 +55,24 @@ void transpose_convolve(const ConvTranspose& op, KernelContext& context) {
   });
 }
 
-/// Inputs: columns [batch, channels * taps, positions], the image's lengths, the kernel's lengths.
-class Col2Im final : public NumericOp {
- public:
-  explicit Col2Im(AttributeReader& attributes) : window_(attributes) {}
-
-  void infer(ShapeContext& context) const override {
-    const Dims columns = context.shape_of_rank(0, 3);
-    const Dims image = context.lengths(1);
-    const Dims kernel = window_.kernel_lengths(context.lengths(2));
-    require(!image.empty() && image.size() == kernel.size(),
-            "the image {} and the block {} must have the same number of axes", image, kernel);
-    for (const Dim& length : kernel) {
-      require(!length.is_known() || length.value() > 0, "the block {} has a negative length", kernel);
+template <class T>
+void fold(const WindowAttributes& attributes, KernelContext& context) {
+  Tensor& y = context.output();
+  const Window window = attributes.resolve(spatial_axes(y.shape()), to_ints(context.input(2)));
+  const std::vector<WindowSegment> segments = window_segments(window);
+  const int64_t positions = element_count(window.output);
+  const int64_t area = element_count(window.input);
+  const int64_t taps = element_count(window.kernel);
+  context.pool().for_ranges(y.size() / area, taps * positions + area, [&](int64_t begin, int64_t end) {
+    for (int64_t plane = begin; plane < end; ++plane) {
+      const T* columns = reinterpret_cast<const T*>(context.input(0).bytes()) + plane * taps * positions;
+      T* image = reinterpret_cast<T*>(y.bytes()) + plane * area;
+      std::fill_n(image, area, T{});
+      add_taps<T>(
+          segments, window.strides.back(), [&](int64_t tap) { return columns + tap * positions; }, image);
     }
-    const Dim taps = product(kernel);
-    const Dim channels = floor_div(columns[1], taps);
-    require(may_equal(channels * taps, columns[1]), "{} rows are not a whole number of blocks of {}",
-            columns[1], kernel);
-    context.set_shape(0, image_shape(columns[0], channels, image));
-    const Dim positions = product(window_.output_lengths(image, kernel));
-    require(may_equal(positions, columns[2]), "the image has {} blocks, but the input has {}", positions,
-            columns[2]);
-  }
-
-  void compute(KernelContext& context) const override {
-    switch (context.output().dtype()) {
-      case DType::kFloat32: return fold<float>(context);
-      case DType::kFloat64: return fold<double>(context);
-      case DType::kComplex64: return fold<std::complex<float>>(context);
-      case DType::kComplex128: return fold<std::complex<double>>(context);
-      case DType::kBool: return fold<bool>(context);
-      case DType::kString: return fold<std::string>(context);
-      default: return fold<uint64_t>(context);
-    }
-  }
-
- private:
-  template <class T>
-  void fold(KernelContext& context) const {
-    Tensor& y = context.output();
-    const Window window = window_.resolve(spatial_axes(y.shape()), to_ints(context.input(2)));
-    const std::vector<WindowSegment> segments = window_segments(window);
-    const int64_t positions = element_count(window.output);
-    const int64_t area = element_count(window.input);
-    const int64_t taps = element_count(window.kernel);
-    context.pool().for_ranges(y.size() / area, taps * positions + area, [&](int64_t begin, int64_t end) {
-      for (int64_t plane = begin; plane < end; ++plane) {
-        const T* columns = reinterpret_cast<const T*>(context.input(0).bytes()) + plane * taps * positions;
-        T* image = reinterpret_cast<T*>(y.bytes()) + plane * area;
-        std::fill_n(image, area, T{});
-        add_taps<T>(
-            segments, window.strides.back(), [&](int64_t tap) { return columns + tap * positions; }, image);
-      }
-    });
-  }
-
-  WindowAttributes window_;
-};
+  });
+}
 
 const OpRegistration kRegistration{
     {"ConvTranspose", make_op<ConvTranspose>, {PrecisionRole::kLayer}},
@@ -205,6 +148,39 @@ void ConvTranspose::infer(ShapeContext& context) const {
 
 void ConvTranspose::compute(KernelContext& context) const {
   dispatch_float(context.input(0).dtype(), [&]<class T>() { transpose_convolve<T>(*this, context); });
+}
+
+Col2Im::Col2Im(AttributeReader& attributes) : window(attributes) {}
+
+void Col2Im::infer(ShapeContext& context) const {
+  const Dims columns = context.shape_of_rank(0, 3);
+  const Dims image = context.lengths(1);
+  const Dims kernel = window.kernel_lengths(context.lengths(2));
+  require(!image.empty() && image.size() == kernel.size(),
+          "the image {} and the block {} must have the same number of axes", image, kernel);
+  for (const Dim& length : kernel) {
+    require(!length.is_known() || length.value() > 0, "the block {} has a negative length", kernel);
+  }
+  const Dim taps = product(kernel);
+  const Dim channels = floor_div(columns[1], taps);
+  require(may_equal(channels * taps, columns[1]), "{} rows are not a whole number of blocks of {}",
+          columns[1], kernel);
+  context.set_shape(0, image_shape(columns[0], channels, image));
+  const Dim positions = product(window.output_lengths(image, kernel));
+  require(may_equal(positions, columns[2]), "the image has {} blocks, but the input has {}", positions,
+          columns[2]);
+}
+
+void Col2Im::compute(KernelContext& context) const {
+  switch (context.output().dtype()) {
+    case DType::kFloat32: return fold<float>(window, context);
+    case DType::kFloat64: return fold<double>(window, context);
+    case DType::kComplex64: return fold<std::complex<float>>(window, context);
+    case DType::kComplex128: return fold<std::complex<double>>(window, context);
+    case DType::kBool: return fold<bool>(window, context);
+    case DType::kString: return fold<std::string>(window, context);
+    default: return fold<uint64_t>(window, context);
+  }
 }
 
 }  // namespace sardonyx

@@ -21,9 +21,8 @@ void fit_to_integers(std::span<double> values, DType dtype, bool rounds) {
   const double limit = std::ldexp(1.0, bit_width(dtype) - (is_signed ? 1 : 0));
   const double highest = std::floor(std::nextafter(limit, 0.0));
   for (double& value : values) {
-    const double halves = std::rint(2 * value) / 2;
-    if (std::abs(value - halves) < kIntegerTolerance) value = halves;
-    if (rounds) value = std::rint(value);
+    const double nearest = std::rint(value);
+    if (rounds || std::abs(value - nearest) < kIntegerTolerance) value = nearest;
     value = std::clamp(value, is_signed ? -limit : 0.0, highest);
   }
 }

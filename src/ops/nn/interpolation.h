@@ -30,8 +30,8 @@ double weighted_sum(std::span<const Tap> taps, const T* elements) {
 /// The weight of an element at this distance. `a` shapes the cubic filter.
 double filter_weight(Interpolation mode, double distance, double a);
 
-/// A sum of integers that is this close to a multiple of one half counts as that multiple. Weights may add up
-/// to a little less than 1, which must not cost a flat region a whole step, nor decide a tie.
+/// A sum this close to an integer is not truncated below it. Weights may add up to a little less than 1,
+/// which must not cost a flat region a whole step.
 inline constexpr double kIntegerTolerance = 1e-6;
 
 /// Lets `body` see float32 or float64 in place of any numeric type. A complex number becomes two floats along

@@ -72,11 +72,15 @@ void find_maxima(const PoolingPlan& plan, const T* x, T* y) {
 template <class T>
 void locate_maxima(const PoolingPlan& plan, const T* x, const T* y, int64_t* indices) {
   std::fill_n(indices, plan.positions, -1);
-  for (const WindowSegment& segment : plan.segments) {
+  const int64_t stride = plan.stride;
+  // Backwards and without a branch, which would be mispredicted half of the time.
+  for (size_t index = plan.segments.size(); index-- > 0;) {
+    const WindowSegment segment = plan.segments[index];
     for (int64_t i = 0; i < segment.count; ++i) {
-      const int64_t from = segment.input + i * plan.stride;
+      const int64_t from = segment.input + i * stride;
       const int64_t to = segment.output + i;
-      if (indices[to] < 0 && (x[from] == y[to] || std::isnan(x[from]))) indices[to] = from;
+      const int64_t is_greatest = int64_t{x[from] == y[to]} | int64_t{std::isnan(x[from])};
+      indices[to] += (from - indices[to]) & -is_greatest;
     }
   }
 }

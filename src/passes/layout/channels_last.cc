@@ -31,6 +31,11 @@ Wires wrap(const Node& node, Builder& builder, size_t rank) {
 
 bool is_float32(const Node& node) { return node.input(0)->fact.dtype == DType::kFloat32; }
 
+bool has_bytes(const Node& node) {
+  const DType dtype = node.input(0)->fact.dtype;
+  return dtype == DType::kInt8 || dtype == DType::kUInt8;
+}
+
 Wires wrap_always(const Node& node, Builder& builder) {
   if (node.as<Conv>() || node.as<ConvTranspose>()) return wrap(node, builder, rank_of(node.input(1)));
   if (const auto* pool = node.as<Pool>()) return wrap(node, builder, pool->window.kernel_shape.size() + 2);
@@ -47,8 +52,7 @@ Wires wrap_if_faster(const Node& node, Builder& builder) {
 
 Wires wrap_integers(const Node& node, Builder& builder) {
   if (node.as<IntegerProduct>()) return wrap(node, builder, rank_of(node.input(IntegerProduct::kWeights)));
-  const DType dtype = node.input(0)->fact.dtype;
-  if (dtype != DType::kInt8 && dtype != DType::kUInt8) return {};
+  if (!has_bytes(node)) return {};
   // The planar kernel turns bytes into floats, which pays only where a pixel would leave most lanes idle.
   constexpr int64_t kFewChannels = 4;
   const std::optional<Dims>& shape = node.input(0)->fact.shape;
@@ -56,25 +60,38 @@ Wires wrap_integers(const Node& node, Builder& builder) {
   return is_thin && is_faster_planar(node) ? Wires{} : wrap_always(node, builder);
 }
 
+Wires wrap_after_transpose(const Node& node, Builder& builder) {
+  return arrives_channels_last(*node.input(0)) ? wrap(node, builder, rank_of(node.input(0))) : Wires{};
+}
+
 /// For operators that are as fast in either layout.
 Wires wrap_to_cancel(const Node& node, Builder& builder) {
-  const Node* source = produced_by(node.input(0), "Transpose");
-  if (!source || !is_float(node.input(0)->fact.dtype) || !(node.as<Resize>() || node.as<GroupNorm>()))
-    return {};
-  const size_t rank = rank_of(node.input(0));
-  return source->as<Transpose>()->perm(rank) == to_channels_first(rank) ? wrap(node, builder, rank) : Wires{};
+  const bool may_wrap = is_float(node.input(0)->fact.dtype) && (node.as<Resize>() || node.as<GroupNorm>());
+  return may_wrap ? wrap_after_transpose(node, builder) : Wires{};
+}
+
+/// Blending each of them alone would cost more than two transpositions.
+bool has_many_short_rows(const Dims& input, const Dims& output) {
+  constexpr int64_t kManyChannels = 16;
+  constexpr int64_t kShortRow = 32;
+  return input[1] == output[1] && input[1].hint() >= kManyChannels && input.back() != output.back() &&
+         output.back().is_known() && output.back().value() <= kShortRow;
 }
 
 /// An image that must become planar anyway is best transposed before it grows. One of a single channel is
 /// planar already.
 Wires wrap_resize(const Node& node, Builder& builder) {
+  const auto* resize = node.as<Resize>();
+  if (!resize) return {};
   const std::optional<Dims>& input = node.input(0)->fact.shape;
   const std::optional<Dims>& output = node.output()->fact.shape;
   if (input && output && input->size() > 2 && input->size() == output->size()) {
     const bool grows = product(spatial_axes(*output)).hint() > product(spatial_axes(*input)).hint();
+    const bool blends = is_float32(node) && resize->mode != Interpolation::kNearest;
+    if (blends && has_many_short_rows(*input, *output)) return wrap(node, builder, input->size());
     if ((*input)[1] == 1 || (grows && !is_wanted_channels_last(*node.output()))) return {};
   }
-  return wrap_to_cancel(node, builder);
+  return has_bytes(node) ? wrap_after_transpose(node, builder) : wrap_to_cancel(node, builder);
 }
 
 void apply_layout(Graph& graph, bool throughout, const std::vector<Rule>& rules) {

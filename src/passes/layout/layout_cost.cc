@@ -65,9 +65,10 @@ std::optional<LayoutCosts> convolution_costs(const Conv& conv, const Dims& weigh
   const ImageSize filter(weights);
   const auto groups = static_cast<double>(conv.groups);
   const double filters = out.channels / groups;
-  // Beyond this, a product of packed weights is the better kernel.
-  if (filters > kTypicalLanes) return std::nullopt;
   const double depth = filter.channels * filter.pixels;
+  // The planar kernel does not cut a large product into blocks that fit the cache.
+  constexpr double kMostDepthOfManyFilters = 64;
+  if (filters > kTypicalLanes && depth > kMostDepthOfManyFilters) return std::nullopt;
   const bool shares_vectors =
       filters == filter.channels && std::fmod(kTypicalLanes, filters) == 0 && (groups > 1 || filters == 1);
   double pixel = 0;
@@ -78,10 +79,42 @@ std::optional<LayoutCosts> convolution_costs(const Conv& conv, const Dims& weigh
     constexpr double kSumOfLanes = 8;
     const double segment = groups == 1 ? filter.channels * filter.width : filter.channels;
     const double as_dots = depth / segment * vectors_for(segment) * kLoadedMultiplyAdd + kSumOfLanes;
-    pixel = groups * std::min(depth * kMultiplyAdd + store_cost(filters), filters * as_dots);
+    pixel = groups *
+            std::min(vectors_for(filters) * (depth * kMultiplyAdd + store_cost(filters)), filters * as_dots);
   }
-  return LayoutCosts{.planar = planar_window_cost(in, out, depth * kLoadedMultiplyAdd),
+  // Several filters share most of their loads.
+  const double planar_tap = filters > 2 ? (kMultiplyAdd + kLoadedMultiplyAdd) / 2 : kLoadedMultiplyAdd;
+  return LayoutCosts{.planar = planar_window_cost(in, out, depth * planar_tap),
                      .channels_last = out.pixels * pixel};
+}
+
+std::optional<LayoutCosts> transposed_costs(const ConvTranspose& conv, const Dims& weights,
+                                            const ImageSize& in, const ImageSize& out) {
+  constexpr size_t kMostPlanarRank = 4;
+  if (weights.size() > kMostPlanarRank) return std::nullopt;
+  // One that loads and stores its sum.
+  constexpr double kAddition = 2;
+  constexpr double kLine = 6;
+  const auto groups = static_cast<double>(conv.groups);
+  const double taps = ImageSize(weights).pixels;
+  const double channels = in.channels / groups;
+  const double filters = out.channels / groups;
+  const double line = std::min(in.width, vectors_for(in.width) * kAddition) + kLine;
+  const double additions = out.channels * taps * in.lines() * line;
+  // The planar product packs both of its operands in each run.
+  const double planar_product = (in.pixels + filters * taps) * in.channels * kTransposedElement +
+                                out.channels * taps * vectors_for(in.pixels) * channels * kMultiplyAdd;
+  const double planar = additions + (channels == 1 ? 0 : planar_product) + out.transposition();
+
+  const bool is_depthwise = channels == 1 && filters == 1;
+  // Within one group, the taps of a stride are added together.
+  const double joined = groups == 1 ? std::clamp(out.width / in.width, 1.0, taps) : 1;
+  const double row = is_depthwise ? groups * joined : filters * joined;
+  const double rows = taps / joined * (is_depthwise ? 1 : groups);
+  const double product = is_depthwise ? rows * vectors_for(row) * kAddition
+                                      : in.channels * vectors_for(filters * taps) * kMultiplyAdd;
+  return LayoutCosts{.planar = planar,
+                     .channels_last = in.pixels * (product + rows * vectors_for(row) * store_cost(row))};
 }
 
 LayoutCosts pooling_costs(const Pool& pool, const ImageSize& in, const ImageSize& out) {
@@ -97,27 +130,30 @@ LayoutCosts pooling_costs(const Pool& pool, const ImageSize& in, const ImageSize
 std::optional<LayoutCosts> kernel_costs(const Node& node) {
   const auto* conv = node.as<Conv>();
   const auto* pool = node.as<Pool>();
-  if (!conv && !pool && !node.as<Lrn>()) return std::nullopt;
+  const auto* transposed = node.as<ConvTranspose>();
+  if (!conv && !transposed && !pool && !node.as<Lrn>()) return std::nullopt;
   const auto is_image = [](const Wire* wire) {
     return wire && wire->fact.shape && wire->fact.shape->size() > 2;
   };
-  if (!is_image(node.input(0)) || !is_image(node.output()) || (conv && !is_image(node.input(1))))
+  if (!is_image(node.input(0)) || !is_image(node.output()) ||
+      ((conv || transposed) && !is_image(node.input(1))))
     return std::nullopt;
   const ImageSize in(shape_of(node.input(0)));
   const ImageSize out(shape_of(node.output()));
   if (conv) return convolution_costs(*conv, shape_of(node.input(1)), in, out);
+  if (transposed) return transposed_costs(*transposed, shape_of(node.input(1)), in, out);
   if (pool) return pooling_costs(*pool, in, out);
   constexpr double kNormalizedVector = 20;
   return LayoutCosts{.planar = in.channels * (vectors_for(in.pixels) + 1) * kNormalizedVector,
                      .channels_last = in.pixels * (vectors_for(in.channels) + 1) * kNormalizedVector};
 }
 
+}  // namespace
+
 bool arrives_channels_last(const Wire& wire) {
   const Node* source = produced_by(&wire, "Transpose");
   return source && source->as<Transpose>()->perm(rank_of(&wire)) == to_channels_first(rank_of(&wire));
 }
-
-}  // namespace
 
 bool is_wanted_channels_last(const Wire& wire) {
   constexpr size_t kMostVisited = 32;

@@ -7,8 +7,11 @@
 // graph.
 namespace sardonyx {
 
-/// For a convolution, pooling or LRN that is still planar. False for any other node.
+/// For a convolution, transposed or not, a pooling or an LRN that is still planar. False for any other node.
 bool is_faster_planar(const Node& node);
+
+/// Whether a planar value is the transposition of a channels-last one.
+bool arrives_channels_last(const Wire& wire);
 
 /// Whether something soon after a planar value would have it transposed to channels-last.
 bool is_wanted_channels_last(const Wire& wire);

@@ -288,6 +288,55 @@ TEST(ConvTranspose, WithAnyWindow) {
   });
 }
 
+TEST(ConvTranspose, DepthwiseOfManyChannels) {
+  check_cases(10, {"gemm and gather"}, [](KernelCase& test) {
+    const RandomWindow window(test.several(2, 3, 7), 4, 2, test.several(4, 0, 1));
+    const int64_t channels = test.between(16, 40);
+    Attributes attributes = window.attributes();
+    attributes.emplace_back("group", channels);
+    const Wires inputs{test.image_input(window.images(test, channels)),
+                       test.weights(test.noise({channels, 1, 4, 4}))};
+    output_with_epilogue(test, test.add("ConvTranspose", inputs, attributes), true);
+  });
+}
+
+TEST(ConvTranspose, Planar) {
+  check_cases(40, {"ConvTranspose overlap-add"}, [](KernelCase& test) {
+    RandomWindow window(test, test.between(1, 2), 5);
+    for (size_t axis = 0; axis < window.size.size(); ++axis) window.size[axis] += window.kernel[axis];
+    window.size.back() += test.one_in(5) ? 700 : 20;
+    if (test.one_in(4)) window.strides.back() = test.between(4, 9);
+    const int64_t groups = test.between(1, 3);
+    const int64_t channels = groups * test.pick({1, 1, 2, 7});
+    const int64_t filters = test.between(1, 3);
+    Attributes attributes = window.attributes();
+    attributes.emplace_back("group", groups);
+    const Wires inputs{test.batch_input(test.sprinkled(window.images(test, channels), {kNaN})),
+                       test.weights(test.noise(joined({channels, filters}, window.kernel))),
+                       test.one_in(2) ? nullptr : test.weights(test.noise({groups * filters}))};
+    test.output(test.add("ConvTranspose", inputs, attributes));
+  });
+}
+
+TEST(Col2Im, WithAnyWindow) {
+  check_cases(60, {"Col2Im overlap-add"}, [](KernelCase& test) {
+    test.tolerance = 0;
+    RandomWindow window = wide_window(test);
+    if (window.size.size() == 1 && test.one_in(2)) window.size[0] += 5000;
+    int64_t positions = 1;
+    for (size_t axis = 0, rank = window.size.size(); axis < rank; ++axis) {
+      const int64_t padded = window.size[axis] + window.pads[axis] + window.pads[rank + axis];
+      positions *=
+          (padded - (window.kernel[axis] - 1) * window.dilations[axis] - 1) / window.strides[axis] + 1;
+    }
+    const Tensor columns =
+        test.noise({test.batch, test.between(1, 2) * element_count(window.kernel), positions});
+    test.output(
+        test.add("Col2Im", {test.batch_input(columns), test.ints(window.size), test.ints(window.kernel)},
+                 {{"strides", window.strides}, {"dilations", window.dilations}, {"pads", window.pads}}));
+  });
+}
+
 Wire* pool(KernelCase& test, Wire* images, const RandomWindow& window) {
   Attributes attributes = window.attributes();
   attributes.emplace_back("ceil_mode", test.between(0, 1));

@@ -47,10 +47,11 @@ TEST(RoiAlign, OfFewRegionsAndOfMany) {
     }
     test.output(
         test.add("RoiAlign",
-                 {test.input(test.sprinkled(images, {kInf})), test.input(regions),
+                 {test.input(test.sprinkled(images, {kInf})), test.weights(regions),
                   test.input(ints_tensor(test.several(count, 0, test.batch - 1)))},
                  {{"output_height", test.between(1, 9)},
                   {"output_width", test.between(1, 9)},
+                  {"mode", test.pick({"avg", "avg", "max"})},
                   {"sampling_ratio", test.between(0, 3)},
                   {"coordinate_transformation_mode", test.pick({"half_pixel", "output_half_pixel"})}}));
   });
@@ -92,7 +93,10 @@ Wire* resize_any_axes(KernelCase& test, Wire* data, const Shape& shape) {
   Ints axes = test.permutation(shape.size() - 1);
   axes.resize(test.between(1, std::min<int64_t>(std::ssize(axes), 3)));
   Ints sizes;
-  for (int64_t& axis : axes) sizes.push_back(test.between(1, shape[++axis] * test.between(1, 3)));
+  for (int64_t& axis : axes) {
+    const int64_t length = shape[++axis];
+    sizes.push_back(test.one_in(3) ? 2 * length : test.between(1, length * test.between(1, 3)));
+  }
   const std::string mode = test.pick({"nearest", "linear", "cubic"});
   const char* coordinates = test.pick({"half_pixel", "asymmetric", "align_corners", "tf_crop_and_resize"});
   return test.add("Resize",

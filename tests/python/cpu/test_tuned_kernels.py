@@ -27,7 +27,8 @@ def check(kernel, nodes, feeds, outputs, constants):
     model = make_model(nodes, feeds, outputs, constants)
     session = load(model)
     actual = session.run(None, feeds)
-    assert kernel in [step["kernel"] for step in session._profile_steps(feeds)]
+    ran = {step["kernel"] for step in session._profile_steps(feeds)}
+    assert ran & (kernel if isinstance(kernel, set) else {kernel})
     assert_same(actual, [np.float32(array) for array in expected], atol=2e-5)
     assert_same(run(model, feeds, threads=3), actual, rtol=0, atol=0)
 
@@ -91,15 +92,15 @@ def test_depthwise_of_any_window(op_type, is_constant):
             make_node("Relu", ["c"], ["y"]),
         ]
         name = "depthwise" if is_constant else "depthwise with packing"
-        name = name if op_type == "Conv" else "gemm and gather"
-        check(name, nodes, feeds if is_constant else feeds | weights, ["y"], weights if is_constant else {})
+        names = {name, "planar"} if op_type == "Conv" else {"gemm and gather", "overlap-add"}
+        check(names, nodes, feeds if is_constant else feeds | weights, ["y"], weights if is_constant else {})
 
 
 @pytest.mark.parametrize("groups", [1, 3])
 def test_transposed_convolution_with_fed_weights(groups):
     feeds = {"x": normal(0, 2, 18, 5, 7), "w": normal(1, 18, 7, 3, 4)}
     node = make_node("ConvTranspose", ["x", "w"], ["y"], group=groups, strides=[2, 3])
-    check("gemm and gather", [node], feeds, ["y"], {})
+    check({"gemm and gather", "overlap-add"}, [node], feeds, ["y"], {})
 
 
 @pytest.mark.parametrize("length", [1, 2, 5, 16, 17])

@@ -10,7 +10,7 @@ CONSTANTS = {
     "blur": normal(0, 3, 1, 5, 5) / 5,
     "stem": normal(1, 16, 3, 1, 1),
     "head": normal(2, 1, 16, 1, 1) / 4,
-    "classes": normal(3, 16, 16, 1, 1) / 4,
+    "classes": normal(3, 16, 16, 3, 3) / 12,
     "depthwise": normal(4, 16, 1, 3, 3) / 3,
     "scales": np.float32([1, 1, 1, 2]),
 }
@@ -33,7 +33,9 @@ def test_few_channels_and_lone_layers_stay_planar(text, channels):
 
 
 def test_a_network_turns_channels_last_where_it_widens():
-    text = "p = Conv<group=3, pads=[2, 2, 2, 2]>(x, blur)  q = Conv(p, stem)  y = Conv<group=16>(q, depthwise)"
+    text = (
+        "p = Conv<group=3, pads=[2, 2, 2, 2]>(x, blur)  q = Conv(p, stem)  y = Conv<group=16>(q, depthwise)"
+    )
     assert steps(text, 3) == {"Conv": 1, "Transpose": 2, "ConvChannelsLast": 2}
 
 

@@ -16,17 +16,36 @@ struct StridedRows {
   int64_t out_pitch;
 };
 
-/// Rows of outputs. The window of (row, column) is the elements in[row * in_pitch + column + offsets[tap]].
-/// Rows that are shorter than a vector are read as whole vectors all the same.
-struct PlanarWindows {
+/// out += factor * in
+struct ScaledRows {
   const float* in;
   int64_t in_pitch;
-  const int64_t* offsets;
-  int64_t taps;
+  float factor;
   int64_t rows;
   int64_t columns;
   float* out;
   int64_t out_pitch;
+};
+
+/// Where the windows of a vector of outputs start, and where it is stored.
+struct VectorPlace {
+  int64_t in;
+  int64_t out;
+};
+
+/// Vectors of outputs. Lane i of one has the window in[place.in + i + offsets[tap]].
+struct PlanarWindows {
+  static constexpr int kPlacesTogether = 8;
+
+  const float* in;
+  const int64_t* offsets;
+  int64_t taps;
+  /// A multiple of kPlacesTogether. They may overlap, and repeat.
+  const VectorPlace* places;
+  int64_t place_count;
+  /// At most this many lanes of each vector are stored. All are read.
+  int64_t columns;
+  float* out;
 };
 
 struct PlanarFilters {
@@ -139,7 +158,7 @@ struct ByteRounding {
   bool is_signed;
   /// To the nearest, or else towards zero.
   bool rounds;
-  /// A sum this close to a multiple of one half counts as that multiple.
+  /// A sum this close to an integer counts as that integer.
   double tolerance;
 };
 
@@ -148,15 +167,21 @@ struct ImageKernels {
   Tiles dot_tiles;
 
   void (*take_rows)(const StridedRows&);
+  void (*add_rows)(const ScaledRows&);
   void (*filter_windows)(const PlanarWindows&, const PlanarFilters&);
   void (*sum_windows)(const PlanarWindows&);
-  /// NaN wins.
+  /// NaN wins. The second is faster, but only for windows without one.
   void (*max_windows)(const PlanarWindows&);
+  void (*max_windows_of_numbers)(const PlanarWindows&);
+  bool (*has_nan)(const float* in, int64_t count);
   void (*normalize_locally)(const LocalNormalization&);
 
   /// Multiplies the taps of the axes so far, of which there may be none, by those of the next axis.
   void (*add_axis)(const SampledAxis&, PointTaps<float>&);
+  /// Takes the greatest of a point's terms and of its floor, in place of their sum. NaN never wins.
+  void (*max_of_pixels)(const PointTaps<float>&, const PixelSampling<float>&, const float* floors);
   SamplingKernels<float> floats;
+  /// These round each product before they add it.
   SamplingKernels<double> doubles;
   void (*blend_bytes)(const LineBlend<double>&, bool is_signed);
   /// Reads whole vectors.

@@ -18,6 +18,11 @@ constexpr int64_t kLanesOf = hn::MaxLanes(TagOf<T>());
 using WordTag = hn::Rebind<int32_t, TagOf<double>>;
 using ByteTag = hn::Rebind<uint8_t, TagOf<double>>;
 
+HWY_INLINE Vec add_product(Vec a, Vec b, Vec sum) { return hn::MulAdd(a, b, sum); }
+HWY_INLINE VecOf<double> add_product(VecOf<double> a, VecOf<double> b, VecOf<double> sum) {
+  return a * b + sum;
+}
+
 template <class T>
 HWY_INLINE hn::Vec<IndexTagOf<T>> load_indices(const int32_t* from) {
   if constexpr (sizeof(T) == sizeof(int32_t)) {
@@ -50,11 +55,14 @@ HWY_INLINE VecOf<T> pick_ascending(const T* plane, int64_t area, const int32_t* 
 template <class T, bool kIsAscending>
 HWY_NOINLINE void sample_plane(const PointTaps<T> table, const T* plane, int64_t area, T* out) {
   const TagOf<T> tag;
-  for (int64_t point = 0; point < table.points; point += kLanesOf<T>) {
+  // The last vector may overlap the one before it.
+  const int64_t last = table.points > kLanesOf<T> ? table.points - kLanesOf<T> : 0;
+  for (int64_t next = 0; next < table.points; next += kLanesOf<T>) {
+    const int64_t point = next < last ? next : last;
     VecOf<T> sums = hn::Zero(tag);
     for (int64_t at = point; at < table.taps * table.pitch; at += table.pitch) {
       const auto with = [&](VecOf<T> values) SARDONYX_LAMBDA {
-        return table.weights ? hn::MulAdd(values, hn::LoadU(tag, table.weights + at), sums) : values;
+        return table.weights ? add_product(values, hn::LoadU(tag, table.weights + at), sums) : values;
       };
       if constexpr (kIsAscending) {
         sums = with(pick_ascending(plane, area, table.pixels + at));
@@ -65,12 +73,12 @@ HWY_NOINLINE void sample_plane(const PointTaps<T> table, const T* plane, int64_t
         sums = hn::IfThenElse(hn::RebindMask(tag, is_left_out), sums, with(values));
       }
     }
-    if (HWY_LIKELY(point + kLanesOf<T> <= table.points)) {
+    if (HWY_LIKELY(table.points >= kLanesOf<T>)) {
       hn::StoreU(sums, tag, out + point);
     } else {
       T rest[kLanesOf<T>];
       hn::StoreU(sums, tag, rest);
-      std::memcpy(out + point, rest, (table.points - point) * sizeof(T));
+      std::memcpy(out, rest, table.points * sizeof(T));
     }
   }
 }
@@ -94,7 +102,7 @@ HWY_NOINLINE void sample_channels(const PointTaps<T> table, const PixelSampling<
       const T* pixel = image + table.pixels[at] * job.pixel_pitch;
       const VecOf<T> weight = hn::Set(tag, table.weights[at]);
       SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] =
-          hn::MulAdd(hn::LoadU(tag, pixel + v * kLanesOf<T>), weight, sums[v]);
+          add_product(hn::LoadU(tag, pixel + v * kLanesOf<T>), weight, sums[v]);
     }
     if (job.factors) {
       SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] *= hn::Set(tag, job.factors[point]);
@@ -114,6 +122,24 @@ void sample_pixels(const PointTaps<T>& table, const PixelSampling<T>& job) {
   // The last vector may overlap the one before it.
   for (; done < job.channels; done += kCount)
     sample_channels<T, 1>(table, job, done + kCount <= job.channels ? done : job.channels - kCount);
+}
+
+void max_of_pixels(const PointTaps<float>& given, const PixelSampling<float>& job, const float* floors) {
+  const PointTaps<float> table = given;
+  const int64_t last = job.channels > kLanes ? job.channels - kLanes : 0;
+  for (int64_t next = 0; next < job.channels; next += kLanes) {
+    const int64_t channel = next < last ? next : last;
+    for (int64_t point = 0; point < table.points; ++point) {
+      Vec greatest = splat(floors[point]);
+      for (int64_t at = point; at < table.taps * table.pitch; at += table.pitch) {
+        if (table.pixels[at] < 0) continue;
+        const Vec term =
+            Whole::load(job.image + table.pixels[at] * job.pixel_pitch + channel) * splat(table.weights[at]);
+        greatest = hn::IfThenElse(term > greatest, term, greatest);
+      }
+      Whole::store(greatest, job.out + point * job.out_pitch + channel);
+    }
+  }
 }
 
 /// Flipping this bit turns a signed byte into an unsigned one that is greater by as much.
@@ -148,7 +174,7 @@ HWY_INLINE void blend_vectors(const LineBlend<T>& job, Lines lines, int64_t at) 
   for (int64_t line = 0; line < job.count; ++line) {
     const VecOf<T> weight = hn::Set(tag, job.weights[line]);
     SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] =
-        hn::MulAdd(lines.load(job.lines[line], at + v * kLanesOf<T>), weight, sums[v]);
+        add_product(lines.load(job.lines[line], at + v * kLanesOf<T>), weight, sums[v]);
   }
   SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) hn::StoreU(sums[v], tag, job.out + at + v * kLanesOf<T>);
 }
@@ -184,13 +210,13 @@ void round_to_bytes(const ByteRounding& given, const double* in, int64_t count, 
   const auto flip = hn::Set(WordTag(), sign_bit(rounding.is_signed));
   const auto lowest = hn::Set(tag, -sign_bit(rounding.is_signed));
   const auto highest = lowest + hn::Set(tag, UINT8_MAX);
-  // The last bit of this is worth one half, and that of its double one.
-  const auto magic = hn::Set(tag, 0x1.8p51);
+  // Adding this rounds to an integer.
+  const auto magic = hn::Set(tag, 0x1.8p52);
+  const auto tolerance = hn::Set(tag, rounding.rounds ? 1 : rounding.tolerance);
   for (int64_t done = 0; done < count; done += kCount) {
     auto sums = hn::Min(hn::Max(hn::LoadU(tag, in + done), lowest), highest);
-    const auto halves = sums + magic - magic;
-    sums = hn::IfThenElse(hn::Abs(sums - halves) < hn::Set(tag, rounding.tolerance), halves, sums);
-    if (rounding.rounds) sums = sums + (magic + magic) - (magic + magic);
+    const auto nearest = sums + magic - magic;
+    sums = hn::IfThenElse(hn::Abs(sums - nearest) < tolerance, nearest, sums);
     const auto bytes = hn::DemoteTo(ByteTag(), hn::Xor(hn::DemoteTo(WordTag(), sums) + flip, flip));
     if (HWY_LIKELY(done + kCount <= count)) {
       hn::StoreU(bytes, ByteTag(), out + done);
@@ -293,6 +319,7 @@ void add_axis(const SampledAxis& given, PointTaps<float>& grown) {
 
 void add_sampling_kernels(ImageKernels& table) {
   table.add_axis = add_axis;
+  table.max_of_pixels = max_of_pixels;
   table.floats = {.sample_planes = sample_planes<float>,
                   .sample_pixels = sample_pixels<float>,
                   .blend_lines = blend_lines<float>};

@@ -46,57 +46,71 @@ void take_rows(const StridedRows& given) {
   }
 }
 
+void add_rows(const ScaledRows& given) {
+  const ScaledRows job = given;
+  const Vec factor = splat(job.factor);
+  const int64_t last = job.columns - kLanes;
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const float* in = job.in + row * job.in_pitch;
+    float* out = job.out + row * job.out_pitch;
+    if (last < 0) {
+      for (int64_t i = 0; i < job.columns; ++i) out[i] += job.factor * in[i];
+      continue;
+    }
+    // The last vector overlaps the one before it, so it is read first.
+    const Vec end = hn::MulAdd(Whole::load(in + last), factor, Whole::load(out + last));
+    for (int64_t i = 0; i < last; i += kLanes)
+      Whole::store(hn::MulAdd(Whole::load(in + i), factor, Whole::load(out + i)), out + i);
+    Whole::store(end, out + last);
+  }
+}
+
 HWY_NOINLINE void store_short_row(Vec results, int64_t count, float* out) {
   Part{static_cast<size_t>(count)}.store(results, out);
 }
 
-enum class Combination : uint8_t { kWeightedSum, kSum, kMax };
+enum class Combination : uint8_t { kWeightedSum, kSum, kMax, kMaxOfNumbers };
 
-/// Takes the vectors of all rows in order, `kVectors` at a time, so that short rows fill the registers too.
+template <Combination kHow>
+HWY_INLINE Vec combined(Vec so_far, Vec input) {
+  if constexpr (kHow == Combination::kMax) return greater_of(so_far, input);
+  if constexpr (kHow == Combination::kMaxOfNumbers) return at_least(so_far, input);
+  return so_far + input;
+}
+
 template <Combination kHow, int kFilters, int kVectors>
 HWY_NOINLINE void combine_windows(const PlanarWindows job, const PlanarFilters filters) {
-  // The last vector of a row overlaps the one before it.
-  const int64_t last_column = job.columns > kLanes ? job.columns - kLanes : 0;
-  for (int64_t row = 0, column = 0; row < job.rows;) {
-    const float* in[kVectors];
-    float* out[kVectors];
-    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
-      // Past the end, the last row is computed again.
-      const int64_t line = row < job.rows ? row : job.rows - 1;
-      const int64_t at = column < last_column ? column : last_column;
-      in[v] = job.in + line * job.in_pitch + at;
-      out[v] = job.out + line * job.out_pitch + at;
-      row += at == last_column ? 1 : 0;
-      column = at == last_column ? 0 : column + kLanes;
-    }
+  constexpr bool kIsMax = kHow == Combination::kMax || kHow == Combination::kMaxOfNumbers;
+  static_assert(PlanarWindows::kPlacesTogether % kVectors == 0);
+  for (const VectorPlace* places = job.places; places != job.places + job.place_count; places += kVectors) {
+    int64_t starts[kVectors];
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) starts[v] = places[v].in;
     Vec results[kFilters][kVectors];
     SARDONYX_UNROLL for (int i = 0; i < kFilters * kVectors; ++i) results[i / kVectors][i % kVectors] =
-        splat(kHow == Combination::kMax ? -kInfinity : 0);
+        splat(kIsMax ? -kInfinity : 0);
     for (int64_t tap = 0; tap < job.taps; ++tap) {
-      const int64_t offset = job.offsets[tap];
+      const float* in = job.in + job.offsets[tap];
+      // Or the compiler would add the offset to each start, and run out of registers.
+      asm("" : "+r"(in));
       if constexpr (kHow == Combination::kWeightedSum) {
         Vec weights[kFilters];
         SARDONYX_UNROLL for (int f = 0; f < kFilters; ++f) weights[f] =
             splat(filters.weights[f * job.taps + tap]);
         SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Vec input = Whole::load(in[v] + offset);
+          const Vec input = Whole::load(in + starts[v]);
           SARDONYX_UNROLL for (int f = 0; f < kFilters; ++f) accumulate(results[f][v], input, weights[f]);
         }
       } else {
-        SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Vec input = Whole::load(in[v] + offset);
-          results[0][v] =
-              kHow == Combination::kMax ? greater_of(results[0][v], input) : results[0][v] + input;
-        }
+        SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) results[0][v] =
+            combined<kHow>(results[0][v], Whole::load(in + starts[v]));
       }
     }
-    SARDONYX_UNROLL for (int f = 0; f < kFilters; ++f) {
-      if (kHow != Combination::kWeightedSum || !filters.bias) break;
-      const Vec bias = splat(filters.bias[f]);
-      SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) results[f][v] += bias;
+    if (kHow == Combination::kWeightedSum && filters.bias) {
+      SARDONYX_UNROLL for (int i = 0; i < kFilters * kVectors; ++i) results[i / kVectors][i % kVectors] +=
+          splat(filters.bias[i / kVectors]);
     }
     SARDONYX_UNROLL for (int i = 0; i < kFilters * kVectors; ++i) {
-      float* to = out[i % kVectors] + i / kVectors * filters.out_step;
+      float* to = job.out + places[i % kVectors].out + i / kVectors * filters.out_step;
       if (HWY_LIKELY(job.columns >= kLanes)) {
         Whole::store(results[i / kVectors][i % kVectors], to);
       } else {
@@ -129,6 +143,23 @@ void filter_windows(const PlanarWindows& given, const PlanarFilters& all) {
 
 void sum_windows(const PlanarWindows& job) { combine_windows<Combination::kSum, 1, kSumsTogether>(job, {}); }
 void max_windows(const PlanarWindows& job) { combine_windows<Combination::kMax, 1, kSumsTogether>(job, {}); }
+
+void max_windows_of_numbers(const PlanarWindows& job) {
+  combine_windows<Combination::kMaxOfNumbers, 1, kSumsTogether>(job, {});
+}
+
+bool has_nan(const float* in, int64_t count) {
+  Vec found = zero();
+  int64_t done = 0;
+  for (; done + 2 * kLanes <= count; done += 2 * kLanes)
+    found =
+        hn::Or(found, hn::Or(nan_bits(Whole::load(in + done)), nan_bits(Whole::load(in + done + kLanes))));
+  for_vectors(
+      count,
+      [&](int64_t i, auto access) SARDONYX_LAMBDA { found = hn::Or(found, nan_bits(access.load(in + i))); },
+      done);
+  return !hn::AllFalse(Tag(), hn::IsNaN(found));
+}
 
 HWY_NOINLINE Vec raised_to(Vec base, float exponent) { return exp(log(base) * splat(exponent)); }
 
@@ -189,9 +220,12 @@ ImageKernels make_image_kernels() {
                                      .tile_rows = {kSumsTogether},
                                      .multiply_panel = multiply_column},
                        .take_rows = take_rows,
+                       .add_rows = add_rows,
                        .filter_windows = filter_windows,
                        .sum_windows = sum_windows,
                        .max_windows = max_windows,
+                       .max_windows_of_numbers = max_windows_of_numbers,
+                       .has_nan = has_nan,
                        .normalize_locally = normalize_locally};
   add_sampling_kernels(kernels);
   return kernels;
