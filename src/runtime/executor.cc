@@ -5,6 +5,7 @@
 #include "base/copy.h"
 #include "base/interruption.h"
 #include "base/platform/memory.h"
+#include "base/result_memory.h"
 #include "ops/control/iteration.h"
 #include "runtime/plan/arena_guard.h"
 
@@ -175,6 +176,10 @@ void Executor::run_deferred(const PlannedStep& planned, const RunContext& contex
           outputs[i].dtype == DType::kUndefined ? Value() : allocate_output(outputs[i], context);
     }
     const std::shared_ptr<void> scratch = step.scratch_bytes ? buffers_.take(step.scratch_bytes) : nullptr;
+    const auto take_result = [this](DType dtype, Shape shape) {
+      return buffers_.take(dtype, std::move(shape));
+    };
+    const ResultMemory results(take_result);
     Subprograms subprograms(node, context);
     KernelContext kernel_context(arguments.inputs, arguments.outputs, context.pool, &subprograms,
                                  static_cast<std::byte*>(scratch.get()));

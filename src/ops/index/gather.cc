@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/result_memory.h"
 #include "ops/core/registry.h"
 #include "ops/index/indices.h"
 #include "ops/shape/movement.h"
@@ -147,12 +148,14 @@ void GatherND::compute(KernelContext& context) const {
   });
 }
 
-Tensor gathered(const Tensor& data, size_t axis, const Tensor& positions, ThreadPool& pool) {
+void output_gathered(KernelContext& context, const Tensor& data, size_t axis, const Tensor& positions) {
+  if (!context.has_output(0)) return;
   Shape shape = data.shape();
   shape[axis] = positions.size();
-  Tensor result(data.dtype(), std::move(shape));
-  gather(data, axis, positions, result, pool);
-  return result;
+  if (!context.is_allocated(0)) context.set_output(0, ResultMemory::take(data.dtype(), shape));
+  require(context.output().shape() == shape, "the output has the shape {}, but {} was expected", shape,
+          context.output().shape());
+  gather(data, axis, positions, context.output(), context.pool());
 }
 
 }  // namespace sardonyx

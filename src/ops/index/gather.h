@@ -25,7 +25,7 @@ class GatherND final : public Op {
   const int64_t batch_axes;
 };
 
-/// The given positions of an axis, in their order. Throws if one is out of range.
-Tensor gathered(const Tensor& data, size_t axis, const Tensor& positions, ThreadPool& pool);
+/// Makes output 0 of the given positions of an axis, in their order. Throws if one is out of range.
+void output_gathered(KernelContext& context, const Tensor& data, size_t axis, const Tensor& positions);
 
 }  // namespace sardonyx

@@ -8,6 +8,7 @@
 #include "base/convert.h"
 #include "base/copy.h"
 #include "base/interruption.h"
+#include "base/result_memory.h"
 #include "ops/core/registry.h"
 #include "ops/index/gather.h"
 #include "ops/index/order.h"
@@ -107,7 +108,7 @@ Tensor coordinates_of_set(const Tensor& flags, const Shape& shape, ThreadPool& p
   });
   std::partial_sum(columns.begin(), columns.end(), columns.begin());
   const int64_t total = columns.back();
-  Tensor result(DType::kInt64, {std::ssize(shape), total});
+  Tensor result = ResultMemory::take(DType::kInt64, {std::ssize(shape), total});
   pool.for_ranges(chunks, kChunkOfFlags, [&](int64_t begin, int64_t end) {
     std::array<int64_t, kChunkOfFlags> buffer;  // NOLINT(*-member-init): written before it is read.
     for (int64_t chunk = begin; chunk < end; ++chunk) {
@@ -157,7 +158,7 @@ class Compress final : public Op {
     const Tensor input = axis_.view(context.input(0));
     const size_t axis = axis_.resolve(input.rank());
     const Tensor positions = chosen(context.input(1), input.shape()[axis], context.pool());
-    context.set_output(0, gathered(input, axis, positions, context.pool()));
+    output_gathered(context, input, axis, positions);
   }
 
  private:
@@ -306,7 +307,7 @@ class Unique final : public Op {
       number = number < 0 ? ~number : numbers[number];
       ++count_of[number];
     }
-    context.set_output(0, gathered(input, axis, firsts, context.pool()));
+    output_gathered(context, input, axis, firsts);
     context.set_output(1, firsts);
     context.set_output(2, inverse);
     context.set_output(3, counts);

@@ -7,10 +7,11 @@ from formulas import formula_model
 from models import assert_same, load, normal
 
 
+@pytest.mark.parametrize("text", ["y = Neg(x)", "n = Neg(x)  all = Equal(x, x)  y = Compress(n, all)"])
 @pytest.mark.parametrize("by_option", [False, True])
-def test_the_memory_of_an_output_is_reused_until_it_is_released(by_option):
+def test_the_memory_of_an_output_is_reused_until_it_is_released(by_option, text):
     feeds = {"x": normal(0, 1 << 20)}
-    session = load(formula_model("y = Neg(x)", feeds))
+    session = load(formula_model(text, feeds))
     options = sardonyx.RunOptions()
     if by_option:
         options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
