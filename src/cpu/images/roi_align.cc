@@ -99,14 +99,15 @@ class RegionAligner {
         std::ssize(regions_), cost_of_region(channels), [&](int64_t begin, int64_t end) {
           TapTable<float> table;
           for (int64_t index = begin; index < end; ++index) {
-            for_blocks(regions_[index], table, [&](int64_t first, const PointTaps<float>& taps) {
-              kernels_.images->floats.sample_planes(
-                  taps, {.planes = floats(context_, 0) + regions_[index].image * channels * area,
-                         .area = area,
-                         .channels = channels,
-                         .out = output(index, 0) + first,
-                         .out_pitch = bins_});
-            });
+            for_blocks(regions_[index], kernels_.lanes, table,
+                       [&](int64_t first, const PointTaps<float>& taps) {
+                         kernels_.images->floats.sample_planes(
+                             taps, {.planes = floats(context_, 0) + regions_[index].image * channels * area,
+                                    .area = area,
+                                    .channels = channels,
+                                    .out = output(index, 0) + first,
+                                    .out_pitch = bins_});
+                       });
           }
         });
   }
@@ -137,16 +138,14 @@ class RegionAligner {
     return context_.output().data<float>() + (region * images_[1] + channel) * bins_;
   }
 
-  /// Calls body(first bin, taps) for each block of a region's bins.
-  void for_blocks(const AlignedRegion& region, TapTable<float>& table,
+  /// Calls body(first bin, taps) for each block of a region's bins, which a kernel takes `lanes` at a time.
+  void for_blocks(const AlignedRegion& region, int64_t lanes, TapTable<float>& table,
                   FunctionRef<void(int64_t, const PointTaps<float>&)> body) const {
     constexpr int64_t kTapsOfBlock = 4096;
-    const int64_t most_bins =
-        std::clamp<int64_t>(kTapsOfBlock / (region.taps() + 1), kernels_.lanes, kMostBins);
+    const int64_t most_bins = std::clamp<int64_t>(kTapsOfBlock / (region.taps() + 1), lanes, kMostBins);
     for (int64_t first = 0; first < bins_; first += most_bins) {
       Interruption::check();
-      const PointTaps<float> taps =
-          table.reset(region.taps(), std::min(most_bins, bins_ - first), kernels_.lanes);
+      const PointTaps<float> taps = table.reset(region.taps(), std::min(most_bins, bins_ - first), lanes);
       for (int64_t point = 0; point < taps.points; ++point) {
         const std::span<const Tap> columns = region.horizontal.of_bin((first + point) % bins_across_);
         int64_t at = point;
@@ -178,7 +177,7 @@ class RegionAligner {
     TapTable<float> table;
     std::vector<float> sums(std::min(kMostBins, bins_) * channels + kernels_.lanes);
     for (const int64_t index : indices) {
-      for_blocks(regions_[index], table, [&](int64_t first, const PointTaps<float>& taps) {
+      for_blocks(regions_[index], 1, table, [&](int64_t first, const PointTaps<float>& taps) {
         const PixelSampling<float> job{.image = slab.image(regions_[index].image),
                                        .pixel_pitch = channels,
                                        .channels = channels,
@@ -207,7 +206,9 @@ class RegionAligner {
 
 std::unique_ptr<Kernel> lower_roi_align(const Lowering& lowering) {
   const auto* op = lowering.as<RoiAlign>();
-  if (!op) return nullptr;
+  // A maximum keeps a tap for each sample, so its tables would grow with the ratio and not with the image.
+  constexpr int64_t kMostRatioOfMaximum = 16;
+  if (!op || (op->takes_maximum && op->sampling_ratio > kMostRatioOfMaximum)) return nullptr;
   return make_kernel([&kernels = lowering.kernels, op](const StepShapes& shapes) -> Step {
     const Shape images = shapes.input(0);
     if (images[0] == 0 || !can_be_sampled(std::span(images).subspan(2))) return {};

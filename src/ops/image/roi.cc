@@ -127,12 +127,12 @@ const OpRegistration kRegistration{
 RoiAlign::RoiAlign(AttributeReader& attributes)
     : takes_maximum(
           attributes.choice<bool>("mode", {{"avg", false}, {"max", true}, {"AVG", false}, {"MAX", true}})),
+      sampling_ratio(attributes.get<int64_t>("sampling_ratio", 0)),
       half_pixel_(attributes.opset() >= 16 &&
                   attributes.choice<bool>("coordinate_transformation_mode",
                                           {{"half_pixel", true}, {"output_half_pixel", false}})),
       height_(attributes.get<int64_t>("output_height", 1)),
       width_(attributes.get<int64_t>("output_width", 1)),
-      sampling_ratio_(attributes.get<int64_t>("sampling_ratio", 0)),
       spatial_scale_(attributes.get<float>("spatial_scale", 1)) {}
 
 void RoiAlign::infer(ShapeContext& context) const {
@@ -160,8 +160,8 @@ RoiAlign::Bins RoiAlign::divide(T low, T high, int64_t bin_count, int64_t length
   const T size = high * spatial_scale_ - (half_pixel_ ? T{0.5} : 0) - start;
   require(std::isfinite(size), "a region has a coordinate that is not finite");
   const T bin_size = (half_pixel_ ? size : std::max<T>(size, 1)) / static_cast<T>(bin_count);
-  Bins bins{sampling_ratio_ > 0 ? static_cast<double>(sampling_ratio_)
-                                : std::max<double>(std::ceil(bin_size), 0)};
+  Bins bins{sampling_ratio > 0 ? static_cast<double>(sampling_ratio)
+                               : std::max<double>(std::ceil(bin_size), 0)};
   bins.taps.resize(bin_count);
   const double step = bin_size / std::max(bins.samples, 1.0);
   const auto extent = static_cast<double>(length);
@@ -169,7 +169,7 @@ RoiAlign::Bins RoiAlign::divide(T low, T high, int64_t bin_count, int64_t length
     std::vector<Tap>& taps = bins.taps[bin];
     const double origin = start + static_cast<double>(bin) * bin_size;
     // Only the samples near the image are visited, so a huge region costs no more than the image does.
-    const bool skips = sampling_ratio_ <= 0 && step > 0;
+    const bool skips = sampling_ratio <= 0 && step > 0;
     const double first = skips ? std::max(std::floor((-1 - origin) / step) - 1, 0.0) : 0;
     const double count = skips ? std::min(bins.samples - first, (extent + 1) / step + 4) : bins.samples;
     taps.reserve(2 * static_cast<size_t>(std::clamp(count, 0.0, extent)));

@@ -30,6 +30,8 @@ class RoiAlign final : public FloatOp {
   void compute(KernelContext& context) const override;
 
   const bool takes_maximum;
+  /// The samples along each axis of a bin. Unless it is positive, they are about a pixel apart.
+  const int64_t sampling_ratio;
 
  private:
   template <class T>
@@ -40,7 +42,6 @@ class RoiAlign final : public FloatOp {
   bool half_pixel_;
   int64_t height_;
   int64_t width_;
-  int64_t sampling_ratio_;
   float spatial_scale_;
 };
 

@@ -53,8 +53,8 @@ INDIVISIBLE_STEPS = {
     "y = Det(x)": lambda: {"x": normal(0, 3000, 3000)},
     "y = RNN <hidden_size = 1000> (x, w, r)": lambda: recurrence(10_000),
     "y = RoiAlign <sampling_ratio = 2000, output_height = 2, output_width = 2> (x, region, image)": lambda: {
-        "x": normal(0, 1, 500, 8, 8),
-        "region": np.float32([[0, 0, 8, 8]]),
+        "x": normal(0, 1, 500, 8, 8, dtype=np.float64),
+        "region": np.float64([[0, 0, 8, 8]]),
         "image": np.array([0]),
     },
     "y = RoiAlign <sampling_ratio = 10000000000000> (x, outside, image)": lambda: {

@@ -75,8 +75,8 @@ struct LocalNormalization {
   float beta;
 };
 
-/// The pixels that each of some points is a weighted sum of. Both tables are [taps, pitch], and have entries
-/// for whole vectors of points.
+/// The pixels that each of some points is a weighted sum of. Both tables are [taps, pitch]. Where the points
+/// are in the lanes, they have entries for whole vectors of points.
 template <class T>
 struct PointTaps {
   /// Negative for a tap that is left out.
