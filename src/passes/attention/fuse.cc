@@ -5,6 +5,8 @@
 // The operands stay as they are; the rules of operands.cc and masks.cc then simplify
 // them.
 
+#include "passes/attention/fuse.h"
+
 #include <algorithm>
 #include <limits>
 #include <unordered_set>
@@ -117,6 +119,8 @@ std::optional<Scores> read_scores(Wire* wire, int steps_left) {
   const Node* node = wire->producer();
   if (!node || !wire->has_one_use() || steps_left == 0) return std::nullopt;
   if (node->op->is_view()) return read_view(*node, steps_left - 1);
+  if (node->is("Cast") && is_16_bit_float(node->input(0)->fact.dtype) && wire->fact.dtype == DType::kFloat32)
+    return read_scores(node->input(0), steps_left - 1);
   if (node->is("Add")) return read_sum(*node, steps_left - 1);
   if (node->is("Where")) return read_choice(*node, steps_left - 1);
   return read_product(wire);
@@ -189,8 +193,11 @@ Wire* build_attention(Builder& builder, const Scores& scores, Wire* value,
   inputs.resize(FusedAttention::kKeep + 1);
   for (const Mask& mask : scores.biases) {
     Wire*& bias = inputs[FusedAttention::kBias];
-    bias = bias ? builder.add("Add", {bias, splitter.mask(mask)}) : splitter.mask(mask);
+    Wire* term = splitter.mask(mask);
+    // The masks that were added after a Cast come last, and are the wider.
+    bias = bias ? builder.add("Add", {builder.cast(bias, term->fact.dtype), term}) : term;
   }
+  for (Wire*& input : inputs) input = input ? builder.cast(input, DType::kFloat32) : nullptr;
   if (scores.condition) {
     Wire* condition = splitter.mask(*scores.condition);
     inputs[FusedAttention::kKeep] = scores.is_inverted ? builder.add("Not", {condition}) : condition;
@@ -201,7 +208,7 @@ Wire* build_attention(Builder& builder, const Scores& scores, Wire* value,
   // Heads broadcast here, which tells more than the rule for sharing them does.
   const Dim heads = broadcast_shapes(Dims{shape_of(inputs[0])[1]}, Dims{shape_of(inputs[1])[1]}).front();
   if (heads.is_known() && heads != 0) settings.heads = heads.value();
-  Wire* output = add_attention(builder, settings, inputs);
+  Wire* output = builder.cast(add_attention(builder, settings, inputs), value->fact.dtype);
   const Dims& shape = shape_of(output);
   return is_flat ? regrouped(builder, output, {shape[0] * shape[1], shape[2], shape[3]}) : output;
 }
@@ -236,33 +243,49 @@ Decline explain_scores(const Wire* masked) {
   return {"its scores are scaled, masked or reshaped in a way that the fused operator does not have"};
 }
 
+/// A narrower type would round and overflow between the steps, which a mask of its lowest number shows. So
+/// it is left to the provider whether to fuse that.
+Proposal fuse_wide_attention(const Node& node, Builder& builder) {
+  return is_16_bit_float(node.output()->fact.dtype) ? Proposal{} : fuse_attention(node, builder);
+}
+
+const RuleRegistration kRegistration{
+    Stage::kAttention, Priority{10}, {{"fuse_attention", {"MatMul"}, fuse_wide_attention}}};
+
+}  // namespace
+
 Proposal fuse_attention(const Node& node, Builder& builder) {
   static const Pattern masked;
   static const Pattern value;
-  static const Pattern weights = op("Softmax", {masked});
+  static const Pattern softmax = op("Softmax", {masked});
+  // Exporters write a Softmax in float32 among narrow products in either of these ways.
+  static const Pattern inner_cast = op("Cast", {softmax});
+  static const Pattern weights = one_of({softmax, inner_cast, op("Cast", {inner_cast})});
   static const Pattern guarded = op("Where", {op("IsNaN", {weights}), 0.0, weights});
   static const Pattern attention = op("MatMul", {one_of({weights, guarded}), value});
   const MatchResult found = match(attention, node);
   if (!found) return found.decline;
   const std::optional<Scores> scores = read_scores((*found)[masked], kMostMaskSteps);
   if (!scores) return explain_scores((*found)[masked]);
-  // A narrower type would round and overflow between the steps, which a mask of its lowest number shows.
-  if (node.output()->fact.dtype != DType::kFloat32) return is_not_float32(*node.output());
+  const DType dtype = node.output()->fact.dtype;
+  if (dtype != DType::kFloat32 && !is_16_bit_float(dtype)) return is_not_float32(*node.output());
+  const auto is_no_narrower = [&](const Wire* wire) {
+    return !wire || wire->fact.dtype == dtype || wire->fact.dtype == DType::kFloat32;
+  };
+  if (scores->product->output()->fact.dtype != dtype || !is_no_narrower((*found)[softmax]) ||
+      !is_no_narrower((*found)[inner_cast]))
+    return Decline{"it changes its type between the two products"};
   const size_t rank = rank_of(node.output());
   if (rank != 3 && rank != 4) return Decline{format_text("its result has {} axes, and not 3 or 4", rank)};
   for (const Wire* operand :
        {scores->product->input(0), scores->product->input(1), (*found)[value], (*found)[masked]}) {
     if (rank_of(operand) != rank) return Decline{"its queries, keys, values and scores differ in rank"};
   }
-  if (normalize_axis(found->node(weights).as<Softmax>()->axis, rank) != rank - 1)
+  if (normalize_axis(found->node(softmax).as<Softmax>()->axis, rank) != rank - 1)
     return Decline{"its Softmax is not over the last axis"};
   using Undefined = FusedAttention::Undefined;
   return {build_attention(builder, *scores, (*found)[value],
                           (*found)[guarded] ? Undefined::kZeros : Undefined::kNaN)};
 }
 
-const RuleRegistration kRegistration{
-    Stage::kAttention, Priority{10}, {{"fuse_attention", {"MatMul"}, fuse_attention}}};
-
-}  // namespace
 }  // namespace sardonyx
