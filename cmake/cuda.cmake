@@ -58,13 +58,15 @@ foreach(file cuda_runtime_api.h cublasLt.h cudnn.h libcudart_static.a libcublasL
   endif()
 endforeach()
 
-# GPUs newer than Hopper compile the PTX when they first need it.
+# Machine code serves later GPUs of its generation too, except those in Jetsons. They, and later generations,
+# compile the newest PTX that they can. Blackwell's code is made from Hopper's PTX, which spares two compilations.
+set(images -gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=[sm_80,compute_80]
+           -gencode arch=compute_90,code=[sm_90,sm_100,sm_120,compute_90])
 set(kernels ${PROJECT_BINARY_DIR}/cuda_kernels.o)
 add_custom_command(
   OUTPUT ${kernels}
-  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${nvcc} -O2 -I${PROJECT_SOURCE_DIR}/src
-          -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90
-          -gencode arch=compute_90,code=compute_90 -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra
+  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${nvcc} -O2 -I${PROJECT_SOURCE_DIR}/src ${images} --threads 0
+          -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra
           $<$<BOOL:${SARDONYX_WERROR}>:--Werror=all-warnings> -MD -MF ${kernels}.d
           -c ${PROJECT_SOURCE_DIR}/src/cuda/launch.cu -o ${kernels}
   DEPENDS src/cuda/launch.cu
@@ -105,5 +107,5 @@ if(SARDONYX_TESTS)
   file(GLOB cuda_test_sources CONFIGURE_DEPENDS tests/cuda/*.cc)
   add_executable(sardonyx_cuda_tests ${cuda_test_sources})
   target_compile_options(sardonyx_cuda_tests PRIVATE -O0)
-  target_link_libraries(sardonyx_cuda_tests PRIVATE sardonyx_cuda_host GTest::gtest_main)
+  target_link_libraries(sardonyx_cuda_tests PRIVATE sardonyx_cuda_host GTest::gtest_main ${CMAKE_DL_LIBS})
 endif()

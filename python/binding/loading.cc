@@ -6,6 +6,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <utility>
+
 #include "binding/convert.h"
 #include "binding/describe.h"
 #include "binding/gil.h"
@@ -16,10 +18,26 @@ namespace {
 using Providers = std::vector<std::pair<std::string, std::map<std::string, std::string>>>;
 using Lengths = std::map<std::string, int64_t>;
 
+/// Python asks a session for the warnings of its loading, and raises them itself.
+thread_local bool is_loading = false;
+
+struct LoadingScope {
+  ~LoadingScope() { is_loading = was_loading; }
+
+  bool was_loading = std::exchange(is_loading, true);
+};
+
 /// What is worse than information reaches Python as a warning or an exception instead.
 void print_message(const LogMessage& message) {
-  if (message.severity > Severity::kInfo) return;
+  const bool is_warning_of_run = message.severity == Severity::kWarning && !is_loading;
+  if (message.severity > Severity::kInfo && !is_warning_of_run) return;
   const nb::gil_scoped_acquire gil;
+  if (is_warning_of_run) {
+    constexpr int kCallerOfRun = 2;
+    nb::module_::import_("warnings")
+        .attr("warn")(to_text(message.text), nb::arg("stacklevel") = kCallerOfRun);
+    return;
+  }
   nb::print(to_text(to_string(message)), nb::handle(), nb::module_::import_("sys").attr("stderr"));
 }
 
@@ -75,6 +93,7 @@ Session load_session(nb::handle model, nb::handle source, const Providers& provi
   options.log_severity = to_severity(log_severity);
   const ModelSource given = to_model_source(model);
   const ModelLender lender = to_lender(std::move(lend));
+  const LoadingScope loading;
   return without_gil([&] { return Session::from_lent(given, options, lender); });
 }
 
@@ -82,6 +101,7 @@ void save_optimized(nb::handle model, nb::handle source, nb::handle path) {
   const SessionOptions options = to_options(source);
   const ModelSource given = to_model_source(model);
   const std::string destination = to_path(path);
+  const LoadingScope loading;
   without_gil([&] { save_optimized_model(given, options, destination); });
 }
 

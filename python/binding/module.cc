@@ -10,6 +10,7 @@
 #include "binding/describe.h"
 #include "binding/files.h"
 #include "binding/gil.h"
+#include "binding/gpu.h"
 #include "binding/loading.h"
 #include "binding/models.h"
 #include "binding/observe.h"
@@ -134,4 +135,5 @@ NB_MODULE(_core, module) {
   python::bind_files(module);
   python::bind_models(module);
   python::bind_optimizer(module);
+  python::bind_gpu(module);
 }

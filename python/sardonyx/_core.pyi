@@ -51,6 +51,23 @@ class CpuSummary(TypedDict):
     default_threads: int
     has_bfloat16: bool
 
+class GpuSelfTest(TypedDict):
+    gpu: str
+    capability: int
+    checks: list[str]
+    seconds: float
+    failure: str
+
+class GpuActivity(TypedDict):
+    captures: int
+    failed_captures: int
+    replays: int
+    capture_failure: str
+    refusals: int
+    refusal: str
+    plain_sum_nodes: list[str]
+    last_resort_nodes: list[str]
+
 class Step(TypedDict):
     label: str
     name: str
@@ -320,4 +337,6 @@ def stored_graph_text(path: _Path, /) -> list[str]: ...
 def summarize_model(path: _Path, /) -> ModelSummary: ...
 def measure_cpu_limits(threads: int, /) -> tuple[float, float]: ...
 def summarize_cpu() -> CpuSummary: ...
+def gpu_self_test(device: int, /) -> GpuSelfTest: ...
+def gpu_activity(session: Session, /) -> GpuActivity: ...
 def registered_operators() -> list[tuple[str, str]]: ...

@@ -14,24 +14,28 @@ namespace sardonyx::cuda {
 /// Never destroyed, since the driver may shut down before static objects do.
 class CudaBackend final : public gpu::Backend {
  public:
+  /// Throws if the device cannot load our kernels.
   explicit CudaBackend(int device);
 
   int id() const override { return device_; }
   std::shared_ptr<void> allocate(size_t bytes) override;
   std::shared_ptr<void> allocate_pinned(size_t bytes) override;
   std::unique_ptr<Stream> make_stream() override;
+  std::unique_ptr<Stream> borrow_stream(uintptr_t handle) override;
   void synchronize() override;
 
+  gpu::GpuFeatures features() const override { return features_; }
   void launch(Stream& stream, const gpu::Job& job, const gpu::LaunchShape& shape) override;
   std::shared_ptr<const gpu::Routine> prepare(const gpu::ConvProblem& problem,
-                                              size_t most_workspace) override;
+                                              gpu::RoutineLimits limits) override;
   std::shared_ptr<const gpu::Routine> prepare(const gpu::ProductProblem& problem,
-                                              size_t most_workspace) override;
+                                              gpu::RoutineLimits limits) override;
 
  private:
   cublasLtHandle_t cublas();
 
   int device_;
+  gpu::GpuFeatures features_;
   Abilities abilities_;
   /// Waiting for the whole device is an error while any stream records.
   std::shared_mutex recordings_;

@@ -18,6 +18,7 @@ class Convolution final : public Routine {
   Convolution(const gpu::Finish& finish, ConvolutionPlan plan) : finish_(finish), plan_(std::move(plan)) {}
 
   size_t workspace_bytes() const override { return plan_.workspace_bytes; }
+  bool is_last_resort() const override { return plan_.is_last_resort; }
 
   void enqueue(Stream& stream, const Arguments& arguments) const override {
     auto& queue = static_cast<CudaStream&>(stream);
@@ -36,10 +37,9 @@ class Convolution final : public Routine {
 
 }  // namespace
 
-Routines find_convolutions(cudnnHandle_t cudnn, const ConvProblem& problem, size_t most_workspace) {
+Routines find_convolutions(cudnnHandle_t cudnn, const ConvProblem& problem, gpu::RoutineLimits limits) {
   Routines candidates;
-  for (const ConvolutionPlan& plan :
-       find_plans(cudnn, problem, most_workspace, candidates_wanted(problem.searches)))
+  for (const ConvolutionPlan& plan : find_plans(cudnn, problem, limits, candidates_wanted(problem.searches)))
     candidates.push_back(std::make_shared<Convolution>(problem.finish, plan));
   return candidates;
 }

@@ -5,6 +5,6 @@
 namespace sardonyx::cuda {
 
 /// The handle must outlive the routines, and its device must be current.
-Routines find_convolutions(cudnnHandle_t cudnn, const gpu::ConvProblem& problem, size_t most_workspace);
+Routines find_convolutions(cudnnHandle_t cudnn, const gpu::ConvProblem& problem, gpu::RoutineLimits limits);
 
 }  // namespace sardonyx::cuda

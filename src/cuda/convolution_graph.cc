@@ -17,18 +17,19 @@ std::span<const int64_t> used(const ConvProblem& problem, const Spatial& values)
   return std::span(values).first(problem.spatial_rank);
 }
 
-/// cuDNN lists the axes as [outer, channels, spatial...], and learns from the strides that channels lie last.
+/// cuDNN lists the axes as [outer, channels, spatial...], and learns from the strides where the channels lie.
 Descriptor describe_tensor(const ConvProblem& problem, int64_t id, int64_t outer, int64_t channels,
                            const Spatial& spatial) {
   std::vector<int64_t> lengths{outer, channels};
   for (const int64_t length : used(problem, spatial)) lengths.push_back(length);
   std::vector<int64_t> strides(lengths.size(), 1);
-  int64_t stride = channels;
+  int64_t stride = problem.is_channels_first ? 1 : channels;
   for (size_t axis = lengths.size() - 1; axis >= 2; --axis) {
     strides[axis] = stride;
     stride *= lengths[axis];
   }
-  strides[0] = stride;
+  if (problem.is_channels_first) strides[1] = stride;
+  strides[0] = problem.is_channels_first ? stride * channels : stride;
   const bool is_virtual = id >= kFirstVirtual;
   const cudnnDataType_t type = is_virtual || problem.type == Type::kFloat32 ? CUDNN_DATA_FLOAT
                                : problem.type == Type::kFloat16             ? CUDNN_DATA_HALF

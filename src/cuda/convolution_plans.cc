@@ -17,9 +17,12 @@ void aim(Descriptor& descriptor, Descriptor::Name name, const PlanTarget& target
   if (const Form* given = std::get_if<Form>(&target)) descriptor.set(name, *given);
 }
 
-bool is_acceptable(const Descriptor& configuration, const ConvProblem& problem) {
-  const Descriptor engine =
-      configuration.get_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+/// The first engine takes nearly any problem. It heads the fallbacks, and often ends the ranking too.
+bool is_generic(const Descriptor& engine) {
+  return engine.get_all<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, 1).at(0) == 0;
+}
+
+bool is_acceptable(const Descriptor& engine, const ConvProblem& problem) {
   const auto is_inexact = [&](cudnnBackendNumericalNote_t note) {
     // Tensor cores take float32 only as TF32.
     if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE)
@@ -52,7 +55,7 @@ std::vector<Descriptor> ranked_configurations(const PlanTarget& target, const De
 }  // namespace
 
 std::vector<ConvolutionPlan> find_plans(const PlanTarget& target, const ConvProblem& problem,
-                                        size_t most_workspace, size_t wanted) {
+                                        gpu::RoutineLimits limits, size_t wanted) {
   const std::vector<Descriptor> operations = describe_operations(problem);
   if (operations.empty()) return {};
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
@@ -65,7 +68,9 @@ std::vector<ConvolutionPlan> find_plans(const PlanTarget& target, const ConvProb
   std::exception_ptr failure;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& configuration : ranked_configurations(target, graph, mode)) {
-      if (!is_acceptable(configuration, problem)) continue;
+      const Descriptor engine =
+          configuration.get_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+      if (!is_acceptable(engine, problem)) continue;
       Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
       aim<cudnnHandle_t>(plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, target);
@@ -77,7 +82,14 @@ std::vector<ConvolutionPlan> find_plans(const PlanTarget& target, const ConvProb
         continue;
       }
       const size_t workspace = plan.get_all<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0);
-      if (workspace <= most_workspace) plans.push_back({plan, workspace});
+      if (workspace > limits.most_workspace) continue;
+      if (limits.passed_over > 0) {
+        --limits.passed_over;
+        continue;
+      }
+      plans.push_back({.descriptor = plan,
+                       .workspace_bytes = workspace,
+                       .is_last_resort = mode == CUDNN_HEUR_MODE_FALLBACK || is_generic(engine)});
       if (plans.size() == wanted) return plans;
     }
     // The fallbacks are too slow to be worth timing beside anything else.

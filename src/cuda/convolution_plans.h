@@ -13,10 +13,11 @@ using PlanTarget = std::variant<cudnnHandle_t, Descriptor>;
 struct ConvolutionPlan {
   Descriptor descriptor;
   size_t workspace_bytes;
+  bool is_last_resort;
 };
 
 /// At most `wanted` plans that are deterministic and as exact as the problem asks, the most promising first.
 std::vector<ConvolutionPlan> find_plans(const PlanTarget& target, const gpu::ConvProblem& problem,
-                                        size_t most_workspace, size_t wanted);
+                                        gpu::RoutineLimits limits, size_t wanted);
 
 }  // namespace sardonyx::cuda

@@ -12,7 +12,7 @@ namespace {
 
 using std::to_string;
 
-constexpr int kOldestCapability = 8;
+constexpr int kOldestCapability = 75;
 
 void require_driver() {
   int version = 0;
@@ -44,10 +44,10 @@ void require_device(int device) {
 
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "describe the GPU");
-  if (properties.major < kOldestCapability)
+  if (10 * properties.major + properties.minor < kOldestCapability)
     fail("GPU " + to_string(device) + " (" + properties.name + ") has compute capability " +
-         to_string(properties.major) + "." + to_string(properties.minor) + ". Use one with " +
-         to_string(kOldestCapability) + ".0 or later, such as an A100 or an RTX 3060.");
+         to_string(properties.major) + "." + to_string(properties.minor) +
+         ". Use one with 7.5 or later, such as a T4, an A100 or an RTX 2060.");
 }
 
 gpu::Backend* open_backend(int version, int device) {

@@ -21,6 +21,14 @@ struct Bounds<gpu::AttentionKernel<T, kFeatures>> {
   static constexpr int kBlocks = kFeatures == 128 ? 2 : kFeatures == 64 && gpu::kIsNarrow<T> ? 3 : 4;
 };
 
+/// Turing has no tensor cores for bfloat16, and too little shared memory for the widest heads. The engine
+/// never asks it for those kernels.
+template <class Kernel>
+[[maybe_unused]] constexpr bool kRunsOnTuring = true;
+template <class T, int kFeatures>
+constexpr bool kRunsOnTuring<gpu::AttentionKernel<T, kFeatures>> =
+    !std::is_same_v<T, gpu::Brain> && kFeatures < 128;
+
 // __grid_constant__ lets threads index the job where it lies, instead of each copying it to local memory.
 template <class Kernel, class Job>
 __global__ void __launch_bounds__(Bounds<Kernel>::kThreads, Bounds<Kernel>::kBlocks)
@@ -30,10 +38,23 @@ __global__ void __launch_bounds__(Bounds<Kernel>::kThreads, Bounds<Kernel>::kBlo
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
-  Kernel::run(job);
+#if __CUDA_ARCH__ == 750
+  if constexpr (!kRunsOnTuring<Kernel>)
+    __trap();
+  else
+#endif
+    Kernel::run(job);
 }
 
 }  // namespace
+
+cudaError_t load_kernels(int* capability) {
+  cudaFuncAttributes attributes{};
+  const cudaError_t status =
+      cudaFuncGetAttributes(&attributes, run_kernel<gpu::PlainKernel<gpu::CopyJob>, gpu::CopyJob>);
+  *capability = attributes.ptxVersion;
+  return status;
+}
 
 cudaError_t launch_job(cudaStream_t stream, const gpu::Job& job, const gpu::LaunchShape& shape,
                        const Abilities& abilities) {

@@ -13,6 +13,10 @@ struct Abilities {
   bool overlaps_launches = false;
 };
 
+/// Loads the kernels on the current device, and gives the compute capability that their code was written for,
+/// such as 80. That may be older than the device.
+cudaError_t load_kernels(int* capability);
+
 /// Adds the job's kernel to a stream of the current device.
 cudaError_t launch_job(cudaStream_t stream, const gpu::Job& job, const gpu::LaunchShape& shape,
                        const Abilities& abilities);

@@ -99,9 +99,10 @@ class Product final : public gpu::Routine {
       : cublas_(cublas), problem_(problem), choice_(choice) {}
 
   size_t workspace_bytes() const override { return choice_.workspaceSize; }
+  bool is_last_resort() const override { return false; }
 
   void enqueue(Stream& stream, const Arguments& arguments) const override {
-    const auto& queue = static_cast<CudaStream&>(stream);
+    auto& queue = static_cast<CudaStream&>(stream);
     const DeviceScope scope(queue.device());
     // The description holds the bias's address, so threads cannot share one.
     cublasLtMatmulDescOpaque_t operation = describe_operation(problem_, arguments.bias);
@@ -124,20 +125,22 @@ class Product final : public gpu::Routine {
 
 }  // namespace
 
-Routines find_products(cublasLtHandle_t cublas, const ProductProblem& problem, size_t most_workspace) {
+Routines find_products(cublasLtHandle_t cublas, const ProductProblem& problem, gpu::RoutineLimits limits) {
   if (std::max({problem.count, problem.rows, problem.depth, problem.columns}) > INT32_MAX) return {};
   // The heuristic reads nothing of the bias but the alignment of its address.
   cublasLtMatmulDescOpaque_t operation =
       describe_operation(problem, reinterpret_cast<const void*>(kArgumentAlignment));
   Operands operands(problem);
   cublasLtMatmulPreferenceOpaque_t preference =
-      describe_preference(operands, std::min(most_workspace, kAmpleWorkspace));
-  std::vector<cublasLtMatmulHeuristicResult_t> choices(candidates_wanted(problem.searches));
+      describe_preference(operands, std::min(limits.most_workspace, kAmpleWorkspace));
+  std::vector<cublasLtMatmulHeuristicResult_t> choices(limits.passed_over +
+                                                       candidates_wanted(problem.searches));
   int found = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
       cublas, &operation, &operands.weights.layout, &operands.x.layout, &operands.y.layout,
       &operands.y.layout, &preference, static_cast<int>(choices.size()), choices.data(), &found);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
+  // Some releases refuse a product of one row or column with the second.
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return {};
   check(status, "choose a kernel for a product");
   choices.resize(found);
   Routines candidates;
@@ -156,7 +159,7 @@ std::optional<ProductProblem> as_product(const gpu::ConvProblem& problem) {
       return std::nullopt;
     pixels *= problem.input[axis];
   }
-  if (problem.groups != 1 || problem.is_transposed) return std::nullopt;
+  if (problem.groups != 1 || problem.is_transposed || problem.is_channels_first) return std::nullopt;
   return ProductProblem{.type = problem.type,
                         .allows_tf32 = problem.allows_tf32,
                         .count = 1,

@@ -24,15 +24,16 @@ struct Sizes {
 Duration time_routine(const Routine& routine, Stream& stream, const Routine::Arguments& arguments) {
   constexpr int kCallsInRound = 6;
   constexpr int kRounds = 4;
+  std::unique_ptr<Recording> round;
   try {
     routine.enqueue(stream, arguments);
+    // Called directly, a small convolution takes less time than its launch.
+    round = stream.record([&] {
+      for (int call = 0; call < kCallsInRound; ++call) routine.enqueue(stream, arguments);
+    });
   } catch (const Error&) {
-    return Duration::max();
+    round = nullptr;
   }
-  // Called directly, a small convolution takes less time than its launch.
-  const std::unique_ptr<Recording> round = stream.record([&] {
-    for (int call = 0; call < kCallsInRound; ++call) routine.enqueue(stream, arguments);
-  });
   stream.synchronize();
   Duration least = Duration::max();
   for (int index = 0; round && index < kRounds; ++index) {

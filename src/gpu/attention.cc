@@ -1,8 +1,11 @@
+#include "gpu/attention.h"
+
 #include <algorithm>
 #include <bit>
 
 #include "gpu/gpu_lowering.h"
 #include "ops/attention/fused_attention.h"
+#include "passes/attention/narrow.h"
 
 namespace sardonyx::gpu {
 namespace {
@@ -10,25 +13,26 @@ namespace {
 using Input = FusedAttention::Input;
 
 std::string obstacle(const Node& node) {
-  const FusedAttention::Settings& settings = node.as<FusedAttention>()->settings;
-  for (const auto& [input, layout] :
-       {std::pair{Input::kQuery, &settings.query}, {Input::kValue, &settings.value}}) {
-    const Dim& features = node.input(input)->fact.shape->at(layout->axes.back());
-    if (!features.is_known() || features.value() > AttentionJob::kMostFeatures)
-      return format_text("the GPU needs heads of a fixed size, of at most {}", AttentionJob::kMostFeatures);
-  }
+  if (head_features(node).value_or(INT64_MAX) > AttentionJob::kMostFeatures)
+    return format_text("the GPU needs heads of a fixed size, of at most {}", AttentionJob::kMostFeatures);
   return needs_one_float_result(node);
 }
 
 /// As AttentionBlock lays it out: the queries, and two tiles of keys and of values.
-int shared_bytes(const AttentionJob& job, int element_bytes) {
+int shared_bytes(int padded_features, int element_bytes) {
   return (AttentionJob::kQueries + 4 * AttentionJob::kKeyTileBytes / element_bytes) *
-         (job.padded_features * element_bytes + AttentionJob::kPaddingBytes);
+         (padded_features * element_bytes + AttentionJob::kPaddingBytes);
 }
 
-int padded_features(const FusedAttention::Geometry& geometry) {
-  const int64_t most = std::max({geometry.key_features, geometry.value_features, int64_t{32}});
-  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(most)));
+int padded_features(int64_t features) {
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(features, 32))));
+}
+
+std::string lack(const Node& node, const GpuFeatures& gpu) {
+  const DType dtype = node.input(Input::kQuery)->fact.dtype;
+  const int64_t features = *head_features(node);
+  if (has_attention_kernel(gpu, dtype, features)) return "";
+  return format_text("this GPU has no kernel for heads of {} features in {}", features, dtype);
 }
 
 Step plan(const Planning& planning) {
@@ -48,33 +52,34 @@ Step plan(const Planning& planning) {
   const Type type = planning.output_memory().type;
   // Products of float16 cannot overflow their float32 sums, and smaller queries would lose digits.
   const float query_factor = type == Type::kFloat16 ? 1 : geometry.query_factor();
-  const AttentionJob job{.type = type,
-                         .query = view(geometry.query),
-                         .key = view(geometry.key),
-                         .value = view(geometry.value),
-                         .bias = view(geometry.bias),
-                         .keep = view(geometry.keep),
-                         .output = view(geometry.output),
-                         .key_counts = counts(Input::kKeyCounts),
-                         .query_starts = counts(Input::kQueryStarts),
-                         .heads = geometry.heads,
-                         .queries = geometry.queries,
-                         .keys = geometry.keys,
-                         .key_features = static_cast<int>(geometry.key_features),
-                         .value_features = static_cast<int>(geometry.value_features),
-                         .padded_features = padded_features(geometry),
-                         .keys_before = std::min(settings.keys_before.value_or(kUnlimited), kUnlimited),
-                         .keys_after = std::min(settings.keys_after.value_or(kUnlimited), kUnlimited),
-                         .query_factor = query_factor,
-                         .scale = static_cast<float>(geometry.scale / query_factor),
-                         .softcap = static_cast<float>(settings.softcap),
-                         .fill = static_cast<float>(settings.fill),
-                         .zeros_if_masked = settings.undefined != FusedAttention::Undefined::kNaN,
-                         .zeros_if_undefined = settings.undefined == FusedAttention::Undefined::kZeros};
+  const AttentionJob job{
+      .type = type,
+      .query = view(geometry.query),
+      .key = view(geometry.key),
+      .value = view(geometry.value),
+      .bias = view(geometry.bias),
+      .keep = view(geometry.keep),
+      .output = view(geometry.output),
+      .key_counts = counts(Input::kKeyCounts),
+      .query_starts = counts(Input::kQueryStarts),
+      .heads = geometry.heads,
+      .queries = geometry.queries,
+      .keys = geometry.keys,
+      .key_features = static_cast<int>(geometry.key_features),
+      .value_features = static_cast<int>(geometry.value_features),
+      .padded_features = padded_features(std::max(geometry.key_features, geometry.value_features)),
+      .keys_before = std::min(settings.keys_before.value_or(kUnlimited), kUnlimited),
+      .keys_after = std::min(settings.keys_after.value_or(kUnlimited), kUnlimited),
+      .query_factor = query_factor,
+      .scale = static_cast<float>(geometry.scale / query_factor),
+      .softcap = static_cast<float>(settings.softcap),
+      .fill = static_cast<float>(settings.fill),
+      .zeros_if_masked = settings.undefined != FusedAttention::Undefined::kNaN,
+      .zeros_if_undefined = settings.undefined == FusedAttention::Undefined::kZeros};
   const auto element_bytes = static_cast<int>(element_size(planning.shapes.outputs[0].dtype));
   const LaunchShape shape =
       in_blocks(geometry.samples * geometry.heads * ceil_div(geometry.queries, AttentionJob::kQueries),
-                AttentionJob::kThreads, shared_bytes(job, element_bytes));
+                AttentionJob::kThreads, shared_bytes(job.padded_features, element_bytes));
   return planning.step("attention", job, shape,
                        [geometry, element_bytes](AttentionJob& bound, const DeviceCall& call) {
                          const auto input = [&](Input index) {
@@ -94,7 +99,15 @@ Step plan(const Planning& planning) {
                        });
 }
 
-const FamilyRegistration kRegistration{{has_main_op<FusedAttention>, plan, obstacle}};
+const FamilyRegistration kRegistration{
+    {.takes = has_main_op<FusedAttention>, .plan = plan, .obstacle = obstacle, .lack = lack}};
 
 }  // namespace
+
+bool has_attention_kernel(const GpuFeatures& gpu, DType dtype, int64_t features) {
+  return features <= AttentionJob::kMostFeatures && (dtype != DType::kBFloat16 || gpu.has_bfloat16()) &&
+         shared_bytes(padded_features(features), static_cast<int>(element_size(dtype))) <=
+             gpu.most_shared_bytes;
+}
+
 }  // namespace sardonyx::gpu

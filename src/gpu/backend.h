@@ -45,6 +45,8 @@ struct ConvProblem {
   /// For ConvTranspose, whose weights are [channels, kernel..., filters / groups]. The window is then that of
   /// a convolution that would make x's shape from y's.
   bool is_transposed = false;
+  /// Whether the last axis of x, the weights and y comes second instead, as in ONNX.
+  bool is_channels_first = false;
 
   auto operator<=>(const ConvProblem&) const = default;
 };
@@ -73,7 +75,9 @@ struct ProductProblem {
 /// A library's way to solve one problem. Any number of threads may use it, each with its own stream.
 class Routine {
  public:
-  /// On the device, and aligned to 16 bytes; the workspace to 256.
+  static constexpr size_t kWorkspaceAlignment = 256;
+
+  /// On the device, and aligned to 16 bytes at least.
   struct Arguments {
     const void* x;
     const void* weights;
@@ -85,20 +89,43 @@ class Routine {
 
   virtual ~Routine() = default;
   virtual size_t workspace_bytes() const = 0;
+  /// Whether the library offers it only for want of anything better.
+  virtual bool is_last_resort() const = 0;
+  /// A library may still refuse here, which throws.
   virtual void enqueue(Stream& stream, const Arguments& arguments) const = 0;
+};
+
+struct GpuFeatures {
+  std::string name;
+  /// 86 for compute capability 8.6.
+  int capability = 0;
+  /// For one block.
+  int most_shared_bytes = 0;
+
+  /// In its tensor cores. Every GPU can convert to and from that type.
+  bool has_bfloat16() const { return capability >= 80; }
+  bool has_tf32() const { return capability >= 80; }
+};
+
+/// Which of a library's ways to solve a problem may be taken.
+struct RoutineLimits {
+  size_t most_workspace;
+  /// How many of the most promising have failed.
+  size_t passed_over = 0;
 };
 
 /// One GPU. The streams that it is given are its own.
 class Backend : public Device {
  public:
+  virtual GpuFeatures features() const = 0;
   virtual void launch(Stream& stream, const Job& job, const LaunchShape& shape) = 0;
-  /// Null if the library has no way that needs at most this workspace.
-  virtual std::shared_ptr<const Routine> prepare(const ConvProblem& problem, size_t most_workspace) = 0;
-  virtual std::shared_ptr<const Routine> prepare(const ProductProblem& problem, size_t most_workspace) = 0;
+  /// Null if the library has no way within the limits.
+  virtual std::shared_ptr<const Routine> prepare(const ConvProblem& problem, RoutineLimits limits) = 0;
+  virtual std::shared_ptr<const Routine> prepare(const ProductProblem& problem, RoutineLimits limits) = 0;
 };
 
 /// Changes with every change to this file, to runtime/device/device.h or to the jobs.
-inline constexpr int kBackendVersion = 3;
+inline constexpr int kBackendVersion = 4;
 
 /// The library's one function, `extern "C"` and named kEntryName. It gives the same Backend for the same
 /// device every time. If the device cannot be used or the version is another, it gives null and a sentence

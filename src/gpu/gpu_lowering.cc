@@ -17,20 +17,6 @@ std::list<Family>& registered_families() {
 
 }  // namespace
 
-std::shared_ptr<const Routine> Target::routine(
-    const std::variant<ConvProblem, ProductProblem>& problem) const {
-  // Bounds what a model keeps whose shapes never repeat. Plans keep their own routines alive.
-  constexpr size_t kMostRoutines = 4096;
-  constexpr size_t kMostWorkspace = size_t{1} << 30;
-  const std::lock_guard lock(mutex_);
-  if (const auto found = routines_.find(problem); found != routines_.end()) return found->second;
-  if (routines_.size() == kMostRoutines) routines_.clear();
-  // The arena has yet to be allocated, and needs its share of the limit.
-  const size_t workspace = std::min(kMostWorkspace, memory.room() / 4);
-  return routines_[problem] =
-             std::visit([&](const auto& given) { return backend.prepare(given, workspace); }, problem);
-}
-
 const Op* main_op_of(const Node& node) {
   const Op* op = node.as<Fused>() ? node.as<Fused>()->terms.front().op.get() : node.op.get();
   const Op* inner = channels_last<Op>(op);

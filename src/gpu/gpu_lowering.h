@@ -1,34 +1,12 @@
 #pragma once
 
-#include <map>
-#include <mutex>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "gpu/gpu_provider.h"
-#include "runtime/device/accelerator.h"
+#include "gpu/target.h"
 
 namespace sardonyx::gpu {
-
-/// The GPU as one model uses it.
-class Target {
- public:
-  Target(Backend& device, const Options& chosen)
-      : backend(device), options(chosen), memory(device, chosen.memory_limit) {}
-
-  /// Null if the library has none. Layers and plans with the same problem share one.
-  std::shared_ptr<const Routine> routine(const std::variant<ConvProblem, ProductProblem>& problem) const;
-
-  Backend& backend;
-  const Options options;
-  const DeviceMemory memory;
-
- private:
-  mutable std::mutex mutex_;
-  mutable std::map<std::variant<ConvProblem, ProductProblem>, std::shared_ptr<const Routine>> routines_;
-};
 
 /// The operator of a node, within any Fused and ChannelsLast.
 const Op* main_op_of(const Node& node);
@@ -84,6 +62,8 @@ struct Family {
   std::vector<size_t> arguments;
   /// The form in which the device keeps a constant input 1.
   Tensor (*pack)(const Tensor&) = nullptr;
+  /// What this GPU lacks for a node without an obstacle, or nothing.
+  std::string (*lack)(const Node&, const GpuFeatures&) = nullptr;
 };
 
 /// A constant of this type registers a file's families. No two may take the same node.

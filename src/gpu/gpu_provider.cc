@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "gpu/attention.h"
 #include "gpu/chain.h"
+#include "gpu/layout.h"
+#include "passes/attention/narrow.h"
 #include "passes/fuse/elementwise.h"
-#include "passes/layout/channels_last.h"
 #include "passes/precision/lower.h"
 #include "passes/simplify/shape_arithmetic.h"
 
@@ -55,7 +57,9 @@ class GpuAccelerator final : public Accelerator {
     for (const Wire* wire : node.outputs()) {
       if (std::string found = obstacle_in(wire); !found.empty()) return found;
     }
-    return family && family->obstacle ? family->obstacle(node) : "";
+    if (!family) return "";
+    const std::string found = family->obstacle ? family->obstacle(node) : "";
+    return found.empty() && family->lack ? family->lack(node, target_.features) : found;
   }
 
   bool is_argument(const Node& node, size_t input) const override {
@@ -64,16 +68,22 @@ class GpuAccelerator final : public Accelerator {
     return family && std::ranges::count(family->arguments, input) != 0;
   }
 
-  // What the CPU makes or reads decides too which values can be narrow, so a region alone would not do.
-  void prepare(Graph& graph) const override {
+  void prepare(Graph& graph, OptimizationLevel level) const override {
+    if (level >= OptimizationLevel::kExtended) {
+      fuse_narrow_attention(graph, [&](DType dtype, int64_t features) {
+        return has_attention_kernel(target_.features, dtype, features);
+      });
+    }
     if (target_.options.precision == DType::kFloat32) return;
+    // What the CPU makes or reads decides too which values can be narrow, so a region alone would not do.
     const NodeSet arithmetic = find_shape_arithmetic(graph);
     lower_precision(graph, target_.options.precision,
                     [&](const Node& node) { return !arithmetic.contains(&node) && obstacle(node).empty(); });
   }
 
   void rewrite(Graph& graph, OptimizationLevel level) const override {
-    use_channels_last_for_windows(graph, level >= OptimizationLevel::kLayout);
+    choose_layouts(graph, target_.options.allows_tf32 && target_.features.has_tf32(),
+                   level >= OptimizationLevel::kLayout);
     if (level < OptimizationLevel::kExtended) return;
     // Shape arithmetic may have to be computed on the host, so it keeps its own nodes.
     const NodeSet arithmetic = find_shape_arithmetic(graph);
@@ -90,7 +100,15 @@ class GpuAccelerator final : public Accelerator {
   }
 
   bool replays() const override { return target_.options.replays; }
+  std::unique_ptr<Stream> make_stream() const override {
+    const uintptr_t given = target_.options.user_stream;
+    return given == 0 ? target_.backend.make_stream() : target_.backend.borrow_stream(given);
+  }
+  void wait_for_user_stream() const override {
+    if (target_.options.user_stream != 0) make_stream()->synchronize();
+  }
   const DeviceMemory& memory() const override { return target_.memory; }
+  DeviceActivity& activity() const override { return target_.activity; }
 
  private:
   Target target_;

@@ -2,12 +2,11 @@
 
 #include "gpu/chain.h"
 #include "ops/elementwise/unary.h"
+#include "passes/core/decline.h"
 #include "passes/fuse/elementwise.h"
 
 namespace sardonyx::gpu {
 namespace {
-
-constexpr size_t kWorkspaceAlignment = 256;
 
 Finish::Activation activation_at(const Fused& fused, size_t term, DType dtype) {
   const auto* unary =
@@ -26,19 +25,37 @@ struct Share {
   size_t next_term() const { return sums.next_term + (activation == Finish::Activation::kNone ? 0 : 1); }
 };
 
+constexpr Share kNoShare{.sums = {.next_term = 1}};
+
+struct SharedWork {
+  Share share;
+  std::shared_ptr<const Routine> routine;
+};
+
+/// The first share for which the library has a good routine, or else any. One more pass over the result
+/// costs less than a last resort.
+SharedWork choose_share(const LibraryOp& main_op, std::initializer_list<Share> shares) {
+  SharedWork chosen{.share = kNoShare};
+  for (const Share& share : shares) {
+    SharedWork offer{.share = share, .routine = main_op.routine(share.finish())};
+    if (is_good(offer.routine)) return offer;
+    if (offer.routine && !chosen.routine) chosen = std::move(offer);
+  }
+  return chosen;
+}
+
 }  // namespace
 
 Step plan_with_library(const Planning& planning, const LibraryOp& main_op) {
   const Fused fused = Fused::of(planning.node);
   const LeadingSums sums = find_leading_sums(planning.node, fused, main_op.own_bias, true);
-  Share share;
-  std::shared_ptr<const Routine> routine;
-  for (const Share& candidate :
-       {Share{sums, activation_at(fused, sums.next_term, planning.shapes.outputs[0].dtype)}, Share{sums},
-        Share{{{}, {}, 1}}}) {
-    share = candidate;
-    routine = main_op.routine(share.finish());
-    if (routine) break;
+  const auto [share, routine] = choose_share(
+      main_op, {Share{sums, activation_at(fused, sums.next_term, planning.shapes.outputs[0].dtype)},
+                Share{sums}, kNoShare});
+  if (!is_good(routine)) {
+    const std::string label = origins_of(planning.node).front();
+    DeviceActivity& activity = planning.target.activity;
+    routine ? activity.note_last_resort(label) : activity.note_plain_sums(label);
   }
   require(
       !share.sums.addend_input || planning.shapes.input(*share.sums.addend_input) == planning.shapes.output(),
@@ -49,13 +66,13 @@ Step plan_with_library(const Planning& planning, const LibraryOp& main_op) {
   const size_t output = as_output.value_or(0);
   const size_t workspace_bytes = routine ? routine->workspace_bytes() : 0;
   std::vector<Step> steps(1);
-  steps[0].scratch_bytes =
-      main_op.weights_scratch_bytes + (workspace_bytes == 0 ? 0 : workspace_bytes + kWorkspaceAlignment);
-  steps[0].enqueue = [routine, output, taken = share.sums, fallback = main_op.fallback,
+  steps[0].scratch_bytes = main_op.weights_scratch_bytes +
+                           (workspace_bytes == 0 ? 0 : workspace_bytes + Routine::kWorkspaceAlignment);
+  steps[0].enqueue = [routine = routine, output, taken = share.sums, fallback = main_op.fallback,
                       weights = main_op.weights,
                       skipped = main_op.weights_scratch_bytes](const DeviceCall& call) {
     std::byte* workspace = call.scratch + skipped;
-    workspace += -reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment;
+    workspace += -reinterpret_cast<uintptr_t>(workspace) % Routine::kWorkspaceAlignment;
     const Routine::Arguments arguments{call.inputs[0],
                                        weights(call),
                                        taken.bias_input ? call.inputs[*taken.bias_input] : nullptr,

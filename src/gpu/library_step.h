@@ -34,7 +34,7 @@ auto plain_sums(const Planning& planning, const Given& job) {
   };
 }
 
-/// Gives the library as much of the fused node as it will take, and computes the rest in one more pass.
+/// Gives the library as much of the fused node as it takes well, and computes the rest in one more pass.
 Step plan_with_library(const Planning& planning, const LibraryOp& main_op);
 
 }  // namespace sardonyx::gpu

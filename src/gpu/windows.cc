@@ -1,8 +1,10 @@
-// Convolution and pooling, which rewriting has made channels-last.
+// Convolution and pooling, in the layouts that layout.h has chosen.
 
 #include <algorithm>
 
 #include "gpu/chain.h"
+#include "gpu/even_padding.h"
+#include "gpu/layout.h"
 #include "gpu/library_step.h"
 #include "gpu/movement.h"
 #include "ops/fused/channels_last.h"
@@ -13,6 +15,14 @@
 
 namespace sardonyx::gpu {
 namespace {
+
+/// Only what is channels-last is ever fused.
+bool is_channels_first(const Node& node) { return main_op_of(node) == node.op.get(); }
+
+/// With its channels last, wherever they lie.
+Shape image_lengths(const Node& node, const Shape& shape) {
+  return is_channels_first(node) ? permuted(shape, to_channels_last(shape.size())) : shape;
+}
 
 std::span<const int64_t> spatial_lengths(const Shape& image) {
   return std::span(image).subspan(1, image.size() - 2);
@@ -41,8 +51,9 @@ std::string window_obstacle(const Node& node) {
 
 Step plan_pool(const Planning& planning) {
   const Pool& op = *main_op_as<Pool>(planning.node);
-  const Shape input = planning.shapes.input(0);
-  const int64_t channels = input.back();
+  const Shape input = image_lengths(planning.node, planning.shapes.input(0));
+  // With channels first, each channel is an image of its own.
+  const int64_t channels = is_channels_first(planning.node) ? 1 : input.back();
   PoolJob job{.in = planning.input_memory(0),
               .out = planning.output_memory(),
               .channels = channels,
@@ -60,15 +71,6 @@ std::optional<size_t> own_bias(const Planning& planning) {
   const bool has_bias =
       Fused::of(planning.node).terms.front().arguments.size() > 2 && planning.shapes.has_input(2);
   return has_bias ? std::optional<size_t>(2) : std::nullopt;
-}
-
-bool is_depthwise(const Node& node) {
-  const Conv* op = main_op_as<Conv>(node);
-  const Tensor* weights = op ? node.input(1)->constant() : nullptr;
-  if (!weights || weights->rank() != 4 || weights->size() == 0) return false;
-  const Shape& shape = weights->shape();
-  return shape[0] == op->groups && shape[1] == 1 && shape[0] % kPack == 0 && op->window.dilation(0) == 1 &&
-         op->window.dilation(1) == 1 && DepthwiseJob::suits(shape[3], op->window.stride(1));
 }
 
 Tensor pack_taps(const Tensor& weights) { return transposed(weights, Ints{1, 2, 3, 0}); }
@@ -121,7 +123,7 @@ bool fit_transposed_window(ConvProblem& problem) {
 Step plan_convolution(const Planning& planning) {
   const Conv* forward = main_op_as<Conv>(planning.node);
   const ConvTranspose* backward = main_op_as<ConvTranspose>(planning.node);
-  const Shape input = planning.shapes.input(0);
+  const Shape input = image_lengths(planning.node, planning.shapes.input(0));
   const Shape weights = planning.shapes.input(1);
   const Window window = forward ? forward->window.resolve(spatial_lengths(input), spatial_axes(weights))
                                 : backward->resolve(spatial_lengths(input), spatial_axes(weights));
@@ -133,17 +135,21 @@ Step plan_convolution(const Planning& planning) {
                       .searches = options.searches,
                       .batch = input.front(),
                       .channels = input.back(),
-                      .filters = planning.shapes.output().back(),
+                      .filters = image_lengths(planning.node, planning.shapes.output()).back(),
                       .groups = forward ? forward->groups : backward->groups,
                       .spatial_rank = std::max(static_cast<int>(window.rank()), 2),
-                      .is_transposed = !forward};
+                      .is_transposed = !forward,
+                      .is_channels_first = is_channels_first(planning.node)};
+  require(!problem.is_channels_first || !own_bias(planning),
+          "a channels-first convolution has kept its bias");
   widen(window, problem.spatial_rank, problem);
   const bool suits_library =
       element_count(input) > 0 && element_count(weights) > 0 && (forward || fit_transposed_window(problem));
   const auto routine = [&](const Finish& finish) {
     problem.finish = finish;
     const bool is_offered = suits_library && finish.activation != Finish::Activation::kGeluTanh;
-    return is_offered ? planning.target.routine(problem) : nullptr;
+    return is_offered ? convolution_routine(planning.target, problem, planning.shapes.outputs[0].dtype)
+                      : nullptr;
   };
   ConvJob plain{.x = memory,
                 .weights = memory,
@@ -152,12 +158,15 @@ Step plan_convolution(const Planning& planning) {
                 .filters = problem.filters,
                 .groups = problem.groups,
                 .is_transposed = problem.is_transposed,
+                .is_channels_first = problem.is_channels_first,
                 .count = element_count(planning.shapes.output())};
   widen(window, 3, plain.window);
 
   LibraryOp main_op{"cuDNN", own_bias(planning), routine, plain_sums(planning, plain),
                     [packed = planning.packed](const DeviceCall&) { return packed; }};
-  if (!planning.packed && element_count(weights) > 0) {
+  if (problem.is_channels_first) {
+    main_op.weights = [](const DeviceCall& call) { return call.inputs[1]; };
+  } else if (!planning.packed && element_count(weights) > 0) {
     const DType dtype = planning.shapes.inputs[1]->dtype;
     main_op.weights_scratch_bytes = element_count(weights) * element_size(dtype);
     main_op.weights =
@@ -174,14 +183,23 @@ bool is_plain_pool(const Node& node) {
   return main_op_as<Pool>(node) && main_op_as<Pool>(node)->function != Pool::Function::kLp;
 }
 
-bool is_for_library(const Node& node) {
-  return (has_main_op<Conv>(node) && !is_depthwise(node)) || has_main_op<ConvTranspose>(node);
+bool is_convolution(const Node& node) { return has_main_op<Conv>(node) || has_main_op<ConvTranspose>(node); }
+
+bool is_for_our_kernel(const Node& node) { return is_depthwise(node) && !is_channels_first(node); }
+
+bool is_for_library_channels_last(const Node& node) {
+  return is_convolution(node) && !is_channels_first(node) && !is_depthwise(node);
+}
+
+bool is_for_library_channels_first(const Node& node) {
+  return is_convolution(node) && is_channels_first(node);
 }
 
 const FamilyRegistration kRegistration{
     {is_plain_pool, plan_pool, window_obstacle},
-    {is_depthwise, plan_depthwise, window_obstacle, {}, pack_taps},
-    {is_for_library, plan_convolution, window_obstacle, {}, pack_filters},
+    {is_for_our_kernel, plan_depthwise, window_obstacle, {}, pack_taps},
+    {is_for_library_channels_last, plan_convolution, window_obstacle, {}, pack_filters},
+    {is_for_library_channels_first, plan_convolution, window_obstacle},
 };
 
 }  // namespace

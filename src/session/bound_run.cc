@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "providers/cuda.h"
+#include "runtime/device/accelerator.h"
 
 namespace sardonyx {
 namespace {
@@ -41,7 +42,8 @@ std::vector<OutputBinding> safe_bindings(std::span<const OutputBinding> given,
   return safe;
 }
 
-Value deliver(const Value& result, const OutputBinding& binding, bool is_repeated, const std::string& name) {
+Value deliver(const Value& result, const OutputBinding& binding, bool is_repeated, const std::string& name,
+              const Accelerator* accelerator) {
   if (binding.memory.dtype() == DType::kUndefined) {
     if (!result.is_tensor()) {
       if (binding.device == kHost) return result;
@@ -57,6 +59,8 @@ Value deliver(const Value& result, const OutputBinding& binding, bool is_repeate
   Tensor target = binding.memory.dtype() == DType::kUndefined
                       ? allocate_tensor(tensor.dtype(), tensor.shape(), binding.device)
                       : binding.memory;
+  if (accelerator && target.device() != kHost && target.bytes() != tensor.bytes())
+    accelerator->wait_for_user_stream();
   copy_tensor(tensor, target);
   return target;
 }
@@ -64,7 +68,8 @@ Value deliver(const Value& result, const OutputBinding& binding, bool is_repeate
 }  // namespace
 
 std::vector<Value> run_bound(const Program& program, std::span<const Value> inputs,
-                             const std::vector<Port>& outputs, const RunContext& context) {
+                             const std::vector<Port>& outputs, const RunContext& context,
+                             const Accelerator* accelerator) {
   if (context.outputs.empty() && std::ranges::none_of(inputs, is_on_device))
     return program.run(inputs, context);
   if (context.outputs.size() > outputs.size())
@@ -74,8 +79,9 @@ std::vector<Value> run_bound(const Program& program, std::span<const Value> inpu
   for (const OutputBinding& output : context.outputs) check_device(output.memory);
   std::vector<Value> reachable(inputs.begin(), inputs.end());
   for (size_t i = 0; i < reachable.size(); ++i) {
-    if (is_on_device(inputs[i]) && !program.takes_from_device(i, inputs[i].tensor().device()))
-      reachable[i] = to_device(inputs[i].tensor(), kHost);
+    if (!is_on_device(inputs[i]) || program.takes_from_device(i, inputs[i].tensor().device())) continue;
+    if (accelerator) accelerator->wait_for_user_stream();
+    reachable[i] = to_device(inputs[i].tensor(), kHost);
   }
   const std::vector<OutputBinding> safe = safe_bindings(context.outputs, inputs);
   RunContext bound = context;
@@ -89,7 +95,8 @@ std::vector<Value> run_bound(const Program& program, std::span<const Value> inpu
       return is_on_device(results[i]) && overlaps(results[i].tensor(), earlier);
     };
     delivered.push_back(deliver(results[i], i < context.outputs.size() ? context.outputs[i] : OutputBinding{},
-                                std::ranges::any_of(std::span(results).first(i), is_same), outputs[i].name));
+                                std::ranges::any_of(std::span(results).first(i), is_same), outputs[i].name,
+                                accelerator));
   }
   return delivered;
 }

@@ -18,6 +18,7 @@
 #include "passes/simplify/initializers.h"
 #include "providers/cpu.h"
 #include "providers/providers.h"
+#include "runtime/device/accelerator.h"
 #include "session/bound_run.h"
 #include "session/config.h"
 #include "session/thread_count.h"
@@ -86,6 +87,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read
     provider_names_.device = choice.name;
   }
   provider_names_.host = kCpuProvider;
+  accelerator_ = accelerator_of(*program_options_.providers.front());
   if (logger_.shows(Severity::kWarning))
     std::ranges::move(idle_entries(options.config, is_session_key), std::back_inserter(warnings_));
 
@@ -168,8 +170,13 @@ std::vector<Value> LoadedModel::run(std::span<const Value> feeds, const RunOptio
                                     StepObserver* observer) const {
   const FloatMode mode(float_mode_);
   const Interruption interruption(options.terminate, options.poll);
-  return profiling_.is_on() && !observer ? run_profiled(feeds, options)
-                                         : run_observed(feeds, options, observer);
+  std::vector<Value> outputs =
+      profiling_.is_on() && !observer ? run_profiled(feeds, options) : run_observed(feeds, options, observer);
+  if (accelerator_) {
+    for (const std::string& warning : accelerator_->activity().take_warnings())
+      logger_.write(Severity::kWarning, warning);
+  }
+  return outputs;
 }
 
 void LoadedModel::release_memory() const {
@@ -214,10 +221,11 @@ std::vector<Value> LoadedModel::run_program(std::span<const Value> inputs, bool 
     });
   };
   try {
-    return run_bound(takes_overrides ? spare(true) : *program_, inputs, interface_.outputs(), context);
+    return run_bound(takes_overrides ? spare(true) : *program_, inputs, interface_.outputs(), context,
+                     accelerator_);
   } catch (const BrokenAssumption&) {  // NOLINT(bugprone-empty-catch): the program below assumes nothing.
   }
-  return run_bound(spare(false), inputs, interface_.outputs(), context);
+  return run_bound(spare(false), inputs, interface_.outputs(), context, accelerator_);
 }
 
 std::vector<Value> LoadedModel::with_defaults(std::span<const Value> feeds) const {

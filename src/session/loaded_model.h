@@ -19,6 +19,8 @@
 
 namespace sardonyx {
 
+class Accelerator;
+
 /// What a Session stands for: a model's interface and the programs that run it.
 class LoadedModel {
  public:
@@ -54,6 +56,8 @@ class LoadedModel {
   std::vector<std::string> graph_text() const;
   /// Empty if only the CPU is in use.
   const std::vector<Placement>& placements() const { return placements_; }
+  /// Null if only the CPU is in use.
+  const Accelerator* accelerator() const { return accelerator_; }
 
   /// The float16 and bfloat16 values that the file names, which a run may hold in float32.
   const std::unordered_map<std::string, DType>& narrow_values() const { return narrow_values_; }
@@ -88,6 +92,7 @@ class LoadedModel {
   std::vector<Placement> placements_;
   std::unordered_map<std::string, DType> narrow_values_;
   ProgramOptions program_options_;
+  const Accelerator* accelerator_ = nullptr;
   FloatMode::Bits float_mode_;
   std::shared_ptr<ThreadPool> pool_;
   std::unique_ptr<const Program> program_;

@@ -30,9 +30,28 @@ TEST(Opening, EachObstacleHasItsOwnMessage) {
   EXPECT_SAYS(obstacle_with({.device_count = 0}), "finds no GPU");
   EXPECT_SAYS(obstacle_with({}, 2), "device_id 2. Choose one from 0 to 1");
   EXPECT_SAYS(obstacle_with({.device_count = 1}, -1), "device_id -1. Choose 0");
-  EXPECT_SAYS(obstacle_with({.capability = 7}), "(Fake) has compute capability 7.0");
+  EXPECT_SAYS(obstacle_with({.capability = 72}), "(Fake) has compute capability 7.2");
+  EXPECT_SAYS(obstacle_with({.capability = 87, .loading = cudaErrorNoKernelImageForDevice}),
+              "no code for GPU 0 (Fake, sm_87)");
+  EXPECT_SAYS(obstacle_with({.capability = 110, .loading = cudaErrorUnsupportedPtxVersion}),
+              "driver is too old to compile Sardonyx's kernels for GPU 0 (Fake, sm_110)");
+  EXPECT_SAYS(obstacle_with({.loading = cudaErrorJitCompilationDisabled}),
+              "failed to load Sardonyx's kernels");
   EXPECT_SAYS(obstacle_with({.allocation = cudaErrorMemoryAllocation}), "Memory is exhausted");
   EXPECT_SAYS(obstacle_with({}, 0, gpu::kBackendVersion + 1), "another version");
+}
+
+TEST(Opening, LaunchesOverlapOnlyIfTheLoadedCodeWaits) {
+  int device = 2;
+  for (const auto& [capability, image] : {std::pair{75, 75}, {87, 80}, {90, 90}, {120, 80}, {120, 90}}) {
+    fake = {.device_count = 8, .capability = capability, .image = image};
+    std::string obstacle;
+    gpu::Backend* backend = sardonyx_open_backend(gpu::kBackendVersion, device++, &obstacle);
+    ASSERT_NE(backend, nullptr) << obstacle;
+    EXPECT_EQ(backend->features().capability, capability);
+    backend->launch(*backend->make_stream(), gpu::CopyJob{}, {1, gpu::kWarp});
+    EXPECT_EQ(fake.has_overlapped, image == 90);
+  }
 }
 
 class SecondGpu : public testing::Test {
@@ -89,7 +108,7 @@ TEST_F(SecondGpu, RecordsAgainAfterEachKindOfFailure) {
   const std::unique_ptr<Stream> stream = backend->make_stream();
   for (cudaError_t* step : {&fake.launch, &fake.end_of_capture, &fake.instantiation}) {
     *step = cudaErrorStreamCaptureInvalidated;
-    EXPECT_EQ(record_a_launch(*stream), nullptr);
+    EXPECT_THROW(record_a_launch(*stream), Error);
     EXPECT_EQ(fake.last_error, cudaSuccess);
     *step = cudaSuccess;
   }
@@ -98,6 +117,38 @@ TEST_F(SecondGpu, RecordsAgainAfterEachKindOfFailure) {
   ASSERT_NE(recording, nullptr);
   recording->replay();
   EXPECT_EQ(fake.replays, 1);
+}
+
+TEST_F(SecondGpu, WorksOnABorrowedStreamButRecordsOnItsOwn) {
+  constexpr uintptr_t kHandle = 0x1000;
+  auto* const borrowed = reinterpret_cast<cudaStream_t>(kHandle);
+  const std::unique_ptr<Stream> stream = backend->borrow_stream(kHandle);
+  backend->launch(*stream, gpu::CopyJob{}, {1, gpu::kWarp});
+  EXPECT_EQ(fake.worked_on, borrowed);
+  stream->synchronize();
+  EXPECT_EQ(fake.waited_for, borrowed);
+  const std::unique_ptr<Recording> recording = record_a_launch(*stream);
+  EXPECT_NE(fake.captured, borrowed);
+  EXPECT_EQ(fake.worked_on, fake.captured);
+  recording->replay();
+  EXPECT_EQ(fake.worked_on, borrowed);
+}
+
+TEST_F(SecondGpu, WaitsForABorrowedStreamAtTheEndOnlyIfItHasWorkThere) {
+  constexpr uintptr_t kHandle = 0x1000;
+  for (const bool has_work : {false, true}) {
+    std::unique_ptr<Stream> stream = backend->borrow_stream(kHandle);
+    backend->launch(*stream, gpu::CopyJob{}, {1, gpu::kWarp});
+    if (!has_work) stream->synchronize();
+    fake.waited_for = nullptr;
+    stream.reset();
+    EXPECT_EQ(fake.waited_for == reinterpret_cast<cudaStream_t>(kHandle), has_work);
+  }
+}
+
+TEST_F(SecondGpu, RefusesAStreamOfAnotherGpu) {
+  fake.stream_device = 0;
+  EXPECT_THROW(backend->borrow_stream(0x1000), Error);
 }
 
 }  // namespace

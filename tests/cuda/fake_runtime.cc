@@ -45,8 +45,15 @@ CUresult set_context(CUcontext context) {
 
 }  // namespace
 
-cudaError_t sardonyx::cuda::launch_job(cudaStream_t, const gpu::Job&, const gpu::LaunchShape&,
-                                       const Abilities&) {
+cudaError_t sardonyx::cuda::load_kernels(int* capability) {
+  *capability = fake.image;
+  return answer(fake.loading);
+}
+
+cudaError_t sardonyx::cuda::launch_job(cudaStream_t stream, const gpu::Job&, const gpu::LaunchShape&,
+                                       const Abilities& abilities) {
+  fake.worked_on = stream;
+  fake.has_overlapped = abilities.overlaps_launches;
   return answer(fake.launch);
 }
 
@@ -70,14 +77,14 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   std::strcpy(properties->name, "Fake");
-  properties->major = fake.capability;
+  properties->major = fake.capability / 10;
+  properties->minor = fake.capability % 10;
   return cudaSuccess;
 }
 cudaError_t cudaSetDevice(int device) {
   fake.current_device = device;
   return cudaSuccess;
 }
-cudaError_t cudaDeviceGetAttribute(int*, cudaDeviceAttr, int) { return cudaSuccess; }
 cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 
 cudaError_t cudaMalloc(void** memory, size_t) { return make(memory, fake.allocation); }
@@ -91,13 +98,21 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
   return make(stream, fake.allocation);
 }
 cudaError_t cudaStreamDestroy(cudaStream_t) { return destroy(); }
-cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  fake.waited_for = stream;
+  return cudaSuccess;
+}
+cudaError_t cudaStreamGetDevice(cudaStream_t, int* device) {
+  *device = fake.stream_device;
+  return cudaSuccess;
+}
 cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) { return cudaSuccess; }
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return make(event); }
 cudaError_t cudaEventDestroy(cudaEvent_t) { return destroy(); }
 cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t, cudaStreamCaptureMode) {
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  fake.captured = stream;
   return answer(std::exchange(fake.is_capturing, true) ? cudaErrorIllegalState : cudaSuccess);
 }
 cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t* graph) {
@@ -109,7 +124,8 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t, unsig
 }
 cudaError_t cudaGraphDestroy(cudaGraph_t) { return destroy(); }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t) { return destroy(); }
-cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t) {
+cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t stream) {
+  fake.worked_on = stream;
   ++fake.replays;
   return cudaSuccess;
 }

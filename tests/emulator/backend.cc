@@ -3,112 +3,104 @@
 
 #include "gpu/backend.h"
 
-#include <atomic>
 #include <cstring>
-#include <functional>
 #include <map>
 #include <utility>
 #include <vector>
 
 #include "emulator/blocks.h"
 #include "emulator/libraries.h"
+#include "emulator/streams.h"
+#include "emulator/words.h"
 #include "sardonyx/error.h"
 
 namespace sardonyx::emulator {
 namespace {
 
-using Work = std::vector<std::function<void()>>;
+constexpr int64_t kCandidates = 3;
+constexpr int kTuring = 75;
 
-AddressSpace& memory() {
-  static auto* space = new AddressSpace;
-  return *space;
+void refuse_if(bool condition, const std::string& reason) {
+  if (condition) throw Error(ErrorCode::kProviderFailed, reason);
 }
 
-/// What tests read and set through sardonyx_emulator_word().
-struct Words {
-  std::atomic<int64_t> uploaded_bytes, downloaded_bytes, device_copies, launches, library_calls, searches;
-  std::atomic<int64_t> recordings, replays, allocations, streams;
-  std::atomic<int64_t> capacity = int64_t{8} << 30;
-  /// 1 makes the libraries refuse every Finish, and 2 every problem.
-  std::atomic<int64_t> refusal;
-  std::atomic<int64_t> refuses_recording;
-} words;
+/// Of any type. It then is large, and finite.
+void spoil_first_element(void* data) { std::memset(data, 0x70, sizeof(float)); }
 
-class QueueStream final : public Stream {
- public:
-  void add(std::function<void()> task) { queue_.push_back(std::move(task)); }
-
-  void copy(void* to, const void* from, size_t bytes) override {
-    add([=] {
-      const bool leaves = memory().holds(from, bytes);
-      const bool arrives = memory().holds(to, bytes);
-      if (!leaves && !arrives)
-        throw Error(ErrorCode::kProviderFailed, "a copy has neither side on the device");
-      if (leaves && arrives) ++words.device_copies;
-      if (leaves != arrives)
-        (leaves ? words.downloaded_bytes : words.uploaded_bytes) += static_cast<int64_t>(bytes);
-      std::memcpy(to, from, bytes);
-    });
+template <class Given>
+void* result_of(const Given& job) {
+  if constexpr (requires { job.out; }) {
+    return job.out.data;
+  } else if constexpr (requires { job.to; }) {
+    return job.to;
+  } else if constexpr (requires { job.y; }) {
+    return job.y.data;
+  } else if constexpr (requires { job.output; }) {
+    return job.output.data;
+  } else {
+    return job.operands[job.instructions[job.instruction_count - 1].target.index].memory.data;
   }
+}
 
-  void follow_default_stream() override {}
-
-  void synchronize() override {
-    const Work work = std::exchange(queue_, {});
-    memory().open_for([&] {
-      for (const auto& task : work) task();
-    });
-  }
-
-  std::unique_ptr<Recording> record(FunctionRef<void()> work) override {
-    struct Replay final : Recording {
-      Replay(QueueStream& owner, Work recorded) : stream(owner), tasks(std::move(recorded)) {}
-      void replay() override {
-        ++words.replays;
-        stream.queue_.insert(stream.queue_.end(), tasks.begin(), tasks.end());
-      }
-      QueueStream& stream;
-      Work tasks;
-    };
-    if (words.refuses_recording != 0) return nullptr;
-    ++words.recordings;
-    Work earlier = std::exchange(queue_, {});
-    work();
-    return std::make_unique<Replay>(*this, std::exchange(queue_, std::move(earlier)));
-  }
-
- private:
-  Work queue_;
-};
+bool is_uneven(const gpu::ConvProblem& problem) { return problem.pads_begin != problem.pads_end; }
+bool is_uneven(const gpu::ProductProblem& /*problem*/) { return false; }
+bool is_channels_first(const gpu::ConvProblem& problem) { return problem.is_channels_first; }
+bool is_channels_first(const gpu::ProductProblem& /*problem*/) { return false; }
 
 template <class Problem>
 class PlainRoutine final : public gpu::Routine {
  public:
-  static constexpr size_t kWorkspaceBytes = 1000;
+  PlainRoutine(const Problem& problem, size_t rank) : problem_(problem), rank_(static_cast<int64_t>(rank)) {}
 
-  explicit PlainRoutine(const Problem& problem) : problem_(problem) {}
+  /// Later candidates need more, so that a plan for an earlier one will not do.
+  size_t workspace_bytes() const override { return 1000 * (rank_ + 1); }
 
-  size_t workspace_bytes() const override { return kWorkspaceBytes; }
+  bool is_last_resort() const override {
+    return words.works_badly != 0 || (words.fuses_badly != 0 && is_fused()) ||
+           (words.pads_badly != 0 && is_uneven(problem_));
+  }
+
   void enqueue(Stream& stream, const Arguments& arguments) const override {
-    static_cast<QueueStream&>(stream).add([problem = problem_, arguments] {
-      if (reinterpret_cast<uintptr_t>(arguments.workspace) % 256 != 0 ||
-          !memory().holds(arguments.workspace, kWorkspaceBytes))
-        throw Error(ErrorCode::kProviderFailed, "a workspace is misaligned or not on the device");
-      ++words.library_calls;
-      std::memset(arguments.workspace, 0xff, kWorkspaceBytes);
-      solve(problem, arguments, memory());
-    });
+    refuse_if(words.has_crashed != 0 || rank_ < words.late_refusals ||
+                  (is_fused() && rank_ < words.late_fused_refusals),
+              "the library refuses its candidate " + std::to_string(rank_) + ".");
+    static_cast<QueueStream&>(stream).add([self = *this, arguments] { self.run(arguments); });
   }
 
  private:
+  bool is_fused() const { return problem_.finish != gpu::Finish{}; }
+
+  void run(const Arguments& arguments) const {
+    refuse_if(reinterpret_cast<uintptr_t>(arguments.workspace) % kWorkspaceAlignment != 0 ||
+                  !memory().holds(arguments.workspace, workspace_bytes()),
+              "a workspace is misaligned or not on the device");
+    ++words.library_calls;
+    words.fused_calls += is_fused();
+    words.channels_first_calls += is_channels_first(problem_);
+    words.uneven_calls += is_uneven(problem_);
+    words.last_resort_calls += is_last_resort();
+    std::memset(arguments.workspace, 0xff, workspace_bytes());
+    solve(problem_, arguments, memory());
+    if (words.spoils_libraries != 0) spoil_first_element(arguments.y);
+  }
+
   Problem problem_;
+  int64_t rank_;
 };
 
 template <class Problem>
-std::shared_ptr<const gpu::Routine> offer(const Problem& problem, size_t most_workspace) {
+std::shared_ptr<const gpu::Routine> offer(const Problem& problem, gpu::RoutineLimits limits) {
+  refuse_if(words.fails_planning != 0, "the library cannot start.");
+  auto routine = std::make_shared<PlainRoutine<Problem>>(problem, limits.passed_over);
   const bool refuses = words.refusal > (problem.finish == gpu::Finish{} ? 1 : 0) ||
-                       most_workspace < PlainRoutine<Problem>::kWorkspaceBytes;
-  return refuses ? nullptr : std::make_shared<PlainRoutine<Problem>>(problem);
+                       limits.passed_over >= kCandidates ||
+                       limits.most_workspace < routine->workspace_bytes();
+  return refuses ? nullptr : routine;
+}
+
+QueueStream& user_stream() {
+  static auto* stream = new QueueStream;
+  return *stream;
 }
 
 class EmulatedBackend final : public gpu::Backend {
@@ -126,23 +118,45 @@ class EmulatedBackend final : public gpu::Backend {
     ++words.streams;
     return std::make_unique<QueueStream>();
   }
+  std::unique_ptr<Stream> borrow_stream(uintptr_t handle) override {
+    refuse_if(handle != reinterpret_cast<uintptr_t>(&user_stream()),
+              "user_compute_stream is no stream of this GPU.");
+    return std::make_unique<QueueStream>(&user_stream());
+  }
   /// The engine leaves no work on a stream between calls.
-  void synchronize() override {}
+  void synchronize() override { user_stream().synchronize(); }
+
+  /// It has the least shared memory that a GPU of its generation can give a block.
+  gpu::GpuFeatures features() const override {
+    return {.name = "Emulator",
+            .capability = static_cast<int>(words.capability),
+            .most_shared_bytes = words.capability == kTuring ? 64 << 10 : 99 << 10};
+  }
 
   void launch(Stream& stream, const gpu::Job& job, const gpu::LaunchShape& shape) override {
+    const auto* attention = std::get_if<gpu::AttentionJob>(&job);
+    const bool needs_ampere = attention && attention->type == gpu::Type::kBFloat16;
+    refuse_if(words.refuses_launches != 0 || (needs_ampere && words.capability == kTuring),
+              "no kernel image is available.");
+    refuse_if(shape.shared_bytes > features().most_shared_bytes, "a block asks for too much shared memory");
+    words.attentions += attention != nullptr;
+    words.narrow_attentions += attention && attention->type != gpu::Type::kFloat32;
     static_cast<QueueStream&>(stream).add([job, shape] {
       ++words.launches;
+      words.launched_jobs |= int64_t{1} << job.index();
       run_job(job, shape);
+      if (std::cmp_equal(job.index(), words.spoilt_job.load()))
+        spoil_first_element(std::visit([](const auto& given) { return result_of(given); }, job));
     });
   }
   std::shared_ptr<const gpu::Routine> prepare(const gpu::ConvProblem& problem,
-                                              size_t most_workspace) override {
+                                              gpu::RoutineLimits limits) override {
     if (problem.searches) ++words.searches;
-    return offer(problem, most_workspace);
+    return offer(problem, limits);
   }
   std::shared_ptr<const gpu::Routine> prepare(const gpu::ProductProblem& problem,
-                                              size_t most_workspace) override {
-    return offer(problem, most_workspace);
+                                              gpu::RoutineLimits limits) override {
+    return offer(problem, limits);
   }
 };
 
@@ -156,8 +170,18 @@ extern "C" SARDONYX_API gpu::Backend* sardonyx_open_backend(int version, int dev
   return nullptr;
 }
 
+/// What a program would pass as user_compute_stream.
+extern "C" SARDONYX_API void* sardonyx_emulator_stream() { return &user_stream(); }
+
+/// Puts a copy on that stream, as the program's own work.
+extern "C" SARDONYX_API void sardonyx_emulator_copy_later(void* to, const void* from, size_t bytes) {
+  user_stream().copy(to, from, bytes);
+}
+
 extern "C" SARDONYX_API void* sardonyx_emulator_word(const char* name) {
-  static const std::map<std::string, std::atomic<int64_t>*> kWords{
+  static Words::Word job_kinds = std::variant_size_v<gpu::Job>;
+  static const std::map<std::string, Words::Word*> kWords{
+      {"job_kinds", &job_kinds},
       {"uploaded_bytes", &words.uploaded_bytes},
       {"downloaded_bytes", &words.downloaded_bytes},
       {"device_copies", &words.device_copies},
@@ -168,9 +192,29 @@ extern "C" SARDONYX_API void* sardonyx_emulator_word(const char* name) {
       {"replays", &words.replays},
       {"allocations", &words.allocations},
       {"streams", &words.streams},
+      {"fused_calls", &words.fused_calls},
+      {"channels_first_calls", &words.channels_first_calls},
+      {"uneven_calls", &words.uneven_calls},
+      {"last_resort_calls", &words.last_resort_calls},
+      {"attentions", &words.attentions},
+      {"narrow_attentions", &words.narrow_attentions},
+      {"launched_jobs", &words.launched_jobs},
+      {"user_stream_tasks", &words.user_stream_tasks},
       {"capacity", &words.capacity},
+      {"capability", &words.capability},
       {"refusal", &words.refusal},
-      {"refuses_recording", &words.refuses_recording}};
+      {"late_refusals", &words.late_refusals},
+      {"late_fused_refusals", &words.late_fused_refusals},
+      {"fails_planning", &words.fails_planning},
+      {"fuses_badly", &words.fuses_badly},
+      {"pads_badly", &words.pads_badly},
+      {"works_badly", &words.works_badly},
+      {"refuses_recording", &words.refuses_recording},
+      {"refuses_launches", &words.refuses_launches},
+      {"has_crashed", &words.has_crashed},
+      {"spoilt_job", &words.spoilt_job},
+      {"spoils_libraries", &words.spoils_libraries},
+      {"spoils_replays", &words.spoils_replays}};
   return kWords.at(name);
 }
 

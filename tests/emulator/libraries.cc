@@ -79,6 +79,14 @@ class Operands {
   for (int64_t i = 0; i < count; ++i) sums[i] += factor * row[i];
 }
 
+/// Turns [any, rows, columns] into [any, columns, rows].
+std::vector<float> swap_last_axes(const std::vector<float>& values, int64_t rows, int64_t columns) {
+  std::vector<float> swapped(values.size());
+  for (int64_t i = 0; i < std::ssize(values); ++i)
+    swapped[(i / columns / rows * columns + i % columns) * rows + i / columns % rows] = values[i];
+  return swapped;
+}
+
 }  // namespace
 
 void solve(const gpu::ConvProblem& problem, const gpu::Routine::Arguments& arguments,
@@ -90,9 +98,15 @@ void solve(const gpu::ConvProblem& problem, const gpu::Routine::Arguments& argum
   const int64_t depth = problem.channels / problem.groups;
   const int64_t group_filters = problem.filters / problem.groups;
   const Operands operands(problem.type, problem.allows_tf32, memory);
-  const std::vector<float> x =
+  std::vector<float> x =
       operands.factors(arguments.x, problem.batch * volume(problem.input) * problem.channels);
-  const std::vector<float> given = operands.factors(arguments.weights, problem.filters * taps * depth);
+  std::vector<float> given = operands.factors(arguments.weights, problem.filters * taps * depth);
+  if (problem.is_channels_first) {
+    if (problem.finish != gpu::Finish{})
+      throw Error(ErrorCode::kProviderFailed, "a library was asked to fuse with channels first");
+    x = swap_last_axes(x, problem.channels, volume(problem.input));
+    given = swap_last_axes(given, problem.is_transposed ? group_filters : depth, taps);
+  }
   // As [tap, channel, filter of its group].
   std::vector<float> weights(given.size());
   for (int64_t i = 0; i < std::ssize(weights); ++i) {
@@ -137,6 +151,7 @@ void solve(const gpu::ConvProblem& problem, const gpu::Routine::Arguments& argum
       }
     }
   }
+  if (problem.is_channels_first) sums = swap_last_axes(sums, volume(problem.output), problem.filters);
   operands.finish(sums, problem.filters, problem.finish, arguments);
 }
 

@@ -97,6 +97,14 @@ def _pair_providers(
     return pairs
 
 
+def _without_streams(choices: loading.Choices) -> loading.Choices:
+    """A stream is an address in this process, and would crash another."""
+    key = "user_compute_stream"
+    if any(options.get(key, "0") != "0" for _, options in choices):
+        warnings.warn(f"The option {key} is not pickled, so the copy has streams of its own.", stacklevel=3)
+    return [(name, {k: v for k, v in options.items() if k != key}) for name, options in choices]
+
+
 class InferenceSession:
     """A loaded model. Any number of threads may run it at once."""
 
@@ -180,7 +188,7 @@ class InferenceSession:
             "model_path": self._model_path,
             "options": self._sess_options,
             "options_as_read": self.__options_as_read._describe(),
-            "providers": self.__choices,
+            "providers": _without_streams(self.__choices),
             "enable_fallback": self._enable_fallback,
         }
         return pickling.pack(description, pickling.attributes_of(self, left_out=_OWN_ATTRIBUTES))

@@ -9,7 +9,7 @@ from sardonyx._session.session import InferenceSession
 from sardonyx._session.values import Feeds, Seen
 
 if TYPE_CHECKING:
-    from sardonyx._core import NodePlace, Port, Profile
+    from sardonyx._core import GpuActivity, GpuSelfTest, NodePlace, Port, Profile
 
 
 def input_ports(session: InferenceSession) -> "list[Port]":
@@ -20,6 +20,16 @@ def input_ports(session: InferenceSession) -> "list[Port]":
 def node_places(session: InferenceSession) -> "list[NodePlace]":
     """Which provider runs each node, and why."""
     return session._session.node_places()
+
+
+def gpu_self_test(device_id: int = 0) -> "GpuSelfTest":
+    """The result of this process's self-test of a GPU. Raises EPFail if the GPU cannot be opened."""
+    return _core.gpu_self_test(device_id)
+
+
+def gpu_activity(session: InferenceSession) -> "GpuActivity":
+    """The session's CUDA graphs and slow fallbacks so far. Raises for a model on TensorRT."""
+    return _core.gpu_activity(native(session))
 
 
 def is_native(session: InferenceSession) -> bool:

@@ -227,6 +227,7 @@ struct ConvJob {
   int64_t filters;
   int64_t groups;
   bool is_transposed;
+  bool is_channels_first;
   int64_t count;
 };
 

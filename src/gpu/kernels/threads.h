@@ -56,12 +56,20 @@ SARDONYX_DEVICE float reciprocal(float value) {
 SARDONYX_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
+// Turing (sm_75) has no asynchronous copies, converts one number at a time, and multiplies half as deep.
+#if __CUDA_ARCH__ == 750
+SARDONYX_DEVICE void start_copy(void* to, const void* from, bool reads) {
+  *static_cast<uint4*>(to) = reads ? *static_cast<const uint4*>(from) : uint4{};
+}
+SARDONYX_DEVICE void finish_copies() {}
+#else
 SARDONYX_DEVICE void start_copy(void* to, const void* from, bool reads) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(reads ? 16 : 0)
                : "memory");
 }
 SARDONYX_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+#endif
 
 SARDONYX_DEVICE float to_float(Half value) { return __half2float(__ushort_as_half(value.bits)); }
 SARDONYX_DEVICE float to_float(Brain value) { return __bfloat162float(__ushort_as_bfloat16(value.bits)); }
@@ -71,9 +79,13 @@ SARDONYX_DEVICE void assign(Brain& to, float value) {
 }
 
 SARDONYX_DEVICE uint32_t to_pair(Half /*type*/, float low, float high) {
+#if __CUDA_ARCH__ == 750
+  return __half_as_ushort(__float2half_rn(low)) | uint32_t{__half_as_ushort(__float2half_rn(high))} << 16;
+#else
   uint32_t pair;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
+#endif
 }
 SARDONYX_DEVICE uint32_t to_pair(Brain /*type*/, float low, float high) {
   uint32_t pair;
@@ -103,7 +115,16 @@ SARDONYX_DEVICE void load_matrices(uint32_t (&pairs)[4], const void* row, bool t
 
 SARDONYX_DEVICE void multiply_fragments(Half /*type*/, float (&sums)[4], const uint32_t (&a)[4],
                                         const uint32_t (&b)[2]) {
+#if __CUDA_ARCH__ == 750
+  SARDONYX_UNROLLED for (int half = 0; half < 2; ++half) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
+  }
+#else
   SARDONYX_MMA("f16");
+#endif
 }
 SARDONYX_DEVICE void multiply_fragments(Brain /*type*/, float (&sums)[4], const uint32_t (&a)[4],
                                         const uint32_t (&b)[2]) {

@@ -76,26 +76,39 @@ SARDONYX_DEVICE void run(const PoolJob& job) {
 
 SARDONYX_DEVICE void run(const ConvJob& job) {
   if (global_index() >= job.count) return;
+  const auto volume = [](const int64_t(&lengths)[3]) { return lengths[0] * lengths[1] * lengths[2]; };
+  // In a tensor of [outer, channels, places] or [outer, places, channels]. A place counts through `outer`.
+  const auto offset = [&](int64_t place, int64_t places, int64_t channel, int64_t channels) {
+    if (!job.is_channels_first) return place * channels + channel;
+    const int64_t within = take_digit(place, places);
+    return (place * channels + channel) * places + within;
+  };
   const int64_t filter = global_index() % job.filters;
+  const int64_t pixel = global_index() / job.filters;
   const int64_t depth = job.channels / job.groups;
   const int64_t group_filters = job.filters / job.groups;
   const int64_t first_channel = filter / group_filters * depth;
-  const int64_t taps = job.window.kernel[0] * job.window.kernel[1] * job.window.kernel[2];
+  const int64_t taps = volume(job.window.kernel);
+  const int64_t pixels = volume(job.window.input);
+  const int64_t x_step = job.is_channels_first ? pixels : 1;
+  const int64_t forward_step = job.is_channels_first ? taps : 1;
+  const int64_t weights_step = job.is_transposed ? taps * group_filters : forward_step;
   float sum = 0;
   const auto add = [&](int64_t tap, int64_t source) {
+    const int64_t x = offset(source, pixels, first_channel, job.channels);
+    const int64_t weight =
+        job.is_transposed ? offset(first_channel * taps + tap, taps, filter % group_filters, group_filters)
+                          : offset(filter * taps + tap, taps, 0, depth);
     SARDONYX_ROLLED for (int64_t i = 0; i < depth; ++i) {
-      const int64_t weight = job.is_transposed
-                                 ? ((first_channel + i) * taps + tap) * group_filters + filter % group_filters
-                                 : (filter * taps + tap) * depth + i;
-      sum += load(job.x, source * job.channels + first_channel + i) * load(job.weights, weight);
+      sum += load(job.x, x + i * x_step) * load(job.weights, weight + i * weights_step);
     }
   };
   if (job.is_transposed) {
-    for_transposed_taps(job.window, global_index() / job.filters, add);
+    for_transposed_taps(job.window, pixel, add);
   } else {
-    for_taps(job.window, global_index() / job.filters, add);
+    for_taps(job.window, pixel, add);
   }
-  store(job.y, global_index(), sum);
+  store(job.y, offset(pixel, volume(job.window.output), filter, job.filters), sum);
 }
 
 SARDONYX_DEVICE void run(const ProductJob& job) {

@@ -114,9 +114,12 @@ void use_channels_last(Graph& graph, bool throughout) {
                 {"wrap_to_cancel", {"InstanceNormalization", "GroupNormalization"}, wrap_to_cancel}});
 }
 
-void use_channels_last_for_windows(Graph& graph, bool throughout) {
+void use_channels_last_for_windows(Graph& graph, bool throughout, FunctionRef<bool(const Node&)> is_wanted) {
+  const auto wrap_wanted = [&](const Node& node, Builder& builder) {
+    return is_wanted(node) ? wrap_always(node, builder) : Wires{};
+  };
   apply_layout(graph, throughout,
-               {{"wrap_always", {"Conv", "ConvTranspose", "MaxPool", "AveragePool"}, wrap_always},
+               {{"wrap_wanted", {"Conv", "ConvTranspose", "MaxPool", "AveragePool"}, wrap_wanted},
                 {"wrap_to_cancel", {"Resize", "Upsample"}, wrap_to_cancel}});
 }
 

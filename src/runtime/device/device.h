@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include "base/function_ref.h"
@@ -27,7 +28,7 @@ class Stream {
   virtual void follow_default_stream() = 0;
   virtual void synchronize() = 0;
   /// Keeps what `work` adds to the stream, without doing it. That work must have run on this stream before,
-  /// so that libraries have set themselves up. Null if it cannot be recorded; the stream remains usable.
+  /// so that libraries have set themselves up. If that throws, the stream remains usable.
   virtual std::unique_ptr<Recording> record(FunctionRef<void()> work) = 0;
 };
 
@@ -41,6 +42,8 @@ class Device {
   /// Host memory that the device's copies and kernels can reach at the same address.
   virtual std::shared_ptr<void> allocate_pinned(size_t bytes) = 0;
   virtual std::unique_ptr<Stream> make_stream() = 0;
+  /// Puts its work on a stream of the program's, which it does not touch while it has no work there.
+  virtual std::unique_ptr<Stream> borrow_stream(uintptr_t handle) = 0;
   /// Waits for every stream of the process.
   virtual void synchronize() = 0;
 };

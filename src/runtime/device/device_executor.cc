@@ -28,7 +28,7 @@ DeviceExecutor::DeviceExecutor(const DeviceSchedule& loaded)
     : loaded_(loaded),
       device_(loaded.accelerator->memory().device()),
       faults_(device_.allocate_pinned((loaded.schedule.nodes.size() + 1) * sizeof(int32_t))),
-      stream_(device_.make_stream()) {
+      stream_(loaded.accelerator->make_stream()) {
   std::fill_n(faults(), loaded.schedule.nodes.size(), 0);
 }
 
@@ -78,7 +78,13 @@ void DeviceExecutor::run(const std::shared_ptr<const DevicePlan>& plan, std::spa
   for (size_t i = 0; i < outputs.size(); ++i)
     add_end(outputs[i], plan->outputs[i], plan->outputs[i].is_movable);
   if (touches_others) stream_->follow_default_stream();
-  may_record ? replay_or_enqueue(plan, ends) : enqueue(*plan, ends);
+  try {
+    may_record ? replay_or_enqueue(plan, ends) : enqueue(*plan, ends);
+  } catch (const StepRefused&) {
+    // Once a kernel has crashed, every call fails. Then this throws, with the true cause.
+    stream_->synchronize();
+    throw;
+  }
   stream_->synchronize();
   check_faults(*plan);
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -100,9 +106,24 @@ void DeviceExecutor::replay_or_enqueue(const std::shared_ptr<const DevicePlan>& 
   precedents_.splice(precedents_.begin(), precedents_, found);
   if (loaded_.accelerator->replays() && !found->recording && found->attempts < kMostAttempts) {
     ++found->attempts;
-    found->recording = stream_->record([&] { enqueue(*plan, ends); });
+    found->recording = record(*plan, ends);
   }
-  found->recording ? found->recording->replay() : enqueue(*plan, ends);
+  if (!found->recording) return enqueue(*plan, ends);
+  found->recording->replay();
+  loaded_.accelerator->activity().note_replay();
+}
+
+std::unique_ptr<Recording> DeviceExecutor::record(const DevicePlan& plan, std::span<const End> ends) {
+  DeviceActivity& activity = loaded_.accelerator->activity();
+  try {
+    std::unique_ptr<Recording> recording = stream_->record([&] { enqueue(plan, ends); });
+    activity.note_capture();
+    return recording;
+  } catch (const Error& error) {
+    // If recording was not the cause, the error comes again when the work is done directly.
+    activity.note_failed_capture(error.what());
+    return nullptr;
+  }
 }
 
 void DeviceExecutor::enqueue(const DevicePlan& plan, std::span<const End> ends) {
@@ -138,6 +159,8 @@ void DeviceExecutor::enqueue(const DevicePlan& plan, std::span<const End> ends) 
                             .outputs = std::span(arguments).subspan(node.inputs.size()),
                             .scratch = at(arena_, planned.scratch_offset),
                             .fault = faults() + planned.node});
+    } catch (const StepRefused&) {
+      throw;
     } catch (const Error& error) {
       fail_in_node(*node.node, {}, error);
     }

@@ -16,7 +16,7 @@ class DeviceExecutor {
   explicit DeviceExecutor(const DeviceSchedule& loaded);
 
   /// Fills `outputs` and waits for that. Each tensor is on the host or on this device, where it is used in
-  /// place.
+  /// place. After a StepRefused, the device is still sound and the inputs are as they were.
   void run(const std::shared_ptr<const DevicePlan>& plan, std::span<const Value> inputs,
            std::span<Tensor> outputs, ThreadPool& pool);
 
@@ -41,6 +41,8 @@ class DeviceExecutor {
   End end_of(const Tensor& tensor, const DevicePlan::Port& port, bool may_be_direct) const;
   void enqueue(const DevicePlan& plan, std::span<const End> ends);
   void replay_or_enqueue(const std::shared_ptr<const DevicePlan>& plan, const std::vector<End>& ends);
+  /// Null if that fails.
+  std::unique_ptr<Recording> record(const DevicePlan& plan, std::span<const End> ends);
   void check_faults(const DevicePlan& plan) const;
   int32_t* faults() const { return static_cast<int32_t*>(faults_.get()); }
 

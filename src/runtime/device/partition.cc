@@ -196,7 +196,7 @@ class Offloader final : public Provider {
   explicit Offloader(std::shared_ptr<const Accelerator> accelerator) : accelerator_(std::move(accelerator)) {}
 
   void rewrite(Graph& graph, OptimizationLevel level) const override {
-    accelerator_->prepare(graph);
+    accelerator_->prepare(graph, level);
     std::vector<Placement> found = Partitioner(graph, accelerator_).run(level);
     const std::lock_guard lock(mutex_);
     std::ranges::move(found, std::back_inserter(placements_));
@@ -209,6 +209,7 @@ class Offloader final : public Provider {
     const std::lock_guard lock(mutex_);
     return placements_;
   }
+  const Accelerator& accelerator() const { return *accelerator_; }
 
  private:
   std::shared_ptr<const Accelerator> accelerator_;
@@ -220,6 +221,11 @@ class Offloader final : public Provider {
 
 std::shared_ptr<const Provider> offload_to(std::shared_ptr<const Accelerator> accelerator) {
   return std::make_shared<Offloader>(std::move(accelerator));
+}
+
+const Accelerator* accelerator_of(const Provider& provider) {
+  const auto* offloader = dynamic_cast<const Offloader*>(&provider);
+  return offloader ? &offloader->accelerator() : nullptr;
 }
 
 }  // namespace sardonyx

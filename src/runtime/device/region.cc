@@ -23,9 +23,23 @@ int Region::device() const { return state_->loaded.accelerator->memory().device(
 
 std::vector<Value> Region::run(std::span<const Value* const> inputs,
                                std::span<const OutputBinding* const> bindings, ThreadPool& pool) const {
-  State& state = *state_;
   std::vector<Value> values;
   for (const Value* input : inputs) values.push_back(*input);
+  // Each refusal rules out one of a few ways, and the last way is never refused.
+  while (true) {
+    try {
+      return run_as_planned(values, bindings, pool);
+    } catch (const StepRefused& refusal) {
+      refusal.avoid();
+      state_->plans.clear();
+    }
+  }
+}
+
+std::vector<Value> Region::run_as_planned(std::span<const Value> values,
+                                          std::span<const OutputBinding* const> bindings,
+                                          ThreadPool& pool) const {
+  State& state = *state_;
   const std::shared_ptr<const DevicePlan> plan =
       state.plans.find_or_make([&](const DevicePlan& cached) { return cached.plan.fits(values, 1); },
                                [&] { return DevicePlan(state.loaded, values); });

@@ -32,6 +32,10 @@ class Region final : public Op {
 
  private:
   struct State;
+
+  std::vector<Value> run_as_planned(std::span<const Value> values,
+                                    std::span<const OutputBinding* const> bindings, ThreadPool& pool) const;
+
   std::unique_ptr<State> state_;
 };
 

@@ -1,6 +1,7 @@
 """Every test here runs on the emulator, and again on a GPU where there is one."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -28,4 +29,13 @@ def emulator(backend):
     if backend != "emulator":
         pytest.skip("only the emulator shows this")
     with Emulator(EMULATOR) as opened:
+        yield opened
+
+
+@pytest.fixture
+def new_emulator(emulator, tmp_path, monkeypatch):
+    """A GPU that this process has not opened yet."""
+    path = shutil.copy(EMULATOR, tmp_path)
+    monkeypatch.setenv("SARDONYX_CUDA_LIBRARY", path)
+    with Emulator(path) as opened:
         yield opened

@@ -156,6 +156,10 @@ LAYERS = {
     "batched": "t = Transpose<perm = [0, 1, 3, 2]>(x)  y = MatMul(x, t)",
     "broadcast": "y = MatMul(x, stack)",
     "vector": "y = MatMul(x, row)",
+    "one row": "r = Reshape(x, line)  y = Gemm(r, tall, b)",
+    "one column": "p = MatMul(x, column)  y = Add(p, single)",
+    "same padding": 'c = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, w, b)  y = Relu(c)',
+    "fed bias": "s = ReduceMax<keepdims = 0>(x, others)  y = Conv(x, w, s)",
 }
 WEIGHTS = {
     "w": normal(1, 4, 4, 3, 3),
@@ -170,6 +174,11 @@ WEIGHTS |= {
     "stack": normal(7, 4, 6, 3),
     "flat": [0, 0, -1],
     "second": [2],
+    "line": [1, -1],
+    "tall": normal(10, 240, 4),
+    "column": normal(11, 6, 1),
+    "single": normal(12, 1),
+    "others": [0, 2, 3],
 }
 IMAGE = {"x": normal(0, 2, 4, 5, 6), "fed": normal(8, 6, 2, 2, 3)}
 
@@ -180,13 +189,22 @@ def test_convolutions_and_products(name, dtype):
     check(LAYERS[name], IMAGE, WEIGHTS, dtype)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16], ids=["channels first", "channels last"])
 @pytest.mark.parametrize("refusal", [1, 2], ids=["epilogues", "everything"])
 @pytest.mark.parametrize("name", LAYERS)
-def test_what_a_library_refuses_is_done_by_our_kernels(name, refusal, emulator):
+def test_what_a_library_refuses_is_done_by_our_kernels(name, refusal, dtype, emulator):
     emulator.set("refusal", refusal)
-    check(LAYERS[name], IMAGE, WEIGHTS)
+    check(LAYERS[name], IMAGE, WEIGHTS, dtype)
     if name in ("residual", "swish"):
-        check(LAYERS[name], IMAGE, WEIGHTS, outputs=["c", "y"])
+        check(LAYERS[name], IMAGE, WEIGHTS, dtype, outputs=["c", "y"])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16], ids=["channels first", "channels last"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_uneven_padding_is_made_by_a_copy_if_the_library_is_bad_at_it(name, dtype, emulator):
+    emulator.set("pads_badly", 1)
+    counts = emulator.count(lambda: check(LAYERS[name], IMAGE, WEIGHTS, dtype), "uneven_calls")
+    assert counts == {"uneven_calls": 0}
 
 
 @every_float

@@ -9,6 +9,7 @@ import sardonyx
 from formulas import formula_model
 from models import LEVELS, assert_same, ints, load, normal
 from on_gpu import CUDA, load_on_gpu, step_types
+from sardonyx._tooling.internals import gpu_activity
 
 CONSTANTS = {"m": normal(1, 16, 16) / 4, "b": normal(2, 16), "w": normal(3, 16, 16, 3, 3) / 12, "flat": [-1]}
 CONSTANTS |= {"zero": np.int64(0), "one": np.int64(1), "axis": np.int64(1), "many": normal(4, 600, 16)}
@@ -99,10 +100,24 @@ def test_a_steady_run_is_one_replay_and_moves_only_inputs_and_outputs(emulator):
     }
 
 
-@pytest.mark.parametrize("refused", [False, True])
-def test_runs_go_on_without_graphs(refused, emulator):
-    emulator.set("refuses_recording", int(refused))
-    assert emulator.count(lambda: checked(LAYER, enable_cuda_graph=refused), "replays") == {"replays": 0}
+def test_captures_and_replays_are_counted():
+    activity = gpu_activity(checked(LAYER))
+    assert (activity["captures"], activity["replays"], activity["failed_captures"]) == (1, 2, 0)
+    assert not any(gpu_activity(checked(LAYER, enable_cuda_graph=False)).values())
+    assert not any(gpu_activity(load(model_of(LAYER))).values())
+
+
+def test_a_failed_capture_is_counted_and_gives_one_warning(emulator):
+    emulator.set("refuses_recording", 1)
+    with pytest.warns(UserWarning, match="not be captured.*the emulator does not record") as caught:
+        session = checked(MIXED)
+    assert [warning.filename for warning in caught] == [__file__]
+    activity = gpu_activity(session)
+    assert (activity["captures"], activity["replays"], activity["failed_captures"]) == (0, 0, 4)
+    assert activity["capture_failure"] == "the emulator does not record."
+    emulator.set("refuses_recording", 0)
+    session.run(None, ROWS)
+    assert gpu_activity(session)["replays"] == 2
 
 
 def test_shapes_may_grow_and_return():
@@ -238,6 +253,7 @@ def test_options_are_reported():
         "enable_cuda_graph": "1",
         "use_tf32": "1",
         "precision": "fp32",
+        "user_compute_stream": "0",
     }
 
 

@@ -64,6 +64,25 @@ def test_a_value_reaches_only_the_queries_that_see_it(
     assert_same(y.astype(np.float32), expected, rtol=0, atol=TOLERANCES[dtype] * 4)
 
 
+@every_float
+@pytest.mark.parametrize("hostile", [np.nan, np.inf])
+@pytest.mark.parametrize(
+    ("call", "spoilt"),
+    [
+        ("Attention(q, k, v, keep)", "k"),
+        ('Attention(q, k, v, "", "", "", counts)', "kv"),
+        ("Attention<is_causal = 1>(q, k, v)", "kv"),
+    ],
+)
+def test_keys_that_no_query_sees_may_hold_anything(call, spoilt, hostile, dtype):
+    feeds = {"q": normal(0, 1, 2, 20, 8), "k": normal(1, 1, 2, 70, 8), "v": normal(2, 1, 2, 70, 8)}
+    feeds |= {"keep": np.arange(70) < 20, "counts": ints(20)}
+    for name in spoilt:
+        feeds[name][:, :, 20:] = hostile
+    (y,) = check(f"y = {call}", feeds, dtype=dtype)
+    assert np.isfinite(y).all()
+
+
 SCALED_QUERIES = """s = Mul(q, tiny)  t = Transpose<perm = [0, 1, 3, 2]>(k)  p = MatMul(s, t)  w = Softmax(p)
     y = MatMul(w, v)"""
 

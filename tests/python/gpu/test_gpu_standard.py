@@ -15,6 +15,8 @@ from random_graphs.graph import TOLERANCE, scale_of
 from standard_cases import check_case, known_misses, node_cases
 
 SEEDS = range(*map(int, os.environ.get("SARDONYX_RANDOM_SEEDS", "0:300").split(":")))
+# The tensor cores take attention's weights in float16, which puts a few results a second step from these.
+TWO_STEPS_OFF = {"test_attention_4d_fp16", "test_attention_4d_causal_fp16"}
 
 
 def with_constant_arguments(case):
@@ -38,6 +40,8 @@ def test_node_cases():
     for given in node_cases():
         if given.name in known_misses():
             continue
+        if given.name in TWO_STEPS_OFF:
+            given = dataclasses.replace(given, rtol=2e-3)
         for case in filter(None, [given, with_constant_arguments(given)]):
             try:
                 session = check_case(case, providers=[CUDA])

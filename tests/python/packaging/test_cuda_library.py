@@ -30,7 +30,7 @@ def has_driver():
     return True
 
 
-def test_it_holds_code_for_ampere_and_hopper_and_ptx_for_later_gpus(tmp_path):
+def test_it_holds_code_from_turing_to_blackwell_and_ptx_for_jetsons_and_later_gpus(tmp_path):
     call("objcopy", "-O", "binary", "--only-section=.nv_fatbin", LIBRARY, tmp_path / "fatbin")
     data = (tmp_path / "fatbin").read_bytes()
     magic, offset, size = struct.unpack_from("<I2xHQ", data)
@@ -40,7 +40,7 @@ def test_it_holds_code_for_ampere_and_hopper_and_ptx_for_later_gpus(tmp_path):
         kind, header_size, size, architecture = struct.unpack_from("<H2xIQ12xI", data, offset)
         images.add((kind, architecture))
         offset += header_size + size
-    assert images == {(MACHINE_CODE, 80), (MACHINE_CODE, 90), (PTX, 90)}
+    assert images == {(MACHINE_CODE, gpu) for gpu in (75, 80, 90, 100, 120)} | {(PTX, 80), (PTX, 90)}
 
 
 def test_it_exports_only_its_entry():

@@ -26,10 +26,10 @@ def step_types(session, feeds):
     return [step["op_type"] for step in session._profile_steps(feeds)]
 
 
-def check(text, feeds, constants=None, dtype=np.float32, outputs=("y",), opset=24):
+def check(text, feeds, constants=None, dtype=np.float32, outputs=("y",), opset=24, **options):
     """Runs a formula wholly on the device in `dtype`, and on the host in float32 from the same numbers.
 
-    Returns the host's results.
+    Returns the host's results. `options` are the provider's.
     """
 
     def cast(values, target):
@@ -46,7 +46,7 @@ def check(text, feeds, constants=None, dtype=np.float32, outputs=("y",), opset=2
     def model(target):
         return formula_model(text, cast(feeds, target), cast(constants or {}, target), outputs, opset=opset)
 
-    session = load_on_gpu(model(dtype))
+    session = load_on_gpu(model(dtype), **options)
     assert step_types(session, cast(feeds, dtype)) == ["Region"]
     expected = load(model(np.float32), Level.ORT_DISABLE_ALL).run(None, cast(feeds, np.float32))
     for got, wanted in zip(session.run(None, cast(feeds, dtype)), expected, strict=True):
@@ -59,15 +59,25 @@ def check(text, feeds, constants=None, dtype=np.float32, outputs=("y",), opset=2
 
 
 class Emulator(contextlib.ExitStack):
-    """The counters and switches of tests/emulator/backend.cc."""
+    """The counters and switches of tests/emulator/words.h."""
 
     def __init__(self, path):
         super().__init__()
-        self._address_of = ctypes.CDLL(str(path)).sardonyx_emulator_word
-        self._address_of.restype = ctypes.c_void_p
+        self._library = ctypes.CDLL(str(path))
+        self._address_of = self._library.sardonyx_emulator_word
+        self._address_of.restype = self._library.sardonyx_emulator_stream.restype = ctypes.c_void_p
+        self.user_stream = self._library.sardonyx_emulator_stream()
 
     def _word(self, name):
         return ctypes.c_int64.from_address(self._address_of(name.encode()))
+
+    def copy_later(self, to, source, size):
+        """Between these addresses, on `user_stream`."""
+        addresses = map(ctypes.c_void_p, (to, source))
+        self._library.sardonyx_emulator_copy_later(*addresses, ctypes.c_size_t(size))
+
+    def get(self, name):
+        return self._word(name).value
 
     def set(self, name, value):
         """Lasts until the end of the test."""
