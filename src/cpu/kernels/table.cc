@@ -4,6 +4,7 @@ namespace sardonyx::cpu::SARDONYX_ISA {
 
 // Each file of kernels fills in its part.
 void add_product_kernels(Kernels& table);
+void add_matrix_kernels(Kernels& table);
 void add_byte_kernels(Kernels& table);
 void add_blocked_float_kernels(Kernels& table);
 void add_depthwise_kernels(Kernels& table);
@@ -17,6 +18,7 @@ void add_conversion_kernels(Kernels& table);
 Kernels make_kernels() {
   Kernels table{};
   add_product_kernels(table);
+  add_matrix_kernels(table);
   add_byte_kernels(table);
   add_blocked_float_kernels(table);
   add_depthwise_kernels(table);

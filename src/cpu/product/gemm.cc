@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/interruption.h"
+#include "cpu/kernels/matrices/matrices.h"
 
 namespace sardonyx::cpu {
 namespace {
@@ -79,6 +80,13 @@ PanelLayout::PanelLayout(const Kernels& kernels, const Tiles& tiles, int64_t seg
   for (const Block& block : blocks_) block_depth_ = std::max(block_depth_, block.depth());
 }
 
+PanelLayout PanelLayout::with_columns(int64_t columns) const {
+  PanelLayout part = *this;
+  part.columns_ = columns;
+  part.padded_columns_ = round_up(columns, tiles_->lanes);
+  return part;
+}
+
 void PanelLayout::for_blocks(int64_t panel, FunctionRef<void(int64_t, int64_t, int64_t)> body) const {
   for (const Block& block : blocks_)
     body(block.first_row, block.depth(), offset(block, panel * panel_width_));
@@ -121,14 +129,32 @@ void PanelLayout::pack_panel(const MatrixSource& source, int64_t panel, Word* pa
   });
 }
 
+void PanelLayout::pack_panels(const MatrixSource& source, Range panels, Word* packed) const {
+  // Rows are read in long pieces, but not for more panels than the cache can keep a line open for.
+  constexpr int64_t kMostTogether = 8;
+  const bool has_rows = source.column_stride == 1 && source.taps == 1;
+  const int64_t whole_end = has_rows ? std::min(panels.end, columns_ / panel_width_) : 0;
+  int64_t panel = panels.begin;
+  while (panel < whole_end) {
+    const int64_t count = std::min(kMostTogether, whole_end - panel);
+    const int64_t column = panel * panel_width_;
+    for (const Block& block : blocks_) {
+      kernels_->matrices->copy_to_panels(source.data + block.first_row * source.depth_stride + column,
+                                         source.depth_stride, block.depth(), count, panel_width_,
+                                         packed + offset(block, column));
+    }
+    panel += count;
+  }
+  for (; panel < panels.end; ++panel) pack_panel(source, panel, packed);
+}
+
 void PanelLayout::pack(const MatrixSource& source, Word* packed) const {
-  for (int64_t panel = 0; panel < panels(); ++panel) pack_panel(source, panel, packed);
+  pack_panels(source, {0, panels()}, packed);
 }
 
 void PanelLayout::pack(const MatrixSource& source, Word* packed, ThreadPool& pool) const {
-  pool.for_ranges(panels(), depth_ * panel_width_, [&](int64_t begin, int64_t end) {
-    for (int64_t panel = begin; panel < end; ++panel) pack_panel(source, panel, packed);
-  });
+  pool.for_ranges(panels(), depth_ * panel_width_,
+                  [&](int64_t begin, int64_t end) { pack_panels(source, {begin, end}, packed); });
 }
 
 template <class Body>

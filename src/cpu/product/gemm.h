@@ -60,6 +60,9 @@ class PanelLayout {
   PanelLayout(const Kernels& kernels, const Tiles& tiles, int64_t segment_length, int64_t columns,
               int64_t segments = 1);
 
+  /// The same blocks and panels for some of the columns, which keeps the bits of their sums.
+  PanelLayout with_columns(int64_t columns) const;
+
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
   int64_t panel_width() const { return panel_width_; }
@@ -116,6 +119,7 @@ class PanelLayout {
     return block.first_row * padded_columns_ + column * block.depth();
   }
   void pack_panel(const MatrixSource& source, int64_t panel, Word* packed) const;
+  void pack_panels(const MatrixSource& source, Range panels, Word* packed) const;
 
   template <class Body>
   void walk(const LeftRows& left, const Word* packed, Range columns, const Body& body) const;

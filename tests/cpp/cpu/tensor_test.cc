@@ -69,7 +69,7 @@ TEST(MatMul, OfBatches) {
 }
 
 TEST(MatMul, WithVectors) {
-  check_cases(50, {"matrix-vector", "gemm with packing"}, [](KernelCase& test) {
+  check_cases(50, {"matrix-vector", "gemm in place"}, [](KernelCase& test) {
     const int64_t depth = test.between(0, 200);
     const auto operand = [&](bool is_vector, const Shape& matrix) {
       return test.noise(is_vector ? Shape{depth} : joined(test.several(test.between(0, 1), 3, 3), matrix));

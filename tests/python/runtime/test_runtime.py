@@ -162,11 +162,11 @@ def test_a_model_still_works_after_errors(level):
 def test_an_instruction_set_can_be_chosen(monkeypatch):
     # Only a fused multiply-add keeps the 2^-24 of (1 + 2^-12)^2, and no baseline has one.
     feeds = {"x": np.float32([[-1, 1 + 2**-12]])}
-    model = formula_model("y = MatMul(x, m)", feeds, {"m": np.float32([[1], [1 + 2**-12]])})
+    model = formula_model("y = MatMul(x, m)", feeds, {"m": np.float32([[1] * 2, [1 + 2**-12] * 2])})
     monkeypatch.setenv("SARDONYX_ISA", "baseline")
     session = load(model)
     assert kernels(session, feeds) == ["gemm"]
-    assert session.run(None, feeds)[0].item() == 2**-11
+    assert session.run(None, feeds)[0].tolist() == [[2**-11] * 2]
 
 
 def test_an_unknown_instruction_set_is_refused(monkeypatch):

@@ -2,6 +2,7 @@
 
 // Tiles whose sums are floats, and go to a Destination.
 
+#include "cpu/kernels/first_lanes.h"
 #include "cpu/kernels/tiles.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -24,14 +25,23 @@ struct FloatSums {
   HWY_INLINE static Vec broadcast(const Word* word) { return splat(*word); }
 };
 
+struct LastColumns : Part {
+  HWY_INLINE void store(Vec v, float* to) const {
+    store_first_lanes(v, Tag(), to, static_cast<int64_t>(count));
+  }
+};
+
 HWY_NOINLINE inline void finish_ragged_tile(const float* sums, int rows, int vectors,
                                             const Destination& given, int64_t columns, int64_t first_row) {
   // A copy stays in registers, since no store can change it.
   const Destination out = given;
-  for_vectors(columns, [&](int64_t column, auto access) SARDONYX_LAMBDA {
+  const auto finish_column = [&](int64_t column, auto access) SARDONYX_LAMBDA {
     for (int row = 0; row < rows; ++row)
       finish(Whole::load(sums + row * vectors * kLanes + column), out, first_row + row, column, access);
-  });
+  };
+  int64_t column = 0;
+  for (; column + kLanes <= columns; column += kLanes) finish_column(column, Whole{});
+  if (column < columns) finish_column(column, LastColumns{{static_cast<size_t>(columns - column)}});
 }
 
 struct FloatOutput {
