@@ -4,36 +4,15 @@
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
+#include "ops/linear/einsum_layout.h"
 
 namespace sardonyx {
 namespace {
 
+using namespace einsum;
 using namespace formula;
 
-/// One for each axis: a letter's ASCII value, or for an axis under the ellipsis its negative distance from
-/// the ellipsis's end.
-using Labels = Ints;
 constexpr int64_t kEllipsis = 0;
-
-bool has(const Labels& labels, int64_t label) { return std::ranges::count(labels, label) > 0; }
-int64_t position(const Labels& labels, int64_t label) {
-  return std::ranges::find(labels, label) - labels.begin();
-}
-
-Labels operator+(Labels a, const Labels& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
-Labels among(Labels labels, const Labels& others) {
-  std::erase_if(labels, [&](int64_t label) { return !has(others, label); });
-  return labels;
-}
-
-Labels without(Labels labels, const Labels& others) {
-  std::erase_if(labels, [&](int64_t label) { return has(others, label); });
-  return labels;
-}
 
 Labels parse_term(std::string_view text) {
   Labels labels;
@@ -57,11 +36,6 @@ Labels with_ellipsis_of(Labels labels, int64_t axes) {
   labels.insert(labels.erase(found), spelled.begin(), spelled.end());
   return labels;
 }
-
-struct Operand {
-  Wire* wire;
-  Labels labels;
-};
 
 /// Builds the steps of a contraction.
 class Contraction {
@@ -114,18 +88,18 @@ class Contraction {
             among(operand.labels, kept)};
   }
 
-  /// The product of two operands, summed over the labels that are not `kept`.
+  /// The product of two operands, summed over the labels that are not `kept`. It prefers their order.
   Operand multiply(Operand left, Operand right, const Labels& kept) {
     left = sum_all_but(left, kept + right.labels);
     right = sum_all_but(right, kept + left.labels);
-    const Labels shared = among(left.labels, right.labels);
-    const Labels batch = among(shared, kept);
-    const Labels depth = without(shared, kept);
-    const Labels rows = without(left.labels, shared);
-    const Labels columns = without(right.labels, shared);
-    const Labels result = batch + rows + columns;
-    if (depth.empty()) return {builder_.add("Mul", {arrange(left, result), arrange(right, result)}), result};
+    if (without(left.labels, kept).empty()) {
+      const Labels result = in_order_of(kept, left.labels + right.labels);
+      return {builder_.add("Mul", {arrange(left, result), arrange(right, result)}), result};
+    }
 
+    const auto [swaps, batch, rows, depth, columns] = choose_layout(left, right, kept);
+    if (swaps) std::swap(left, right);
+    const Labels result = batch + rows + columns;
     match_lengths(left, right, depth);
     match_lengths(right, left, depth);
     Wire* product = builder_.add(
@@ -139,6 +113,7 @@ class Contraction {
 
  private:
   Wire* length_of(const Operand& operand, int64_t label) {
+    if (!has(operand.labels, label)) return builder_.ints({1});
     return length(builder_, operand.wire, position(operand.labels, label));
   }
 
