@@ -62,6 +62,7 @@ std::unique_ptr<Kernel> lower_integer_product(const Lowering& lowering) {
   if (!product || (product->conv() && !lowering.as<ChannelsLast>())) return nullptr;
   if (product->conv() && lowering.weights(kWeights)->dim(0) % product->conv()->groups != 0) return nullptr;
   IntegerPlanner planner = integer_depthwise(lowering, *product);
+  if (!planner) planner = integer_winograd(lowering, *product);
   if (!planner) {
     planner = [layer = std::make_shared<const DirectLayer>(lowering, *product)](const StepShapes& shapes) {
       return layer->plan(shapes);

@@ -34,5 +34,7 @@ Window window_of(const Conv& conv, const StepShapes& shapes);
 
 /// Nothing unless the convolution is depthwise, or has narrow groups.
 IntegerPlanner integer_depthwise(const Lowering& lowering, const IntegerProduct& product);
+/// Nothing unless Winograd's algorithm is exact for the weights, and much faster than the direct one.
+IntegerPlanner integer_winograd(const Lowering& lowering, const IntegerProduct& product);
 
 }  // namespace sardonyx::cpu

@@ -7,6 +7,7 @@
 #include "ops/linear/gemm.h"
 #include "ops/linear/quantized_formulas.h"
 #include "ops/microsoft/attributes.h"
+#include "ops/recurrent/integer_lstm.h"
 
 // ONNX Runtime's operators on 8-bit codes, as formulas over the standard's.
 namespace sardonyx {
@@ -223,19 +224,24 @@ class DynamicQuantizeMatMul final : public CompositeOp {
   enum Input : uint8_t { kA, kB, kBScale, kBZero, kBias };
 };
 
-/// Only its weights are quantised here, so it is nearer to the float32 layer than in ONNX Runtime.
+/// Weights that an IntegerLstm cannot take are turned into floats.
 class DynamicQuantizeLstm final : public CompositeOp {
  public:
   explicit DynamicQuantizeLstm(AttributeReader& attributes)
       : attributes_(pass_on(attributes, {"activation_alpha", "activation_beta", "activations", "clip",
-                                         "direction", "hidden_size", "input_forget"})) {}
+                                         "direction", "hidden_size", "input_forget"})),
+        integer_lstm_(make_op<IntegerLstm>(attributes)) {}
 
   Wires expand(Builder& builder, const Arguments& inputs) const override {
-    Wires plain(kLstmInputs);
-    for (size_t i = 0; i < plain.size(); ++i) plain[i] = inputs.optional(i);
+    Wires plain(IntegerLstm::kInputCount);
+    for (size_t i = 0; i < plain.size(); ++i) plain[i] = i == Recurrent::kX ? inputs[i] : inputs.optional(i);
+    for (const size_t weights : {1, 2}) check_bytes(inputs[weights], format_text("input {}", weights));
+    if (static_cast<const IntegerLstm&>(*integer_lstm_).takes(plain))
+      return builder.add_op("IntegerLSTM", integer_lstm_, plain, inputs.output_count());
+
+    plain.resize(kLstmInputs);
     // Both weights are [direction, input, gate], with parameters for each direction or for each gate too.
     for (const size_t weights : {1, 2}) {
-      check_bytes(inputs[weights], format_text("input {}", weights));
       const auto parameter = [&](size_t offset) {
         Wire* given = inputs[kLstmInputs + 2 * (weights - 1) + offset];
         return builder.reshape(builder.cast(given, DType::kFloat32), {0, 1, -1});
@@ -247,9 +253,10 @@ class DynamicQuantizeLstm final : public CompositeOp {
   }
 
  private:
-  static constexpr size_t kLstmInputs = 8;
+  static constexpr size_t kLstmInputs = IntegerLstm::kWeightScales;
 
   Attributes attributes_;
+  std::shared_ptr<const Op> integer_lstm_;
 };
 
 const OpRegistration kRegistration{

@@ -110,6 +110,15 @@ Recurrent::Recurrent(AttributeReader& attributes, Cell cell)
   attributes.ignore("output_sequence");
 }
 
+bool Recurrent::has_usual_activations() const {
+  return std::ranges::all_of(activations, [&](const std::vector<GateActivation>& functions) {
+    const auto is_tanh = [](const GateActivation& gate) { return gate.function == Function::kTanh; };
+    if (cell == Cell::kRnn) return is_tanh(functions.front());
+    return functions.front().function == Function::kSigmoid &&
+           std::all_of(functions.begin() + 1, functions.end(), is_tanh);
+  });
+}
+
 RecurrentLayout Recurrent::layout(const Shape& x, int64_t hidden_size) const {
   return {x[batch_first ? 1 : 0], x[batch_first ? 0 : 1], x[2], hidden_size, direction_count(), batch_first};
 }

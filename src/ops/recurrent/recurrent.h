@@ -75,6 +75,8 @@ class Recurrent : public FloatOp {
   bool runs_backwards(int64_t direction_index) const {
     return direction == Direction::kReverse || direction_index == 1;
   }
+  /// Whether they are those that the standard gives by default.
+  bool has_usual_activations() const;
   RecurrentLayout layout(const Shape& x, int64_t hidden_size) const;
   int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t /*output_size*/) const override {
     return product(std::span(*inputs[kX]->shape).first(2)).value() *

@@ -7,6 +7,7 @@
 #include "base/convert.h"
 #include "base/copy.h"
 #include "cpu/epilogues.h"
+#include "cpu/isa.h"
 
 namespace sardonyx {
 namespace {
@@ -157,6 +158,57 @@ TEST(Integers, ConvolveDepthwise) {
     convolve(test, test.pick({2, 5, 16, 21, 40}), members, members,
              Ints(test.between(1, 2), test.pick({2, 3, 3, 5, 7})));
   });
+}
+
+std::vector<std::string> isas_without_byte_dots() {
+  std::vector<std::string> names;
+  for (const cpu::Isa& isa : cpu::usable_isas()) {
+    if (isa.kernels() && isa.kernels()->int8->winograd) names.push_back(isa.name);
+  }
+  return names;
+}
+
+TEST(Integers, ConvolveByWinograd) {
+  const auto build = [](KernelCase& test) {
+    test.tolerance = 0;
+    const int64_t channels = test.pick({32, 38});
+    const int64_t filters = test.pick({16, 21, 40});
+    const Ints size = test.several(2, 7, test.one_in(2) ? 8 : 18);
+    Wire* images = test.image_input(codes(test, any_byte(test), joined({test.batch, channels}, size)));
+    const Operands in(test, images, {filters, channels, 3, 3}, filters);
+    const Attributes pads{{"pads", test.several(4, 0, 2)}};
+    if (test.one_in(2)) {
+      Wire* sums = test.add("ConvInteger", {images, in.weights, in.input_code.zero, in.weight_zeros}, pads);
+      return output_sums(test, sums, test.reshape(in.weight_scales, {-1, 1, 1}), true);
+    }
+    const Coded out(test, images->fact.dtype, 0.02);
+    Wire* result = test.add("QLinearConv",
+                            {images, in.input_code.scale, in.input_code.zero, in.weights, in.weight_scales,
+                             in.weight_zeros, out.scale, out.zero},
+                            pads);
+    output_codes(test, result, out, true);
+  };
+  check_cases(14, {"winograd F(2,3)", "winograd F(4,3)"}, build, isas_without_byte_dots());
+}
+
+TEST(Integers, TakeLargeTilesOnlyIfEverySumSurvives) {
+  // 9 * 255 * 255 times 56 channels is just below 2^25, and times 58 just above.
+  for (const auto& [channels, kernel] : {std::pair{56, "F(4,3)"}, {58, "F(2,3)"}}) {
+    KernelCase test(0);
+    const auto filled = [](const Shape& shape) {
+      return broadcast_to(scalar_tensor(DType::kUInt8, 255), shape);
+    };
+    test.output(test.add("ConvInteger", {test.input(filled({1, channels, 18, 18})),
+                                         test.weights(filled({32, channels, 3, 3}))}));
+    for (const std::string& isa : isas_without_byte_dots()) {
+      KernelNames kernels;
+      const std::vector<Value> sums =
+          test.load(isa)->run(test.feeds(), {.pool = ThreadPool::serial(), .observer = &kernels});
+      EXPECT_EQ(to_ints(sums[0].tensor()), Ints(sums[0].tensor().size(), channels * 9 * 255 * 255)) << isa;
+      EXPECT_NE(join({kernels.names.begin(), kernels.names.end()}, " ").find(kernel), std::string::npos)
+          << isa;
+    }
+  }
 }
 
 TEST(Integers, MultiplyMatrices) {

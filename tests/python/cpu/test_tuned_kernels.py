@@ -44,7 +44,7 @@ def check_recurrent(cell, rng, steps, batch, width, hidden, **attributes):
         "b": normal(3, directions, 2 * rows),
         "lengths": rng.integers(0, steps + 1, batch, np.int32),
         "h": normal(4, *state),
-    } | ({"c": normal(5, *state)} if cell == "LSTM" else {})
+    } | ({"c": normal(5, *state), "p": normal(6, directions, 3 * hidden)} if cell == "LSTM" else {})
     names = [name if name in "xwr" or rng.random() < 0.6 else "" for name in inputs]
     feeds = {name: inputs[name] for name in names if name}
     constants = {name: feeds.pop(name) for name in "wrb" if name in feeds and rng.random() < 0.8}
@@ -64,7 +64,9 @@ def check_recurrent(cell, rng, steps, batch, width, hidden, **attributes):
         ("RNN", {"activations": ["Relu"]}),
         ("GRU", {}),
         ("GRU", {"linear_before_reset": 1}),
+        ("GRU", {"clip": 0.7}),
         ("LSTM", {}),
+        ("LSTM", {"clip": 0.7, "input_forget": 1}),
         ("LSTM", {"activations": ["HardSigmoid", "Relu", "Sigmoid"]}),
     ],
     ids=str,
@@ -75,6 +77,7 @@ def test_recurrent(cell, attributes):
         check_recurrent(cell, rng, *rng.integers(1, [6, 15, 40, 40]).tolist(), **attributes)
     check_recurrent(cell, rng, 2, 2, 400, 390, **attributes)
     check_recurrent(cell, rng, 2, 300, 3, 5, **attributes)
+    check_recurrent(cell, rng, 45, 7, 3, 5, **attributes)
 
 
 @pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose"])

@@ -118,6 +118,9 @@ struct Int8Kernels {
   /// taken off.
   void (*depthwise_row)(const DepthwiseRow&, const Coding& input);
   void (*requantize)(const Requantization&, const SumBlock&);
+  const struct RoundedRowKernels* rounded_rows;
+  /// Null unless words hold shorts.
+  const struct IntegerWinogradKernels* winograd;
 };
 
 struct ByteKernels {

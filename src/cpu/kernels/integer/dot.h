@@ -2,6 +2,10 @@
 
 #include "cpu/kernels/bytes/codes.h"
 
+#if defined(SARDONYX_AVX512_VNNI) || defined(SARDONYX_AVX2_VNNI) || defined(SARDONYX_NEON_DOT)
+#define SARDONYX_BYTE_DOT
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
 
@@ -29,6 +33,10 @@ HWY_INLINE void add_short_products(IntVec& sum, IntVec left, IntVec right) {
 }
 
 void depthwise_row_of_codes(const DepthwiseRow& job, const Coding& input);
+extern const RoundedRowKernels kRoundedRowKernels;
+#if !defined(SARDONYX_BYTE_DOT)
+extern const IntegerWinogradKernels kIntegerWinogradKernels;
+#endif
 
 }  // namespace sardonyx::cpu::SARDONYX_ISA
 HWY_AFTER_NAMESPACE();

@@ -121,13 +121,21 @@ constexpr Tiles integer_tiles() {
   return tiles;
 }
 
+#if defined(SARDONYX_BYTE_DOT)
+constexpr const IntegerWinogradKernels* kWinograd = nullptr;
+#else
+constexpr const IntegerWinogradKernels* kWinograd = &kIntegerWinogradKernels;
+#endif
+
 constexpr Int8Kernels kKernels{.tiles = integer_tiles(),
                                .word = kWord,
                                .multiply_panel = multiply_panel,
                                .multiply_panels = multiply_panels,
                                .sum_rows = sum_rows,
                                .depthwise_row = depthwise_row_of_codes,
-                               .requantize = requantize};
+                               .requantize = requantize,
+                               .rounded_rows = &kRoundedRowKernels,
+                               .winograd = kWinograd};
 
 }  // namespace
 

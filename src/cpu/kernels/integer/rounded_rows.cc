@@ -1,0 +1,190 @@
+#include "cpu/kernels/integer/rounded_rows.h"
+
+#include "cpu/kernels/integer/dot.h"
+#include "cpu/kernels/tiles.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardonyx::cpu::SARDONYX_ISA {
+namespace rounded {
+namespace {
+
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && !defined(SARDONYX_BYTE_DOT)
+constexpr bool kSaturatesPairs = true;
+#else
+constexpr bool kSaturatesPairs = false;
+#endif
+constexpr int kVectors = kRoundedPanelVectors;
+constexpr int64_t kWidth = kVectors * kLanes;
+constexpr int kTileRows = kRegisters == 32 ? 4 : 2;
+constexpr float kGreatestCode = 127;
+
+/// Adds to each lane the four products of its bytes. Only on Arm are the weights signed.
+HWY_INLINE void add_byte_products(IntVec& sum, IntVec weights, IntVec codes) {
+#if defined(SARDONYX_AVX512_VNNI)
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(weights.raw), "v"(codes.raw));
+#elif defined(SARDONYX_AVX2_VNNI)
+  asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(weights.raw), "x"(codes.raw));
+#elif defined(SARDONYX_NEON_DOT)
+  asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
+      : "+w"(sum.raw)
+      : "w"(weights.raw), "w"(codes.raw));
+#elif HWY_TARGET == HWY_SCALAR
+  for (int shift = 0; shift < 32; shift += 8)
+    sum.raw += (weights.raw >> shift & 0xFF) * static_cast<int8_t>(codes.raw >> shift);
+#elif HWY_ARCH_ARM
+  const int8x16_t a = vreinterpretq_s8_s32(weights.raw);
+  const int8x16_t b = vreinterpretq_s8_s32(codes.raw);
+  sum.raw = vpadalq_s16(sum.raw, vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)));
+#elif HWY_TARGET <= HWY_AVX2
+  IntVec pairs;
+  asm volatile("vpmaddubsw %3, %2, %1\n vpmaddwd %4, %1, %1\n vpaddd %1, %0, %0"
+               : "+v"(sum.raw), "=&v"(pairs.raw)
+               : "v"(weights.raw), "v"(codes.raw), "v"(splat_int(0x00010001).raw));
+#else
+  sum += IntVec{_mm_madd_epi16(_mm_maddubs_epi16(weights.raw, codes.raw), _mm_set1_epi16(1))};
+#endif
+}
+
+/// A pair of products with weights of up to 255 fits 16 bits if its codes add up to at most 128 either way.
+/// The second code of any other pair becomes a spare. In a row of normal numbers, few words have one.
+void set_spares_aside(int64_t words, RoundedRow& row) {
+  constexpr int32_t kSafeSum = 128;
+  int64_t count = 0;
+  for (int64_t first = 0; first < words; first += kLanes) {
+    const IntVec all = hn::LoadU(IntTag(), row.words + first);
+    const auto second_if_unsafe = [&]<int kShift>() SARDONYX_LAMBDA {
+      const IntVec sum = hn::ShiftRight<24>(hn::ShiftLeft<24 - kShift>(all)) +
+                         hn::ShiftRight<24>(hn::ShiftLeft<16 - kShift>(all));
+      return hn::IfThenElseZero(hn::Abs(sum) > splat_int(kSafeSum),
+                                hn::And(all, hn::ShiftLeft<kShift>(splat_int(0xFF00))));
+    };
+    const IntVec spare =
+        hn::Or(second_if_unsafe.template operator()<0>(), second_if_unsafe.template operator()<16>());
+    hn::StoreU(hn::Xor(all, spare), IntTag(), row.words + first);
+    int32_t lanes[kLanes];
+    hn::StoreU(spare, IntTag(), lanes);
+    SARDONYX_UNROLL for (int i = 0; i < kLanes; ++i) {
+      row.spares[count] = {.position = static_cast<int32_t>(first + i), .codes = lanes[i]};
+      count += lanes[i] != 0;
+    }
+  }
+  row.spare_count = count;
+}
+
+void round_row(const float* values, int64_t length, RoundedRow& row) {
+  // As integers, the magnitudes keep their order, and NaN is the greatest.
+  IntVec greatest = hn::Zero(IntTag());
+  for_vectors(length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+    greatest = hn::Max(greatest, hn::BitCast(IntTag(), hn::Abs(access.load(values + i))));
+  });
+  const float magnitude = hn::GetLane(hn::BitCast(Tag(), hn::MaxOfLanes(IntTag(), greatest)));
+  // A smaller range would have no finite reciprocal.
+  constexpr float kLeastRange = 0x1p-112F;
+  const float range = HWY_MAX(magnitude, kLeastRange);
+  row.scale = magnitude < kInfinity ? range / kGreatestCode : std::numeric_limits<float>::quiet_NaN();
+
+  const int64_t words = (length + 3) / 4;
+  hn::StoreU(hn::Zero(IntTag()), IntTag(), row.words + (words - 1) / kLanes * kLanes);
+  const Vec factor = splat(kGreatestCode / range);
+  IntVec sums = hn::Zero(IntTag());
+  for_vectors(length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+    const Vec steps = raised_to(access.load(values + i) * factor, splat(-kGreatestCode));
+    const IntVec codes = hn::BitCast(IntTag(), lowered_to(steps, splat(kGreatestCode)) + splat(kRounder)) -
+                         hn::BitCast(IntTag(), splat(kRounder));
+    sums += codes;
+    store_codes(codes, reinterpret_cast<uint8_t*>(row.words) + i, Whole{});
+  });
+  row.sum = hn::GetLane(hn::SumOfLanes(IntTag(), sums));
+  row.spare_count = 0;
+  if (kSaturatesPairs) set_spares_aside(words, row);
+}
+
+/// Turns sums into values. `out` is that of their first row, and of `column`.
+template <int kRows, int kCount, class Access>
+HWY_INLINE void finish_sums(const IntVec (&sums)[kRows][kCount], const RoundedRow* rows,
+                            const WeightPanels& weights, int64_t column, const Destination& out,
+                            Access access) {
+  Vec values[kRows][kCount];
+  for_tile<kRows, kCount>([&](int r, int v) SARDONYX_LAMBDA {
+    const IntVec zeros = hn::LoadU(IntTag(), weights.zeros + column + v * kLanes);
+    values[r][v] = hn::ConvertTo(Tag(), sums[r][v] - splat_int(rows[r].sum) * zeros) *
+                   Whole::load(weights.scales + column + v * kLanes) * splat(rows[r].scale);
+  });
+  const auto add = [&](const float* matrix, int64_t pitch) SARDONYX_LAMBDA {
+    if (!matrix) return;
+    for_tile<kRows, kCount>(
+        [&](int r, int v) SARDONYX_LAMBDA { values[r][v] += access.load(matrix + r * pitch + v * kLanes); });
+  };
+  add(out.bias, 0);
+  add(out.addend, out.addend_pitch);
+  for_tile<kRows, kCount>([&, data = out.data, pitch = out.pitch](int r, int v)
+                              SARDONYX_LAMBDA { access.store(values[r][v], data + r * pitch + v * kLanes); });
+}
+
+/// For a row of the last panel, if that has idle columns.
+HWY_NOINLINE void finish_ragged_row(const int32_t* sums, const RoundedRow& row, const WeightPanels& weights,
+                                    int64_t column, const Destination& out) {
+  for (int64_t i = 0; column + i < weights.columns; i += kLanes) {
+    const IntVec vector[1][1] = {{hn::LoadU(IntTag(), sums + i)}};
+    const Part access{static_cast<size_t>(HWY_MIN(kLanes, weights.columns - column - i))};
+    finish_sums(vector, &row, weights, column + i, out.at(0, i), access);
+  }
+}
+
+/// `out` is that of the tile's first row and column.
+template <int kRows>
+HWY_INLINE void multiply_tile(const RoundedRow* rows, const WeightPanels& weights, int64_t column,
+                              const Destination& out) {
+  const Word* const panel = weights.words + column * weights.depth;
+  const auto load = [](const Word* line, int v)
+                        SARDONYX_LAMBDA { return hn::BitCast(IntTag(), Whole::load(line + v * kLanes)); };
+  prefetch_tile<kRows, kVectors>(out.data, out.pitch);
+  IntVec sums[kRows][kVectors];
+  for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA { sums[r][v] = hn::Zero(IntTag()); });
+  const int32_t* words[kRows];
+  SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) words[r] = rows[r].words;
+  const Word* line = panel;
+  for (int64_t position = 0, depth = weights.depth; position < depth; ++position, line += kWidth) {
+    IntVec codes[kRows];
+    SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) codes[r] = splat_int(words[r][position]);
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const IntVec bytes = load(line, v);
+      SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) add_byte_products(sums[r][v], bytes, codes[r]);
+    }
+  }
+  SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) {
+    for (int64_t i = 0; kSaturatesPairs && i < rows[r].spare_count; ++i) {
+      const SpareWord& spare = rows[r].spares[i];
+      SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v)
+          add_byte_products(sums[r][v], load(panel + spare.position * kWidth, v), splat_int(spare.codes));
+    }
+  }
+
+  if (column + kWidth <= weights.columns) return finish_sums(sums, rows, weights, column, out, Whole{});
+  int32_t spilled[kRows][kWidth];
+  for_tile<kRows, kVectors>(
+      [&](int r, int v) SARDONYX_LAMBDA { hn::StoreU(sums[r][v], IntTag(), spilled[r] + v * kLanes); });
+  for (int r = 0; r < kRows; ++r) finish_ragged_row(spilled[r], rows[r], weights, column, out.at(r, 0));
+}
+
+void multiply(const RoundedRow* rows, int64_t count, const WeightPanels& weights, const Destination& out,
+              bool goes_backwards) {
+  const int64_t panels = (weights.columns + kWidth - 1) / kWidth;
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    const int64_t column = (goes_backwards ? panels - 1 - panel : panel) * kWidth;
+    int64_t row = 0;
+    for (; row + kTileRows <= count; row += kTileRows)
+      multiply_tile<kTileRows>(rows + row, weights, column, out.at(row, column));
+    for (; row < count; ++row) multiply_tile<1>(rows + row, weights, column, out.at(row, column));
+  }
+}
+
+}  // namespace
+}  // namespace rounded
+
+const RoundedRowKernels kRoundedRowKernels{.has_signed_weights = HWY_ARCH_ARM && HWY_TARGET != HWY_SCALAR,
+                                           .round_row = rounded::round_row,
+                                           .multiply = rounded::multiply};
+
+}  // namespace sardonyx::cpu::SARDONYX_ISA
+HWY_AFTER_NAMESPACE();
