@@ -177,32 +177,50 @@ nb::list to_list(const Tensor& tensor) {
   return nb::steal<nb::list>(checked(PyArray_ToList(as_array(tensor_to_python(tensor)))).release());
 }
 
-nb::object map_to_python(const nb::list& keys, const Tensor& values) {
-  nb::dict dict;
-  if (values.dtype() == DType::kFloat32) {
-    for (size_t i = 0; i < keys.size(); ++i) dict[keys[i]] = nb::float_(values.data<float>()[i]);
+/// Makes dicts that have the same keys, as a classifier's have.
+class MapMaker {
+ public:
+  explicit MapMaker(const Tensor& keys) : tensor_(keys), keys_(to_list(keys)) {
+    for (const nb::handle key : keys_) blank_[key] = nb::none();
+  }
+
+  bool has_keys(const Tensor& keys) const {
+    return keys.bytes() == tensor_.bytes() && keys.size() == tensor_.size();
+  }
+
+  nb::object operator()(const Tensor& values) const {
+    // A copy has its final size at once.
+    nb::object dict = checked(PyDict_Copy(blank_.ptr()));
+    const auto set = [&](int64_t i, nb::handle item) {
+      if (PyDict_SetItem(dict.ptr(), PyList_GET_ITEM(keys_.ptr(), i), item.ptr()) != 0)
+        throw nb::python_error();
+    };
+    if (values.dtype() == DType::kFloat32) {
+      for (int64_t i = 0; i < values.size(); ++i)
+        set(i, checked(PyFloat_FromDouble(values.data<float>()[i])));
+      return dict;
+    }
+    const nb::list items = to_list(values);
+    for (int64_t i = 0; i < values.size(); ++i) set(i, PyList_GET_ITEM(items.ptr(), i));
     return dict;
   }
-  const nb::list items = to_list(values);
-  for (size_t i = 0; i < keys.size(); ++i) dict[keys[i]] = items[i];
-  return dict;
-}
+
+ private:
+  const Tensor& tensor_;
+  nb::list keys_;
+  nb::dict blank_;
+};
 
 nb::object sequence_to_python(std::span<const Value> sequence) {
   nb::list items;
-  // A classifier gives a map for each sample, and they all share their keys.
-  const Tensor* shared = nullptr;
-  nb::list keys;
+  std::optional<MapMaker> maker;
   for (const Value& item : sequence) {
     if (item.kind() != Value::Kind::kMap) {
       items.append(to_python(item));
       continue;
     }
-    if (!shared || shared->bytes() != item.map_keys().bytes() || shared->size() != item.map_keys().size()) {
-      shared = &item.map_keys();
-      keys = to_list(*shared);
-    }
-    items.append(map_to_python(keys, item.map_values()));
+    if (!maker || !maker->has_keys(item.map_keys())) maker.emplace(item.map_keys());
+    items.append((*maker)(item.map_values()));
   }
   return items;
 }
@@ -278,7 +296,7 @@ nb::object to_python(const Value& value) {
   switch (value.kind()) {
     case Value::Kind::kNone: return nb::none();
     case Value::Kind::kTensor: return tensor_to_python(value.tensor());
-    case Value::Kind::kMap: return map_to_python(to_list(value.map_keys()), value.map_values());
+    case Value::Kind::kMap: return MapMaker(value.map_keys())(value.map_values());
     case Value::Kind::kSequence: break;
   }
   return sequence_to_python(value.items());

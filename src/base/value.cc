@@ -8,7 +8,8 @@
 
 namespace sardonyx {
 
-/// Sequences that were made by appending share one array, and each sees the start of it.
+/// Sequences that were made by appending share one array, and each sees the start of it. A map has only its
+/// keys here.
 struct Value::Items {
   std::vector<Value> slots;
   /// The first sequence to claim the next slot gets it. Any other that appends there must copy.
@@ -38,7 +39,19 @@ Value Value::map(Tensor keys, Tensor values) {
          "a map needs two vectors of equal length, but got keys {} and values {}", keys.shape(),
          values.shape());
   }
-  Value value = sequence({std::move(keys), std::move(values)});
+  // A classifier makes a map for each sample, so maps in a row that have the same keys share them.
+  thread_local std::weak_ptr<Items> last_keys;
+  Value value;
+  value.items_ = last_keys.lock();
+  const auto is_same = [&](const Tensor& other) {
+    return other.bytes() == keys.bytes() && other.size() == keys.size() && other.dtype() == keys.dtype() &&
+           other.owner() == keys.owner();
+  };
+  if (!value.items_ || !is_same(value.items_->slots.front().tensor())) {
+    value = sequence({std::move(keys)});
+    last_keys = value.items_;
+  }
+  value.tensor_ = std::move(values);
   value.kind_ = Kind::kMap;
   return value;
 }
@@ -55,11 +68,11 @@ const Tensor& Value::map_keys() const {
 
 const Tensor& Value::map_values() const {
   expect(Kind::kMap);
-  return items_->slots.back().tensor();
+  return tensor_;
 }
 
 bool Value::owns_elements() const {
-  if (is_tensor()) return tensor_.owner() != nullptr;
+  if ((is_tensor() || kind_ == Kind::kMap) && !tensor_.owner()) return false;
   return !items_ || items_->owns_elements;
 }
 
