@@ -27,8 +27,22 @@ class CDist final : public CompositeOp {
     const auto squared_norms = [&](Wire* matrix, int64_t axis) {
       return builder.add("ReduceSumSquare", {matrix, builder.ints({axis})});
     };
-    Wire* products = builder.add("MatMul", {rows, times(builder, columns, -2)});
-    Wire* sum = plus(builder, plus(builder, products, squared_norms(rows, 1)), squared_norms(columns, 0));
+    require(may_equal(shape_of(rows)[1], shape_of(columns)[0]), "A has {} columns, but B has {}",
+            shape_of(rows)[1], shape_of(columns)[0]);
+    Wire* row_norms = squared_norms(rows, 1);
+    Wire* column_norms = squared_norms(columns, 0);
+    columns = times(builder, columns, -2);
+    Wire* sum = nullptr;
+    if (inputs.dtype(0) == DType::kFloat64) {
+      // A product of these has no epilogue, so two more of its own terms add the norms.
+      const auto ones_like = [&](Wire* norms) {
+        return builder.add("Expand", {builder.scalar(DType::kFloat64, 1), builder.add("Shape", {norms})});
+      };
+      sum = builder.add("MatMul", {concat(builder, {rows, row_norms, ones_like(row_norms)}, 1),
+                                   concat(builder, {columns, ones_like(column_norms), column_norms}, 0)});
+    } else {
+      sum = plus(builder, plus(builder, builder.add("MatMul", {rows, columns}), row_norms), column_norms);
+    }
     // Rounding can take a square below zero.
     Wire* squares = builder.add("Relu", {sum});
     return {takes_root_ ? builder.add("Sqrt", {squares}) : squares};

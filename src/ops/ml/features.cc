@@ -1,8 +1,10 @@
 // Operators that select, join and rescale numeric features.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "base/blocked_loop.h"
 #include "base/convert.h"
 #include "base/copy.h"
 #include "ops/core/registry.h"
@@ -18,12 +20,22 @@ void check_per_feature(std::string_view name, int64_t count, const Dims& shape) 
           name);
 }
 
-/// Calls body(element, feature) for each element of rows with `features` features.
-template <class Body>
-void for_each_feature(int64_t size, int64_t features, const Body& body) {
-  for (int64_t start = 0; start < size; start += features) {
-    for (int64_t feature = 0; feature < features; ++feature) body(start + feature, feature);
-  }
+/// The values of all features, repeated so that they fill the compiler's vectors.
+template <class T>
+std::vector<T> repeated_features(std::span<const T> values) {
+  constexpr size_t kLeastLength = 256;
+  std::vector<T> repeated;
+  while (repeated.size() < kLeastLength) repeated.insert(repeated.end(), values.begin(), values.end());
+  return repeated;
+}
+
+/// Calls body(start, count) for each `period` of an input's elements, of which the last may be shorter.
+void for_periods(const KernelContext& context, int64_t period, FunctionRef<void(int64_t, int64_t)> body) {
+  const int64_t size = context.input(0).size();
+  context.pool().for_ranges(ceil_div(size, period), period / 2, [&](int64_t begin, int64_t end) {
+    for (int64_t start = begin * period; start < end * period; start += period)
+      body(start, std::min(period, size - start));
+  });
 }
 
 class ArrayFeatureExtractor final : public Op {
@@ -115,12 +127,19 @@ class Imputer final : public NumericOp {
     dispatch<float, double, int64_t>(input.dtype(), [&]<class T>() {
       const T replaced =
           std::is_integral_v<T> ? static_cast<T>(replaced_integer_) : static_cast<T>(replaced_float_);
-      const T* in = input.data<T>();
-      const T* values = imputed.data<T>();
-      T* out = context.output().data<T>();
-      for_each_feature(input.size(), imputed.size(), [&](int64_t i, int64_t feature) {
-        const bool is_missing = in[i] == replaced || (std::isnan(in[i]) && std::isnan(replaced));
-        out[i] = is_missing ? values[feature] : in[i];
+      const std::vector<T> values = repeated_features(imputed.values<T>());
+      for_periods(context, std::ssize(values), [&](int64_t start, int64_t count) {
+        const auto impute = [&](auto is_missing) {
+          generate_blocked(context.output().data<T>() + start, count,
+                           [=, in = input.data<T>() + start, fill = values.data()](int64_t i) {
+                             // Reading both lets the compiler choose without a branch.
+                             const T given = in[i];
+                             const T other = fill[i];
+                             return is_missing(given) ? other : given;
+                           });
+        };
+        if (std::isnan(replaced)) return impute([](T x) { return std::isnan(x); });
+        impute([replaced](T x) { return x == replaced; });
       });
     });
   }
@@ -140,12 +159,12 @@ class Rescaling : public NumericOp {
   }
 
  protected:
+  /// Calls body(input, output) with their elements.
   template <class Body>
   static void with_elements(KernelContext& context, const Body& body) {
     const Tensor& input = context.input(0);
-    dispatch<float, double, int64_t>(input.dtype(), [&]<class T>() {
-      body(input.data<T>(), context.output().data<float>(), input.size());
-    });
+    dispatch<float, double, int64_t>(
+        input.dtype(), [&]<class T>() { body(input.data<T>(), context.output().data<float>()); });
   }
 };
 
@@ -158,23 +177,30 @@ class Scaler final : public Rescaling {
     if (scale_.size() == 1) scale_.assign(offset_.size(), float{scale_[0]});
     require(!scale_.empty() && offset_.size() == scale_.size(), "there are {} offsets and {} scales",
             offset_.size(), scale_.size());
+    features_ = std::ssize(scale_);
+    offset_ = repeated_features<float>(offset_);
+    scale_ = repeated_features<float>(scale_);
   }
 
   void infer(ShapeContext& context) const override {
     Rescaling::infer(context);
-    check_per_feature("scales", std::ssize(scale_), context.shape(0));
+    check_per_feature("scales", features_, context.shape(0));
   }
 
   void compute(KernelContext& context) const override {
     // A float32 input is scaled in float32, as scikit-learn does: a tree that follows notices the last bit.
-    with_elements(context, [&](const auto* in, float* out, int64_t size) {
-      for_each_feature(size, std::ssize(scale_), [&](int64_t i, int64_t feature) {
-        out[i] = static_cast<float>((in[i] - offset_[feature]) * scale_[feature]);
+    with_elements(context, [&](const auto* in, float* out) {
+      for_periods(context, std::ssize(scale_), [&](int64_t start, int64_t count) {
+        generate_blocked(out + start, count,
+                         [in = in + start, offset = offset_.data(), scale = scale_.data()](int64_t i) {
+                           return static_cast<float>((in[i] - offset[i]) * scale[i]);
+                         });
       });
     });
   }
 
  private:
+  int64_t features_;
   std::vector<float> offset_;
   std::vector<float> scale_;
 };
@@ -190,25 +216,53 @@ class Normalizer final : public Rescaling {
   }
 
   void compute(KernelContext& context) const override {
-    std::vector<double> row(context.input(0).dim(-1));
-    with_elements(context, [&](const auto* in, float* out, int64_t size) {
-      for (int64_t start = 0; start < size; start += std::ssize(row)) {
-        std::copy_n(in + start, row.size(), row.begin());
-        const double norm = measure(row);
-        for (const double x : row) *out++ = static_cast<float>(norm == 0 ? x : x / norm);
-      }
+    const int64_t width = context.input(0).dim(-1);
+    with_elements(context, [&](const auto* in, float* out) {
+      context.pool().for_ranges(context.input(0).size() / width, 2 * width, [&](int64_t begin, int64_t end) {
+        for (int64_t start = begin * width; start < end * width; start += width)
+          divide(in + start, width, measure(in + start, width), out + start);
+      });
     });
   }
 
  private:
   enum class Norm { kMax, kL1, kL2 };
 
-  double measure(const std::vector<double>& row) const {
-    double total = norm_ == Norm::kMax ? -HUGE_VAL : 0;
-    for (const double x : row) {
-      total = norm_ == Norm::kMax ? std::max(total, x) : total + (norm_ == Norm::kL1 ? std::abs(x) : x * x);
+  /// Joins term(x) for each element, in independent lanes that the compiler can vectorise.
+  template <class T, class Term, class Join>
+  static double fold(const T* row, int64_t width, double start, Term term, Join join) {
+    constexpr int kLanes = 4;
+    std::array<double, kLanes> lanes{start, start, start, start};
+    int64_t i = 0;
+    for (; i + kLanes <= width; i += kLanes) {
+#pragma GCC unroll 4
+      for (int lane = 0; lane < kLanes; ++lane)
+        lanes[lane] = join(lanes[lane], term(static_cast<double>(row[i + lane])));
     }
-    return norm_ == Norm::kL2 ? std::sqrt(total) : total;
+    double total = join(join(lanes[0], lanes[2]), join(lanes[1], lanes[3]));
+    for (; i < width; ++i) total = join(total, term(static_cast<double>(row[i])));
+    return total;
+  }
+
+  template <class T>
+  double measure(const T* row, int64_t width) const {
+    if (norm_ == Norm::kL1) return fold(row, width, 0, [](double x) { return std::abs(x); }, std::plus{});
+    if (norm_ == Norm::kL2)
+      return std::sqrt(fold(row, width, 0, [](double x) { return x * x; }, std::plus{}));
+    return fold(
+        row, width, -HUGE_VAL, [](double x) { return x; }, [](double a, double b) { return std::max(a, b); });
+  }
+
+  /// A norm of zero leaves the row as it is.
+  template <class T>
+  static void divide(const T* row, int64_t width, double norm, float* out) {
+    // Rounding to float32 hides the error of a reciprocal, unless that is not a normal number.
+    const double factor = norm == 0 ? 1 : 1 / norm;
+    if (std::isnormal(factor)) {
+      return generate_blocked(
+          out, width, [=](int64_t i) { return static_cast<float>(static_cast<double>(row[i]) * factor); });
+    }
+    for (int64_t i = 0; i < width; ++i) out[i] = static_cast<float>(static_cast<double>(row[i]) / norm);
   }
 
   Norm norm_;

@@ -35,18 +35,6 @@ void softmax(std::span<double> scores, bool keeps_zeros) {
   for (double& score : scores) score = sum == 0 ? 1.0 / static_cast<double>(scores.size()) : score / sum;
 }
 
-void apply(PostTransform transform, std::span<double> scores, size_t width) {
-  if (transform == PostTransform::kLogistic) {
-    for (double& score : scores) score = 1 / (1 + std::exp(-score));
-  } else if (transform == PostTransform::kProbit) {
-    for (double& score : scores) score = probit(score);
-  } else if (transform != PostTransform::kNone) {
-    for (size_t start = 0; start < scores.size(); start += width) {
-      softmax(scores.subspan(start, width), transform == PostTransform::kSoftmaxZero);
-    }
-  }
-}
-
 }  // namespace
 
 PostTransform read_post_transform(AttributeReader& attributes) {
@@ -79,7 +67,7 @@ void Predictor::compute(KernelContext& context) const {
   const Tensor& input = context.input(0);
   const Tensor matrix = is_float(input.dtype()) ? input : converted(input, DType::kFloat32);
   const int64_t rows = matrix.rank() == 1 ? 1 : matrix.dim(0);
-  Tensor* output = context.optional_output(labels_ ? 1 : 0);
+  Tensor* output = scores_of(context);
   Ints classes(rows);
   context.pool().for_ranges(rows, cost_, [&](int64_t begin, int64_t end) {
     std::vector<double> scores;
@@ -88,11 +76,26 @@ void Predictor::compute(KernelContext& context) const {
       scores.resize(count * score_count_);
       predict({matrix, first, count}, scores.data(), &classes[first]);
       if (!output) continue;
-      apply(transform_, scores, score_count_);
+      apply_transform(scores);
       dispatch_float(output->dtype(),
                      [&]<class T>() { std::ranges::copy(scores, output->data<T>() + first * score_count_); });
     }
   });
+  write_labels(context, classes);
+}
+
+void Predictor::apply_transform(std::span<double> scores) const {
+  if (transform_ == PostTransform::kLogistic) {
+    for (double& score : scores) score = 1 / (1 + std::exp(-score));
+  } else if (transform_ == PostTransform::kProbit) {
+    for (double& score : scores) score = probit(score);
+  } else if (transform_ != PostTransform::kNone) {
+    for (size_t start = 0; start < scores.size(); start += score_count_)
+      softmax(scores.subspan(start, score_count_), transform_ == PostTransform::kSoftmaxZero);
+  }
+}
+
+void Predictor::write_labels(const KernelContext& context, std::span<const int64_t> classes) const {
   if (labels_ && context.has_output(0)) pick(*labels_, labels_->size(), classes, context.output(0));
 }
 

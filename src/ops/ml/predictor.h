@@ -37,12 +37,21 @@ class Predictor : public FloatOp {
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const final;
 
+  /// Writes the scores before the post transform and, for a classifier, the position of each row's label.
+  virtual void predict(const FeatureRows& rows, double* scores, int64_t* classes) const = 0;
+
+  int64_t score_count() const { return score_count_; }
+  PostTransform transform() const { return transform_; }
+  /// For whole rows.
+  void apply_transform(std::span<double> scores) const;
+  /// Null if they are omitted.
+  Tensor* scores_of(const KernelContext& context) const { return context.optional_output(labels_ ? 1 : 0); }
+  /// Does nothing for a regressor.
+  void write_labels(const KernelContext& context, std::span<const int64_t> classes) const;
+
  protected:
   /// The most rows that predict() gets at once.
   static constexpr int64_t kBlockRows = 512;
-
-  /// Writes the scores before the post transform and, for a classifier, the position of each row's label.
-  virtual void predict(const FeatureRows& rows, double* scores, int64_t* classes) const = 0;
 
   /// The position of the best of a row of scores, and of equals the first.
   int64_t best_class(const double* scores) const;
