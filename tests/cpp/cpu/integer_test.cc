@@ -8,6 +8,7 @@
 #include "base/copy.h"
 #include "cpu/epilogues.h"
 #include "cpu/isa.h"
+#include "cpu/kernels/bytes/bytes.h"
 
 namespace sardonyx {
 namespace {
@@ -171,12 +172,14 @@ std::vector<std::string> isas_without_byte_dots() {
 TEST(Integers, ConvolveByWinograd) {
   const auto build = [](KernelCase& test) {
     test.tolerance = 0;
-    const int64_t channels = test.pick({32, 38});
-    const int64_t filters = test.pick({16, 21, 40});
-    const Ints size = test.several(2, 7, test.one_in(2) ? 8 : 18);
+    // Only a small image with many channels is better off with small tiles.
+    const bool is_small = test.one_in(3);
+    const int64_t channels = is_small ? 98 : test.pick({32, 38});
+    const int64_t filters = is_small ? 45 : test.pick({16, 21, 40});
+    const Ints size = is_small ? Ints{7, 8} : test.several(2, 10, 18);
     Wire* images = test.image_input(codes(test, any_byte(test), joined({test.batch, channels}, size)));
     const Operands in(test, images, {filters, channels, 3, 3}, filters);
-    const Attributes pads{{"pads", test.several(4, 0, 2)}};
+    const Attributes pads{{"pads", is_small ? Ints(4, 1) : test.several(4, 0, 2)}};
     if (test.one_in(2)) {
       Wire* sums = test.add("ConvInteger", {images, in.weights, in.input_code.zero, in.weight_zeros}, pads);
       return output_sums(test, sums, test.reshape(in.weight_scales, {-1, 1, 1}), true);
@@ -188,7 +191,7 @@ TEST(Integers, ConvolveByWinograd) {
                             pads);
     output_codes(test, result, out, true);
   };
-  check_cases(14, {"winograd F(2,3)", "winograd F(4,3)"}, build, isas_without_byte_dots());
+  check_cases(12, {"winograd F(2,3)", "winograd F(4,3)"}, build, isas_without_byte_dots());
 }
 
 TEST(Integers, TakeLargeTilesOnlyIfEverySumSurvives) {

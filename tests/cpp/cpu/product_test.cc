@@ -57,7 +57,7 @@ TEST(MatMul, OfFewColumns) {
 // A sample alone is multiplied in place, and a batch with packing.
 TEST(MatMul, KeepsItsBitsWithAndWithoutPacking) {
   check_cases(8, {"gemm with packing"}, [](KernelCase& test) {
-    test.batch = 7;
+    test.batch = 13;
     const int64_t depth = test.pick({50, 900});
     Wire* right = test.input(test.noise({depth, depth == 50 ? 1100 : 150}, 0.1));
     output_with_epilogue(test, test.add("MatMul", {test.batch_input(test.noise({test.batch, depth})), right}),
