@@ -120,6 +120,17 @@ def test_a_failed_capture_is_counted_and_gives_one_warning(emulator):
     assert gpu_activity(session)["replays"] == 2
 
 
+@pytest.mark.filterwarnings("error")
+def test_that_warning_may_be_an_error_or_be_silenced(emulator):
+    emulator.set("refuses_recording", 1)
+    with pytest.raises(UserWarning, match="not be captured"):
+        checked(LAYER)
+    quiet = sardonyx.InferenceSession(model_of(LAYER), sardonyx.SessionOptions(log_severity_level=3), [CUDA])
+    for _ in range(2):
+        quiet.run(None, ROWS)
+    assert gpu_activity(quiet)["failed_captures"] == 1
+
+
 def test_shapes_may_grow_and_return():
     model = model_of(LAYER)
     session, plain = load_on_gpu(model), load(model)
