@@ -21,6 +21,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Functions from a precompiled header would keep the options that it was compiled with.
   set_source_files_properties(src/cpu/kernels/float/elementwise.cc src/cpu/kernels/float/reductions.cc
                               src/cpu/kernels/matrices/lstm_cells.cc
+                              src/cpu/kernels/numbers/softmax.cc
                               PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure" SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
@@ -32,7 +33,7 @@ function(sardonyx_add_kernels entries)
     list(GET entry 1 highway_target)
     string(TOUPPER ${isa} upper_isa)
     add_library(sardonyx_kernels_${isa} OBJECT ${ARGN})
-    target_include_directories(sardonyx_kernels_${isa} PRIVATE src)
+    target_include_directories(sardonyx_kernels_${isa} PRIVATE include src)
     target_link_libraries(sardonyx_kernels_${isa} PRIVATE sardonyx_dependencies)
     target_compile_definitions(sardonyx_kernels_${isa} PRIVATE SARDONYX_ISA=${isa} SARDONYX_${upper_isa}
                                HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=${highway_target}

@@ -71,7 +71,8 @@ void convert_native(const void* from, void* to, int64_t count) {
   convert_each<Stored, To>(from, to, count, [](Stored value) { return cast_native<To>(value); });
 }
 
-/// From any type to its wide type.
+/// From any type to its wide type. An integer of a byte or more may become a float or a double instead.
+template <class Wide>
 void widen(DType dtype, const void* from, void* to, int64_t count) {
   if (dtype == DType::kFloat16) {
     convert_each<uint16_t, float>(from, to, count, [](uint16_t bits) { return from_float16(bits); });
@@ -86,7 +87,7 @@ void widen(DType dtype, const void* from, void* to, int64_t count) {
     convert_each<uint8_t, int64_t>(from, to, count,
                                    [=](uint8_t bits) { return ((bits & mask) ^ sign) - sign; });
   } else {
-    dispatch_native(dtype, [&]<class T>() { convert_native<T, int64_t>(from, to, count); });
+    dispatch_native(dtype, [&]<class T>() { convert_native<T, Wide>(from, to, count); });
   }
 }
 
@@ -131,7 +132,7 @@ void convert_through(const Tensor& from, Tensor& to, const Rounding& rounding) {
   const size_t to_size = element_size(to.dtype());
   for (int64_t first = 0; first < from.size(); first += kChunk) {
     const int64_t count = std::min(kChunk, from.size() - first);
-    widen(from.dtype(), from.bytes() + first * from_size, wide.data(), count);
+    widen<Wide>(from.dtype(), from.bytes() + first * from_size, wide.data(), count);
     narrow(wide.data(), to.dtype(), to.bytes() + first * to_size, count, rounding);
   }
 }
@@ -169,16 +170,23 @@ void convert_into(const Tensor& from, Tensor& to, const Rounding& rounding) {
   require(is_real_number(from.dtype()) && is_real_number(to.dtype()), "cannot convert {} to {}", from.dtype(),
           to.dtype());
   const DType wide = wide_type(from.dtype());
-  if (from.dtype() == wide) {
+  const bool is_plain_integer = !is_float(from.dtype()) && !is_narrow_integer(from.dtype());
+  // An integer that a float32 would round is beyond float16.
+  const bool passes_float =
+      to.dtype() == DType::kFloat16 || (to.dtype() == DType::kBFloat16 && bit_width(from.dtype()) <= 16);
+  if (is_plain_integer && passes_float) {
+    convert_through<float>(from, to, rounding);
+  } else if (from.dtype() == wide) {
     dispatch_numeric(wide,
                      [&]<class T>() { narrow(from.data<T>(), to.dtype(), to.bytes(), to.size(), rounding); });
+  } else if (to.dtype() == DType::kFloat32 && !is_narrow_integer(from.dtype())) {
+    widen<float>(from.dtype(), from.bytes(), to.bytes(), to.size());
+  } else if (to.dtype() == DType::kFloat64 && is_plain_integer) {
+    widen<double>(from.dtype(), from.bytes(), to.bytes(), to.size());
   } else if (to.dtype() == wide) {
-    widen(from.dtype(), from.bytes(), to.bytes(), to.size());
+    widen<int64_t>(from.dtype(), from.bytes(), to.bytes(), to.size());
   } else if (wide == DType::kFloat32) {
     convert_through<float>(from, to, rounding);
-  } else if (to.dtype() == DType::kFloat32 && !is_narrow_integer(from.dtype())) {
-    dispatch_native(from.dtype(),
-                    [&]<class T>() { convert_native<T, float>(from.bytes(), to.bytes(), to.size()); });
   } else {
     convert_through<int64_t>(from, to, rounding);
   }

@@ -9,7 +9,6 @@
 #include "cpu/cpu_lowering.h"
 #include "cpu/epilogue.h"
 #include "cpu/isa.h"
-#include "cpu/layers/float16_cast.h"
 #include "ops/fused/integer_product.h"
 #include "passes/fuse/elementwise.h"
 #include "passes/layout/channels_last.h"
@@ -63,7 +62,6 @@ class CpuProvider final : public Provider {
 
   std::unique_ptr<Kernel> compile(const Node& node, ThreadPool& pool) const override {
     if (!kernels_) return nullptr;
-    if (auto cast = cpu::lower_float16_cast(node, *kernels_)) return cast;
     const std::lock_guard lock(mutex_);
     return cpu::lower({node, Fused::of(node), *kernels_, pool, memory_});
   }

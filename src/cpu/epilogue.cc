@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ops/elementwise/broadcast_walk.h"
 #include "ops/fused/integer_product.h"
 #include "ops/fused/look_up.h"
 #include "ops/quantize/linear.h"
@@ -30,15 +31,6 @@ struct Operation {
   bool decodes() const { return code && !encodes; }
 };
 
-/// Rows of values or of codes.
-struct Spot {
-  std::byte* data = nullptr;
-  int64_t pitch = 0;
-  bool is_splat = false;
-
-  Operand floats() const { return {reinterpret_cast<const float*>(data), pitch, is_splat}; }
-};
-
 Coding coding_of(const LinearCode& code) {
   return {code.scale, code.zero, code.lowest(), code.highest(), code.dtype == DType::kInt8};
 }
@@ -51,9 +43,10 @@ std::optional<ElementFunction> vector_function(const Fused::Term& term, const No
   if (function->opcode == Opcode::kRelu)
     return ElementFunction{.opcode = Opcode::kClamp, .alpha = 0, .beta = kInfinity};
   if (function->opcode == Opcode::kPow) {
-    const std::optional<double> exponent = scalar_value(node.input(term.arguments[1]));
-    if (exponent == 2.0) return ElementFunction{Opcode::kSquare};
-    if (exponent == 3.0) return ElementFunction{Opcode::kCube};
+    const Wire* exponent = node.input(term.arguments[1]);
+    if (const std::optional<ElementFunction> product = power_by_multiplying(exponent)) return product;
+    // Of all operands, only an exponent may have a type of its own.
+    if (exponent && exponent->fact.dtype != DType::kFloat32) return std::nullopt;
   }
   return function;
 }
@@ -145,6 +138,13 @@ bool is_vector_elementwise(const Node& node, const Kernels& kernels) {
   if (node.as<QuantizeLinear>() || node.as<DequantizeLinear>()) return linear_code(&node).has_value();
   return node.output() && node.output()->fact.dtype == DType::kFloat32 && !node.as<Fused>() &&
          operation_of(Fused::of(node).terms.front(), node, kernels);
+}
+
+std::optional<ElementFunction> power_by_multiplying(const Wire* exponent) {
+  const std::optional<double> value = scalar_value(exponent);
+  if (value == 2.0) return ElementFunction{Opcode::kSquare};
+  if (value == 3.0) return ElementFunction{Opcode::kCube};
+  return std::nullopt;
 }
 
 Epilogue::Epilogue(const Lowering& lowering, std::optional<MainOp> main_op)
@@ -281,6 +281,36 @@ Step Epilogue::Bound::step(std::string description, std::function<void(KernelCon
           .uses_pitch = offered_pitch_ != 0};
 }
 
+template <class Locate>
+void Epilogue::execute(const Locate& locate, int64_t rows, int64_t columns) const {
+  for (const Instruction& instruction : instructions_) {
+    const Spot a = locate(instruction.a);
+    const Spot result = locate(instruction.result);
+    if (instruction.a.holds_codes || instruction.result.holds_codes) {
+      // These have the shape of their result, so neither repeats an element along a row.
+      const ByteKernels& bytes = *kernels_->bytes;
+      const Recoding job{a.data, a.pitch, result.data, result.pitch, rows, columns, instruction.coding};
+      if (instruction.table) {
+        bytes.look_up(job, instruction.table);
+      } else if (instruction.a.holds_codes) {
+        bytes.decode(job);
+      } else {
+        bytes.encode(job);
+      }
+      continue;
+    }
+    kernels_->elementwise({.opcode = instruction.function.opcode,
+                           .a = a.floats(),
+                           .b = locate(instruction.b).floats(),
+                           .out = reinterpret_cast<float*>(result.data),
+                           .out_pitch = result.pitch,
+                           .rows = rows,
+                           .columns = columns,
+                           .alpha = instruction.function.alpha,
+                           .beta = instruction.function.beta});
+  }
+}
+
 void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range columns) const {
   const Epilogue& epilogue = *epilogue_;
   alignas(64) std::array<float, kMostTerms * kPiece> temporaries;
@@ -289,7 +319,7 @@ void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range 
   const size_t inner = row_axes_.size() - 1;
 
   const auto locate = [&](const Place& place, int64_t row, int64_t column) -> Spot {
-    const int64_t size = place.holds_codes ? 1 : int64_t{sizeof(float)};
+    const int64_t size = place.element_size();
     switch (place.kind) {
       case Place::Kind::kNone: return {};
       case Place::Kind::kTemporary:
@@ -314,35 +344,70 @@ void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range 
     // Within the innermost axis of rows, every operand has one pitch.
     if (inner > 0) height = std::min(height, row_axes_[inner] - row % row_axes_[inner]);
     for (int64_t column = columns.begin; column < columns.end; column += width) {
-      for (const Instruction& instruction : epilogue.instructions_) {
-        const Spot a = locate(instruction.a, row, column);
-        const Spot result = locate(instruction.result, row, column);
-        const int64_t length = std::min(width, columns.end - column);
-        if (instruction.a.holds_codes || instruction.result.holds_codes) {
-          // These have the shape of their result, so neither repeats an element along a row.
-          const ByteKernels& bytes = *epilogue.kernels_->bytes;
-          const Recoding job{a.data, a.pitch, result.data, result.pitch, height, length, instruction.coding};
-          if (instruction.table) {
-            bytes.look_up(job, instruction.table);
-          } else if (instruction.a.holds_codes) {
-            bytes.decode(job);
-          } else {
-            bytes.encode(job);
-          }
-          continue;
-        }
-        epilogue.kernels_->elementwise({.opcode = instruction.function.opcode,
-                                        .a = a.floats(),
-                                        .b = locate(instruction.b, row, column).floats(),
-                                        .out = reinterpret_cast<float*>(result.data),
-                                        .out_pitch = result.pitch,
-                                        .rows = height,
-                                        .columns = length,
-                                        .alpha = instruction.function.alpha,
-                                        .beta = instruction.function.beta});
-      }
+      epilogue.execute([&](const Place& place) { return locate(place, row, column); }, height,
+                       std::min(width, columns.end - column));
     }
   }
+}
+
+Step Epilogue::plan(const StepShapes& shapes) const {
+  constexpr int64_t kLongestShortRow = 63;
+  constexpr int64_t kSmallestPlane = 128;
+  constexpr int64_t kLongestSegment = 8 * kPiece;
+  const Bound bound = bind(shapes);
+  const int64_t columns = bound.columns();
+  const bool wastes_lanes = columns <= kLongestShortRow && columns % kernels_->lanes != 0;
+  const bool has_small_planes =
+      bound.row_axes_.size() > 1 && bound.row_axes_.back() * columns < kSmallestPlane;
+  if (bound.rows() > 1 && (wastes_lanes || has_small_planes) && bound.offered_pitch_ == 0 &&
+      operands_.size() <= BroadcastWalk::kMostInputs)
+    return plan_across_rows(bound, shapes);
+
+  const int64_t segments = ceil_div(columns, kLongestSegment);
+  return bound.step("elementwise", [bound, segments, rows = bound.rows()](KernelContext& context) {
+    context.pool().for_ranges(rows * segments, bound.columns() / segments, [&](int64_t begin, int64_t end) {
+      if (segments == 1) return bound.finish(context, {begin, end}, {0, bound.columns()});
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t first = task % segments * kLongestSegment;
+        bound.finish(context, {task / segments, task / segments + 1},
+                     {first, std::min(first + kLongestSegment, bound.columns())});
+      }
+    });
+  });
+}
+
+/// Where broadcasting makes the rows short, each piece is one long row, and the operands are laid out for it.
+Step Epilogue::plan_across_rows(const Bound& bound, const StepShapes& shapes) const {
+  std::array<Shape, BroadcastWalk::kMostInputs> operand_shapes;
+  std::vector<BroadcastWalk::Input> layouts;
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    operand_shapes[i] = shapes.input(operands_[i]);
+    layouts.push_back(
+        {.shape = operand_shapes[i], .element_size = element_size(shapes.inputs[operands_[i]]->dtype)});
+  }
+  auto run = [this, walk = BroadcastWalk(layouts, shapes.output(), kPiece)](KernelContext& context) {
+    std::array<const std::byte*, BroadcastWalk::kMostInputs> inputs{};
+    for (size_t i = 0; i < operands_.size(); ++i) inputs[i] = context.input(operands_[i]).bytes();
+    const auto run_piece = [&](std::span<const Elements::Operand> operands, int64_t first, int64_t count) {
+      alignas(64) std::array<float, kMostTerms * kPiece> temporaries;
+      const auto locate = [&](const Place& place) -> Spot {
+        switch (place.kind) {
+          case Place::Kind::kNone: return {};
+          case Place::Kind::kTemporary:
+            return {reinterpret_cast<std::byte*>(&temporaries[place.index * kPiece])};
+          case Place::Kind::kOutput:
+            return {context.output(place.index).bytes() + first * place.element_size()};
+          case Place::Kind::kOperand: break;
+        }
+        const Elements::Operand& operand = operands[place.index];
+        return {.data = static_cast<std::byte*>(const_cast<void*>(operand.data)),
+                .is_splat = operand.repeats};
+      };
+      execute(locate, 1, count);
+    };
+    walk.run(std::span(inputs).first(operands_.size()), context.pool(), 1, run_piece);
+  };
+  return bound.step("elementwise", std::move(run));
 }
 
 namespace {
@@ -352,19 +417,7 @@ std::unique_ptr<Kernel> lower_elementwise(const Lowering& lowering) {
       !(lowering.node.as<Fused>() || is_vector_elementwise(lowering.node, lowering.kernels)))
     return nullptr;
   return make_kernel([epilogue = Epilogue(lowering, std::nullopt)](const StepShapes& shapes) {
-    constexpr int64_t kLongestSegment = 8 * kPiece;
-    const Epilogue::Bound bound = epilogue.bind(shapes);
-    const int64_t segments = ceil_div(bound.columns(), kLongestSegment);
-    return bound.step("elementwise", [bound, segments, rows = bound.rows()](KernelContext& context) {
-      context.pool().for_ranges(rows * segments, bound.columns() / segments, [&](int64_t begin, int64_t end) {
-        if (segments == 1) return bound.finish(context, {begin, end}, {0, bound.columns()});
-        for (int64_t task = begin; task < end; ++task) {
-          const int64_t first = task % segments * kLongestSegment;
-          bound.finish(context, {task / segments, task / segments + 1},
-                       {first, std::min(first + kLongestSegment, bound.columns())});
-        }
-      });
-    });
+    return epilogue.plan(shapes);
   });
 }
 

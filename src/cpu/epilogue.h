@@ -12,6 +12,9 @@ namespace sardonyx::cpu {
 /// Whether a node is an elementwise one that an Epilogue can compute.
 bool is_vector_elementwise(const Node& node, const Kernels& kernels);
 
+/// kSquare or kCube, if the exponent of a Pow is such a constant.
+std::optional<ElementFunction> power_by_multiplying(const Wire* exponent);
+
 /// The elementwise terms of a node: all of them, or those after a convolution or a product. A bias, a
 /// residual and a clamp at their start go into that kernel's Destination. The rest are interpreted on pieces
 /// that are still in the cache. Values are float32, or the 8-bit codes of QuantizeLinear.
@@ -67,6 +70,8 @@ class Epilogue {
 
   /// The result points into this object.
   Bound bind(const StepShapes& shapes) const;
+  /// The whole step of a node that has no main operator. It points into this object.
+  Step plan(const StepShapes& shapes) const;
 
  private:
   struct Place {
@@ -74,6 +79,8 @@ class Epilogue {
     Kind kind = Kind::kNone;
     size_t index = 0;
     bool holds_codes = false;
+
+    int64_t element_size() const { return holds_codes ? 1 : int64_t{sizeof(float)}; }
   };
   struct Instruction {
     ElementFunction function;
@@ -85,6 +92,20 @@ class Epilogue {
     /// If both do.
     const uint8_t* table;
   };
+
+  /// Rows of values or of codes.
+  struct Spot {
+    std::byte* data = nullptr;
+    int64_t pitch = 0;
+    bool is_splat = false;
+
+    Operand floats() const { return {reinterpret_cast<const float*>(data), pitch, is_splat}; }
+  };
+
+  /// Runs the instructions on one piece. locate(place) gives its Spot.
+  template <class Locate>
+  void execute(const Locate& locate, int64_t rows, int64_t columns) const;
+  Step plan_across_rows(const Bound& bound, const StepShapes& shapes) const;
 
   /// Moves terms into the Destination. Returns the first that remains.
   size_t absorb_terms(const Lowering& lowering, const MainOp& main_op);

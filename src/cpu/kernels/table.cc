@@ -13,6 +13,7 @@ void add_image_kernels(Kernels& table);
 void add_elementwise_kernels(Kernels& table);
 void add_reduction_kernels(Kernels& table);
 void add_conversion_kernels(Kernels& table);
+void add_number_kernels(Kernels& table);
 
 /// Only for a processor that has this instruction set.
 Kernels make_kernels() {
@@ -27,6 +28,7 @@ Kernels make_kernels() {
   add_elementwise_kernels(table);
   add_reduction_kernels(table);
   add_conversion_kernels(table);
+  add_number_kernels(table);
   return table;
 }
 

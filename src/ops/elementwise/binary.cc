@@ -3,40 +3,12 @@
 #include <cmath>
 #include <string>
 
-#include "base/blocked_loop.h"
 #include "base/convert.h"
 #include "ops/elementwise/broadcast.h"
 #include "ops/elementwise/symbolic.h"
 
 namespace sardonyx {
 namespace {
-
-template <class T, class Arithmetic>
-ElementLoop loop_of(Arithmetic /*unused*/) {
-  return [](const Operands& operands, void* results, int64_t count) {
-    using Result = std::invoke_result_t<Arithmetic, const T&, const T&>;
-    const T* a = static_cast<const T*>(operands[0]);
-    const T* b = static_cast<const T*>(operands[1]);
-    generate_blocked(static_cast<Result*>(results), count,
-                     [=](int64_t i) { return Arithmetic{}(a[i], b[i]); });
-  };
-}
-
-template <class T>
-ElementLoop ordering_loop(Opcode function) {
-  switch (function) {
-    case Opcode::kEqual: return loop_of<T>([](T a, T b) { return a == b; });
-    case Opcode::kGreater: return loop_of<T>([](T a, T b) { return a > b; });
-    case Opcode::kGreaterOrEqual: return loop_of<T>([](T a, T b) { return a >= b; });
-    case Opcode::kLess: return loop_of<T>([](T a, T b) { return a < b; });
-    case Opcode::kLessOrEqual: return loop_of<T>([](T a, T b) { return a <= b; });
-    // NOLINTNEXTLINE(misc-redundant-expression)
-    case Opcode::kMax: return loop_of<T>([](T a, T b) { return a > b || a != a ? a : b; });
-    // NOLINTNEXTLINE(misc-redundant-expression)
-    case Opcode::kMin: return loop_of<T>([](T a, T b) { return a < b || a != a ? a : b; });
-    default: return nullptr;
-  }
-}
 
 template <class T>
 T floored_remainder(T a, T b) {
@@ -48,15 +20,11 @@ T floored_remainder(T a, T b) {
 template <class T>
 ElementLoop float_loop(Opcode function) {
   switch (function) {
-    case Opcode::kAdd: return loop_of<T>([](T a, T b) { return a + b; });
-    case Opcode::kSub: return loop_of<T>([](T a, T b) { return a - b; });
-    case Opcode::kMul: return loop_of<T>([](T a, T b) { return a * b; });
-    case Opcode::kDiv: return loop_of<T>([](T a, T b) { return a / b; });
-    case Opcode::kMod: return loop_of<T>([](T a, T b) { return floored_remainder(a, b); });
-    case Opcode::kFmod: return loop_of<T>([](T a, T b) { return std::fmod(a, b); });
-    case Opcode::kPow: return loop_of<T>([](T a, T b) { return b == 2 ? a * a : std::pow(a, b); });
-    case Opcode::kPRelu: return loop_of<T>([](T a, T b) { return a < 0 ? a * b : a; });
-    default: return ordering_loop<T>(function);
+    case Opcode::kMod: return loop_of([](T a, T b) { return floored_remainder(a, b); });
+    case Opcode::kFmod: return loop_of([](T a, T b) { return std::fmod(a, b); });
+    case Opcode::kPow: return loop_of([](T a, T b) { return b == 2 ? a * a : std::pow(a, b); });
+    case Opcode::kPRelu: return loop_of([](T a, T b) { return a < 0 ? a * b : a; });
+    default: return nullptr;
   }
 }
 
@@ -93,64 +61,49 @@ template <class T>
 ElementLoop integer_loop(Opcode function) {
   // Unsigned arithmetic wraps, and has the same bits as signed.
   using U = std::make_unsigned_t<T>;
-  static constexpr U kBits = 8 * sizeof(T);
   switch (function) {
-    case Opcode::kAdd: return loop_of<U>([](U a, U b) { return a + b; });
-    case Opcode::kSub: return loop_of<U>([](U a, U b) { return a - b; });
-    case Opcode::kMul: return loop_of<U>([](U a, U b) { return a * b; });
     case Opcode::kDiv:
-      return loop_of<T>(
-          [](T a, T b) { return is_minus_one(b) ? static_cast<T>(-static_cast<U>(a)) : a / b; });
-    case Opcode::kFmod: return loop_of<T>([](T a, T b) { return truncated_remainder(a, b); });
+      return loop_of(
+          [](T a, T b) -> T { return is_minus_one(b) ? static_cast<T>(-static_cast<U>(a)) : a / b; });
+    case Opcode::kFmod: return loop_of([](T a, T b) { return truncated_remainder(a, b); });
     case Opcode::kMod:
-      return loop_of<T>([](T a, T b) {
+      return loop_of([](T a, T b) {
         const T rest = truncated_remainder(a, b);
         return rest != 0 && is_negative(rest) != is_negative(b) ? rest + b : rest;
       });
-    case Opcode::kPow: return loop_of<T>([](T a, T b) { return integer_power(a, b); });
+    case Opcode::kPow: return loop_of([](T a, T b) { return integer_power(a, b); });
     case Opcode::kPRelu:
-      return loop_of<T>([](T a, T b) { return static_cast<U>(a) * static_cast<U>(is_negative(a) ? b : 1); });
-    case Opcode::kBitwiseAnd: return loop_of<U>([](U a, U b) { return a & b; });
-    case Opcode::kBitwiseOr: return loop_of<U>([](U a, U b) { return a | b; });
-    case Opcode::kBitwiseXor: return loop_of<U>([](U a, U b) { return a ^ b; });
-    case Opcode::kShiftLeft: return loop_of<U>([](U a, U b) { return b < kBits ? a << b : 0; });
-    case Opcode::kShiftRight:
-      return loop_of<T>([](T a, T b) { return static_cast<U>(b) < kBits ? a >> b : a >> (kBits - 1) >> 1; });
-    default: return ordering_loop<T>(function);
-  }
-}
-
-ElementLoop bool_loop(Opcode function) {
-  using Byte = uint8_t;
-  switch (function) {
-    case Opcode::kAnd: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a & b; });
-    case Opcode::kOr: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a | b; });
-    case Opcode::kXor: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a ^ b; });
-    case Opcode::kEqual: return loop_of<Byte>([](Byte a, Byte b) -> Byte { return a ^ b ^ 1; });
+      return loop_of([](T a, T b) { return static_cast<U>(a) * static_cast<U>(is_negative(a) ? b : 1); });
     default: return nullptr;
   }
 }
 
+void compare_strings(const Elements& job) {
+  const auto* a = static_cast<const std::string*>(job.operands[0].data);
+  const auto* b = static_cast<const std::string*>(job.operands[1].data);
+  for (int64_t i = 0; i < job.count; ++i) static_cast<bool*>(job.results)[i] = a[i] == b[i];
+}
+
 ElementLoop find_loop(Opcode function, DType dtype) {
+  if (const ElementLoop loop = simple_loop(function, dtype)) return loop;
   switch (dtype) {
     case DType::kFloat32: return float_loop<float>(function);
     case DType::kFloat64: return float_loop<double>(function);
     case DType::kInt32: return integer_loop<int32_t>(function);
     case DType::kInt64: return integer_loop<int64_t>(function);
     case DType::kUInt64: return integer_loop<uint64_t>(function);
-    case DType::kBool: return bool_loop(function);
     case DType::kString:
       if (function != Opcode::kEqual) return nullptr;
-      return loop_of<std::string>([](const std::string& a, const std::string& b) { return a == b; });
+      return compare_strings;
     default: return nullptr;
   }
 }
 
 /// A type that has loops, and in which the result is the same as in the inputs' own types.
-DType working_type(const Tensor& a, const Tensor& b) {
+DType working_type(Opcode function, const Tensor& a, const Tensor& b) {
   if (a.dtype() == b.dtype()) {
-    const bool is_rare = is_integer(a.dtype()) && bit_width(a.dtype()) < 64 && a.dtype() != DType::kInt32;
-    return is_rare ? DType::kInt64 : a.dtype();
+    if (!is_integer(a.dtype()) || find_loop(function, a.dtype())) return a.dtype();
+    return bit_width(a.dtype()) < 32 ? DType::kInt32 : DType::kInt64;
   }
   if (is_integer(a.dtype()) && is_integer(b.dtype()))
     return b.dtype() == DType::kUInt64 ? DType::kUInt64 : DType::kInt64;
@@ -195,7 +148,7 @@ void BinaryOp::compute(KernelContext& context) const {
   const Tensor& a = context.input(0);
   const Tensor& b = context.input(1);
   Tensor& output = context.output();
-  const DType dtype = working_type(a, b);
+  const DType dtype = working_type(function, a, b);
   const ElementLoop loop = find_loop(function, dtype);
   if (!loop) fail(ErrorCode::kNotImplemented, "the element type {} is not supported here", a.dtype());
   if (a.dtype() == dtype && b.dtype() == dtype)

@@ -1,22 +1,21 @@
 #pragma once
 
-#include <array>
 #include <initializer_list>
 #include <optional>
 #include <span>
 
 #include "base/function_ref.h"
 #include "ops/core/op.h"
+#include "ops/elementwise/element_loop.h"
+#include "ops/elementwise/opcode.h"
 
 // NumPy's broadcasting of up to three inputs, for kernels and for shape rules.
 namespace sardonyx {
 
-using Operands = std::array<const void*, 3>;
-/// Computes `count` consecutive results from as many consecutive elements of each operand.
-using ElementLoop = void (*)(const Operands& operands, void* results, int64_t count);
+/// The portable form of a loop of simple_loops.h, or null.
+ElementLoop simple_loop(Opcode function, DType dtype);
 
-/// Covers `output` with calls of `loop`. Repeated elements are laid out for it, so that a function needs only
-/// that one loop for each type. `cost` is as in ThreadPool::for_ranges.
+/// Covers `output` with calls of `loop`. `cost` is as in ThreadPool::for_ranges.
 void run_broadcast(ElementLoop loop, std::initializer_list<const Tensor*> inputs, Tensor& output,
                    ThreadPool& pool, int64_t cost = 1);
 

@@ -187,13 +187,17 @@ void Cast::compute(KernelContext& context) const {
   if (input.dtype() == DType::kString)
     return convert_into(parse_all(input, is_integer(to)), output, rounding);
   if (to == DType::kString) return print_all(input, output);
-  context.pool().for_ranges(input.size(), 1, [&](int64_t begin, int64_t end) {
-    if (end - begin == input.size()) return convert_into(input, output, rounding);
+  convert_in_parallel(input, output, context.pool(), rounding);
+}
+
+void convert_in_parallel(const Tensor& from, Tensor& to, ThreadPool& pool, const Rounding& rounding) {
+  pool.for_ranges(from.size(), 1, [&](int64_t begin, int64_t end) {
+    if (end - begin == from.size()) return convert_into(from, to, rounding);
     const auto part = [&](Tensor whole) {
       return Tensor(whole.dtype(), {end - begin}, whole.bytes() + begin * element_size(whole.dtype()));
     };
-    Tensor target = part(output);
-    convert_into(part(input), target, rounding);
+    Tensor target = part(to);
+    convert_into(part(from), target, rounding);
   });
 }
 

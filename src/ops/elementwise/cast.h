@@ -16,4 +16,7 @@ class Cast final : public Op {
   const Rounding rounding;
 };
 
+/// convert_into(), for numbers.
+void convert_in_parallel(const Tensor& from, Tensor& to, ThreadPool& pool, const Rounding& rounding = {});
+
 }  // namespace sardonyx

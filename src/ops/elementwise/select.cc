@@ -3,7 +3,6 @@
 #include <limits>
 #include <string>
 
-#include "base/blocked_loop.h"
 #include "base/convert.h"
 #include "ops/core/composite.h"
 #include "ops/core/registry.h"
@@ -14,34 +13,22 @@ namespace sardonyx {
 namespace {
 
 template <class T>
-void select_elements(const Operands& operands, void* results, int64_t count) {
-  const auto* condition = static_cast<const uint8_t*>(operands[0]);
-  const T* x = static_cast<const T*>(operands[1]);
-  const T* y = static_cast<const T*>(operands[2]);
-  // With a mask, since a branch on the condition would be mispredicted.
-  generate_blocked(static_cast<T*>(results), count, [=](int64_t i) -> T {
-    const T mask = condition[i] != 0 ? ~T{0} : T{0};
-    return (x[i] & mask) | (y[i] & ~mask);
-  });
-}
-
-template <class T>
-void select_objects(const Operands& operands, void* results, int64_t count) {
-  const auto* condition = static_cast<const uint8_t*>(operands[0]);
-  for (int64_t i = 0; i < count; ++i)
-    static_cast<T*>(results)[i] = static_cast<const T*>(operands[condition[i] != 0 ? 1 : 2])[i];
+void select_objects(const Elements& job) {
+  const auto element = [&](size_t operand, int64_t i) { return job.operands[operand].repeats ? 0 : i; };
+  const auto* condition = static_cast<const uint8_t*>(job.operands[0].data);
+  for (int64_t i = 0; i < job.count; ++i) {
+    const size_t chosen = condition[element(0, i)] != 0 ? 1 : 2;
+    static_cast<T*>(job.results)[i] = static_cast<const T*>(job.operands[chosen].data)[element(chosen, i)];
+  }
 }
 
 ElementLoop select_loop(DType dtype) {
   if (dtype == DType::kString) return select_objects<std::string>;
   if (dtype == DType::kComplex64) return select_objects<std::array<float, 2>>;
   if (dtype == DType::kComplex128) return select_objects<std::array<double, 2>>;
-  switch (element_size(dtype)) {
-    case 1: return select_elements<uint8_t>;
-    case 2: return select_elements<uint16_t>;
-    case 4: return select_elements<uint32_t>;
-    default: return select_elements<uint64_t>;
-  }
+  // Only the rare types of one byte have no loop of their own.
+  const ElementLoop loop = simple_loop(Opcode::kWhere, dtype);
+  return loop ? loop : simple_loop(Opcode::kWhere, DType::kUInt8);
 }
 
 class Where final : public Op {
@@ -141,15 +128,12 @@ void Clip::compute(KernelContext& context) const {
     using Limits = std::numeric_limits<T>;
     const T lowest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
     const T highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
-    const T low = context.has_input(1) ? *context.input(1).data<T>() : lowest;
-    const T high = context.has_input(2) ? *context.input(2).data<T>() : highest;
-    context.pool().for_ranges(context.output().size(), 1, [&](int64_t begin, int64_t end) {
-      const T* in = context.input(0).data<T>() + begin;
-      generate_blocked(context.output().data<T>() + begin, end - begin, [=](int64_t i) {
-        const T raised = in[i] < low ? low : in[i];
-        return high < raised ? high : raised;
-      });
-    });
+    const Tensor low = context.has_input(1) ? context.input(1) : Tensor::of<T>({}, {lowest});
+    const Tensor high = context.has_input(2) ? context.input(2) : Tensor::of<T>({}, {highest});
+    require(low.dtype() == kDTypeOf<T> && high.dtype() == kDTypeOf<T>, "the bounds must be {} too",
+            kDTypeOf<T>);
+    run_broadcast(simple_loop(Opcode::kClip, kDTypeOf<T>), {&context.input(0), &low, &high}, context.output(),
+                  context.pool());
   });
 }
 

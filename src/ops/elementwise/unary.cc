@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "base/blocked_loop.h"
@@ -37,31 +38,20 @@ void apply_to_floats(const UnaryOp& op, const T* in, T* out, int64_t count) {
   }
 }
 
-/// Returns false for a function that is defined through real numbers.
+/// A whole bias needs no detour through doubles, which would lose the low bits of large values.
+bool shrinks_by_integer(const UnaryOp& op) {
+  return op.function == Opcode::kShrink && op.beta == std::trunc(op.beta) && std::fabs(op.beta) < 0x1p63F;
+}
+
 template <class T>
-bool apply_to_integers(const UnaryOp& op, const T* in, T* out, int64_t count) {
-  const auto each = [&](auto arithmetic) {
-    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<T>(arithmetic(in[i], std::cmp_less(in[i], 0)));
-    return true;
-  };
-  // On uint64_t, so that negation wraps.
-  switch (op.function) {
-    using enum Opcode;
-    case kAbs: return each([](uint64_t x, bool negative) { return negative ? -x : x; });
-    case kBitwiseNot: return each([](uint64_t x, bool /*negative*/) { return ~x; });
-    case kNeg: return each([](uint64_t x, bool /*negative*/) { return -x; });
-    case kRelu: return each([](uint64_t x, bool negative) { return negative ? 0 : x; });
-    case kSign: return each([](uint64_t x, bool negative) { return negative ? -1 : x != 0 ? 1 : 0; });
-    case kShrink:
-      // A whole bias needs no detour through doubles, which would lose the low bits of large values.
-      if (op.beta != std::trunc(op.beta) || std::fabs(op.beta) >= 0x1p63F) return false;
-      return each([&](T x, bool /*negative*/) {
-        const auto bias = static_cast<uint64_t>(static_cast<int64_t>(op.beta));
-        const auto real = static_cast<double>(x);
-        return real < -op.alpha ? x + bias : real > op.alpha ? x - bias : 0;
-      });
-    default: return false;
-  }
+void shrink_integers(const UnaryOp& op, const T* in, T* out, int64_t count) {
+  // Unsigned, so that sums wrap.
+  const auto bias = static_cast<uint64_t>(static_cast<int64_t>(op.beta));
+  std::transform(in, in + count, out, [&](T x) -> uint64_t {
+    const auto real = static_cast<double>(x);
+    if (real < -op.alpha) return x + bias;
+    return real > op.alpha ? x - bias : 0;
+  });
 }
 
 void apply_in_parallel(const UnaryOp& op, const Tensor& input, Tensor& output, ThreadPool& pool) {
@@ -86,13 +76,20 @@ class FloatTest final : public FloatOp {
   }
 
   void compute(KernelContext& context) const override {
-    dispatch_float(context.input(0).dtype(), [&]<class T>() {
-      const T* in = context.input(0).data<T>();
-      bool* out = context.output().data<bool>();
-      const int64_t count = context.output().size();
-      if (finds_nan_) return generate_blocked(out, count, [=](int64_t i) { return std::isnan(in[i]); });
-      for (int64_t i = 0; i < count; ++i)
-        out[i] = std::isinf(in[i]) && (in[i] < 0 ? finds_negative_ : finds_positive_);
+    const Tensor& input = context.input(0);
+    dispatch_float(input.dtype(), [&]<class T>() {
+      if (finds_nan_)
+        return run_broadcast(simple_loop(Opcode::kIsNaN, input.dtype()), {&input}, context.output(),
+                             context.pool());
+      // Nothing equals NaN.
+      using Limits = std::numeric_limits<T>;
+      const T negative = finds_negative_ ? -Limits::infinity() : Limits::quiet_NaN();
+      const T positive = finds_positive_ ? Limits::infinity() : Limits::quiet_NaN();
+      context.pool().for_ranges(input.size(), 1, [&](int64_t begin, int64_t end) {
+        const T* in = input.data<T>() + begin;
+        generate_blocked(context.output().data<bool>() + begin, end - begin,
+                         [=](int64_t i) -> bool { return (in[i] == negative) | (in[i] == positive); });
+      });
     });
   }
 
@@ -187,13 +184,12 @@ void UnaryOp::infer(ShapeContext& context) const {
 void UnaryOp::compute(KernelContext& context) const {
   const Tensor& input = context.input(0);
   Tensor& output = context.output();
-  if (function == Opcode::kNot) {
-    const auto* in = reinterpret_cast<const uint8_t*>(input.data<bool>());
-    return generate_blocked(output.data<bool>(), output.size(), [=](int64_t i) { return in[i] == 0; });
-  }
   if (is_float(input.dtype())) return apply_in_parallel(*this, input, output, context.pool());
+  if (const ElementLoop loop = simple_loop(function, input.dtype()))
+    return run_broadcast(loop, {&input}, output, context.pool());
   dispatch<int64_t, uint64_t>(input.dtype(), [&]<class T>() {
-    if (apply_to_integers(*this, input.data<T>(), output.data<T>(), output.size())) return;
+    if (shrinks_by_integer(*this))
+      return shrink_integers(*this, input.data<T>(), output.data<T>(), output.size());
     Tensor reals = converted(input, DType::kFloat64);
     apply_in_parallel(*this, reals, reals, context.pool());
     convert_into(reals, output);

@@ -1,5 +1,7 @@
 // CumSum, CumProd and LogCumSumExp.
 
+#include "ops/reduce/cumulative.h"
+
 #include "base/convert.h"
 #include "ops/core/registry.h"
 #include "ops/reduce/accumulators.h"
@@ -7,13 +9,8 @@
 namespace sardonyx {
 namespace {
 
-struct Direction {
-  bool exclusive = false;
-  bool reverse = false;
-};
-
 template <class Accumulator, class T>
-void accumulate_lines(const KernelContext& context, int64_t axis, Direction direction) {
+void accumulate_lines(const KernelContext& context, int64_t axis, Cumulative::Direction direction) {
   const Tensor& input = context.input(0);
   const AxisSplit split = split_at_axis(input.shape(), normalize_axis(axis, input.rank()));
   const int64_t stride = direction.reverse ? -split.inner : split.inner;
@@ -38,30 +35,6 @@ void accumulate_lines(const KernelContext& context, int64_t axis, Direction dire
     }
   });
 }
-
-class Cumulative final : public NumericOp {
- public:
-  Cumulative(AttributeReader& attributes, bool multiplies)
-      : multiplies_(multiplies),
-        direction_{attributes.get<bool>("exclusive", false), attributes.get<bool>("reverse", false)} {}
-
-  void infer(ShapeContext& context) const override {
-    context.set_shape(0, context.shape(0));
-    normalize_axis(to_int(context.constant(1)), context.rank(0));
-  }
-
-  void compute(KernelContext& context) const override {
-    const int64_t axis = to_int(context.input(1));
-    dispatch_numeric(context.input(0).dtype(), [&]<class T>() {
-      if (multiplies_) return accumulate_lines<Product<T>, T>(context, axis, direction_);
-      accumulate_lines<Sum<T>, T>(context, axis, direction_);
-    });
-  }
-
- private:
-  bool multiplies_;
-  Direction direction_;
-};
 
 class LogCumSumExp final : public FloatOp {
  public:
@@ -88,4 +61,22 @@ const OpRegistration kRegistration{
 };
 
 }  // namespace
+
+Cumulative::Cumulative(AttributeReader& attributes, bool multiplies)
+    : multiplies(multiplies),
+      direction{attributes.get<bool>("exclusive", false), attributes.get<bool>("reverse", false)} {}
+
+void Cumulative::infer(ShapeContext& context) const {
+  context.set_shape(0, context.shape(0));
+  normalize_axis(to_int(context.constant(1)), context.rank(0));
+}
+
+void Cumulative::compute(KernelContext& context) const {
+  const int64_t axis = to_int(context.input(1));
+  dispatch_numeric(context.input(0).dtype(), [&]<class T>() {
+    if (multiplies) return accumulate_lines<Product<T>, T>(context, axis, direction);
+    accumulate_lines<Sum<T>, T>(context, axis, direction);
+  });
+}
+
 }  // namespace sardonyx

@@ -20,7 +20,15 @@ struct Mean {
   Wide total = 0;
   void add(T x) { total += x; }
   /// The standard leaves the mean of nothing open, and ONNX Runtime gives 0.
-  T result() const { return count == 0 ? 0 : static_cast<T>(total / count); }
+  T result() const {
+    if (count == 0) return 0;
+    if constexpr (std::is_integral_v<T>) {
+      // A division of 128 bits is a slow call.
+      if (const auto narrow = static_cast<int64_t>(total); narrow == total)
+        return static_cast<T>(narrow / count);
+    }
+    return static_cast<T>(total / count);
+  }
 };
 
 /// NaN beats every number.
@@ -96,10 +104,9 @@ void reduce_as(Function function, DType dtype, const T* in, T* out, const AxisSp
   }
 }
 
-DType working_type(Function function, DType dtype) {
+DType working_type(const Reduce& reduce, DType dtype) {
   if (is_float(dtype)) return dtype;
-  if (function == Function::kL2 || function == Function::kLogSum || function == Function::kLogSumExp)
-    return DType::kFloat64;
+  if (reduce.needs_reals()) return DType::kFloat64;
   return dtype == DType::kUInt64 ? dtype : DType::kInt64;
 }
 
@@ -206,7 +213,7 @@ void Reduce::compute(KernelContext& context) const {
   Tensor& output = context.output();
   const auto [gathered, lines] = gather_axes(input, resolve_axes(axes_.get(context), input.rank()));
   const AxisSplit split = lines;
-  const DType dtype = working_type(function, input.dtype());
+  const DType dtype = working_type(*this, input.dtype());
   const Tensor source = converted(gathered, dtype);
   Tensor result = dtype == output.dtype() ? output : Tensor(dtype, output.shape());
   dispatch_numeric(dtype, [&]<class T>() {

@@ -20,6 +20,10 @@ class Reduce final : public FloatOp {
   /// The axes that are reduced, sorted and non-negative. Throws NotKnownYet if they or the rank are unknown.
   /// Without any, each element is reduced on its own: kL1 gives its magnitude, kSumSquare its square.
   Ints axes(const ShapeContext& context) const;
+  /// Whether integers are reduced as real numbers, and the result is truncated.
+  bool needs_reals() const {
+    return function == Function::kL2 || function == Function::kLogSum || function == Function::kLogSumExp;
+  }
 
   const Function function;
   const bool keep_dims;

@@ -1,6 +1,5 @@
 #include "ops/reduce/softmax.h"
 
-#include "base/copy.h"
 #include "ops/core/registry.h"
 #include "ops/reduce/accumulators.h"
 
@@ -42,10 +41,7 @@ template <class T>
 void hardmax(const Tensor& input, Tensor& output, const AxisSplit& split, ThreadPool& pool) {
   Ints positions(split.outer * split.inner);
   reduce_lines(input.data<T>(), positions.data(), split, pool, BestPosition<T, true>{});
-  fill_zero(output);
-  T* out = output.data<T>();
-  for (int64_t line = 0; line < std::ssize(positions); ++line)
-    out[(line / split.inner * split.length + positions[line]) * split.inner + line % split.inner] = 1;
+  mark_positions(positions.data(), split, output, pool);
 }
 
 template <Function kFunction>
@@ -61,6 +57,20 @@ const OpRegistration kRegistration{
 };
 
 }  // namespace
+
+void mark_positions(const int64_t* positions, const AxisSplit& split, Tensor& output, ThreadPool& pool) {
+  const int64_t slab = split.length * split.inner;
+  dispatch_float(output.dtype(), [&]<class T>() {
+    pool.for_ranges(split.outer, slab / 4 + 1, [&](int64_t begin, int64_t end) {
+      T* out = output.data<T>();
+      std::fill(out + begin * slab, out + end * slab, T{0});
+      for (int64_t outer = begin; outer < end; ++outer) {
+        for (int64_t i = 0; i < split.inner; ++i)
+          out[outer * slab + positions[outer * split.inner + i] * split.inner + i] = 1;
+      }
+    });
+  });
+}
 
 void Softmax::infer(ShapeContext& context) const {
   normalize_axis(axis, context.rank(0));

@@ -21,4 +21,7 @@ class Softmax final : public FloatOp {
   const bool flattens;
 };
 
+/// Hardmax's result: 1 at the given position of each line, and 0 elsewhere.
+void mark_positions(const int64_t* positions, const AxisSplit& split, Tensor& output, ThreadPool& pool);
+
 }  // namespace sardonyx

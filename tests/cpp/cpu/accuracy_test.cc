@@ -49,6 +49,21 @@ const Function kFunctions[] = {
     {"Mish", [](double x) { return x * std::tanh(softplus(x)); }, 7, -87, 1e-36},
     {"Sin", [](double x) { return std::sin(x); }, 4},
     {"Cos", [](double x) { return std::cos(x); }, 4},
+    {"Tan", [](double x) { return std::tan(x); }, 6},
+    {"Asin", [](double x) { return std::asin(x); }, 5},
+    {"Acos", [](double x) { return std::acos(x); }, 5},
+    {"Atan", [](double x) { return std::atan(x); }, 3},
+    {"Sinh", [](double x) { return std::sinh(x); }, 4},
+    {"Cosh", [](double x) { return std::cosh(x); }, 3},
+    {"Asinh", [](double x) { return std::asinh(x); }, 5},
+    {"Acosh", [](double x) { return std::acosh(x); }, 5},
+    {"Atanh", [](double x) { return std::atanh(x); }, 5},
+    {"Expm1", [](double x) { return std::expm1(x); }, 3},
+    {"Log1p", [](double x) { return std::log1p(x); }, 4},
+    {"Celu", [](double x) { return x < 0 ? std::expm1(x) : x; }, 4},
+    {"Selu", [](double x) { return 1.05070102F * (x < 0 ? 1.67326319F * std::expm1(x) : x); }, 5},
+    {"Softsign", [](double x) { return x / (1 + std::abs(x)); }, 2},
+    {"Round", [](double x) { return std::rint(x); }, 0},
     {"Sqrt", [](double x) { return std::sqrt(x); }, 0.5},
     {"Reciprocal", [](double x) { return 1 / x; }, 0.5},
     {"Floor", [](double x) { return std::floor(x); }, 0},
@@ -68,8 +83,10 @@ std::vector<float> arguments() {
                            88.0F,         88.376266F,
                            88.722839F,    103.97208F,
                            8192.0F,       8388608.0F,
-                           2147483648.0F, Limits::max(),
-                           kInf}) {
+                           0x1p28F,       89.415985F,
+                           0.34657359F,   0.5F,
+                           2.5F,          2147483648.0F,
+                           Limits::max(), kInf}) {
     for (const float x : {std::nextafter(edge, 0.0F), edge, std::nextafter(edge, kInf)})
       values.insert(values.end(), {x, -x});
   }
@@ -137,6 +154,41 @@ TEST_P(VectorFunction, KeepsWithinItsBound) {
 
 INSTANTIATE_TEST_SUITE_P(, VectorFunction, testing::ValuesIn(kFunctions),
                          [](const auto& instance) { return instance.param.name; });
+
+TEST(VectorPower, KeepsWithinItsBound) {
+  constexpr double kUlps = 0.51;
+  const std::vector<float> special{0,       Limits::denorm_min(), 0.5F, 1,   2, 3, 10, 0x1.000002p23F,
+                                   0x1p24F, Limits::max(),        kInf, kNaN};
+  std::vector<float> bases;
+  std::vector<float> exponents;
+  for (const float x : special) {
+    for (const float y : special) {
+      bases.insert(bases.end(), {x, x, -x, -x});
+      exponents.insert(exponents.end(), {y, -y, y, -y});
+    }
+  }
+  KernelCase test(0);
+  for (const float x : arguments()) {
+    // Results from beyond one end of the floats to beyond the other.
+    const auto y = static_cast<float>(static_cast<double>(test.between(-155000, 135000)) / 1000 /
+                                      std::log2(std::abs(x)));
+    bases.push_back(x);
+    exponents.push_back(x < 0 ? std::rint(y) : y);
+  }
+  const Shape shape{std::ssize(bases)};
+  test.output(
+      test.add("Pow", {test.input(Tensor::of(shape, bases)), test.input(Tensor::of(shape, exponents))}));
+  for (const std::string& isa : available_isas()) {
+    const Tensor result = test.load(isa)->run(test.feeds(), {ThreadPool::serial()}).front().tensor();
+    for (size_t i = 0; i < bases.size(); ++i) {
+      const double exact = std::pow(double{bases[i]}, double{exponents[i]});
+      const float actual = result.data<float>()[i];
+      ASSERT_TRUE(error_of(actual, exact) <= kUlps * unit_in_last_place(exact) &&
+                  (std::isnan(exact) || std::signbit(actual) == std::signbit(exact)))
+          << format_text("{}: {} to the power {} is {}, not {}", isa, bases[i], exponents[i], exact, actual);
+    }
+  }
+}
 
 struct Convolution {
   const char* name;

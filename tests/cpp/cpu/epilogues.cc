@@ -64,7 +64,9 @@ class Chain {
   Wire* like_result() {
     Tensor tensor = test_.noise(shape_);
     Wire* feed = is_image_ ? test_.image_input(tensor) : test_.batch_input(std::move(tensor));
-    return test_.one_in(2) ? feed : test_.add("Sign", {feed});
+    return test_.one_in(2)
+               ? feed
+               : test_.add("Mod", {feed, test_.scalar(DType::kFloat32, 1)}, {{"fmod", int64_t{1}}});
   }
 
   Wire* broadcast_operand() {

@@ -128,33 +128,6 @@ TEST(Elementwise, BroadcastsBothWaysWithNonFiniteInputs) {
   });
 }
 
-TEST(Reduce, OverAnyAxes) {
-  check_cases(150, {"ReduceMax reduce", "ReduceMean reduce", "ReduceL2 reduce"}, [](KernelCase& test) {
-    const Shape shape = random_shape(test, 9000);
-    Ints axes = test.permutation(shape.size() - 1);
-    axes.resize(test.between(1, std::ssize(axes)));
-    for (int64_t& axis : axes) ++axis;
-    const Tensor tensor =
-        test.one_in(3) ? test.sprinkled(test.noise(shape), {kInf, -kInf, kNaN}) : test.noise(shape);
-    const char* op_type =
-        test.pick({"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceSumSquare", "ReduceL2"});
-    test.tolerance = 5e-5;
-    test.output(
-        test.add(op_type, {test.batch_input(tensor), test.ints(axes)}, {{"keepdims", test.between(0, 1)}}));
-  });
-}
-
-TEST(Softmax, AlongAnyAxis) {
-  check_cases(100, {"Softmax softmax", "LogSoftmax softmax"}, [](KernelCase& test) {
-    Tensor tensor = test.noise(random_shape(test, 3000), test.one_in(4) ? 100 : 2);
-    tensor = test.one_in(4) ? test.sprinkled(tensor, {kInf, kNaN}) : test.sprinkled(tensor, {-kInf});
-    const Attributes axis{{"axis", test.between(1, static_cast<int64_t>(tensor.rank()) - 1)}};
-    Wire* scores = test.batch_input(tensor);
-    if (test.one_in(2)) scores = test.add("Add", {scores, scores});
-    test.output(test.add("Neg", {test.add(test.pick({"Softmax", "LogSoftmax"}), {scores}, axis)}));
-  });
-}
-
 TEST(Normalization, OfRows) {
   check_cases(60, {"LayerNormalization normalize", "RMSNormalization normalize"}, [](KernelCase& test) {
     Shape shape = random_shape(test, 3000);

@@ -7,7 +7,13 @@ from formulas import checked_steps, formula_model, operators
 from models import assert_at_every_level, normal
 
 FEEDS = {"x": normal(0, 3, 5), "other": normal(1, 3, 5), "column": normal(2, 3, 1), "limit": np.float32(0.3)}
-CONSTANTS = {"m": normal(3, 5, 5), "b": normal(4, 5), "two": 2.0, "four": 4.0, "stack": normal(5, 2, 1, 1)}
+CONSTANTS = {
+    "m": normal(3, 5, 5),
+    "b": normal(4, 5),
+    "two": 2.0,
+    "whole": np.int64(4),
+    "stack": normal(5, 2, 1, 1),
+}
 
 
 def steps(text, **options):
@@ -51,8 +57,8 @@ def test_only_one_of_two_products_takes_their_sum():
         "p = Neg(column)  y = Add(p, x)",
         "p = MatMul(x, m)  y = Add(p, stack)",
         "p = Neg(x)  y = Clip(p, limit)",
-        "p = Neg(x)  y = Pow(p, four)",
-        "p = Neg(x)  y = Atan(p)",
+        "p = Neg(x)  y = Pow(p, whole)",
+        "p = Neg(x)  y = Mod<fmod = 1>(p, two)",
     ],
 )
 def test_a_node_that_enlarges_or_has_no_vector_form_stays_apart(text):

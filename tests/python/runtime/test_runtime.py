@@ -93,7 +93,7 @@ def test_a_value_that_passes_through_unchanged_outlives_its_memory(keeper):
     ],
 )
 def test_a_value_is_not_overwritten_while_it_is_still_read(text):
-    assert_at_every_level(formula_model(f"p = MatMul(x, m)  {text}  y = Atan(s)", ROWS, CONSTANTS), ROWS)
+    assert_at_every_level(formula_model(f"p = MatMul(x, m)  {text}  y = Softmax(s)", ROWS, CONSTANTS), ROWS)
 
 
 @pytest.mark.parametrize(

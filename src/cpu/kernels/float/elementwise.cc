@@ -1,30 +1,135 @@
-#include "cpu/kernels/float/vector_math.h"
+#include "cpu/kernels/float/derived_math.h"
+#include "cpu/kernels/numbers/parts.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
 namespace {
 
-constexpr int kChains = 4;
+template <class T>
+struct UnaryRows {
+  const T* in;
+  int64_t in_pitch;
+  T* out;
+  int64_t out_pitch;
+  int64_t rows;
+  int64_t columns;
+};
 
-template <class Function>
-HWY_NOINLINE bool map_unary(const Elementwise job, const Function function) {
+/// Takes several vectors at a time, since a long function of one alone leaves the processor waiting on
+/// itself. Each chain is a copy of the function to compile, so the rarer functions have one.
+template <int kChains, class T, class Function>
+HWY_NOINLINE bool map_in_chains(const UnaryRows<T> job, const Function function) {
+  constexpr int64_t kWidth = kLanesOf<T>;
   for (int64_t row = 0; row < job.rows; ++row) {
-    const float* in = job.a.data + row * job.a.pitch;
-    float* out = job.out + row * job.out_pitch;
+    const T* in = job.in + row * job.in_pitch;
+    T* out = job.out + row * job.out_pitch;
     int64_t done = 0;
-    // Several chains at a time, since one of these functions alone leaves the processor waiting on itself.
-    for (; done + kChains * kLanes <= job.columns; done += kChains * kLanes) {
-      Vec results[kChains];
-      SARDONYX_UNROLL for (int c = 0; c < kChains; ++c) results[c] =
-          function(Whole::load(in + done + c * kLanes));
-      SARDONYX_UNROLL for (int c = 0; c < kChains; ++c) Whole::store(results[c], out + done + c * kLanes);
+    if constexpr (kChains > 1) {
+      for (; done + kChains * kWidth <= job.columns; done += kChains * kWidth) {
+        VecOf<T> results[kChains];
+        SARDONYX_UNROLL for (int c = 0; c < kChains; ++c) results[c] =
+            function(WholeOf<T>::load(in + done + c * kWidth));
+        SARDONYX_UNROLL for (int c = 0; c < kChains; ++c)
+            WholeOf<T>::store(results[c], out + done + c * kWidth);
+      }
     }
-    for_vectors(
-        job.columns,
-        [&](int64_t i, auto access) SARDONYX_LAMBDA { access.store(function(access.load(in + i)), out + i); },
-        done);
+    for (; done < job.columns; done += kWidth) {
+      const UpTo<T> access{job.columns - done};
+      access.store(function(access.load(in + done)), out + done);
+    }
   }
   return true;
+}
+
+template <class T, class Function>
+HWY_INLINE bool map_unary(const UnaryRows<T>& job, const Function& function) {
+  return map_in_chains<(std::is_same_v<T, float> ? 4 : 1)>(job, function);
+}
+
+template <class T, class Function>
+HWY_INLINE bool map_rare(const UnaryRows<T>& job, const Function& function) {
+  return map_in_chains<1>(job, function);
+}
+
+/// The arithmetic of each function of one float or double. Returns false for one without a case, which the
+/// CPU provider then declines.
+template <class T>
+bool unary(const ElementFunction& function, const UnaryRows<T>& job) {
+  using V = VecOf<T>;
+  const V alpha = constant<V>(function.alpha);
+  const V beta = constant<V>(function.beta);
+  switch (function.opcode) {
+    case Opcode::kCopy: return map_unary(job, [](V x) SARDONYX_LAMBDA { return x; });
+    case Opcode::kAbs: return map_unary(job, [](V x) SARDONYX_LAMBDA { return hn::Abs(x); });
+    case Opcode::kNeg: return map_unary(job, [](V x) SARDONYX_LAMBDA { return hn::Neg(x); });
+    case Opcode::kSign: return map_rare(job, [](V x) SARDONYX_LAMBDA { return sign(x); });
+    case Opcode::kSquare: return map_unary(job, [](V x) SARDONYX_LAMBDA { return x * x; });
+    case Opcode::kCube: return map_unary(job, [](V x) SARDONYX_LAMBDA { return x * x * x; });
+    case Opcode::kSqrt: return map_rare(job, [](V x) SARDONYX_LAMBDA { return hn::Sqrt(x); });
+    case Opcode::kReciprocal: return map_rare(job, [](V x) SARDONYX_LAMBDA { return constant<V>(1) / x; });
+    case Opcode::kRound: return map_rare(job, [](V x) SARDONYX_LAMBDA { return round(x); });
+    case Opcode::kFloor:
+      return map_unary(job, [](V x) SARDONYX_LAMBDA { return hn::CopySign(hn::Floor(x), x); });
+    case Opcode::kCeil:
+      return map_unary(job, [](V x) SARDONYX_LAMBDA { return hn::CopySign(hn::Ceil(x), x); });
+
+    case Opcode::kClamp: return map_unary(job, [=](V x) SARDONYX_LAMBDA { return clamp(x, alpha, beta); });
+    case Opcode::kLeakyRelu:
+      return map_unary(job,
+                       [=](V x) SARDONYX_LAMBDA { return hn::IfThenElse(x < constant<V>(0), x * alpha, x); });
+    case Opcode::kThresholdedRelu:
+      return map_rare(job, [=](V x) SARDONYX_LAMBDA { return hn::IfThenElseZero(x > alpha, x); });
+    case Opcode::kShrink:
+      return map_rare(job, [=](V x) SARDONYX_LAMBDA {
+        return hn::IfThenElse(x < hn::Neg(alpha), x + beta, hn::IfThenElseZero(x > alpha, x - beta));
+      });
+    case Opcode::kHardSigmoid:
+      return map_unary(job, [=](V x) SARDONYX_LAMBDA {
+        return clamp(hn::MulAdd(x, alpha, beta), constant<V>(0), constant<V>(1));
+      });
+    case Opcode::kHardSwish:
+      return map_unary(job, [](V x) SARDONYX_LAMBDA {
+        return x * clamp(x * constant<V>(1.0 / 6) + constant<V>(0.5), constant<V>(0), constant<V>(1));
+      });
+    case Opcode::kSoftsign:
+      return map_rare(job, [](V x) SARDONYX_LAMBDA { return x / (hn::Abs(x) + constant<V>(1)); });
+    case Opcode::kSigmoid: return map_unary(job, [](V x) SARDONYX_LAMBDA { return sigmoid(x); });
+    case Opcode::kSwish: return map_unary(job, [=](V x) SARDONYX_LAMBDA { return swish(x, alpha); });
+    case Opcode::kGelu: return map_unary(job, [](V x) SARDONYX_LAMBDA { return gelu(x); });
+    case Opcode::kGeluTanh: return map_unary(job, [](V x) SARDONYX_LAMBDA { return gelu_tanh(x); });
+    case Opcode::kSoftplus: return map_unary(job, [](V x) SARDONYX_LAMBDA { return softplus(x); });
+    case Opcode::kMish: return map_unary(job, [](V x) SARDONYX_LAMBDA { return mish(x); });
+    case Opcode::kElu:
+      return map_unary(
+          job, [=](V x) SARDONYX_LAMBDA { return hn::IfThenElse(x < constant<V>(0), alpha * expm1(x), x); });
+    case Opcode::kSelu:
+      return map_rare(job, [=](V x) SARDONYX_LAMBDA {
+        return beta * hn::IfThenElse(x > constant<V>(0), x, alpha * expm1(x));
+      });
+    case Opcode::kCelu:
+      return map_rare(job, [=](V x) SARDONYX_LAMBDA {
+        return hn::IfThenElse(x > constant<V>(0), x, alpha * expm1(x / alpha));
+      });
+
+    case Opcode::kExp: return map_in_chains<4>(job, [](V x) SARDONYX_LAMBDA { return exp(x); });
+    case Opcode::kExpm1: return map_rare(job, [](V x) SARDONYX_LAMBDA { return expm1(x); });
+    case Opcode::kLog: return map_unary(job, [](V x) SARDONYX_LAMBDA { return log(x); });
+    case Opcode::kLog1p: return map_rare(job, [](V x) SARDONYX_LAMBDA { return log1p(x); });
+    case Opcode::kErf: return map_unary(job, [](V x) SARDONYX_LAMBDA { return erf(x); });
+    case Opcode::kSin: return map_unary(job, [](V x) SARDONYX_LAMBDA { return sine_or_cosine<false>(x); });
+    case Opcode::kCos: return map_unary(job, [](V x) SARDONYX_LAMBDA { return sine_or_cosine<true>(x); });
+    case Opcode::kTan: return map_rare(job, [](V x) SARDONYX_LAMBDA { return tan(x); });
+    case Opcode::kAsin: return map_rare(job, [](V x) SARDONYX_LAMBDA { return asin(x); });
+    case Opcode::kAcos: return map_in_chains<2>(job, [](V x) SARDONYX_LAMBDA { return acos(x); });
+    case Opcode::kAtan: return map_unary(job, [](V x) SARDONYX_LAMBDA { return atan(x); });
+    case Opcode::kSinh: return map_rare(job, [](V x) SARDONYX_LAMBDA { return sinh(x); });
+    case Opcode::kCosh: return map_rare(job, [](V x) SARDONYX_LAMBDA { return cosh(x); });
+    case Opcode::kTanh: return map_unary(job, [](V x) SARDONYX_LAMBDA { return tanh(x); });
+    case Opcode::kAsinh: return map_rare(job, [](V x) SARDONYX_LAMBDA { return asinh(x); });
+    case Opcode::kAcosh: return map_rare(job, [](V x) SARDONYX_LAMBDA { return acosh(x); });
+    case Opcode::kAtanh: return map_rare(job, [](V x) SARDONYX_LAMBDA { return atanh(x); });
+    default: return false;
+  }
 }
 
 template <class Function>
@@ -52,11 +157,22 @@ HWY_NOINLINE bool map_binary(const Elementwise job, const Function function) {
   return true;
 }
 
-/// The arithmetic of each function. Returns false for one without a case, which the CPU provider then
-/// declines.
+/// Pow is so long that the branches of a single loop cost nothing.
+HWY_NOINLINE bool map_power(const Elementwise job) {
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const float* a = job.a.data + row * job.a.pitch;
+    const float* b = job.b.data + row * job.b.pitch;
+    for (int64_t i = 0; i < job.columns; i += kLanes) {
+      const UpTo<float> access{job.columns - i};
+      const Vec base = job.a.is_splat ? splat(*a) : access.load(a + i);
+      const Vec exponent = job.b.is_splat ? splat(*b) : access.load(b + i);
+      access.store(pow(base, exponent), job.out + row * job.out_pitch + i);
+    }
+  }
+  return true;
+}
+
 bool elementwise(const Elementwise& job) {
-  const Vec alpha = splat(job.alpha);
-  const Vec beta = splat(job.beta);
   switch (job.opcode) {
     case Opcode::kAdd: return map_binary(job, [](Vec a, Vec b) SARDONYX_LAMBDA { return a + b; });
     case Opcode::kSub: return map_binary(job, [](Vec a, Vec b) SARDONYX_LAMBDA { return a - b; });
@@ -67,46 +183,15 @@ bool elementwise(const Elementwise& job) {
     case Opcode::kPRelu:
       return map_binary(
           job, [](Vec x, Vec slope) SARDONYX_LAMBDA { return hn::IfThenElse(x < zero(), x * slope, x); });
-    case Opcode::kCopy: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return x; });
-    case Opcode::kAbs: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return hn::Abs(x); });
-    case Opcode::kNeg: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return hn::Neg(x); });
-    case Opcode::kClamp: return map_unary(job, [=](Vec x) SARDONYX_LAMBDA { return clamp(x, alpha, beta); });
-    case Opcode::kLeakyRelu:
-      return map_unary(job, [=](Vec x) SARDONYX_LAMBDA { return hn::IfThenElse(x < zero(), x * alpha, x); });
-    case Opcode::kHardSigmoid:
-      return map_unary(
-          job, [=](Vec x) SARDONYX_LAMBDA { return clamp(hn::MulAdd(x, alpha, beta), zero(), splat(1)); });
-    case Opcode::kHardSwish:
-      return map_unary(job, [](Vec x) SARDONYX_LAMBDA {
-        return x * clamp(x * splat(1.0F / 6) + splat(0.5F), zero(), splat(1));
-      });
-    case Opcode::kSquare: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return x * x; });
-    case Opcode::kCube: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return x * x * x; });
-    case Opcode::kSqrt: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return hn::Sqrt(x); });
-    case Opcode::kReciprocal: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return splat(1) / x; });
-    case Opcode::kFloor:
-      return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return hn::CopySign(hn::Floor(x), x); });
-    case Opcode::kCeil:
-      return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return hn::CopySign(hn::Ceil(x), x); });
-    case Opcode::kExp: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return exp(x); });
-    case Opcode::kLog: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return log(x); });
-    case Opcode::kErf: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return erf(x); });
-    case Opcode::kTanh: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return tanh(x); });
-    case Opcode::kSigmoid: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return sigmoid(x); });
-    case Opcode::kSwish:
-      return map_unary(
-          job, [slope = splat(-kLog2E * job.alpha)](Vec x) SARDONYX_LAMBDA { return gated(x, x * slope); });
-    case Opcode::kGelu: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return gelu(x); });
-    case Opcode::kGeluTanh: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return gelu_tanh(x); });
-    case Opcode::kElu:
-      return map_unary(job, [=](Vec x) SARDONYX_LAMBDA {
-        return hn::IfThenElse(x < zero(), alpha * expm1_negative(x), x);
-      });
-    case Opcode::kSoftplus: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return softplus(x); });
-    case Opcode::kSin: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return sine_or_cosine<false>(x); });
-    case Opcode::kCos: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return sine_or_cosine<true>(x); });
-    case Opcode::kMish: return map_unary(job, [](Vec x) SARDONYX_LAMBDA { return mish(x); });
-    default: return false;
+    case Opcode::kPow: return map_power(job);
+    default:
+      return unary<float>({.opcode = job.opcode, .alpha = job.alpha, .beta = job.beta},
+                          {.in = job.a.data,
+                           .in_pitch = job.a.pitch,
+                           .out = job.out,
+                           .out_pitch = job.out_pitch,
+                           .rows = job.rows,
+                           .columns = job.columns});
   }
 }
 
@@ -162,6 +247,18 @@ void any_elementwise(const Elementwise& given) {
 }
 
 }  // namespace
+
+#ifdef SARDONYX_BASELINE
+// Two lanes without a fused multiply-add would gain little on the portable kernel.
+bool map_doubles(const ElementFunction& /*function*/, const double* /*in*/, int64_t /*count*/,
+                 double* /*out*/) {
+  return false;
+}
+#else
+bool map_doubles(const ElementFunction& function, const double* in, int64_t count, double* out) {
+  return unary<double>(function, {.in = in, .out = out, .rows = 1, .columns = count});
+}
+#endif
 
 void add_elementwise_kernels(Kernels& table) {
   table.has_elementwise = has_elementwise;

@@ -1,8 +1,9 @@
 #pragma once
 
-// Functions of each lane. docs/accuracy.md states their error bounds. The polynomials are minimax fits.
+// Functions of each lane of floats. docs/accuracy.md states their error bounds. The polynomials are minimax
+// fits.
 
-#include "cpu/kernels/simd.h"
+#include "cpu/kernels/float/real_parts.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
@@ -10,22 +11,15 @@ namespace sardonyx::cpu::SARDONYX_ISA {
 using IntTag = hn::RebindToSigned<Tag>;
 
 inline constexpr float kLog2E = 1.44269504F;
-// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
-inline constexpr float kLn2High = 0.693359375F;
-inline constexpr float kLn2Low = -2.12194440e-4F;
-// Adding this rounds to an integer, and leaves that integer plus the exponent's bias in the low bits.
-inline constexpr float kExponentMagic = 12582912.0F + 127;
+inline constexpr float kLn2High = RealFormat<float>::kLn2High;
+inline constexpr float kLn2Low = RealFormat<float>::kLn2Low;
+inline constexpr float kExponentMagic = RealFormat<float>::kExponentMagic;
 
 /// c0 + c1 x + c2 x^2 + ...
 HWY_INLINE Vec polynomial(Vec /*x*/, float constant) { return splat(constant); }
 template <class... Rest>
 HWY_INLINE Vec polynomial(Vec x, float constant, Rest... rest) {
   return hn::MulAdd(polynomial(x, rest...), x, splat(constant));
-}
-
-/// 2^n from n + kExponentMagic: zero for n = -127, and infinity for n = 128.
-HWY_INLINE Vec power_of_two(Vec magic_sum) {
-  return hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(IntTag(), magic_sum)));
 }
 
 /// exp(x) / 2^n, for the integer n nearest x / ln 2.
@@ -45,9 +39,7 @@ HWY_INLINE Vec exp(Vec x) {
   x = clamp(x, splat(-104.0F), splat(89.0F));
   const Vec magic = splat(kExponentMagic);
   const Vec n = hn::MulAdd(x, splat(kLog2E), magic) - magic;
-  // Two factors, since 2^n alone may lie beyond the floats where the result does not.
-  const Vec half = hn::MulAdd(n, splat(0.5F), magic);
-  return exp_fraction(x, n) * power_of_two(half) * power_of_two(n - (half - magic) + magic);
+  return scaled(exp_fraction(x, n), n);
 }
 
 /// 2 atanh(s) = log((1 + s) / (1 - s)), for |s| up to 0.172.
@@ -56,20 +48,68 @@ HWY_INLINE Vec log_of_ratio(Vec s) {
   return hn::MulAdd(s * square, polynomial(square, 0.666667759F, 0.399775416F, 0.29871729F), s + s);
 }
 
-HWY_INLINE Vec log(Vec x) {
+/// x = m 2^e, with m between the square roots of 1/2 and 2.
+struct SplitFloat {
+  Vec m;
+  Vec e;
+};
+
+/// For a positive x. Both parts are finite for any other.
+HWY_INLINE SplitFloat split_float(Vec x) {
   const auto is_subnormal = x < splat(std::numeric_limits<float>::min());
   const Vec normal = hn::IfThenElse(is_subnormal, x * splat(16777216.0F), x);
-  // normal = m 2^e, with m between the square roots of 1/2 and 2.
   const auto bits = hn::And(hn::BitCast(IntTag(), normal), hn::Set(IntTag(), INT32_MAX));
   const auto exponent_bits = hn::And(bits - hn::Set(IntTag(), 0x3f3504f3), hn::Set(IntTag(), ~0x7fffff));
   const Vec m = hn::BitCast(Tag(), bits - exponent_bits);
   const Vec e =
       hn::ConvertTo(Tag(), hn::ShiftRight<23>(exponent_bits)) - hn::IfThenElseZero(is_subnormal, splat(24));
+  return {.m = m, .e = e};
+}
+
+HWY_INLINE Vec log(Vec x) {
+  const auto [m, e] = split_float(x);
   const Vec fraction = log_of_ratio((m - splat(1)) / (m + splat(1)));
   Vec result = hn::MulAdd(e, splat(kLn2High), hn::MulAdd(e, splat(kLn2Low), fraction));
   result = hn::IfThenElse(x < splat(kInfinity), result, x);
   result = hn::IfThenElse(x == zero(), splat(-kInfinity), result);
-  return hn::Or(result, hn::VecFromMask(Tag(), x < zero()));
+  return nan_where(x < zero(), result);
+}
+
+/// (m 2^e)^y. The exponent magnifies every error of the logarithm, so that is taken in doubles.
+HWY_INLINE Doubles power_of_split(Doubles m, Doubles e, Doubles y) {
+  // log2((1 + s) / (1 - s)) / s in terms of s^2, and (2^r - 1) / r for |r| up to 1/2.
+  constexpr double kLogSeries[] = {2.8853900817899927, 0.9617966734437802, 0.5770835675908139,
+                                   0.41167366555365853, 0.3407139976906581};
+  constexpr double kPowerSeries[] = {0.6931471805599453,    0.24022650922288757,  0.055504108839096185,
+                                     0.009618056678524637,  0.001333350238616277, 0.0001546144469856913,
+                                     1.5297323760701075e-05};
+  const Doubles one = constant<Doubles>(1);
+  const Doubles magic = constant<Doubles>(RealFormat<double>::kExponentMagic);
+  const Doubles s = (m - one) / (m + one);
+  const Doubles exponent =
+      clamp(y * hn::MulAdd(s, series(s * s, kLogSeries), e), constant<Doubles>(-200), constant<Doubles>(200));
+  const Doubles sum = exponent + magic;
+  const Doubles r = exponent - (sum - magic);
+  return hn::MulAdd(r, series(r, kPowerSeries), one) * power_of_two(sum);
+}
+
+/// With the special cases of C's pow.
+HWY_INLINE Vec pow(Vec x, Vec y) {
+  const Vec size = hn::Abs(x);
+  const auto is_finite = size < splat(kInfinity);
+  const SplitFloat split = split_float(size);
+  const Vec e = hn::IfThenElse(size == zero(), splat(-kInfinity), hn::IfThenElse(is_finite, split.e, size));
+  // A finite exponent keeps a power of -1 from being NaN.
+  const Vec greatest = splat(std::numeric_limits<float>::max());
+  Vec result = through_doubles([](Doubles m, Doubles n, Doubles power)
+                                   SARDONYX_LAMBDA { return power_of_split(m, n, power); },
+                               split.m, e, clamp(y, hn::Neg(greatest), greatest));
+
+  const auto is_whole = round(y) == y;
+  const auto is_odd = hn::AndNot(round(y * splat(0.5F)) * splat(2) == y, is_whole);
+  result = hn::CopySignToAbs(result, hn::IfThenElseZero(is_odd, x));
+  result = nan_where(hn::AndNot(is_whole, hn::And(x < zero(), is_finite)), result);
+  return hn::IfThenElse(hn::Or(x == splat(1), y == zero()), splat(1), result);
 }
 
 /// 2^(x - n) for the integer n nearest x, given x + kExponentMagic.
@@ -87,13 +127,18 @@ HWY_INLINE Vec gated(Vec x, Vec exponent) {
 
 HWY_INLINE Vec sigmoid(Vec x) { return gated(splat(1), x * splat(-kLog2E)); }
 
+HWY_INLINE Vec swish(Vec x, Vec slope) { return gated(x, x * (slope * splat(-kLog2E))); }
+
 HWY_INLINE Vec tanh(Vec x) {
-  const Vec size = hn::Abs(x);
-  const Vec square = x * x;
-  const Vec near_zero = hn::MulAdd(
-      size * square, polynomial(square, -0.333329469F, 0.133207247F, -0.0526718087F, 0.0164375734F), size);
-  const Vec beyond = splat(1) - splat(2) / (exp_bounded(at_most(size + size, splat(20.0F))) + splat(1));
-  return hn::CopySignToAbs(hn::IfThenElse(size < splat(0.55F), near_zero, beyond), x);
+  const Vec size = at_most(hn::Abs(x), splat(10));
+  // size = n ln(2) / 2 + r, so exp(2 size) = 2^n (1 + tanh(r)) / (1 - tanh(r)).
+  const Vec sum = hn::MulAdd(size, splat(2 * kLog2E), splat(kExponentMagic));
+  const Vec r = hn::NegMulAdd(sum - splat(kExponentMagic), splat(std::numbers::ln2_v<float> / 2), size);
+  const Vec square = r * r;
+  const Vec rest = hn::MulAdd(r * square, polynomial(square, -0.333333315F, 0.133322425F, -0.0529961464F), r);
+  const Vec below = power_of_two(sum) - splat(1);
+  const Vec above = power_of_two(sum) + splat(1);
+  return hn::CopySignToAbs(hn::MulAdd(rest, above, below) / hn::MulAdd(rest, below, above), x);
 }
 
 /// The chance that a standard normal variable exceeds `size`, which is not negative.
@@ -125,42 +170,55 @@ HWY_INLINE Vec gelu_tanh(Vec x) {
   return gated(x, x * polynomial(x * x, kSlope, kSlope * 0.044715F));
 }
 
-/// exp(x) - 1, for x that is not positive.
-HWY_INLINE Vec expm1_negative(Vec x) {
-  const Vec t = tanh(x * splat(0.5F));
-  return (t + t) / (splat(1) - t);
-}
-
 HWY_INLINE Vec softplus(Vec x) {
   const Vec e = exp_bounded(hn::Neg(hn::Abs(x)));
-  // Forming 1 + e would round a small e away.
-  const Vec log1p = hn::IfThenElse(e < splat(0.4F), log_of_ratio(e / (e + splat(2))), log(e + splat(1)));
-  return at_least(x, zero()) + log1p;
+  // log(1 + e) = 2 atanh(s), and 2 s = e - s e. Forming 1 + e would round a small e away.
+  const Vec s = e / (e + splat(2));
+  const Vec square = s * s;
+  const Vec rest =
+      hn::MulSub(square, polynomial(square, 0.666666403F, 0.400075606F, 0.282366198F, 0.26851498F), e);
+  return at_least(x, zero()) + hn::MulAdd(s, rest, e);
+}
+
+/// `half_turn` is pi in parts so short that their products with the number of half turns are exact.
+template <bool kIsCosine, class V, class Part, size_t kParts>
+HWY_INLINE V sine_or_cosine_of_size(V size, const Part (&half_turn)[kParts]) {
+  constexpr float kSeries[] = {1.0F, -0.166666597F, 0.00833306462F, -0.000198094393F, 2.60539946e-06F};
+  const V rounder = constant<V>(FormatOf<V>::kRounder);
+  const V half = constant<V>(kIsCosine ? 0.5 : 0);
+  const V turns = hn::MulAdd(size, constant<V>(std::numbers::inv_pi), half) + rounder;
+  const V n = turns - rounder - half;
+  V r = size;
+  SARDONYX_UNROLL for (const Part part : half_turn) r = hn::NegMulAdd(n, constant<V>(part), r);
+  const V square = r * r;
+  V sum = constant<V>(kSeries[4]);
+  SARDONYX_UNROLL for (int i = 3; i >= 0; --i) sum = hn::MulAdd(sum, square, constant<V>(kSeries[i]));
+  // The lowest bit of `turns` gives the sign.
+  const V sine = hn::Xor(r * sum, shift_bits_left<8 * sizeof(Part) - 1>(turns));
+  return clamp(sine, constant<V>(-1), constant<V>(1));
+}
+
+/// For angles of thousands of turns, as the rotary embedding of a long text has.
+template <bool kIsCosine>
+HWY_NOINLINE Vec far_sine_or_cosine(Vec size) {
+  static constexpr double kHalfTurn[] = {0x1.921fb4p+1, 0x1.4442dp-23, 0x1.8469898cc517p-47};
+  const Vec result = through_doubles(
+      [](Doubles wide) SARDONYX_LAMBDA { return sine_or_cosine_of_size<kIsCosine>(wide, kHalfTurn); }, size);
+  const auto is_huge = size > splat(0x1p28F);
+  if (hn::AllFalse(Tag(), is_huge)) return result;
+  const auto scalar = [](float lane) { return kIsCosine ? __builtin_cosf(lane) : __builtin_sinf(lane); };
+  return hn::IfThenElse(is_huge, each_lane(size, scalar), result);
 }
 
 template <bool kIsCosine>
 HWY_INLINE Vec sine_or_cosine(Vec x) {
-  // Adding this rounds to an integer, whose parity is the lowest bit.
-  const Vec magic = splat(12582912.0F);
-  const Vec half = splat(kIsCosine ? 0.5F : 0.0F);
-  const Vec turns = hn::MulAdd(x, splat(0.318309886F), half) + magic;
-  const Vec n = turns - magic - half;
-  // Pi in parts so short that their products with n are exact.
-  Vec r = x;
-  constexpr float kParts[] = {0x1.92p+1F, 0x1.fb8p-11F, -0x1.5ep-22F, 0x1.0b4612p-33F};
-  SARDONYX_UNROLL for (const float part : kParts) r = hn::NegMulAdd(n, splat(part), r);
-  const Vec square = r * r;
-  const Vec sine =
-      r * polynomial(square, 1.0F, -0.166666597F, 0.00833306462F, -0.000198094393F, 2.60539946e-06F);
-  const Vec result = clamp(hn::Xor(sine, hn::BitCast(Tag(), hn::ShiftLeft<31>(hn::BitCast(IntTag(), turns)))),
-                           splat(-1), splat(1));
-
-  constexpr float kLargestReduced = 8192;
-  if (HWY_LIKELY(hn::AllFalse(Tag(), hn::Abs(x) > splat(kLargestReduced)))) return result;
-  float lanes[kLanes];
-  Whole::store(x, lanes);
-  for (float& lane : lanes) lane = kIsCosine ? __builtin_cosf(lane) : __builtin_sinf(lane);
-  return hn::IfThenElse(hn::Abs(x) > splat(kLargestReduced), Whole::load(lanes), result);
+  constexpr float kHalfTurn[] = {0x1.92p+1F, 0x1.fb8p-11F, -0x1.5ep-22F, 0x1.0b4612p-33F};
+  const Vec size = hn::Abs(x);
+  Vec result = sine_or_cosine_of_size<kIsCosine>(size, kHalfTurn);
+  const auto is_far = size > splat(8192);
+  if (HWY_UNLIKELY(!hn::AllFalse(Tag(), is_far)))
+    result = hn::IfThenElse(is_far, far_sine_or_cosine<kIsCosine>(size), result);
+  return kIsCosine ? result : hn::Xor(result, hn::Xor(x, size));
 }
 
 HWY_INLINE Vec mish(Vec x) {

@@ -1,0 +1,156 @@
+// Running sums and products. Each line is taken in order, so results have the portable kernel's bits, and
+// speed comes from taking many lines side by side.
+
+#include "cpu/kernels/numbers/parts.h"
+#include "cpu/kernels/typed_simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardonyx::cpu::SARDONYX_ISA {
+namespace {
+
+/// The way along a line, in elements.
+struct Course {
+  /// The strides are those of a line, forwards.
+  Course(const Lines& job, int64_t in_stride, int64_t out_stride)
+      : in_step(in_stride), out_step(out_stride), steps(job.length) {
+    // Each running product overwrites the one before.
+    if (job.settings.function == LineFunction::kProduct) out_step = 0;
+    if (job.settings.is_reversed) {
+      in_start = (job.length - 1) * in_step;
+      out_start = (job.length - 1) * out_step;
+      in_step = -in_step;
+      out_step = -out_step;
+    }
+    if (job.settings.is_exclusive) {
+      empty_total = out_start;
+      out_start += out_step;
+      --steps;
+    }
+  }
+
+  int64_t in_step;
+  int64_t out_step;
+  int64_t steps;
+  int64_t in_start = 0;
+  int64_t out_start = 0;
+  /// Where an exclusive scan gives the total of nothing.
+  int64_t empty_total = 0;
+};
+
+/// T is unsigned if it is an integer, so that it wraps.
+template <class T, bool kMultiplies>
+struct Scan {
+  using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+  static constexpr T kEmpty = kMultiplies ? 1 : 0;
+
+  HWY_INLINE static T advance(Total& total, T x) {
+    total = kMultiplies ? total * x : total + x;
+    return static_cast<T>(total);
+  }
+
+  /// Lines from `first` on, which are `in_gap` and `out_gap` apart. Where they run out, the last is repeated.
+  template <int kLines>
+  HWY_INLINE static void lines_together(const Lines& job, const Course course, int64_t first, int64_t in_gap,
+                                        int64_t out_gap) {
+    const T* in[kLines];
+    T* out[kLines];
+    Total totals[kLines];
+    SARDONYX_UNROLL for (int i = 0; i < kLines; ++i) {
+      const int64_t line = HWY_MIN(first + i, job.count - 1);
+      in[i] = static_cast<const T*>(job.in) + line * in_gap;
+      out[i] = static_cast<T*>(job.out) + line * out_gap;
+      totals[i] = kEmpty;
+      if (job.settings.is_exclusive) out[i][course.empty_total] = kEmpty;
+    }
+    int64_t from = course.in_start;
+    int64_t to = course.out_start;
+    for (int64_t step = 0; step < course.steps; ++step, from += course.in_step, to += course.out_step) {
+      T values[kLines];
+      SARDONYX_UNROLL for (int i = 0; i < kLines; ++i) values[i] = in[i][from];
+      SARDONYX_UNROLL for (int i = 0; i < kLines; ++i) out[i][to] = advance(totals[i], values[i]);
+    }
+  }
+
+  HWY_NOINLINE static void without_vectors(const Lines& job, const Course& course, int64_t in_gap,
+                                           int64_t out_gap) {
+    // As many as hide the latency of an addition.
+    constexpr int kTogether = 4;
+    int64_t line = 0;
+    for (; line + 1 < job.count; line += kTogether)
+      lines_together<kTogether>(job, course, line, in_gap, out_gap);
+    if (line < job.count) lines_together<1>(job, course, line, in_gap, out_gap);
+  }
+
+  static void rows(const Lines& job) { without_vectors(job, Course(job, 1, 1), job.in_pitch, job.out_pitch); }
+
+  HWY_INLINE static void advance_row(Total* totals, const T* in, T* out, int64_t count) {
+    int64_t i = 0;
+    // With a single lane, Highway's conversion would make an infinity finite.
+    if constexpr (kLanesOf<Total> > 1) {
+      const hn::Rebind<T, TagOf<Total>> tag;
+#pragma GCC unroll 2
+      for (; i + kLanesOf<Total> <= count; i += kLanesOf<Total>) {
+        const auto advance_vector = [&](VecOf<Total> x) SARDONYX_LAMBDA {
+          const VecOf<Total> before = WholeOf<Total>::load(totals + i);
+          const VecOf<Total> total = kMultiplies ? before * x : before + x;
+          WholeOf<Total>::store(total, totals + i);
+          return total;
+        };
+        const auto x = hn::LoadU(tag, in + i);
+        if constexpr (std::is_same_v<T, Total>) {
+          hn::StoreU(advance_vector(x), tag, out + i);
+        } else {
+          hn::StoreU(hn::DemoteTo(tag, advance_vector(hn::PromoteTo(TagOf<Total>(), x))), tag, out + i);
+        }
+      }
+    }
+    for (; i < count; ++i) out[i] = advance(totals[i], in[i]);
+  }
+
+  static void columns(const Lines& given) {
+    constexpr int64_t kTogether = 1024;
+    const Lines job = given;
+    const Course course(job, job.in_pitch, job.out_pitch);
+    if (job.count < kTileUnit) return without_vectors(job, course, 1, 1);
+    HWY_ALIGN Total totals[kTogether];
+    for (int64_t first = 0; first < job.count; first += kTogether) {
+      const int64_t count = HWY_MIN(kTogether, job.count - first);
+      const T* in = static_cast<const T*>(job.in) + first;
+      T* out = static_cast<T*>(job.out) + first;
+      for (int64_t i = 0; i < count; ++i) totals[i] = kEmpty;
+      for (int64_t i = 0; i < count && job.settings.is_exclusive; ++i) out[course.empty_total + i] = kEmpty;
+      in += course.in_start;
+      out += course.out_start;
+      for (int64_t step = 0; step < course.steps; ++step)
+        advance_row(totals, in + step * course.in_step, out + step * course.out_step, count);
+    }
+  }
+};
+
+template <class T>
+LineKernel kernel_of(LineFunction function) {
+  const bool adds = function == LineFunction::kCumSum;
+  return {.rows = adds ? Scan<T, false>::rows : Scan<T, true>::rows,
+          .columns = adds ? Scan<T, false>::columns : Scan<T, true>::columns,
+          .longest_short_line = 4,
+          .fewest_columns = 2};
+}
+
+}  // namespace
+
+LineKernel find_scan(LineFunction function, DType dtype) {
+  switch (dtype) {
+    case DType::kFloat32: return kernel_of<float>(function);
+#ifndef SARDONYX_BASELINE
+    case DType::kFloat64: return kernel_of<double>(function);
+    case DType::kInt32:
+    case DType::kUInt32: return kernel_of<uint32_t>(function);
+    case DType::kInt64:
+    case DType::kUInt64: return kernel_of<uint64_t>(function);
+#endif
+    default: return {};
+  }
+}
+
+}  // namespace sardonyx::cpu::SARDONYX_ISA
+HWY_AFTER_NAMESPACE();
