@@ -20,7 +20,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Interleaves independent chains of a long polynomial, which the processor's window is too short to do.
   # Functions from a precompiled header would keep the options that it was compiled with.
   set_source_files_properties(src/cpu/kernels/float/elementwise.cc src/cpu/kernels/float/reductions.cc
-                              src/cpu/kernels/matrices/lstm_cells.cc
                               src/cpu/kernels/numbers/softmax.cc
                               PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure" SKIP_PRECOMPILE_HEADERS ON)
 endif()
