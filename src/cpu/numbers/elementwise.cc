@@ -54,8 +54,8 @@ Step plan_loop(std::string description, const CheckedLoop& loop, const OperandIn
 
 /// For a function of input 0 alone, given as map(in, count, out).
 template <class From, class To, class Map>
-Step plan_map(std::string description, int64_t cost, Map map) {
-  return {.description = std::move(description), .run = [cost, map](KernelContext& context) {
+Step plan_map(const char* description, int64_t cost, Map map) {
+  return {.description = description, .run = [cost, map](KernelContext& context) {
             const auto* in = reinterpret_cast<const From*>(context.input(0).bytes());
             auto* out = reinterpret_cast<To*>(context.output().bytes());
             context.pool().for_ranges(context.output().size(), cost, [&](int64_t begin, int64_t end) {

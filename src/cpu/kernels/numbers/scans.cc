@@ -83,28 +83,31 @@ struct Scan {
 
   static void rows(const Lines& job) { without_vectors(job, Course(job, 1, 1), job.in_pitch, job.out_pitch); }
 
-  HWY_INLINE static void advance_row(Total* totals, const T* in, T* out, int64_t count) {
+  /// Takes several rows at once, so that the totals go through memory less often.
+  template <int kRows>
+  HWY_INLINE static void advance_rows(Total* totals, const T* in, T* out, const Course course, int64_t count) {
     int64_t i = 0;
     // With a single lane, Highway's conversion would make an infinity finite.
     if constexpr (kLanesOf<Total> > 1) {
       const hn::Rebind<T, TagOf<Total>> tag;
-#pragma GCC unroll 2
       for (; i + kLanesOf<Total> <= count; i += kLanesOf<Total>) {
-        const auto advance_vector = [&](VecOf<Total> x) SARDONYX_LAMBDA {
-          const VecOf<Total> before = WholeOf<Total>::load(totals + i);
-          const VecOf<Total> total = kMultiplies ? before * x : before + x;
-          WholeOf<Total>::store(total, totals + i);
-          return total;
-        };
-        const auto x = hn::LoadU(tag, in + i);
-        if constexpr (std::is_same_v<T, Total>) {
-          hn::StoreU(advance_vector(x), tag, out + i);
-        } else {
-          hn::StoreU(hn::DemoteTo(tag, advance_vector(hn::PromoteTo(TagOf<Total>(), x))), tag, out + i);
+        VecOf<Total> total = WholeOf<Total>::load(totals + i);
+        const auto take = [&](VecOf<Total> x) SARDONYX_LAMBDA { return total = kMultiplies ? total * x : total + x; };
+        SARDONYX_UNROLL for (int row = 0; row < kRows; ++row) {
+          const auto x = hn::LoadU(tag, in + row * course.in_step + i);
+          T* to = out + row * course.out_step + i;
+          if constexpr (std::is_same_v<T, Total>) {
+            hn::StoreU(take(x), tag, to);
+          } else {
+            hn::StoreU(hn::DemoteTo(tag, take(hn::PromoteTo(TagOf<Total>(), x))), tag, to);
+          }
         }
+        WholeOf<Total>::store(total, totals + i);
       }
     }
-    for (; i < count; ++i) out[i] = advance(totals[i], in[i]);
+    for (; i < count; ++i) {
+      for (int row = 0; row < kRows; ++row) out[row * course.out_step + i] = advance(totals[i], in[row * course.in_step + i]);
+    }
   }
 
   static void columns(const Lines& given) {
@@ -121,8 +124,11 @@ struct Scan {
       for (int64_t i = 0; i < count && job.settings.is_exclusive; ++i) out[course.empty_total + i] = kEmpty;
       in += course.in_start;
       out += course.out_start;
-      for (int64_t step = 0; step < course.steps; ++step)
-        advance_row(totals, in + step * course.in_step, out + step * course.out_step, count);
+      int64_t step = 0;
+      for (; step + 2 <= course.steps; step += 2)
+        advance_rows<2>(totals, in + step * course.in_step, out + step * course.out_step, course, count);
+      if (step < course.steps)
+        advance_rows<1>(totals, in + step * course.in_step, out + step * course.out_step, course, count);
     }
   }
 };
