@@ -118,52 +118,6 @@ std::shared_ptr<const Op> make_instance_norm(AttributeReader& attributes) {
   return share(new GroupNorm(0, attributes.get<float>("epsilon", kDefaultEpsilon)));
 }
 
-class LpNorm final : public FloatOp {
- public:
-  explicit LpNorm(AttributeReader& attributes)
-      : axis_(attributes.get<int64_t>("axis", -1)), p_(attributes.get<int64_t>("p", 2)) {
-    require(p_ == 1 || p_ == 2, "the attribute 'p' is {}, but must be 1 or 2", p_);
-  }
-
-  void infer(ShapeContext& context) const override {
-    normalize_axis(axis_, context.rank(0));
-    context.set_shape(0, context.shape(0));
-  }
-
-  void compute(KernelContext& context) const override {
-    const Tensor& x = context.input(0);
-    const AxisSplit split = split_at_axis(x.shape(), normalize_axis(axis_, x.rank()));
-    dispatch_float(x.dtype(), [&]<class T>() {
-      context.pool().for_ranges(split.outer * split.inner, 8 * split.length, [&](int64_t begin, int64_t end) {
-        for (int64_t line = begin; line < end; ++line) {
-          const int64_t first = line / split.inner * split.length * split.inner + line % split.inner;
-          normalize(x.data<T>() + first, split.length, split.inner, context.output().data<T>() + first);
-        }
-      });
-    });
-  }
-
- private:
-  template <class T>
-  void normalize(const T* x, int64_t count, int64_t step, T* y) const {
-    // Dividing by the largest element first keeps the squares from overflowing or vanishing.
-    double largest = 0;
-    for (int64_t i = 0; i < count; ++i) largest = std::max<double>(largest, std::abs(x[i * step]));
-    if (largest == 0 || std::isinf(largest)) largest = 1;
-    double sum = 0;
-    for (int64_t i = 0; i < count; ++i) {
-      const double value = x[i * step] / largest;
-      sum += p_ == 1 ? std::abs(value) : value * value;
-    }
-    const double norm = p_ == 1 ? sum : std::sqrt(sum);
-    for (int64_t i = 0; i < count; ++i)
-      y[i * step] = static_cast<T>(norm == 0 ? 0 : x[i * step] / largest / norm);
-  }
-
-  int64_t axis_;
-  int64_t p_;
-};
-
 const OpRegistration kRegistration{
     {"LayerNormalization",
      make_op<LayerNorm, false>,
@@ -179,7 +133,6 @@ const OpRegistration kRegistration{
      make_instance_norm,
      {.role = PrecisionRole::kLayer, .features = FeatureRole::kRescales}},
     {"LRN", make_op<Lrn>, {PrecisionRole::kLayer}},
-    {"LpNormalization", make_op<LpNorm>, {.role = PrecisionRole::kLayer, .features = FeatureRole::kRescales}},
 };
 
 }  // namespace

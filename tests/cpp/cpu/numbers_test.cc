@@ -129,6 +129,16 @@ TEST(Cumulative, AlongAnyAxisHasThePortableBits) {
   });
 }
 
+TEST(Normalization, ByTheNormOfAnyAxis) {
+  check_cases(60, {"LpNormalization normalize"}, [](KernelCase& test) {
+    // The squares of tiny and of huge elements are beyond float32.
+    const double deviation = test.one_in(3) ? std::pow(10, test.between(-30, 30)) : 1;
+    const Tensor tensor = test.sprinkled(test.noise(shape_of_lines(test), deviation), {0, 1e30F, kInf, kNaN});
+    test.output(test.add("LpNormalization", {test.batch_input(tensor)},
+                         {{"axis", sample_axis(test, tensor.shape())}, {"p", test.between(1, 2)}}));
+  });
+}
+
 TEST(Softmax, AlongAnyAxis) {
   check_cases(150, {"Softmax softmax", "LogSoftmax softmax", "Hardmax position"}, [](KernelCase& test) {
     Tensor tensor = test.noise(shape_of_lines(test), test.one_in(4) ? 100 : 2);

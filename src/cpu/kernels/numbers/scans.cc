@@ -85,14 +85,16 @@ struct Scan {
 
   /// Takes several rows at once, so that the totals go through memory less often.
   template <int kRows>
-  HWY_INLINE static void advance_rows(Total* totals, const T* in, T* out, const Course course, int64_t count) {
+  HWY_INLINE static void advance_rows(Total* totals, const T* in, T* out, const Course course,
+                                      int64_t count) {
     int64_t i = 0;
     // With a single lane, Highway's conversion would make an infinity finite.
     if constexpr (kLanesOf<Total> > 1) {
       const hn::Rebind<T, TagOf<Total>> tag;
       for (; i + kLanesOf<Total> <= count; i += kLanesOf<Total>) {
         VecOf<Total> total = WholeOf<Total>::load(totals + i);
-        const auto take = [&](VecOf<Total> x) SARDONYX_LAMBDA { return total = kMultiplies ? total * x : total + x; };
+        const auto take = [&](VecOf<Total> x)
+                              SARDONYX_LAMBDA { return total = kMultiplies ? total * x : total + x; };
         SARDONYX_UNROLL for (int row = 0; row < kRows; ++row) {
           const auto x = hn::LoadU(tag, in + row * course.in_step + i);
           T* to = out + row * course.out_step + i;
@@ -106,7 +108,8 @@ struct Scan {
       }
     }
     for (; i < count; ++i) {
-      for (int row = 0; row < kRows; ++row) out[row * course.out_step + i] = advance(totals[i], in[row * course.in_step + i]);
+      for (int row = 0; row < kRows; ++row)
+        out[row * course.out_step + i] = advance(totals[i], in[row * course.in_step + i]);
     }
   }
 
