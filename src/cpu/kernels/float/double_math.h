@@ -54,6 +54,7 @@ HWY_INLINE Doubles sigmoid(Doubles x) {
 }
 
 HWY_INLINE Doubles swish(Doubles x, Doubles slope) { return x * sigmoid(x * slope); }
+HWY_INLINE Doubles swish_slope(Doubles alpha) { return alpha; }
 
 HWY_INLINE Doubles tanh(Doubles x) {
   const Doubles grown = expm1(at_most(hn::Abs(x + x), doubles(40)));

@@ -18,14 +18,13 @@ struct UnaryRows {
 /// Takes several vectors at a time, since a long function of one alone leaves the processor waiting on
 /// itself. Each chain is a copy of the function to compile, so the rarer functions have one.
 template <int kChains, class T, class Function>
-HWY_NOINLINE bool map_in_chains(const UnaryRows<T> job, const Function function) {
+HWY_NOINLINE bool map_rows(const T* in, int64_t in_pitch, T* out, int64_t out_pitch, int64_t rows,
+                           int64_t columns, const Function function) {
   constexpr int64_t kWidth = kLanesOf<T>;
-  for (int64_t row = 0; row < job.rows; ++row) {
-    const T* in = job.in + row * job.in_pitch;
-    T* out = job.out + row * job.out_pitch;
+  for (int64_t row = 0; row < rows; ++row, in += in_pitch, out += out_pitch) {
     int64_t done = 0;
     if constexpr (kChains > 1) {
-      for (; done + kChains * kWidth <= job.columns; done += kChains * kWidth) {
+      for (; done + kChains * kWidth <= columns; done += kChains * kWidth) {
         VecOf<T> results[kChains];
         SARDONYX_UNROLL for (int c = 0; c < kChains; ++c) results[c] =
             function(WholeOf<T>::load(in + done + c * kWidth));
@@ -33,12 +32,18 @@ HWY_NOINLINE bool map_in_chains(const UnaryRows<T> job, const Function function)
             WholeOf<T>::store(results[c], out + done + c * kWidth);
       }
     }
-    for (; done < job.columns; done += kWidth) {
-      const UpTo<T> access{job.columns - done};
+    for (; done < columns; done += kWidth) {
+      const UpTo<T> access{columns - done};
       access.store(function(access.load(in + done)), out + done);
     }
   }
   return true;
+}
+
+/// Passes the job in registers. An epilogue's pieces are so small that copying it would show.
+template <int kChains, class T, class Function>
+HWY_INLINE bool map_in_chains(const UnaryRows<T>& job, const Function& function) {
+  return map_rows<kChains>(job.in, job.in_pitch, job.out, job.out_pitch, job.rows, job.columns, function);
 }
 
 template <class T, class Function>
@@ -54,7 +59,7 @@ HWY_INLINE bool map_rare(const UnaryRows<T>& job, const Function& function) {
 /// The arithmetic of each function of one float or double. Returns false for one without a case, which the
 /// CPU provider then declines.
 template <class T>
-bool unary(const ElementFunction& function, const UnaryRows<T>& job) {
+HWY_INLINE bool unary(const ElementFunction& function, const UnaryRows<T>& job) {
   using V = VecOf<T>;
   const V alpha = constant<V>(function.alpha);
   const V beta = constant<V>(function.beta);
@@ -94,7 +99,8 @@ bool unary(const ElementFunction& function, const UnaryRows<T>& job) {
     case Opcode::kSoftsign:
       return map_rare(job, [](V x) SARDONYX_LAMBDA { return x / (hn::Abs(x) + constant<V>(1)); });
     case Opcode::kSigmoid: return map_unary(job, [](V x) SARDONYX_LAMBDA { return sigmoid(x); });
-    case Opcode::kSwish: return map_unary(job, [=](V x) SARDONYX_LAMBDA { return swish(x, alpha); });
+    case Opcode::kSwish:
+      return map_unary(job, [slope = swish_slope(alpha)](V x) SARDONYX_LAMBDA { return swish(x, slope); });
     case Opcode::kGelu: return map_unary(job, [](V x) SARDONYX_LAMBDA { return gelu(x); });
     case Opcode::kGeluTanh: return map_unary(job, [](V x) SARDONYX_LAMBDA { return gelu_tanh(x); });
     case Opcode::kSoftplus: return map_unary(job, [](V x) SARDONYX_LAMBDA { return softplus(x); });

@@ -127,7 +127,9 @@ HWY_INLINE Vec gated(Vec x, Vec exponent) {
 
 HWY_INLINE Vec sigmoid(Vec x) { return gated(splat(1), x * splat(-kLog2E)); }
 
-HWY_INLINE Vec swish(Vec x, Vec slope) { return gated(x, x * (slope * splat(-kLog2E))); }
+/// x * sigmoid(alpha * x), given swish_slope(alpha), which a loop computes once.
+HWY_INLINE Vec swish(Vec x, Vec slope) { return gated(x, x * slope); }
+HWY_INLINE Vec swish_slope(Vec alpha) { return alpha * splat(-kLog2E); }
 
 HWY_INLINE Vec tanh(Vec x) {
   const Vec size = at_most(hn::Abs(x), splat(10));
