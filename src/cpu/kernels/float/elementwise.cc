@@ -19,7 +19,7 @@ struct UnaryRows {
 /// itself. Each chain is a copy of the function to compile, so the rarer functions have one.
 template <int kChains, class T, class Function>
 HWY_NOINLINE bool map_rows(const T* in, int64_t in_pitch, T* out, int64_t out_pitch, int64_t rows,
-                           int64_t columns, const Function function) {
+                           int64_t columns, const Function& function) {
   constexpr int64_t kWidth = kLanesOf<T>;
   for (int64_t row = 0; row < rows; ++row, in += in_pitch, out += out_pitch) {
     int64_t done = 0;
