@@ -1,9 +1,9 @@
 """The cases of operators.py: single operators, at the types and shapes that models give them."""
 
-from operator_cases import elementwise, images, indexing, moves, others, products, reductions
+from operator_cases import contributed, elementwise, images, indexing, moves, others, products, reductions
 from sardonyx import _core
 
-FAMILIES = [elementwise, reductions, moves, indexing, products, images, others]
+FAMILIES = [elementwise, reductions, moves, indexing, products, images, others, contributed]
 CASES = [case for family in FAMILIES for case in family.cases()]
 
 

@@ -90,6 +90,8 @@ def node(
     tolerance: float | None = None,
     **attributes: Any,
 ) -> Case:
+    # An attribute that has the name of a parameter is given with an underscore after it.
+    attributes = {key.removesuffix("_"): value for key, value in attributes.items()}
     reads = ["" if given is None else f"x{number}" for number, given in enumerate(inputs)]
     writes = [f"y{number}" for number in range(outputs)]
     settings = [f"{key}={describe(value)}" for key, value in attributes.items() if describe(value) != "..."]

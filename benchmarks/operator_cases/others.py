@@ -91,6 +91,8 @@ def random_numbers() -> Iterator[Case]:
         yield node(op_type, shape=[4, 64, 64], tolerance=ANY_VALUES)
     for op_type in ["RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"]:
         yield node(op_type, between(0, 1, Free(100), 1000), tolerance=ANY_VALUES)
+    yield node("Multinomial", floats(Free(16), 1000), sample_size=500, tolerance=ANY_VALUES)
+    yield node("Dropout", floats(Free(100), 1000), 0.1, np.True_, tolerance=ANY_VALUES)
 
 
 def text() -> Iterator[Case]:
