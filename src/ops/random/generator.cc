@@ -1,9 +1,11 @@
 #include "ops/random/generator.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <mutex>
 
+#include "base/blocked_loop.h"
 #include "base/error.h"
 #include "sardonyx/seed.h"
 
@@ -21,6 +23,37 @@ uint32_t seed_bits(double seed) {
   return seed < 0 ? ~bits : bits;
 }
 
+/// Marsaglia's polar method, which makes two values of each point that falls within the unit circle.
+void fill_normal(Twister& engine, double* values, int64_t pairs) {
+  constexpr int64_t kMostPairs = Generator::kBlock / 2;
+  // NOLINTBEGIN(*-member-init): they are written before they are read.
+  std::array<double, kMostPairs> squares;
+  std::array<double, kMostPairs> logarithms;
+  std::array<double, kMostPairs> factors;
+  // NOLINTEND(*-member-init)
+  for (int64_t kept = 0; kept < pairs;) {
+    // No more points are drawn than could all be needed, since the next run goes on from here.
+    engine.fill({values + 2 * kept, values + 2 * pairs});
+    for (int64_t point = kept; point < pairs; ++point) {
+      const double x = 2 * values[2 * point] - 1;
+      const double y = 2 * values[2 * point + 1] - 1;
+      const double square = x * x + y * y;
+      values[2 * kept] = y;
+      values[2 * kept + 1] = x;
+      squares[kept] = square;
+      // A branch would be guessed wrongly for every fifth point.
+      kept += int{square < 1} & int{square > 0};
+    }
+  }
+  for (int64_t i = 0; i < pairs; ++i) logarithms[i] = std::log(squares[i]);
+  generate_blocked(factors.data(), pairs,
+                   [&](int64_t i) { return std::sqrt(-2 * logarithms[i] / squares[i]); });
+  for (int64_t i = 0; i < pairs; ++i) {
+    values[2 * i] *= factors[i];
+    values[2 * i + 1] *= factors[i];
+  }
+}
+
 }  // namespace
 
 void set_seed(int64_t seed) {
@@ -35,30 +68,19 @@ Generator::Generator(const Node& node, std::optional<double> seed, Restart resta
   if (!seed) follow_process_seed();
 }
 
-Tensor Generator::uniform(const Shape& shape) const {
-  Tensor result(DType::kFloat64, shape);
+void Generator::draw(Distribution distribution, int64_t count, BlockReader read) const {
+  std::array<double, kBlock> block;  // NOLINT(*-member-init): written before it is read.
   const std::scoped_lock lock(mutex_);
   if (restarts_) follow_process_seed();
-  for (double& value : result.values<double>()) value = next();
-  return result;
-}
-
-// Marsaglia's polar method.
-Tensor Generator::normal(const Shape& shape) const {
-  Tensor result(DType::kFloat64, shape);
-  auto* out = result.data<double>();
-  const std::scoped_lock lock(mutex_);
-  if (restarts_) follow_process_seed();
-  for (int64_t i = 0; i < result.size();) {
-    const double x = 2 * next() - 1;
-    const double y = 2 * next() - 1;
-    const double square = x * x + y * y;
-    if (square >= 1 || square == 0) continue;
-    const double factor = std::sqrt(-2 * std::log(square) / square);
-    out[i++] = y * factor;
-    if (i < result.size()) out[i++] = x * factor;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    const std::span<double> values = std::span(block).first(std::min(kBlock, count - first));
+    if (distribution == Distribution::kNormal) {
+      fill_normal(engine_, block.data(), (std::ssize(values) + 1) / 2);
+    } else {
+      engine_.fill(values);
+    }
+    read(first, values);
   }
-  return result;
 }
 
 void Generator::follow_process_seed() const {
@@ -69,13 +91,7 @@ void Generator::follow_process_seed() const {
   // Whether char has a sign differs between platforms.
   const std::vector<uint8_t> bytes(key.begin(), key.end());
   std::seed_seq sequence(bytes.begin(), bytes.end());
-  engine_.seed(sequence);
-}
-
-double Generator::next() const {
-  const uint64_t high = engine_() >> 5;
-  const uint64_t low = engine_() >> 6;
-  return static_cast<double>(high << 26 | low) * 0x1p-53;
+  engine_ = Twister(sequence);
 }
 
 }  // namespace sardonyx

@@ -1,8 +1,10 @@
 // The operators that draw random numbers, Dropout among them.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "base/blocked_loop.h"
 #include "base/convert.h"
 #include "base/copy.h"
 #include "ops/core/composite.h"
@@ -11,6 +13,24 @@
 
 namespace sardonyx {
 namespace {
+
+using Block = std::array<double, Generator::kBlock>;
+
+/// Borrows `count` elements of a tensor.
+Tensor part_of(const Tensor& tensor, int64_t first, int64_t count) {
+  return {
+      tensor.dtype(), {count}, const_cast<std::byte*>(tensor.bytes()) + first * element_size(tensor.dtype())};
+}
+
+void read_doubles(const Tensor& tensor, int64_t first, int64_t count, double* values) {
+  Tensor target(DType::kFloat64, {count}, values);
+  convert_into(part_of(tensor, first, count), target);
+}
+
+void write_doubles(double* values, int64_t count, Tensor& tensor, int64_t first) {
+  Tensor target = part_of(tensor, first, count);
+  convert_into(Tensor(DType::kFloat64, {count}, values), target);
+}
 
 class RandomOp : public Op {
  public:
@@ -26,8 +46,6 @@ class RandomOp : public Op {
  private:
   Generator generator_;
 };
-
-enum class Distribution { kNormal, kUniform };
 
 /// RandomNormal and RandomUniform, with the shape from an attribute or like that of an input.
 class RandomTensor final : public RandomOp {
@@ -57,20 +75,26 @@ class RandomTensor final : public RandomOp {
 
   void compute(KernelContext& context) const override {
     Tensor& output = context.output();
-    const bool is_normal = distribution_ == Distribution::kNormal;
-    Tensor values = is_normal ? generator().normal(output.shape()) : generator().uniform(output.shape());
-    for (double& value : values.values<double>()) value = offset_ + scale_ * value;
-    if (!is_normal) exclude_upper_bound(values, output.dtype());
-    convert_into(values, output);
+    generator().draw(distribution_, output.size(), [&](int64_t first, std::span<double> draws) {
+      const int64_t count = std::ssize(draws);
+      Block values;
+      generate_blocked(values.data(), count, [&](int64_t i) { return offset_ + scale_ * draws[i]; });
+      write_doubles(values.data(), count, output, first);
+      if (distribution_ == Distribution::kUniform && scale_ > 0) exclude_upper_bound(output, first, count);
+    });
   }
 
  private:
   /// Models take floor(u * n) or log(1 - u), so a value must not be rounded up to the bound.
-  void exclude_upper_bound(Tensor& values, DType dtype) const {
-    const Tensor rounded = converted(converted(values, dtype), DType::kFloat64);
+  void exclude_upper_bound(Tensor& output, int64_t first, int64_t count) const {
+    Block rounded;
+    read_doubles(output, first, count, rounded.data());
+    double low = offset_;
     const double high = offset_ + scale_;
-    for (int64_t i = 0; i < values.size(); ++i) {
-      if (scale_ > 0 && rounded.data<double>()[i] >= high) values.data<double>()[i] = offset_;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) {
+      if (rounded[i] >= high) [[unlikely]]
+        write_doubles(&low, 1, output, first + i);
     }
   }
 
@@ -92,10 +116,15 @@ class Bernoulli final : public RandomOp {
   }
 
   void compute(KernelContext& context) const override {
-    const std::vector<double> chances = to_doubles(context.input(0));
-    Tensor draws = generator().uniform(context.input(0).shape());
-    std::ranges::transform(draws.values<double>(), chances, draws.data<double>(), std::less<>());
-    convert_into(draws, context.output());
+    const Tensor& input = context.input(0);
+    generator().draw(Distribution::kUniform, input.size(), [&](int64_t first, std::span<double> draws) {
+      const int64_t count = std::ssize(draws);
+      Block chances;
+      Block outcomes;
+      read_doubles(input, first, count, chances.data());
+      generate_blocked(outcomes.data(), count, [&](int64_t i) { return draws[i] < chances[i] ? 1.0 : 0.0; });
+      write_doubles(outcomes.data(), count, context.output(), first);
+    });
   }
 
  private:
@@ -121,24 +150,37 @@ class Multinomial final : public RandomOp {
   }
 
   void compute(KernelContext& context) const override {
-    std::vector<double> logits = to_doubles(context.input(0));
-    const int64_t classes = context.input(0).dim(1);
-    Tensor draws = generator().uniform(context.output().shape());
-    for (int64_t row = 0; row < draws.dim(0); ++row) {
-      const std::span<double> weights = std::span(logits).subspan(row * classes, classes);
-      const double largest = std::ranges::max(weights);
-      double total = 0;
-      for (double& weight : weights) weight = total += weight == largest ? 1 : std::exp(weight - largest);
-      require(total > 0 && largest > -INFINITY, "row {} has NaN, or no class that is possible", row);
-      for (double& draw : draws.values<double>().subspan(row * sample_size_, sample_size_)) {
-        const int64_t choice = std::ranges::upper_bound(weights, draw * total) - weights.begin();
-        draw = static_cast<double>(std::min(choice, classes - 1));
+    const Tensor& logits = context.input(0);
+    const int64_t classes = logits.dim(1);
+    std::vector<double> draws(context.output().size());
+    generator().draw(Distribution::kUniform, std::ssize(draws), [&](int64_t first, std::span<double> block) {
+      std::ranges::copy(block, draws.begin() + first);
+    });
+    context.pool().for_ranges(logits.dim(0), 20 * (classes + sample_size_), [&](int64_t begin, int64_t end) {
+      std::vector<double> weights(classes);
+      for (int64_t row = begin; row < end; ++row) {
+        read_doubles(logits, row * classes, classes, weights.data());
+        const double largest = std::ranges::max(weights);
+        double total = 0;
+        for (double& weight : weights) weight = total += weight == largest ? 1 : std::exp(weight - largest);
+        require(total > 0 && largest > -INFINITY, "row {} has NaN, or no class that is possible", row);
+        for (double& draw : std::span(draws).subspan(row * sample_size_, sample_size_))
+          draw = static_cast<double>(class_at(weights, draw * total));
       }
-    }
-    convert_into(draws, context.output());
+    });
+    write_doubles(draws.data(), std::ssize(draws), context.output(), 0);
   }
 
  private:
+  /// The first class whose running total is above `point`, or else the last. It searches without branches,
+  /// since none could be guessed.
+  static int64_t class_at(const std::vector<double>& totals, double point) {
+    int64_t first = 0;
+    for (int64_t count = std::ssize(totals); count > 1; count -= count / 2)
+      first += int64_t{totals[first + count / 2 - 1] <= point} * (count / 2);
+    return first;
+  }
+
   DType dtype_;
   int64_t sample_size_;
 };
@@ -164,14 +206,20 @@ class RandomDropout final : public RandomOp {
     } else {
       const double ratio = context.has_input(1) ? to_double(context.input(1)) : 0.5;
       require(ratio >= 0 && ratio < 1, "the ratio is {}, but must lie in [0, 1)", ratio);
-      const std::vector<double> values = to_doubles(input);
-      Tensor draws = generator().uniform(input.shape());
-      for (int64_t i = 0; i < input.size(); ++i) {
-        double& draw = draws.data<double>()[i];
-        mask.data<bool>()[i] = draw >= ratio;
-        draw = (draw >= ratio ? 1 / (1 - ratio) : 0) * values[i];
-      }
-      context.set_output(0, converted(draws, input.dtype()));
+      Tensor result = context.is_allocated(0) ? context.output() : Tensor(input.dtype(), input.shape());
+      generator().draw(Distribution::kUniform, input.size(), [&](int64_t first, std::span<double> draws) {
+        const int64_t count = std::ssize(draws);
+        const std::array<double, 2> factors{0, 1 / (1 - ratio)};
+        bool* kept = mask.data<bool>() + first;
+        Block values;
+        read_doubles(input, first, count, values.data());
+        for (int64_t i = 0; i < count; ++i) {
+          kept[i] = draws[i] >= ratio;
+          values[i] *= factors[kept[i]];
+        }
+        write_doubles(values.data(), count, result, first);
+      });
+      if (!context.is_allocated(0)) context.set_output(0, result);
     }
     context.set_output(1, mask);
   }

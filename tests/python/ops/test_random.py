@@ -34,6 +34,37 @@ def test_a_seed_gives_numpys_stream_from_run_to_run(level):
         assert_same(gaussian.run(None, {}), [expected])
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("count", [310, 2050])
+def test_the_stream_goes_on_across_blocks(dtype, count):
+    x = np.linspace(0, 1, count, dtype=dtype)
+
+    def uniform(stream):
+        values = stream.rand(count).astype(dtype)
+        return np.where(values < 1, values, 0)
+
+    for op_type, draw, rtol in [
+        ("RandomUniformLike", uniform, 0),
+        ("RandomNormalLike", lambda stream: stream.randn(count), np.finfo(dtype).eps * 4),
+        ("Bernoulli", lambda stream: stream.rand(count) < x, 0),
+    ]:
+        model, feeds = node_model(op_type, [x], seed=9.0)
+        session, stream = load(model), np.random.RandomState(9)
+        for _ in range(3):
+            assert_same(session.run(None, feeds), [draw(stream).astype(dtype)], rtol, 0)
+
+
+@pytest.mark.parametrize("classes", [1, 2, 7, 100])
+def test_multinomial_follows_numpys_stream(classes):
+    logits = normal(0, 3, classes, dtype=np.float64)
+    totals = np.exp(logits).cumsum(1)
+    draws = np.random.RandomState(2).rand(3, 400)
+    expected = [
+        row.searchsorted(points * row[-1], "right") for row, points in zip(totals, draws, strict=True)
+    ]
+    assert_same(run_node("Multinomial", [logits], sample_size=400, seed=2.0), [np.int32(expected)])
+
+
 def test_seeds_differ_by_their_fractions():
     draws = [run_node("RandomUniform", [], shape=[4], seed=seed)[0] for seed in (0.25, 0.5, -0.5)]
     assert len(np.unique(draws)) == 12
