@@ -1,16 +1,25 @@
 #pragma once
 
 #include "base/function_ref.h"
-#include "base/platform/thread_pool.h"
-#include "sardonyx/tensor.h"
+#include "ops/core/op.h"
+#include "ops/linear/row_block.h"
 
+// Products with a matrix that is decoded a few rows at a time, and so is never whole in memory.
 namespace sardonyx {
 
-/// Gives one row of a matrix as float32. It may decode the row into `buffer`, and return that.
-using RowReader = FunctionRef<const float*(int64_t row, float* buffer)>;
+/// Gives adjacent rows of a matrix as float32. It may decode them into `buffer`, and return that.
+using RowReader = FunctionRef<const float*(int64_t first, int64_t count, float* buffer)>;
 
 /// Fills `result`, [..., count], with the product of each row of `left`, [..., depth], and each of the
-/// `count` rows of a matrix that is never whole in memory. Both tensors are float32.
-void multiply_by_rows(const Tensor& left, RowReader read_row, Tensor& result, ThreadPool& pool);
+/// `count` rows of a matrix. Both tensors are float32.
+void multiply_by_rows(const Tensor& left, RowReader read_rows, const RowArithmetic& arithmetic,
+                      Tensor& result, ThreadPool& pool);
+
+/// An operator that spends its time in multiply_by_rows(), for which a provider may supply the loops.
+class RowProductOp : public FloatOp {
+ public:
+  void compute(KernelContext& context) const final;
+  virtual void compute_with(const RowArithmetic& arithmetic, KernelContext& context) const = 0;
+};
 
 }  // namespace sardonyx

@@ -1,10 +1,7 @@
 #include "ops/microsoft/expert_layer.h"
 
+#include <algorithm>
 #include <array>
-#include <cstring>
-
-#include "ops/linear/row_products.h"
-#include "ops/quantize/matmul_nbits.h"
 
 namespace sardonyx {
 namespace {
@@ -16,41 +13,15 @@ void check_shape(const ShapeContext& context, size_t input, std::string_view lay
           layer, expected, context.shape(input));
 }
 
-/// Writes `count` codes as floats, a byte's at a time.
-template <int kBits>
-void unpack(const uint8_t* bytes, int64_t count, float* codes) {
-  using Unpacked = std::array<float, 8 / kBits>;
-  static constexpr std::array<Unpacked, 256> kCodesOfByte = [] {
-    std::array<Unpacked, 256> table{};
-    for (int byte = 0; byte < 256; ++byte) {
-      for (int i = 0; i < 8 / kBits; ++i)
-        table[byte][i] = static_cast<float>(byte >> i * kBits & ((1 << kBits) - 1));
-    }
-    return table;
-  }();
-#pragma GCC unroll 8
-  for (int64_t i = 0; i < count; i += 8 / kBits)
-    std::memcpy(codes + i, &kCodesOfByte[*bytes++], sizeof(Unpacked));
-}
-
-void dequantize(float* values, int64_t count, float zero_point, float scale) {
-  // Only loops of a fixed length are vectorised.
-  constexpr int kSegment = 16;
-  for (; count >= kSegment; count -= kSegment, values += kSegment) {
-#pragma GCC unroll 16
-    for (int i = 0; i < kSegment; ++i) values[i] = (values[i] - zero_point) * scale;
-  }
-  for (int64_t i = 0; i < count; ++i) values[i] = (values[i] - zero_point) * scale;
-}
-
 /// The weights of one expert, as codes.
 class Codes {
  public:
-  Codes(const ExpertLayer& layer, const KernelContext& context, int64_t expert, int64_t outputs,
-        int64_t inputs)
-      : bits_(layer.bits), inputs_(inputs) {
+  Codes(const ExpertLayer& layer, const RowArithmetic& arithmetic, const KernelContext& context,
+        int64_t expert, int64_t outputs, int64_t inputs)
+      : levels_(*layer.levels), bits_(layer.bits), inputs_(inputs) {
     const Tensor& scales = context.input(layer.scales);
     blocks_ = scales.rank() == 3 ? scales.dim(2) : 1;
+    if (bits_ != 2 && inputs / blocks_ % CodedBlocks::kLeastSize == 0) decode_ = arithmetic.decode;
     codes_ = context.input(layer.weights).data<uint8_t>() + expert * outputs * inputs * bits_ / 8;
     scales_ = scales.data<float>() + expert * outputs * blocks_;
     if (const Tensor* zeros = context.optional_input(layer.zero_points)) {
@@ -59,21 +30,45 @@ class Codes {
     }
   }
 
-  const float* operator()(int64_t row, float* values) const {
-    const auto unpack_row = bits_ == 2 ? unpack<2> : bits_ == 4 ? unpack<4> : unpack<8>;
-    unpack_row(codes_ + row * inputs_ * bits_ / 8, inputs_, values);
+  const float* operator()(int64_t first, int64_t count, float* values) const {
     const int64_t block_size = inputs_ / blocks_;
-    for (int64_t block = 0; block < blocks_; ++block) {
-      const float scale = scales_[row * blocks_ + block];
-      const auto zero =
-          static_cast<float>(zero_points_ ? read_code(zero_points_, row * zero_points_in_row_ + block, bits_)
-                                          : 1 << (bits_ - 1));
-      dequantize(values + block * block_size, block_size, zero, scale);
+    std::array<float, kBatch> zeros;  // NOLINT(*-member-init): written before it is read.
+    for (int64_t row = first; row < first + count; ++row) {
+      for (int64_t block = 0; block < blocks_; block += kBatch) {
+        const int64_t blocks = std::min(kBatch, blocks_ - block);
+        read_zero_points(row * zero_points_in_row_ + block, blocks, zeros.data());
+        const int64_t start = row * inputs_ + block * block_size;
+        const float* scales = scales_ + row * blocks_ + block;
+        float* out = values + (start - first * inputs_);
+        if (decode_) {
+          decode_({.codes = codes_ + start * bits_ / 8,
+                   .bits = bits_,
+                   .count = blocks,
+                   .size = block_size,
+                   .scales = scales,
+                   .zero_points = zeros.data(),
+                   .out = out});
+          continue;
+        }
+        for (int64_t i = 0; i < blocks; ++i)
+          levels_.decode(codes_, start + i * block_size, block_size, zeros[i], scales[i],
+                         out + i * block_size);
+      }
     }
     return values;
   }
 
  private:
+  /// The most blocks that are decoded at a time.
+  static constexpr int64_t kBatch = 64;
+
+  void read_zero_points(int64_t first, int64_t count, float* out) const {
+    if (zero_points_) return levels_.decode(zero_points_, first, count, 0, 1, out);
+    std::fill_n(out, kBatch, static_cast<float>(1 << (bits_ - 1)));
+  }
+
+  void (*decode_)(const CodedBlocks&) = nullptr;
+  const CodeLevels& levels_;
   int bits_;
   int64_t inputs_;
   int64_t blocks_;
@@ -110,16 +105,18 @@ void ExpertLayer::check_shapes(const ShapeContext& context, const Dim& experts, 
   check_shape(context, zero_points, name, "zero points", {experts, outputs, ceil_div(blocks, Dim(packed))});
 }
 
-Tensor ExpertLayer::apply(const KernelContext& context, int64_t expert, const Tensor& rows,
-                          int64_t outputs) const {
+Tensor ExpertLayer::apply(const KernelContext& context, int64_t expert, const Tensor& rows, int64_t outputs,
+                          const RowArithmetic& arithmetic) const {
   const int64_t inputs = rows.dim(1);
   Tensor result(DType::kFloat32, {rows.dim(0), outputs});
   if (bits == 0) {
     const float* matrix = context.input(weights).data<float>() + expert * outputs * inputs;
     multiply_by_rows(
-        rows, [&](int64_t row, float*) { return matrix + row * inputs; }, result, context.pool());
+        rows, [&](int64_t first, int64_t /*count*/, float* /*buffer*/) { return matrix + first * inputs; },
+        arithmetic, result, context.pool());
   } else {
-    multiply_by_rows(rows, Codes(*this, context, expert, outputs, inputs), result, context.pool());
+    multiply_by_rows(rows, Codes(*this, arithmetic, context, expert, outputs, inputs), arithmetic, result,
+                     context.pool());
   }
   if (const Tensor* biases = context.optional_input(bias)) {
     const float* addends = biases->data<float>() + expert * outputs;

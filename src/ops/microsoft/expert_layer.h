@@ -1,6 +1,9 @@
 #pragma once
 
-#include "ops/core/op.h"
+#include <optional>
+
+#include "ops/linear/row_products.h"
+#include "ops/quantize/code_levels.h"
 
 namespace sardonyx {
 
@@ -14,7 +17,8 @@ struct ExpertLayer {
   void check_shapes(const ShapeContext& context, const Dim& experts, const Dim& outputs,
                     const Dim& inputs) const;
   /// `rows` is [tokens, inputs]. Only this expert's weights are read, and they are never unpacked whole.
-  Tensor apply(const KernelContext& context, int64_t expert, const Tensor& rows, int64_t outputs) const;
+  Tensor apply(const KernelContext& context, int64_t expert, const Tensor& rows, int64_t outputs,
+               const RowArithmetic& arithmetic) const;
 
   int64_t weights_in_element() const { return bits == 0 ? 1 : 8 / bits; }
 
@@ -26,6 +30,8 @@ struct ExpertLayer {
   size_t zero_points = kNone;
   /// Zero for floats.
   int bits = 0;
+  /// Only for codes.
+  std::optional<CodeLevels> levels;
 };
 
 }  // namespace sardonyx

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/blocked_loop.h"
 #include "base/copy.h"
 #include "ops/core/registry.h"
 #include "ops/microsoft/attributes.h"
@@ -29,14 +30,17 @@ class Activation {
 
   int64_t inputs_for_each_output() const { return kind_ == Kind::kSwiglu ? 2 : 1; }
 
-  Tensor apply(const Tensor& rows) const {
+  Tensor apply(const Tensor& rows, ThreadPool& pool) const {
     const int64_t step = inputs_for_each_output();
     Tensor result(DType::kFloat32, {rows.dim(0), rows.dim(1) / step});
     const float* in = rows.data<float>();
-    for (float& out : result.values<float>()) {
-      out = value(in);
-      in += step;
-    }
+    float* out = result.data<float>();
+    pool.for_ranges(result.size(), 20, [&](int64_t begin, int64_t end) {
+      if (kind_ == Kind::kRelu)
+        return generate_blocked(out + begin, end - begin,
+                                [=](int64_t i) { return in[begin + i] < 0 ? 0 : in[begin + i]; });
+      for (int64_t i = begin; i < end; ++i) out[i] = value(in + i * step);
+    });
     return result;
   }
 
@@ -45,14 +49,15 @@ class Activation {
 
   static float swish(float x, float alpha) { return x / (1 + std::exp(-alpha * x)); }
 
+  /// For every kind but Relu.
   float value(const float* in) const {
     const float x = in[0];
     switch (kind_) {
-      case Kind::kRelu: return std::max(x, 0.0F);
-      case Kind::kGelu: return x / 2 * (1 + std::tanh(0.7978845608F * (x + 0.044715F * x * x * x)));
+      case Kind::kGelu: return swish(x, 2 * 0.7978845608F * (1 + 0.044715F * x * x));
       case Kind::kSilu: return swish(x, 1);
       case Kind::kSwiglu:
         return swish(std::min(x, limit_), alpha_) * (std::min(std::max(in[1], -limit_), limit_) + beta_);
+      case Kind::kRelu:
       case Kind::kIdentity: break;
     }
     return x;
@@ -72,7 +77,7 @@ struct Share {
 
 enum class Storage : uint8_t { kFloats, kCodes };
 
-class MixtureOfExperts final : public FloatOp {
+class MixtureOfExperts final : public RowProductOp {
  public:
   MixtureOfExperts(AttributeReader& attributes, Storage storage)
       : activation_(attributes),
@@ -114,7 +119,7 @@ class MixtureOfExperts final : public FloatOp {
     second_.check_shapes(context, experts, hidden, inner);
   }
 
-  void compute(KernelContext& context) const override {
+  void compute_with(const RowArithmetic& arithmetic, KernelContext& context) const override {
     const Tensor& tokens = context.input(kTokens);
     const int64_t hidden = tokens.dim(-1);
     const int64_t inner = inner_size(to_dims(context.input(second_.weights).shape()), hidden).value();
@@ -126,8 +131,8 @@ class MixtureOfExperts final : public FloatOp {
       Tensor rows(DType::kFloat32, {std::ssize(shares), hidden});
       for (int64_t i = 0; i < std::ssize(shares); ++i)
         copy_elements(tokens, shares[i].token * hidden, rows, i * hidden, hidden);
-      rows = first_.apply(context, expert, rows, inner * activation_.inputs_for_each_output());
-      rows = second_.apply(context, expert, activation_.apply(rows), hidden);
+      rows = first_.apply(context, expert, rows, inner * activation_.inputs_for_each_output(), arithmetic);
+      rows = second_.apply(context, expert, activation_.apply(rows, context.pool()), hidden, arithmetic);
       const float* result = rows.data<float>();
       for (const Share& share : shares) {
         float* sums = context.output().data<float>() + share.token * hidden;
@@ -161,6 +166,7 @@ class MixtureOfExperts final : public FloatOp {
                .scales = 6,
                .zero_points = 12,
                .bits = read_bits("fc2_expert_weight_bits")};
+    for (ExpertLayer* layer : {&first_, &second_}) layer->levels = CodeLevels::whole_numbers(layer->bits);
     given_weights_ = 14;
     // Without those, ONNX Runtime's QMoE normalises whatever the attribute says.
     normalizes_ |= !attributes.node().input(given_weights_);

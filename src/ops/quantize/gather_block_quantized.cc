@@ -1,10 +1,10 @@
 #include "ops/quantize/gather_block_quantized.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/convert.h"
 #include "ops/core/registry.h"
+#include "ops/quantize/code_levels.h"
 #include "ops/quantize/matmul_nbits.h"
 
 namespace sardonyx {
@@ -16,44 +16,33 @@ int64_t codes_per_element(const Gather::Settings& settings, DType dtype) {
   return dtype == DType::kUInt8 ? 8 / settings.bits : 1;
 }
 
-/// Reads a tensor of codes of any type as rows along its last axis.
-class CodeRows {
- public:
-  CodeRows(const Gather::Settings& settings, const Tensor& tensor)
-      : bytes_(reinterpret_cast<const uint8_t*>(tensor.bytes())),
-        row_bytes_(tensor.dim(-1)),
-        bits_(tensor.dtype() == DType::kUInt8 ? settings.bits : 8) {
-    Tensor codes(tensor.dtype(),
-                 {1 << (tensor.dtype() == DType::kUInt8 ? bits_ : bit_width(tensor.dtype()))});
-    for (int64_t code = 0; code < codes.size(); ++code) codes.bytes()[code] = static_cast<std::byte>(code);
-    std::ranges::copy(converted(codes, DType::kFloat32).values<float>(), values_.begin());
-  }
+/// Only uint8 packs several codes. A code of any other type has a byte to itself.
+CodeLevels levels_of(const Gather::Settings& settings, DType dtype) {
+  if (dtype == DType::kUInt8) return CodeLevels::whole_numbers(settings.bits);
+  Tensor codes(dtype, {256});
+  const int mask = (1 << bit_width(dtype)) - 1;
+  for (int code = 0; code < codes.size(); ++code) codes.bytes()[code] = static_cast<std::byte>(code & mask);
+  return {converted(codes, DType::kFloat32).values<float>(), CodeLevels::Order::kLowBitsFirst};
+}
 
-  float at(int64_t row, int64_t column) const {
-    return values_[read_code(bytes_ + row * row_bytes_, column, bits_)];
-  }
-
- private:
-  const uint8_t* bytes_;
-  int64_t row_bytes_;
-  int bits_;
-  std::array<float, 256> values_{};
-};
+const uint8_t* row_of_codes(const Tensor& tensor, int64_t row) {
+  return reinterpret_cast<const uint8_t*>(tensor.bytes()) + row * tensor.dim(-1);
+}
 
 /// The table, seen as rows along its last axis.
 class Table {
  public:
   Table(const Gather::Settings& settings, const KernelContext& context)
-      : codes_(settings, context.input(Gather::kCodes)),
+      : codes_(context.input(Gather::kCodes)),
+        levels_(levels_of(settings, codes_.dtype())),
         scales_(context.input(Gather::kScales)),
+        zero_points_(context.optional_input(Gather::kZeroPoints)),
         shape_(context.input(Gather::kCodes).shape()),
         axis_(normalize_axis(settings.quantize_axis, shape_.size())),
         block_size_(settings.block_size == 0 ? INT64_MAX : settings.block_size) {
     const DType dtype = context.input(Gather::kCodes).dtype();
     shape_.back() *= codes_per_element(settings, dtype);
     if (dtype == DType::kUInt8) usual_zero_point_ = static_cast<float>(1 << (settings.bits - 1));
-    if (context.has_input(Gather::kZeroPoints))
-      zero_points_.emplace(settings, context.input(Gather::kZeroPoints));
   }
 
   const Shape& shape() const { return shape_; }
@@ -68,12 +57,14 @@ class Table {
                const_cast<std::byte*>(scales_.bytes()) + scale_row * length * element_size(scales_.dtype())),
         DType::kFloat32);
     const int64_t segment = length == 1 ? shape_.back() : axis_ + 1 == shape_.size() ? block_size_ : 1;
-    for (int64_t column = first; column < first + count;) {
-      const int64_t block = column / segment;
-      const float scale = scales.data<float>()[block];
-      const float zero_point = zero_points_ ? zero_points_->at(scale_row, block) : usual_zero_point_;
-      for (const int64_t end = std::min(first + count, (block + 1) * segment); column < end; ++column)
-        *out++ = (codes_.at(row, column) - zero_point) * scale;
+    const uint8_t* codes = row_of_codes(codes_, row);
+    const uint8_t* zero_points = zero_points_ ? row_of_codes(*zero_points_, scale_row) : nullptr;
+    const float* factors = scales.data<float>();
+    for (int64_t column = first, block = first / segment; column < first + count; ++block) {
+      const int64_t end = std::min(first + count, (block + 1) * segment);
+      const float zero_point = zero_points ? levels_.at(zero_points, block) : usual_zero_point_;
+      levels_.decode(codes, column, end - column, zero_point, factors[block], out + (column - first));
+      column = end;
     }
   }
 
@@ -89,9 +80,10 @@ class Table {
     return found;
   }
 
-  CodeRows codes_;
+  const Tensor& codes_;
+  CodeLevels levels_;
   const Tensor& scales_;
-  std::optional<CodeRows> zero_points_;
+  const Tensor* zero_points_;
   float usual_zero_point_ = 0;
   Shape shape_;
   size_t axis_;
@@ -160,7 +152,8 @@ void GatherBlockQuantized::compute(KernelContext& context) const {
   const Ints indices = to_ints(context.input(kIndices));
   const int64_t row_length = table.shape().back();
   const int64_t segment = std::min(split.inner, row_length);
-  Tensor result(DType::kFloat32, context.output().shape());
+  Tensor& y = context.output();
+  Tensor result = y.dtype() == DType::kFloat32 ? y : Tensor(DType::kFloat32, y.shape());
   context.pool().for_ranges(result.size() / split.inner, 4 * split.inner, [&](int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t index = indices[item % std::ssize(indices)];
@@ -177,7 +170,7 @@ void GatherBlockQuantized::compute(KernelContext& context) const {
         table.read((first + done) / row_length, (first + done) % row_length, segment, out + done);
     }
   });
-  convert_into(result, context.output());
+  if (y.dtype() != DType::kFloat32) convert_into(result, y);
 }
 
 }  // namespace sardonyx

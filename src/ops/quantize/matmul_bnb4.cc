@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <array>
 #include <bit>
 
 #include "ops/core/registry.h"
 #include "ops/linear/row_products.h"
+#include "ops/quantize/code_levels.h"
 
 namespace sardonyx {
 namespace {
@@ -17,22 +19,26 @@ constexpr Levels kNormalFloat4 = {
     -1,         -0.6961928F, -0.52507305F, -0.3949175F, -0.28444138F, -0.18477343F, -0.091050036F, 0,
     0.0795803F, 0.1609302F,  0.2461123F,   0.33791524F, 0.44070983F,  0.562617F,    0.72295684F,   1};
 
+CodeLevels read_levels(AttributeReader& attributes) {
+  const auto type = attributes.get<int64_t>("quant_type");
+  require(type == 0 || type == 1, "the attribute 'quant_type' is {}, but must be 0 (FP4) or 1 (NF4)", type);
+  return {type == 0 ? kFloat4 : kNormalFloat4, CodeLevels::Order::kHighBitsFirst};
+}
+
 /// The product with a matrix [N, K] of 4-bit codes, the high half of a byte first. Each code names one of 16
 /// levels, and each block of the flattened matrix has a scale.
-class MatMulBnb4 final : public FloatOp {
+class MatMulBnb4 final : public RowProductOp {
  public:
   explicit MatMulBnb4(AttributeReader& attributes)
       : is_transposed_(attributes.get<bool>("transB", true)),
         depth_(attributes.get<int64_t>(is_transposed_ ? "K" : "N")),
         columns_(attributes.get<int64_t>(is_transposed_ ? "N" : "K")),
-        code_count_(element_count(Shape{depth_, columns_})) {
+        code_count_(element_count(Shape{depth_, columns_})),
+        levels_(read_levels(attributes)) {
     const auto block_size = attributes.get<int64_t>("block_size");
     require(block_size >= 16 && std::has_single_bit(static_cast<uint64_t>(block_size)),
             "the attribute 'block_size' is {}, but must be a power of two, and at least 16", block_size);
     block_bits_ = std::countr_zero(static_cast<uint64_t>(block_size));
-    const auto type = attributes.get<int64_t>("quant_type");
-    require(type == 0 || type == 1, "the attribute 'quant_type' is {}, but must be 0 (FP4) or 1 (NF4)", type);
-    levels_ = type == 0 ? kFloat4 : kNormalFloat4;
     attributes.ignore("training_mode");
   }
 
@@ -56,19 +62,29 @@ class MatMulBnb4 final : public FloatOp {
     check_size(kScales, "absmax", ceil_div(code_count_, int64_t{1} << block_bits_));
   }
 
-  void compute(KernelContext& context) const override {
+  void compute_with(const RowArithmetic& arithmetic, KernelContext& context) const override {
     const auto* codes = context.input(kCodes).data<uint8_t>();
     const auto* scales = context.input(kScales).data<float>();
-    const auto decode_column = [&](int64_t column, float* values) -> const float* {
-      const int64_t step = is_transposed_ ? 1 : columns_;
-      int64_t index = is_transposed_ ? column * depth_ : column;
-      for (int64_t k = 0; k < depth_; ++k, index += step) {
-        const int code = codes[index >> 1] >> (~index & 1) * 4 & 15;
-        values[k] = levels_[code] * scales[index >> block_bits_];
+    const auto decode_rows = [&](int64_t first, int64_t count, float* values) -> const float* {
+      const int64_t start = first * depth_;
+      const int64_t end = start + count * depth_;
+      for (int64_t index = start, stop = 0; index < end; index = stop) {
+        const int64_t block = index >> block_bits_;
+        stop = std::min(end, (block + 1) << block_bits_);
+        levels_.decode(codes, index, stop - index, 0, scales[block], values + (index - start));
       }
       return values;
     };
-    multiply_by_rows(context.input(kLeft), decode_column, context.output(), context.pool());
+    const auto decode_columns = [&](int64_t first, int64_t count, float* values) -> const float* {
+      for (int64_t k = 0; k < depth_; ++k) {
+        for (int64_t i = 0, index = k * columns_ + first; i < count; ++i, ++index)
+          values[i * depth_ + k] = levels_.at(codes, index) * scales[index >> block_bits_];
+      }
+      return values;
+    };
+    multiply_by_rows(context.input(kLeft),
+                     is_transposed_ ? RowReader(decode_rows) : RowReader(decode_columns), arithmetic,
+                     context.output(), context.pool());
   }
 
  private:
@@ -80,7 +96,7 @@ class MatMulBnb4 final : public FloatOp {
   int64_t code_count_;
   /// The logarithm of the block size.
   int block_bits_;
-  Levels levels_;
+  CodeLevels levels_;
 };
 
 const OpRegistration kRegistration{

@@ -3,9 +3,11 @@
 #include <cstdint>
 
 #include "cpu/kernels/kernels.h"
+#include "ops/attention/state_update.h"
+#include "ops/linear/row_block.h"
 
-// Products of any element type, products that do not repay packing, and the gates of an LSTM. An element of
-// eight bytes takes two words. Only floats may have a Destination that clamps.
+// Products of any element type, products that do not repay packing, and the steps of recurrent layers. An
+// element of eight bytes takes two words. Only floats may have a Destination that clamps.
 namespace sardonyx::cpu {
 
 /// Matrices that lie at equal distances, in words.
@@ -71,6 +73,8 @@ struct MatrixKernels {
   void (*copy_to_panels)(const Word* in, int64_t pitch, int64_t rows, int64_t panels, int64_t width,
                          Word* out);
   void (*advance_lstm)(const LstmCells&);
+  void (*update_state)(const StateUpdate&);
+  RowArithmetic rows;
 };
 
 }  // namespace sardonyx::cpu

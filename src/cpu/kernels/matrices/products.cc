@@ -8,6 +8,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
 
+void update_state(const StateUpdate& given);
+void multiply_row_block(const RowBlock& given);
+void decode_blocks(const CodedBlocks& given);
 void advance_lstm(const LstmCells& job);
 
 namespace {
@@ -321,7 +324,9 @@ constexpr MatrixKernels kMatrixKernels{.floats = products_of<float>(),
                                        .ints64 = products_of<uint64_t>(),
                                        .distance_tiles = &kTilesOf<SquaredDistances>,
                                        .copy_to_panels = copy_to_panels,
-                                       .advance_lstm = advance_lstm};
+                                       .advance_lstm = advance_lstm,
+                                       .update_state = update_state,
+                                       .rows = {.multiply = multiply_row_block, .decode = decode_blocks}};
 
 }  // namespace
 

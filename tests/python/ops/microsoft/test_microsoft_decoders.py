@@ -67,6 +67,15 @@ def test_experts_with_tied_scores_older_shapes_and_no_bias():
     assert_as_peer("MoE", [TOKENS.reshape(6, HIDDEN), np.round(SCORES), *layers], k=2)
 
 
+@pytest.mark.parametrize("op_type", ["MoE", "QMoE"])
+def test_a_token_has_the_same_bits_alone_and_among_many(op_type):
+    tokens, scores = normal(0, 150, HIDDEN), normal(1, 150, EXPERTS)
+    layers = float_layers() if op_type == "MoE" else quantized_layers(4)
+    assert_as_peer(op_type, [tokens, scores, *layers], k=2)
+    [together] = run_microsoft(op_type, [tokens, scores, *layers], k=2)
+    assert_same(run_microsoft(op_type, [tokens[-1:], scores[-1:], *layers], k=2), [together[-1:]], 0, 0)
+
+
 def test_experts_that_are_not_chosen_are_not_read():
     scores = SCORES - np.float32([0, 0, 0, 99])
     layers = float_layers()
@@ -89,7 +98,7 @@ def test_experts_with_a_wrong_shape_are_refused(index, axis, block_size):
 
 
 @pytest.mark.parametrize("quant_type", [0, 1])
-@pytest.mark.parametrize(("depth", "columns", "block_size"), [(64, 5, 32), (19, 7, 16)])
+@pytest.mark.parametrize(("depth", "columns", "block_size"), [(64, 5, 32), (19, 7, 16), (45, 37, 16)])
 def test_bnb4(quant_type, depth, columns, block_size):
     weights = [codes(0, (depth * columns + 1) // 2), normal(1, -(-depth * columns // block_size))]
     arguments = {"K": depth, "N": columns, "block_size": block_size, "quant_type": quant_type}
