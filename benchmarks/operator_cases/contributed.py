@@ -36,7 +36,9 @@ def on_codes() -> Iterator[Case]:
     yield rounded("QLinearGlobalAveragePool", pixels, *CODING, *OTHER_CODING, channels_last=1)
     yield contributed("NhwcMaxPool", pixels, **halving)
     yield rounded("QLinearConcat", *CODING, planes, *CODING, planes, *OTHER_CODING, axis=1)
-    yield rounded("QLinearSoftmax", values("uint8", Free(20_000), 12), *CODING, 1 / 256, np.uint8(0), opset_=13)
+    yield rounded(
+        "QLinearSoftmax", values("uint8", Free(20_000), 12), *CODING, 1 / 256, np.uint8(0), opset_=13
+    )
     yield rounded("QLinearWhere", flags(ROWS, 768), rows, *CODING, rows, *OTHER_CODING, *CODING)
     layer, layer_coding = constant(between(-60, 60, 768, 256, dtype="int8")), [0.01, np.int8(0)]
     yield rounded("QGemm", rows, *CODING, layer, *layer_coding, None, 0.5, np.uint8(100))

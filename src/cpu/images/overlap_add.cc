@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/short_vector.h"
 #include "cpu/cpu_lowering.h"
 #include "cpu/kernels/images/images.h"
 #include "cpu/product/gemm.h"
@@ -260,6 +261,104 @@ class PlanarTransposedStep {
   Grid grid_;
 };
 
+/// Whether each output has exactly one tap of one input.
+bool tiles_output(const Window& window) {
+  for (size_t axis = 0; axis < window.rank(); ++axis) {
+    if (window.kernel[axis] != window.strides[axis] || window.dilations[axis] != 1 ||
+        window.pads_begin[axis] != 0 || window.output[axis] != window.input[axis] * window.strides[axis])
+      return false;
+  }
+  return true;
+}
+
+/// out[i * phases + phase] = rows[phase * pitch + i] + bias
+void interleave_with_bias(const float* rows, int64_t pitch, int64_t phases, int64_t count, float bias,
+                          float* out) {
+  int64_t done = 0;
+  for (; phases == 2 && done + kShortLanes<float> <= count; done += kShortLanes<float>) {
+    const ShortVector<float> even = load_short(rows + done) + bias;
+    const ShortVector<float> odd = load_short(rows + pitch + done) + bias;
+    store_short(pick_short<0, 4, 1, 5>(even, odd), out + 2 * done);
+    store_short(pick_short<2, 6, 3, 7>(even, odd), out + 2 * done + kShortLanes<float>);
+  }
+  for (int64_t phase = 0; phase < phases; ++phase) {
+    for (int64_t i = done; i < count; ++i) out[i * phases + phase] = rows[phase * pitch + i] + bias;
+  }
+}
+
+/// For one group whose windows tile the output. Nothing is added up, so the product of a band of pixels goes
+/// to its place while it is still in the cache.
+class TilingTransposedStep {
+ public:
+  TilingTransposedStep(const Kernels& kernels, const Window& window, const StepShapes& shapes)
+      : kernels_(kernels),
+        channels_(shapes.input(1)[0]),
+        filters_(shapes.input(1)[1]),
+        taps_(element_count(window.kernel)),
+        phases_(window.kernel.back()),
+        width_(window.input.back()),
+        area_(element_count(window.input)),
+        layout_(kernels, channels_, std::min(area_, kBand)),
+        slice_(in_whole_lines(layout_.size() + filters_ * taps_ * layout_.columns())),
+        threads_(shapes.threads) {}
+
+  size_t scratch_bytes() const { return (threads_ * slice_ + channels_ * filters_ * taps_) * sizeof(float); }
+
+  void operator()(KernelContext& context) const {
+    const int64_t rows = filters_ * taps_;
+    float* weights = scratch_floats(context) + threads_ * slice_;
+    kernels_.transpose(floats(context, 1), rows, channels_, rows, weights, channels_);
+    const int64_t bands = ceil_div(area_, kBand);
+    context.pool().for_each(context.output().dim(0) * bands, [&](int64_t task, int thread) {
+      const int64_t sample = task / bands;
+      const Range pixels{task % bands * kBand, std::min(task % bands * kBand + kBand, area_)};
+      const PanelLayout layout = layout_.with_columns(pixels.size());
+      float* band = scratch_floats(context) + thread * slice_;
+      float* shares = band + layout_.size();
+      layout.pack({.data = floats(context, 0) + sample * channels_ * area_ + pixels.begin,
+                   .depth_stride = area_,
+                   .column_stride = 1},
+                  band);
+      layout.multiply(weights, channels_, rows, band, {0, pixels.size()},
+                      {.data = shares, .pitch = pixels.size()});
+      place(context, shares, pixels, context.output().data<float>() + sample * rows * area_);
+    });
+  }
+
+ private:
+  static constexpr int64_t kBand = 128;
+
+  void place(const KernelContext& context, const float* shares, Range pixels, float* out) const {
+    const float* biases = context.has_input(2) ? floats(context, 2) : nullptr;
+    for (int64_t first = pixels.begin, count = 0; first < pixels.end; first += count) {
+      const int64_t column = first % width_;
+      count = std::min(pixels.end - first, width_ - column);
+      float* corner = out + (first - column) * taps_ + column * phases_;
+      for (int64_t filter = 0; filter < filters_; ++filter) {
+        for (int64_t tap = 0; tap < taps_; tap += phases_) {
+          interleave_with_bias(shares + (filter * taps_ + tap) * pixels.size() + (first - pixels.begin),
+                               pixels.size(), phases_, count, biases ? biases[filter] : 0,
+                               corner + filter * taps_ * area_ + tap * width_);
+        }
+      }
+    }
+  }
+
+  const Kernels& kernels_;
+  int64_t channels_;
+  int64_t filters_;
+  int64_t taps_;
+  int64_t phases_;
+  /// These two are the input's.
+  int64_t width_;
+  int64_t area_;
+  /// Of a band, which is the right operand.
+  PanelLayout layout_;
+  /// The scratch of one thread, in floats.
+  int64_t slice_;
+  int threads_;
+};
+
 std::unique_ptr<Kernel> lower_planar_conv_transpose(const Lowering& lowering) {
   const auto* conv = lowering.as<ConvTranspose>();
   if (!conv) return nullptr;
@@ -268,6 +367,10 @@ std::unique_ptr<Kernel> lower_planar_conv_transpose(const Lowering& lowering) {
     const Shape weights = shapes.input(1);
     const Window window = conv->resolve(spatial_axes(input), spatial_axes(weights));
     if (window.rank() > OverlapAdder::kMostAxes || element_count(input) == 0) return {};
+    if (conv->groups == 1 && weights[0] > 1 && tiles_output(window)) {
+      const TilingTransposedStep step(kernels, window, shapes);
+      return {.description = "gemm and interleave", .run = step, .scratch_bytes = step.scratch_bytes()};
+    }
     const PlanarTransposedStep step(kernels, *conv, window, shapes);
     return {.description = "overlap-add", .run = step, .scratch_bytes = step.scratch_bytes()};
   });

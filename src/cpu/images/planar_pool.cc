@@ -53,11 +53,12 @@ class PlanarPoolStep {
           .halfway = std::vector<float>(first_offsets_.empty() ? 0 : blocks_.rows() * pitch + kernels_.lanes),
           .maxima = std::vector<float>(has_bytes ? blocks_.rows() * blocks_.columns() : 0)};
       for (int64_t task = begin; task < end; ++task) {
-        space.patches.move_to(task % blocks_.count());
+        // The same block of the next plane has the same padding, which is then written only once.
+        space.patches.move_to(task / planes);
         if (has_bytes) {
-          pool_bytes(context, task / blocks_.count(), space);
+          pool_bytes(context, task % planes, space);
         } else {
-          pool_floats(context, task / blocks_.count(), space);
+          pool_floats(context, task % planes, space);
         }
       }
     });

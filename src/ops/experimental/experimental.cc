@@ -119,7 +119,8 @@ class Crop final : public CompositeOp {
 
   Wires expand(Builder& builder, const Arguments& inputs) const override {
     const Dims shape = batch_shape(inputs);
-    Wire* image = inputs[0];
+    Ints starts;
+    Ints ends;
     for (const int64_t side : {0, 1}) {
       const int64_t axis = 2 + side;
       const int64_t before = border_[1 - side];
@@ -128,9 +129,11 @@ class Crop final : public CompositeOp {
       require(!shape[axis].is_known() || shape[axis].value() >= needed,
               "the crop needs {} elements of axis {}, but the input's shape is {}", needed, axis, shape);
       const int64_t from_end = after == 0 ? std::numeric_limits<int64_t>::max() : -after;
-      image = formula::slice(builder, image, axis, before, size_.empty() ? from_end : needed);
+      starts.push_back(before);
+      ends.push_back(size_.empty() ? from_end : needed);
     }
-    return {image};
+    return {
+        builder.add("Slice", {inputs[0], builder.ints(starts), builder.ints(ends), builder.ints({2, 3})})};
   }
 
  private:

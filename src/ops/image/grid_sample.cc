@@ -1,10 +1,12 @@
 #include "ops/image/grid_sample.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/convert.h"
 #include "base/copy.h"
+#include "base/short_vector.h"
 #include "ops/core/registry.h"
 #include "ops/nn/window.h"
 
@@ -54,16 +56,27 @@ class AffineGrid final : public FloatOp {
                  int64_t line, T* out) const {
     const int64_t rank = std::ssize(lengths);
     const int64_t sample = line / element_count(lengths.first(rank - 1));
+    std::array<double, 3> starts{};
+    std::array<double, 3> slopes{};
     for (int64_t row = 0; row < rank; ++row) {
       const T* theta = matrices + (sample * rank + row) * (rank + 1);
-      double start = theta[rank];
+      starts[row] = theta[rank];
       int64_t rest = line;
       for (int64_t axis = rank - 1; axis-- > 0; rest /= lengths[axis])
-        start += theta[rank - 1 - axis] * coordinate(rest % lengths[axis], lengths[axis]);
-      const double slope = theta[0];
-      for (int64_t i = 0; i < std::ssize(across); ++i)
-        out[i * rank + row] = static_cast<T>(slope * across[i] + start);
+        starts[row] += theta[rank - 1 - axis] * coordinate(rest % lengths[axis], lengths[axis]);
+      slopes[row] = theta[0];
     }
+    using Pair [[gnu::vector_size(2 * sizeof(T))]] = T;
+    const ShortVector<double> start = load_short(starts.data());
+    const ShortVector<double> slope = load_short(slopes.data());
+    const int64_t width = std::ssize(across);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < width; ++i) {
+      const Pair point = __builtin_convertvector(slope * across[i] + start, Pair);
+      std::memcpy(out + i * rank, &point, sizeof(point));
+    }
+    for (int64_t i = 0; rank == 3 && i < width; ++i)
+      out[i * rank + 2] = static_cast<T>(slopes[2] * across[i] + starts[2]);
   }
 
   double coordinate(int64_t index, int64_t length) const {

@@ -213,17 +213,22 @@ struct SortedLayers {
   Tensor repeated;
 };
 
+/// A hash of that many bits.
+size_t slot_of(int64_t key, int bits) {
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  return static_cast<uint64_t>(key) * kGoldenRatio >> (64 - bits);
+}
+
 /// A small cache of recent keys finds most repeats if there are few distinct keys, and costs little
 /// otherwise.
 void list_unless_repeated(const Ints& keys, SortedLayers& layers) {
   constexpr int kMostSlotBits = 14;
-  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   const int bits = std::min(static_cast<int>(std::bit_width(keys.size())), kMostSlotBits);
   std::vector<Keyed> cache(size_t{1} << bits, Keyed{.key = keys.front(), .position = 0});
   layers.order.push_back(cache.front());
   int64_t* const repeated = layers.repeated.data<int64_t>();
   for (int64_t layer = 1; layer < std::ssize(keys); ++layer) {
-    Keyed& slot = cache[static_cast<uint64_t>(keys[layer]) * kGoldenRatio >> (64 - bits)];
+    Keyed& slot = cache[slot_of(keys[layer], bits)];
     if (slot.key != keys[layer]) {
       slot = {.key = keys[layer], .position = layer};
       layers.order.push_back(slot);
@@ -265,6 +270,83 @@ SortedLayers sort_layers(const Tensor& tensor, size_t axis) {
   return layers;
 }
 
+/// The sets of equal layers.
+struct Groups {
+  /// For each group, its first layer.
+  Tensor firsts;
+  /// For each layer, its group.
+  Tensor inverse;
+  Tensor counts;
+};
+
+/// The groups are in ascending order if `is_sorted`, and otherwise in that of their first layers.
+Groups group_by_sorting(const Tensor& input, size_t axis, bool is_sorted) {
+  auto [order, is_new, inverse] = sort_layers(input, axis);
+  // A group of equal layers, known by its start in the order, with the place where it first occurs as its
+  // key.
+  std::vector<Keyed> groups;
+  for (int64_t i = 0; i < std::ssize(order); ++i) {
+    if (is_new[i]) groups.push_back({.key = order[i].position, .position = i});
+  }
+  if (!is_sorted) KeySorter().sort(groups);
+  Tensor firsts(DType::kInt64, {std::ssize(groups)});
+  const std::span<int64_t> numbers = inverse.values<int64_t>();
+  // The sorted layers get the complement of their group's number, which tells them from the repeats.
+  for (int64_t number = 0; number < std::ssize(groups); ++number) {
+    firsts.data<int64_t>()[number] = groups[number].key;
+    int64_t place = groups[number].position;
+    do {
+      numbers[order[place++].position] = ~number;
+    } while (place < std::ssize(order) && !is_new[place]);
+  }
+  Tensor counts = zeros(DType::kInt64, firsts.shape());
+  int64_t* const count_of = counts.data<int64_t>();
+  for (int64_t& number : numbers) {
+    number = number < 0 ? ~number : numbers[number];
+    ++count_of[number];
+  }
+  return {.firsts = firsts, .inverse = inverse, .counts = counts};
+}
+
+/// The groups are in the order of their first layers. It gives up if the keys collide too often for its time
+/// to be linear.
+std::optional<Groups> group_by_hashing(const Ints& keys) {
+  constexpr int64_t kMostCollisionsOfKey = 8;
+  const int64_t length = std::ssize(keys);
+  if (length == 0 || length >= INT32_MAX) return std::nullopt;
+  const int bits = static_cast<int>(std::bit_width(keys.size())) + 1;
+  const size_t last_slot = (size_t{1} << bits) - 1;
+  // Each holds a group's first layer, plus one.
+  std::vector<int32_t> slots(last_slot + 1);
+  Tensor inverse(DType::kInt64, {length});
+  int64_t* const numbers = inverse.data<int64_t>();
+  int64_t count = 0;
+  int64_t collisions = 0;
+  WorkMeter meter;
+  for (int64_t layer = 0; layer < length; ++layer) {
+    meter.count(4);
+    size_t slot = slot_of(keys[layer], bits);
+    for (; slots[slot] != 0 && keys[slots[slot] - 1] != keys[layer]; slot = (slot + 1) & last_slot) {
+      if (++collisions > kMostCollisionsOfKey * length) return std::nullopt;
+    }
+    if (slots[slot] == 0) {
+      slots[slot] = static_cast<int32_t>(layer + 1);
+      numbers[layer] = count++;
+    } else {
+      numbers[layer] = numbers[slots[slot] - 1];
+    }
+  }
+  Groups groups{
+      .firsts = Tensor(DType::kInt64, {count}), .inverse = inverse, .counts = zeros(DType::kInt64, {count})};
+  int64_t* const firsts = groups.firsts.data<int64_t>();
+  int64_t* const counts = groups.counts.data<int64_t>();
+  for (int64_t layer = length; layer-- > 0;) {
+    firsts[numbers[layer]] = layer;
+    ++counts[numbers[layer]];
+  }
+  return groups;
+}
+
 class Unique final : public Op {
  public:
   explicit Unique(AttributeReader& attributes)
@@ -283,30 +365,11 @@ class Unique final : public Op {
   void compute(KernelContext& context) const override {
     const Tensor input = axis_.view(context.input(0));
     const size_t axis = axis_.resolve(input.rank());
-    auto [order, is_new, inverse] = sort_layers(input, axis);
-    // A group of equal layers, known by its start in the order, with the place where it first occurs as its
-    // key.
-    std::vector<Keyed> groups;
-    for (int64_t i = 0; i < std::ssize(order); ++i) {
-      if (is_new[i]) groups.push_back({.key = order[i].position, .position = i});
-    }
-    if (!is_sorted_) KeySorter().sort(groups);
-    Tensor firsts(DType::kInt64, {std::ssize(groups)});
-    const std::span<int64_t> numbers = inverse.values<int64_t>();
-    // The sorted layers get the complement of their group's number, which tells them from the repeats.
-    for (int64_t number = 0; number < std::ssize(groups); ++number) {
-      firsts.data<int64_t>()[number] = groups[number].key;
-      int64_t place = groups[number].position;
-      do {
-        numbers[order[place++].position] = ~number;
-      } while (place < std::ssize(order) && !is_new[place]);
-    }
-    Tensor counts = zeros(DType::kInt64, firsts.shape());
-    int64_t* const count_of = counts.data<int64_t>();
-    for (int64_t& number : numbers) {
-      number = number < 0 ? ~number : numbers[number];
-      ++count_of[number];
-    }
+    std::optional<Groups> groups;
+    if (!is_sorted_ && input.size() == input.shape()[axis] && !is_complex(input.dtype()))
+      groups = group_by_hashing(sort_keys(input));
+    if (!groups) groups = group_by_sorting(input, axis, is_sorted_);
+    const auto& [firsts, inverse, counts] = *groups;
     output_gathered(context, input, axis, firsts);
     context.set_output(1, firsts);
     context.set_output(2, inverse);

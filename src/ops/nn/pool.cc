@@ -197,10 +197,14 @@ class MaxUnpool final : public FloatOp {
     fill_zero(y);
     dispatch_float(y.dtype(), [&]<class T>() {
       const T* x = context.input(0).data<T>();
+      T* const out = y.data<T>();
+      const int64_t size = y.size();
       for (const int64_t index : context.input(1).values<int64_t>()) {
-        require(index >= 0 && index < y.size(), "the index {} is outside the output's {} elements", index,
-                y.size());
-        y.data<T>()[index] = *x++;
+        // Testing first keeps the message's arguments out of the loop.
+        if (index < 0 || index >= size) [[unlikely]]
+          fail(ErrorCode::kRuntime, "the index {} is outside the output's {} elements", int64_t{index},
+               int64_t{size});
+        out[index] = *x++;
       }
     });
   }

@@ -62,19 +62,25 @@ class StringSplit final : public Op {
  private:
   /// Appends the pieces and returns their number.
   int64_t split(std::string_view text, std::vector<std::string_view>& pieces) const {
-    constexpr std::string_view kSpaces = " \t\n\v\f\r";
-    const bool by_spaces = delimiter_.empty();
-    if (by_spaces) text = text.substr(0, text.find_last_not_of(kSpaces) + 1);
+    if (delimiter_.empty()) return split_at_spaces(text, pieces);
     for (int64_t splits = 0;; ++splits) {
-      if (by_spaces && text.empty()) return splits;
-      if (by_spaces) text.remove_prefix(text.find_first_not_of(kSpaces));
-      const size_t end = splits == most_splits_ ? std::string_view::npos
-                         : by_spaces            ? text.find_first_of(kSpaces)
-                                                : text.find(delimiter_);
+      const size_t end = splits == most_splits_ ? std::string_view::npos : text.find(delimiter_);
       pieces.push_back(text.substr(0, end));
       if (end == std::string_view::npos) return splits + 1;
       text.remove_prefix(end + delimiter_.size());
     }
+  }
+
+  int64_t split_at_spaces(std::string_view text, std::vector<std::string_view>& pieces) const {
+    const auto is_space = [](char letter) { return letter == ' ' || (letter >= '\t' && letter <= '\r'); };
+    while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+    int64_t count = 0;
+    for (auto rest = text.begin(); rest != text.end(); ++count) {
+      const auto start = std::find_if_not(rest, text.end(), is_space);
+      rest = count == most_splits_ ? text.end() : std::find_if(start, text.end(), is_space);
+      pieces.emplace_back(start, rest);
+    }
+    return count;
   }
 
   std::string delimiter_;

@@ -95,6 +95,7 @@ std::optional<LayoutCosts> transposed_costs(const ConvTranspose& conv, const Dim
   // One that loads and stores its sum.
   constexpr double kAddition = 2;
   constexpr double kLine = 6;
+  constexpr double kInterleavedElement = 0.35;
   const auto groups = static_cast<double>(conv.groups);
   const double taps = ImageSize(weights).pixels;
   const double channels = in.channels / groups;
@@ -104,7 +105,11 @@ std::optional<LayoutCosts> transposed_costs(const ConvTranspose& conv, const Dim
   // The planar product packs both of its operands in each run.
   const double planar_product = (in.pixels + filters * taps) * in.channels * kTransposedElement +
                                 out.channels * taps * vectors_for(in.pixels) * channels * kMultiplyAdd;
-  const double planar = additions + (channels == 1 ? 0 : planar_product) + out.transposition();
+  // Windows that tile the output are only interleaved.
+  const bool tiles = groups == 1 && channels > 1 && out.pixels == in.pixels * taps;
+  const double placing = tiles ? out.channels * (out.lines() * kLine + out.pixels * kInterleavedElement)
+                               : additions + out.transposition();
+  const double planar = placing + (channels == 1 ? 0 : planar_product);
 
   const bool is_depthwise = channels == 1 && filters == 1;
   // Within one group, the taps of a stride are added together.

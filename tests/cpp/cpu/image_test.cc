@@ -318,6 +318,19 @@ TEST(ConvTranspose, Planar) {
   });
 }
 
+TEST(ConvTranspose, PlanarWindowsThatTileTheOutput) {
+  check_cases(20, {"ConvTranspose gemm and interleave"}, [](KernelCase& test) {
+    const Ints kernel = test.several(test.between(1, 2), 2, 3);
+    const int64_t channels = test.between(2, 9);
+    const int64_t filters = test.between(1, 9);
+    const Wires inputs{
+        test.batch_input(test.noise(joined({test.batch, channels}, test.several(kernel.size(), 9, 30)))),
+        test.weights(test.noise(joined({channels, filters}, kernel))),
+        test.one_in(2) ? nullptr : test.weights(test.noise({filters}))};
+    test.output(test.add("ConvTranspose", inputs, {{"strides", kernel}}));
+  });
+}
+
 TEST(Col2Im, WithAnyWindow) {
   check_cases(60, {"Col2Im overlap-add"}, [](KernelCase& test) {
     test.tolerance = 0;

@@ -132,6 +132,13 @@ def test_unique_along_an_axis_in_order_of_occurrence():
     check("Unique", [x], x[:, [0, 1, 3]], ints(0, 1, 3), ints(0, 1, 0, 2), ints(2, 1, 1), axis=-1, sorted=0)
 
 
+def test_unique_of_keys_that_all_have_one_hash():
+    inverse_of_multiplier = pow(0x9E3779B97F4A7C15, -1, 2**64)
+    keys = (np.arange(500, dtype=np.uint64) * np.uint64(inverse_of_multiplier)).view(np.int64)
+    places = np.arange(500)
+    check("Unique", [np.tile(keys, 2)], keys, places, np.tile(places, 2), np.full(500, 2), sorted=0)
+
+
 @pytest.mark.parametrize(
     ("op_type", "inputs", "message"),
     [

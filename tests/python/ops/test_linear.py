@@ -111,6 +111,15 @@ def test_det():
     assert_same(run_node("Det", [np.diag([1e200, 1e200, 1e-200, 1e-200])]), [np.float64(1)])
 
 
+@pytest.mark.parametrize("side", [4, 5, 8, 11, 30])
+def test_det_of_several_panels(side):
+    matrices = normal(side, 4, side, side, dtype=np.float64)
+    expected = np.linalg.det(matrices)
+    matrices[2, :, 1], expected[2] = 0, 0
+    matrices[3, -1, -2], expected[3] = np.nan, np.nan
+    assert_same(run_node("Det", [matrices]), [expected], rtol=1e-10)
+
+
 @pytest.mark.parametrize("transposed", [0, 1])
 def test_grouped_matmul(transposed):
     rows, weights, bias = normal(0, 4, 3), normal(1, 5, 3, 2), normal(2, 5, 2)

@@ -111,6 +111,20 @@ def test_lp_norm_of_extreme_magnitudes(p, norm):
     )
 
 
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("width", [5, 150])
+def test_lp_norm_of_short_and_long_lines(p, axis, width):
+    x = normal(0, 3, 19, width)
+    lines = np.moveaxis(x, axis, -1)
+    lines[0, 0], lines[1, 1] = 0, 3e38
+    lines[2, 2] *= 1e-42
+    norms = np.linalg.norm(np.float64(x), p, axis, keepdims=True)
+    expected = np.float32(x / np.where(norms == 0, 1, norms))
+    lines[0, 1, 2] = np.moveaxis(expected, axis, -1)[0, 1] = np.nan
+    assert_same(run_node("LpNormalization", [x], p=p, axis=axis), [expected], rtol=3e-7, atol=0)
+
+
 @pytest.mark.parametrize(
     ("op_type", "shapes", "attributes", "message"),
     [
