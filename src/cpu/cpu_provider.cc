@@ -9,6 +9,7 @@
 #include "cpu/cpu_lowering.h"
 #include "cpu/epilogue.h"
 #include "cpu/isa.h"
+#include "cpu/layers/short_chains.h"
 #include "ops/fused/integer_product.h"
 #include "passes/fuse/elementwise.h"
 #include "passes/layout/channels_last.h"
@@ -63,7 +64,10 @@ class CpuProvider final : public Provider {
   std::unique_ptr<Kernel> compile(const Node& node, ThreadPool& pool) const override {
     if (!kernels_) return nullptr;
     const std::lock_guard lock(mutex_);
-    return cpu::lower({node, Fused::of(node), *kernels_, pool, memory_});
+    const Fused fused = Fused::of(node);
+    const cpu::Lowering lowering{node, fused, *kernels_, pool, memory_};
+    if (auto chain = cpu::lower_short_chain(lowering)) return chain;
+    return cpu::lower(lowering);
   }
 
  private:

@@ -31,6 +31,34 @@ void decode(const Recoding& job) {
   }
 }
 
+/// second(offset, access) gives the values of the second operand.
+template <class Second>
+HWY_INLINE void combine_with(const CodePair job, const Second& second) {
+  const Decoder decoder(job.a_coding);
+  const Encoder encoder(job.out_coding);
+  for_groups(job.count, [&]<int kVectors>(int64_t i, auto access) SARDONYX_LAMBDA {
+    Vec steps[kVectors];
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Vec a = decoder(load_codes(job.a + i + v * kLanes, access));
+      const Vec b = second(i + v * kLanes, access);
+      steps[v] = encoder.in_steps(job.multiplies ? a * b : a + b);
+    }
+    encoder.store(steps, job.out + i, access);
+  });
+}
+
+void combine(const CodePair& job) {
+  if (const uint8_t* codes = job.b_codes) {
+    const Decoder decoder(job.b_coding);
+    return combine_with(
+        job, [&](int64_t i, auto access) SARDONYX_LAMBDA { return decoder(load_codes(codes + i, access)); });
+  }
+  const Operand values = job.b_values;
+  const Vec first = splat(*values.data);
+  combine_with(job, [&](int64_t i, auto access)
+                        SARDONYX_LAMBDA { return values.is_splat ? first : access.load(values.data + i); });
+}
+
 Extremes find_extremes(const float* values, int64_t count) {
   constexpr int kChains = 4;
   Vec lows[kChains];
@@ -179,6 +207,7 @@ void transpose(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t column
 
 constexpr ByteKernels kKernels{.encode = encode,
                                .decode = decode,
+                               .combine = combine,
                                .look_up = look_up,
                                .find_extremes = find_extremes,
                                .flip = flip,

@@ -28,6 +28,20 @@ struct Recoding {
   Coding coding;
 };
 
+/// One row of the sums or the products of two operands, as codes. `out` may be an operand.
+struct CodePair {
+  const uint8_t* a = nullptr;
+  Coding a_coding;
+  /// If null, the second operand is `b_values`.
+  const uint8_t* b_codes = nullptr;
+  Coding b_coding;
+  Operand b_values;
+  bool multiplies = false;
+  int64_t count = 0;
+  uint8_t* out = nullptr;
+  Coding out_coding;
+};
+
 /// Where rows of a product's codes go. With an addend, both are decoded and added, and the sum is encoded.
 struct CodeDestination {
   uint8_t* data = nullptr;
@@ -126,6 +140,7 @@ struct Int8Kernels {
 struct ByteKernels {
   void (*encode)(const Recoding&);
   void (*decode)(const Recoding&);
+  void (*combine)(const CodePair&);
   /// From codes to codes, through a table of 256. Here `out` may be `in`.
   void (*look_up)(const Recoding&, const uint8_t* table);
   Extremes (*find_extremes)(const float* values, int64_t count);

@@ -175,6 +175,8 @@ struct ImageKernels {
   void (*max_windows_of_numbers)(const PlanarWindows&);
   bool (*has_nan)(const float* in, int64_t count);
   void (*normalize_locally)(const LocalNormalization&);
+  /// out = in * scale + shift along one row, with the product rounded. `out` may be any of them.
+  void (*scale_and_shift)(const float* in, Operand scale, Operand shift, int64_t count, float* out);
 
   /// Multiplies the taps of the axes so far, of which there may be none, by those of the next axis.
   void (*add_axis)(const SampledAxis&, PointTaps<float>&);

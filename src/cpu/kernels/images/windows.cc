@@ -183,6 +183,20 @@ void normalize_locally(const LocalNormalization& given) {
   }
 }
 
+void scale_and_shift(const float* in, Operand scale, Operand shift, int64_t count, float* out) {
+  const Vec first_scale = splat(*scale.data);
+  const Vec first_shift = splat(*shift.data);
+  if (scale.is_splat && shift.is_splat) {
+    return for_vectors(count, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+      access.store(access.load(in + i) * first_scale + first_shift, out + i);
+    });
+  }
+  for_vectors(count, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+    const Vec product = access.load(in + i) * (scale.is_splat ? first_scale : access.load(scale.data + i));
+    access.store(product + (shift.is_splat ? first_shift : access.load(shift.data + i)), out + i);
+  });
+}
+
 void multiply_column(const PanelOperands& job, const Destination& given) {
   const Destination out = given;
   for (int64_t first = 0; first < job.row_count; first += kSumsTogether) {
@@ -226,7 +240,8 @@ ImageKernels make_image_kernels() {
                        .max_windows = max_windows,
                        .max_windows_of_numbers = max_windows_of_numbers,
                        .has_nan = has_nan,
-                       .normalize_locally = normalize_locally};
+                       .normalize_locally = normalize_locally,
+                       .scale_and_shift = scale_and_shift};
   add_sampling_kernels(kernels);
   return kernels;
 }

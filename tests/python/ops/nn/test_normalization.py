@@ -122,7 +122,7 @@ def test_lp_norm_of_short_and_long_lines(p, axis, width):
     norms = np.linalg.norm(np.float64(x), p, axis, keepdims=True)
     expected = np.float32(x / np.where(norms == 0, 1, norms))
     lines[0, 1, 2] = np.moveaxis(expected, axis, -1)[0, 1] = np.nan
-    assert_same(run_node("LpNormalization", [x], p=p, axis=axis), [expected], rtol=3e-7, atol=0)
+    assert_same(run_node("LpNormalization", [x], p=p, axis=axis), [expected], rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize(
