@@ -9,7 +9,7 @@ namespace sardonyx {
 namespace {
 
 template <class T>
-void divide_by_norm(const T* x, int64_t count, int64_t step, int64_t p, T* y) {
+void divide_carefully(const T* x, int64_t count, int64_t step, int64_t p, T* y) {
   // Dividing by the largest element first keeps the squares from overflowing or vanishing.
   double largest = 0;
   for (int64_t i = 0; i < count; ++i) largest = std::max<double>(largest, std::abs(x[i * step]));
@@ -22,6 +22,19 @@ void divide_by_norm(const T* x, int64_t count, int64_t step, int64_t p, T* y) {
   const double norm = p == 1 ? sum : std::sqrt(sum);
   for (int64_t i = 0; i < count; ++i)
     y[i * step] = static_cast<T>(norm == 0 ? 0 : x[i * step] / largest / norm);
+}
+
+template <class T>
+void divide_by_norm(const T* x, int64_t count, int64_t step, int64_t p, T* y) {
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const double value = x[i * step];
+    sum += p == 1 ? std::abs(value) : value * value;
+  }
+  // Within these bounds, no term overflowed, and those that vanished do not count.
+  if (!(sum > 0x1p-900 && sum < 0x1p900)) return divide_carefully(x, count, step, p, y);
+  const double norm = p == 1 ? sum : std::sqrt(sum);
+  for (int64_t i = 0; i < count; ++i) y[i * step] = static_cast<T>(x[i * step] / norm);
 }
 
 const OpRegistration kRegistration{{"LpNormalization",

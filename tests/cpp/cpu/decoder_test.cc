@@ -77,7 +77,8 @@ TEST(QuantizeLinear, WithAScaleForEachChannel) {
     const Tensor scales = test.sprinkled(test.noise({channels}, 0.02), {test.one_in(4) ? 0 : 0.01F});
     Tensor zeros(test.one_in(2) ? DType::kInt8 : DType::kUInt8, {channels});
     for (int64_t i = 0; i < channels; ++i) zeros.bytes()[i] = static_cast<std::byte>(test.between(0, 255));
-    test.output(test.add("QuantizeLinear", {test.batch_input(x), test.input(scales), test.weights(zeros)}));
+    Wire* result = test.add("QuantizeLinear", {test.batch_input(x), test.input(scales), test.weights(zeros)});
+    test.output(test.cast(result, DType::kFloat32));
   });
 }
 

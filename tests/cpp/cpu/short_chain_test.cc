@@ -52,8 +52,9 @@ TEST(ShortChain, PairOfCodes) {
       case 1: b = decode(test.input(codes(random_part(test, shape)))); break;
       default: b = test.weights(test.sprinkled(test.noise(random_part(test, shape)), {kNaN, 1}));
     }
-    test.output(
-        recode("QuantizeLinear", add_in_any_order(test, test.pick({"Add", "Mul"}), a, b), any_type()));
+    Wire* result =
+        recode("QuantizeLinear", add_in_any_order(test, test.pick({"Add", "Mul"}), a, b), any_type());
+    test.output(test.cast(result, DType::kFloat32));
   });
 }
 
