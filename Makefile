@@ -9,6 +9,8 @@ BUILD ?= build
 FUZZ_TARGETS ?= load optimize run
 FUZZ_SECONDS ?= 900
 GPU_PYTHON_VERSION ?= 3.12
+GPU_REPORT ?= $(BUILD)-gpu-report
+GPU_STAGES ?=
 
 BIN := $(abspath $(VENV))/bin
 SANITIZED := $(BUILD)-sanitize
@@ -113,17 +115,14 @@ gpu-deps: $(VENV)/base.installed build-tools
 	cp -r $(VENV)/lib/python*/site-packages/tvm_ffi/include/dlpack $(GPU_DEPS)
 
 # These two install nothing: $(PYTHON) must have PyTorch and the rest already. See benchmarks/README.md.
-gpu-check gpu-rehearsal: STARTED := $(shell date +%s)
-gpu-rehearsal: REHEARSAL := ON
+gpu-check: GPU_SECONDS ?= 480
+gpu-rehearsal: GPU_SECONDS ?= 3600
+gpu-rehearsal: REHEARSAL := --rehearse
 gpu-check gpu-rehearsal:
 	@[ -d $(GPU_DEPS) ] || { echo 'Run `make gpu-deps` where there is a network, and bring $(GPU_DEPS).'; exit 1; }
-	cmake -S . -B $(GPU_BUILD) -G Ninja --log-level=WARNING -DSARDONYX_PYTHON=ON -DSARDONYX_CUDA=ON \
-	  -DSARDONYX_TESTS=$(REHEARSAL) -DCMAKE_INCLUDE_PATH=$(abspath $(GPU_DEPS)) -DCMAKE_LIBRARY_PATH=$(abspath $(GPU_DEPS)) \
-	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')" $(CMAKE_FLAGS)
-	cmake --build $(GPU_BUILD) -j $(JOBS) --target _core $(if $(REHEARSAL),sardonyx_emulator)
-	PYTHONPATH="$(abspath $(GPU_DEPS))/python$${PYTHONPATH:+:$$PYTHONPATH}" SARDONYX_BUILD_DIR=$(GPU_BUILD) \
-	  $(PYTHON) benchmarks/gpu_check.py --jobs $(JOBS) --started $(STARTED) \
-	  $(if $(REHEARSAL),--rehearse $(GPU_BUILD)/libsardonyx_emulator.so)
+	@PYTHONPATH="$(abspath $(GPU_DEPS))/python$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/gpu_check.py $(REHEARSAL) \
+	  --stages $(GPU_STAGES) --build $(GPU_BUILD) --report '$(GPU_REPORT)' --seconds $(GPU_SECONDS) --jobs $(JOBS) -- \
+	  -DCMAKE_INCLUDE_PATH=$(abspath $(GPU_DEPS)) -DCMAKE_LIBRARY_PATH=$(abspath $(GPU_DEPS)) $(CMAKE_FLAGS)
 
 # clang-tidy needs a third of the time with precompiled headers, but only Clang's will do. It reads the files in the
 # groups that the build compiles, and the CUDA library's only where there is a toolkit.

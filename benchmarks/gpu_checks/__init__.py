@@ -1,1 +1,1 @@
-"""The steps of gpu_check.py. Each is a program of its own, so that a crash costs only that step."""
+"""The parts of gpu_check.py. Each step is a program of its own, so that a crash costs only that step."""

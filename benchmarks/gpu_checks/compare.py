@@ -1,4 +1,4 @@
-"""Checks that models run wholly on the GPU, and give what the CPU provider gives."""
+"""Checks that models run wholly on the GPU as replayed graphs, and give what the CPU provider gives."""
 
 import argparse
 import sys
@@ -10,13 +10,14 @@ import sardonyx
 from harness.measure import relative_error
 from harness.models import make_feeds
 
-from .sessions import TOLERANCES, open_session
+from .report import state_finding
+from .sessions import TOLERANCES, graph_faults, open_session, slow_fallbacks
 
 CALLS = 3
 """Enough to run directly, to record a graph and to replay it."""
 
 
-def check(path: Path, length: int) -> bool:
+def check(path: Path, length: int, may_be_slow: bool = False) -> bool:
     feeds = make_feeds(path, batch=2, length=length)
     if "attention_mask" in feeds:
         feeds["attention_mask"][1, length // 2 :] = 0
@@ -31,11 +32,16 @@ def check(path: Path, length: int) -> bool:
     for precision, tolerance in TOLERANCES.items():
         session = open_session(path, precision=precision)
         errors = [relative_error(session.run(None, turns[i % 2]), expected[i % 2]) for i in range(CALLS)]
+        error = np.max(errors)
+        faults = [] if error <= tolerance else [f"WRONG, since it may be at most {tolerance:.0e}"]
+        faults += graph_faults(session)
+        if not may_be_slow:
+            faults += slow_fallbacks(session)
         steps = [step["op_type"] for step in session._profile_steps(feeds)]
-        is_whole = steps == ["Region"]
-        place = "wholly on the device" if is_whole else f"NOT wholly on the device: {' '.join(steps)}"
-        print(f"{path.stem} {precision}: error {np.max(errors):.1e} (at most {tolerance:.0e}), {place}")
-        passed &= is_whole and bool(np.max(errors) <= tolerance)
+        if steps != ["Region"]:
+            faults.append(f"NOT wholly on the device: its steps are {', '.join(sorted(set(steps)))}")
+        state_finding("; ".join([f"{path.stem} {precision}: error {error:.1e}", *faults]))
+        passed &= not faults
     return passed
 
 
@@ -43,8 +49,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--length", type=int, default=128, help="tokens in a text")
+    parser.add_argument("--may-be-slow", action="store_true", help="allow the slow fallbacks")
     arguments = parser.parse_args()
-    return sum(not check(path, arguments.length) for path in arguments.models)
+    return sum(not check(path, arguments.length, arguments.may_be_slow) for path in arguments.models)
 
 
 if __name__ == "__main__":

@@ -19,9 +19,11 @@ from harness.models import make_feeds
 
 from .export import make_recipe
 from .kernels import describe_kernels
-from .sessions import TOLERANCES, open_session
+from .report import state_finding
+from .sessions import TOLERANCES, count_replays, graph_faults, open_session, slow_fallbacks
 
-TORCH_TYPES = {"fp32": torch.float32, "fp16": torch.float16}
+TORCH_TYPES = {"fp16": torch.float16, "fp32": torch.float32}
+"""In the order of timing."""
 WARM_UP_CALLS = 3
 ROUNDS = 5
 ROUND_SECONDS = 0.1
@@ -107,6 +109,15 @@ def describe(seconds: dict[str, float]) -> str:
     return f"{text}; {ratio:.2f}x as fast as graphs"
 
 
+def wrong_outputs(contenders: dict[str, Contender], expected: np.ndarray, tolerance: float) -> list[str]:
+    errors = {name: relative_error([each.read_output()], [expected]) for name, each in contenders.items()}
+    return [
+        f"the output of {name} is WRONG, with an error of {error:.1e}"
+        for name, error in errors.items()
+        if not error <= tolerance
+    ]
+
+
 @torch.no_grad()
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -125,28 +136,31 @@ def main() -> int:
     print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if device == 'cuda' else 'the CPU'}")
     module = make_recipe(path.stem, "sdpa").module
     feeds = {batch: make_feeds(path, batch, arguments.length) for batch in arguments.batches}
-    expected = {}
+    module.to(device)
+    expected = {
+        batch: module(*(torch.from_numpy(array).to(device) for array in arrays.values())).cpu().numpy()
+        for batch, arrays in feeds.items()
+    }
 
     failures = 0
     timed = {}
-    for precision, tolerance in TOLERANCES.items():
+    for precision in TORCH_TYPES:
         session = open_session(path, precision=precision, cudnn_conv_algo_search="EXHAUSTIVE")
         for batch in arguments.batches:
             contenders = pytorch(module, feeds[batch], precision, device)
-            if precision == "fp32":
-                expected[batch] = contenders["eager"].read_output()
+            earlier_replays = count_replays(session)
             contenders["sardonyx"] = ours(session, feeds[batch], expected[batch].shape)
             row = f"{path.stem} {precision} batch {batch}"
-            print(f"{row}: {describe(time_in_turns(contenders))}")
-            timed |= {f"{row}, {name}": each for name, each in contenders.items() if name != "eager"}
-            for name, contender in contenders.items():
-                error = relative_error([contender.read_output()], [expected[batch]])
-                if not error <= tolerance:
-                    print(f"{row}: the output of {name} is WRONG, with an error of {error:.1e}")
-                    failures += 1
+            times = describe(time_in_turns(contenders))
+            faults = wrong_outputs(contenders, expected[batch], TOLERANCES[precision])
+            faults += graph_faults(session, earlier_replays) + slow_fallbacks(session)
+            state_finding("; ".join([f"{row}: {times}", *faults]))
+            failures += len(faults)
+            peer = "graphs" if "graphs" in contenders else "eager"
+            timed |= {f"{row}, {name}": contenders[name] for name in ("sardonyx", peer)}
     # The profiler slows every later launch, so it comes last.
     for title, contender in timed.items() if arguments.kernels else ():
-        print(f"{title}:\n{describe_kernels(contender.call)}")
+        print(f"{title}:\n{describe_kernels(contender.call, device)}")
     return failures
 
 
