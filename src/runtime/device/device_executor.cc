@@ -1,7 +1,9 @@
 #include "runtime/device/device_executor.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
+#include <string_view>
 
 namespace sardonyx {
 namespace {
@@ -13,6 +15,11 @@ constexpr size_t kKernelAlignment = 16;
 
 std::byte* at(const std::shared_ptr<void>& block, size_t offset) {
   return static_cast<std::byte*>(block.get()) + offset;
+}
+
+bool is_arena_to_be_split() {
+  const char* setting = std::getenv("SARDONYX_CUDA_SPLIT_ARENA");
+  return setting && std::string_view(setting) == "1";
 }
 
 void copy_on_host(std::byte* to, const std::byte* from, size_t bytes, ThreadPool& pool) {
@@ -27,6 +34,7 @@ void copy_on_host(std::byte* to, const std::byte* from, size_t bytes, ThreadPool
 DeviceExecutor::DeviceExecutor(const DeviceSchedule& loaded)
     : loaded_(loaded),
       device_(loaded.accelerator->memory().device()),
+      splits_arena_(is_arena_to_be_split()),
       faults_(device_.allocate_pinned((loaded.schedule.nodes.size() + 1) * sizeof(int32_t))),
       stream_(loaded.accelerator->make_stream()) {
   std::fill_n(faults(), loaded.schedule.nodes.size(), 0);
@@ -46,6 +54,14 @@ void DeviceExecutor::make_room(const DevicePlan& plan) {
     staging_bytes_ = plan.staging_bytes + (std::exchange(staging_, nullptr) ? plan.staging_bytes / 4 : 1);
     staging_ = device_.allocate_pinned(staging_bytes_);
   }
+}
+
+std::byte* DeviceExecutor::in_arena(size_t offset, size_t bytes) {
+  if (!splits_arena_ || bytes == 0) return at(arena_, offset);
+  // A plan runs directly before it is recorded, so this never allocates during a recording.
+  std::shared_ptr<void>& part = arena_parts_[{offset, bytes}];
+  if (!part) part = loaded_.accelerator->memory().allocate(bytes);
+  return at(part, 0);
 }
 
 DeviceExecutor::End DeviceExecutor::end_of(const Tensor& tensor, const DevicePlan::Port& port,
@@ -131,7 +147,7 @@ void DeviceExecutor::enqueue(const DevicePlan& plan, std::span<const End> ends) 
   std::vector<void*> addresses(plan.roots.size());
   std::ranges::transform(loaded_.weights, addresses.begin(), &std::shared_ptr<void>::get);
   for (const auto& [slot, block] : plan.constants) addresses[slot] = block.get();
-  for (const auto& [slot, offset] : plan.arena_offsets) addresses[slot] = at(arena_, offset);
+  for (const auto& [slot, offset, bytes] : plan.arena_places) addresses[slot] = in_arena(offset, bytes);
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     if (output_ends[i].is_direct) addresses[plan.outputs[i].root] = output_ends[i].address;
   }
@@ -157,7 +173,7 @@ void DeviceExecutor::enqueue(const DevicePlan& plan, std::span<const End> ends) 
       planned.step.enqueue({.stream = *stream_,
                             .inputs = std::span(arguments).first(node.inputs.size()),
                             .outputs = std::span(arguments).subspan(node.inputs.size()),
-                            .scratch = at(arena_, planned.scratch_offset),
+                            .scratch = in_arena(planned.scratch_offset, planned.step.scratch_bytes),
                             .fault = faults() + planned.node});
     } catch (const StepRefused&) {
       throw;

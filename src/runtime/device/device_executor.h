@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -38,6 +39,7 @@ class DeviceExecutor {
   };
 
   void make_room(const DevicePlan& plan);
+  std::byte* in_arena(size_t offset, size_t bytes);
   End end_of(const Tensor& tensor, const DevicePlan::Port& port, bool may_be_direct) const;
   void enqueue(const DevicePlan& plan, std::span<const End> ends);
   void replay_or_enqueue(const std::shared_ptr<const DevicePlan>& plan, const std::vector<End>& ends);
@@ -50,6 +52,10 @@ class DeviceExecutor {
   Device& device_;
   std::shared_ptr<void> arena_;
   size_t arena_bytes_ = 0;
+  /// A sanitizer cannot see an overrun inside one allocation, so for its sake each part can have its own.
+  bool splits_arena_;
+  /// By offset and size, in which a view and a result that overwrites its input agree with their source.
+  std::map<std::pair<size_t, size_t>, std::shared_ptr<void>> arena_parts_;
   std::shared_ptr<void> staging_;
   size_t staging_bytes_ = 0;
   /// A flag for each node, in pinned memory.

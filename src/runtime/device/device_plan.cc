@@ -85,7 +85,11 @@ DevicePlan::DevicePlan(const DeviceSchedule& loaded, std::span<const Value> give
   std::iota(roots.begin(), roots.end(), 0);
   std::vector<bool> is_read(roots.size());
   std::vector<bool> is_movable(roots.size());
-  for (const auto& [value, offset] : plan.arena_tensors) arena_offsets.emplace_back(value.slot, offset);
+  const auto add_place = [&](Slot slot, size_t bytes) {
+    arena_places.push_back({.slot = slot, .offset = append(arena_bytes, bytes), .bytes = bytes});
+  };
+  for (const auto& [value, offset] : plan.arena_tensors)
+    arena_places.push_back({.slot = value.slot, .offset = offset, .bytes = byte_size(value)});
   for (const PlannedStep& planned : plan.steps) {
     const ScheduledNode& node = schedule.nodes[planned.node];
     if (planned.mode == PlannedStep::Mode::kView) {
@@ -96,7 +100,7 @@ DevicePlan::DevicePlan(const DeviceSchedule& loaded, std::span<const Value> give
       fail_in_node(*node.node, {}, Error(ErrorCode::kProviderFailed, "it cannot be planned for the device"));
     for (const Slot slot : loaded.data_inputs(node)) is_read[roots[slot]] = true;
     for (const SizedSlot& value : planned.sized_outputs) {
-      arena_offsets.emplace_back(value.slot, append(arena_bytes, byte_size(value)));
+      add_place(value.slot, byte_size(value));
       is_movable[value.slot] = true;
     }
   }
@@ -118,7 +122,7 @@ DevicePlan::DevicePlan(const DeviceSchedule& loaded, std::span<const Value> give
                       .bytes = bytes,
                       .staging_offset = append(staging_bytes, bytes),
                       .is_read = is_read[slot]});
-    arena_offsets.emplace_back(slot, append(arena_bytes, bytes));
+    add_place(slot, bytes);
   }
   for (const auto& [slot, tensor] : plan.constants) {
     if (is_read[slot]) constants.emplace_back(slot, loaded.accelerator->memory().upload(tensor));

@@ -40,13 +40,19 @@ struct DevicePlan {
     bool is_movable = false;
   };
 
+  struct ArenaPlace {
+    Slot slot;
+    size_t offset;
+    size_t bytes;
+  };
+
   DevicePlan(const DeviceSchedule& loaded, std::span<const Value> given);
 
   Plan plan;
   /// By slot.
   std::vector<Slot> roots;
   /// Every input and every result has one, even if a run puts it elsewhere.
-  std::vector<std::pair<Slot, size_t>> arena_offsets;
+  std::vector<ArenaPlace> arena_places;
   size_t arena_bytes;
   /// Copies of what was computed from the shapes.
   std::vector<std::pair<Slot, std::shared_ptr<void>>> constants;

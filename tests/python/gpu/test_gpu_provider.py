@@ -185,6 +185,18 @@ def test_the_arena_reuses_memory():
     checked(text, {"v0": normal(0, 16384, 16) / 1000}, gpu_mem_limit=6 << 20)
 
 
+def test_a_split_arena_has_blocks_for_its_values_and_is_replayed(emulator, monkeypatch):
+    text = (
+        "p = MatMul(x, m)  r = Reshape(p, flat)  s = Softmax(r)  t = Concat<axis = 0>(s, r)  y = Softmax(t)"
+    )
+    whole = emulator.count(lambda: checked(text), "allocations", "replays")
+    monkeypatch.setenv("SARDONYX_CUDA_SPLIT_ARENA", "1")
+    split = emulator.count(lambda: checked(text), "allocations", "replays")
+    # For x, p, s, t and y.
+    assert split["allocations"] >= whole["allocations"] + 5
+    assert split["replays"] >= 2
+
+
 def test_the_memory_limit_is_kept_and_named():
     session = checked(LAYER, gpu_mem_limit=100_000)
     with pytest.raises(sardonyx.EPFail, match="gpu_mem_limit is 100000"):
