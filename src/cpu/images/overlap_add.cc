@@ -14,6 +14,21 @@
 namespace sardonyx::cpu {
 namespace {
 
+/// out[i * phases + phase] = rows[phase * pitch + i] + bias
+void interleave_with_bias(const float* rows, int64_t pitch, int64_t phases, int64_t count, float bias,
+                          float* out) {
+  int64_t done = 0;
+  for (; phases == 2 && done + kShortLanes<float> <= count; done += kShortLanes<float>) {
+    const ShortVector<float> even = load_short(rows + done) + bias;
+    const ShortVector<float> odd = load_short(rows + pitch + done) + bias;
+    store_short(pick_short<0, 4, 1, 5>(even, odd), out + 2 * done);
+    store_short(pick_short<2, 6, 3, 7>(even, odd), out + 2 * done + kShortLanes<float>);
+  }
+  for (int64_t phase = 0; phase < phases; ++phase) {
+    for (int64_t i = done; i < count; ++i) out[i * phases + phase] = rows[phase * pitch + i] + bias;
+  }
+}
+
 /// What is added to one plane of the output.
 struct Overlaps {
   const float* values;
@@ -139,7 +154,12 @@ class OverlapAdder {
     for (int64_t row = 0; row < block.rows.size(); ++row) {
       const float* cells = sums + row * block_cells_;
       float* line = out + row * across_.output;
-      kernels_.transpose(cells, phase_size, phases_, whole_cells, line, phases_);
+      if (phases_ == 2) {
+        // Adding a negative zero changes nothing.
+        interleave_with_bias(cells, phase_size, phases_, whole_cells, -0.0F, line);
+      } else {
+        kernels_.transpose(cells, phase_size, phases_, whole_cells, line, phases_);
+      }
       for (int64_t phase = 0; whole_cells * phases_ + phase < width; ++phase)
         line[whole_cells * phases_ + phase] = cells[phase * phase_size + whole_cells];
     }
@@ -156,6 +176,36 @@ class OverlapAdder {
   int64_t blocks_;
 };
 
+/// Whether each output has exactly one tap of one input.
+bool tiles_output(const Window& window) {
+  for (size_t axis = 0; axis < window.rank(); ++axis) {
+    if (window.kernel[axis] != window.strides[axis] || window.dilations[axis] != 1 ||
+        window.pads_begin[axis] != 0 || window.output[axis] != window.input[axis] * window.strides[axis])
+      return false;
+  }
+  return true;
+}
+
+/// A Col2Im whose windows tile the output only moves its values.
+void interleave_columns(const Window& window, const KernelContext& context) {
+  const int64_t width = window.input.back();
+  const int64_t positions = element_count(window.input);
+  const int64_t taps = element_count(window.kernel);
+  const int64_t phases = window.kernel.back();
+  const int64_t lines = positions / width;
+  const float* in = floats(context, 0);
+  float* out = context.output().data<float>();
+  context.pool().for_ranges(
+      context.output().size() / (width * taps), width * taps / 2, [&](int64_t begin, int64_t end) {
+        for (int64_t line = begin; line < end; ++line) {
+          const float* first = in + line / lines * taps * positions + line % lines * width;
+          for (int64_t tap = 0; tap < taps; tap += phases)
+            interleave_with_bias(first + tap * positions, positions, phases, width, 0,
+                                 out + (line * taps + tap) * width);
+        }
+      });
+}
+
 std::unique_ptr<Kernel> lower_col2im(const Lowering& lowering) {
   const auto* op = lowering.as<Col2Im>();
   if (!op) return nullptr;
@@ -164,6 +214,11 @@ std::unique_ptr<Kernel> lower_col2im(const Lowering& lowering) {
     Window window = op->window.resolve(spatial_axes(image), to_shape(shapes.context().lengths(2)));
     if (window.rank() > OverlapAdder::kMostAxes || element_count(shapes.input(0)) == 0) return {};
     std::swap(window.input, window.output);
+    // With more phases, the adder's transposes are faster.
+    if (tiles_output(window) && window.kernel.back() == 2) {
+      return {.description = "interleave",
+              .run = [window](KernelContext& context) { interleave_columns(window, context); }};
+    }
     const int64_t positions = element_count(window.input);
     const auto run = [adder = OverlapAdder(kernels, window), positions,
                       plane_size = positions * element_count(window.kernel)](KernelContext& context) {
@@ -260,31 +315,6 @@ class PlanarTransposedStep {
   PanelLayout layout_;
   Grid grid_;
 };
-
-/// Whether each output has exactly one tap of one input.
-bool tiles_output(const Window& window) {
-  for (size_t axis = 0; axis < window.rank(); ++axis) {
-    if (window.kernel[axis] != window.strides[axis] || window.dilations[axis] != 1 ||
-        window.pads_begin[axis] != 0 || window.output[axis] != window.input[axis] * window.strides[axis])
-      return false;
-  }
-  return true;
-}
-
-/// out[i * phases + phase] = rows[phase * pitch + i] + bias
-void interleave_with_bias(const float* rows, int64_t pitch, int64_t phases, int64_t count, float bias,
-                          float* out) {
-  int64_t done = 0;
-  for (; phases == 2 && done + kShortLanes<float> <= count; done += kShortLanes<float>) {
-    const ShortVector<float> even = load_short(rows + done) + bias;
-    const ShortVector<float> odd = load_short(rows + pitch + done) + bias;
-    store_short(pick_short<0, 4, 1, 5>(even, odd), out + 2 * done);
-    store_short(pick_short<2, 6, 3, 7>(even, odd), out + 2 * done + kShortLanes<float>);
-  }
-  for (int64_t phase = 0; phase < phases; ++phase) {
-    for (int64_t i = done; i < count; ++i) out[i * phases + phase] = rows[phase * pitch + i] + bias;
-  }
-}
 
 /// For one group whose windows tile the output. Nothing is added up, so the product of a band of pixels goes
 /// to its place while it is still in the cache.

@@ -331,6 +331,19 @@ TEST(ConvTranspose, PlanarWindowsThatTileTheOutput) {
   });
 }
 
+TEST(Col2Im, WindowsThatTileTheOutput) {
+  check_cases(12, {"Col2Im interleave"}, [](KernelCase& test) {
+    test.tolerance = 0;
+    const Ints kernel = joined(test.several(test.between(0, 1), 1, 3), {2});
+    const Ints cells = test.several(kernel.size(), 1, 19);
+    Ints size;
+    for (size_t axis = 0; axis < kernel.size(); ++axis) size.push_back(kernel[axis] * cells[axis]);
+    Wire* columns =
+        test.batch_input(test.noise({test.batch, 3 * element_count(kernel), element_count(cells)}));
+    test.output(test.add("Col2Im", {columns, test.ints(size), test.ints(kernel)}, {{"strides", kernel}}));
+  });
+}
+
 TEST(Col2Im, WithAnyWindow) {
   check_cases(60, {"Col2Im overlap-add"}, [](KernelCase& test) {
     test.tolerance = 0;
