@@ -3,7 +3,7 @@ project(sardonyx VERSION 0.1.0 DESCRIPTION "An ONNX inference runtime" LANGUAGES
 
 option(SARDONYX_PYTHON "Build the Python extension" OFF)
 option(SARDONYX_TESTS "Build the C++ tests" OFF)
-option(SARDONYX_UNITY "Compile the files of a folder together, which is faster" ON)
+option(SARDONYX_UNITY "Compile neighbouring files together, which is faster" ON)
 option(SARDONYX_WERROR "Treat warnings as errors" OFF)
 set(SARDONYX_CUDA AUTO CACHE STRING "Build the CUDA library: ON, OFF, or AUTO if there is a toolkit")
 set(SARDONYX_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")

@@ -18,10 +18,9 @@ file(GLOB integer_sources CONFIGURE_DEPENDS src/cpu/kernels/integer/*.cc)
 file(GLOB bfloat16_sources CONFIGURE_DEPENDS src/cpu/kernels/bfloat16/*.cc)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Interleaves independent chains of a long polynomial, which the processor's window is too short to do.
-  # Functions from a precompiled header would keep the options that it was compiled with.
   set_source_files_properties(src/cpu/kernels/float/elementwise.cc src/cpu/kernels/float/reductions.cc
                               src/cpu/kernels/numbers/softmax.cc
-                              PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure" SKIP_PRECOMPILE_HEADERS ON)
+                              PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
 
 # Each entry is a namespace and a target of Highway's. The other arguments are the sources.
@@ -38,11 +37,7 @@ function(sardonyx_add_kernels entries)
                                HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=${highway_target}
                                HWY_DISABLE_PCLMUL_AES HWY_IS_DEBUG_BUILD=0)
     # Parsing the intrinsics takes longer than compiling most kernels.
-    if(ARGC GREATER 2)
-      sardonyx_precompile_only(sardonyx_kernels_${isa} <array> <cstring> <hwy/highway.h>)
-    endif()
-    # Highway silences this false warning about GCC's own intrinsics, but a precompiled header forgets that.
-    target_compile_options(sardonyx_kernels_${isa} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>)
+    sardonyx_group_sources(sardonyx_kernels_${isa})
     target_sources(sardonyx_engine INTERFACE $<TARGET_OBJECTS:sardonyx_kernels_${isa}>)
   endforeach()
 endfunction()

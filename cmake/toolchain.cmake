@@ -32,14 +32,10 @@ if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE_PROGRAM})
 endif()
 
-function(sardonyx_precompile_only target)
-  target_precompile_headers(${target} PRIVATE ${ARGN})
-  # ccache needs this to see that a precompiled header is in use.
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
-endfunction()
-
 # Parsing the standard library would otherwise take half of the build. Further arguments are further headers.
 function(sardonyx_precompile_headers target)
-  sardonyx_precompile_only(${target} <algorithm> <array> <cmath> <functional> <list> <map> <memory> <numeric> <optional>
+  target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <functional> <list> <map> <memory> <numeric> <optional>
                            <span> <string> <unordered_map> <variant> <vector> ${ARGN})
+  # ccache needs this to see that a precompiled header is in use.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
 endfunction()

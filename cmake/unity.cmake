@@ -1,4 +1,4 @@
-# Compiles the files of a folder as one, so that the headers and templates that they share are compiled once.
+# Compiles neighbouring files as one, so that the headers and templates that they share are compiled once.
 #
 # Files in one group see each other's private names, which could clash or, worse, win a choice among overloads.
 # So a file joins a group only if it mentions none of the private names of the files before it there. The groups
@@ -35,6 +35,15 @@ function(sardonyx_read_code source result)
   set(${result} "${code}" PARENT_SCOPE)
 endfunction()
 
+# A private name that a header of the same layer declares could meet that header in a group that spans folders.
+file(GLOB_RECURSE engine_headers RELATIVE ${PROJECT_SOURCE_DIR} src/*.h)
+foreach(header IN LISTS engine_headers)
+  sardonyx_read_code(${PROJECT_SOURCE_DIR}/${header} code)
+  sardonyx_private_names("namespace {\n${code}" names)
+  string(REGEX MATCH "^src/[^/]+" layer ${header})
+  list(APPEND SARDONYX_NAMES_IN_${layer} ${names})
+endforeach()
+
 function(sardonyx_group_sources target)
   if(NOT SARDONYX_UNITY)
     return()
@@ -49,6 +58,8 @@ function(sardonyx_group_sources target)
     target_compile_options(${target} PRIVATE --param=inline-unit-growth=100 --param=ggc-min-heapsize=262144)
   endif()
 
+  # Larger groups would save little more, and would leave cores idle.
+  set(most_group_letters 160000)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cc$")
   foreach(source IN LISTS sources)
@@ -60,18 +71,26 @@ function(sardonyx_group_sources target)
     string(REGEX MATCHALL "\nusing namespace [a-z_:]+" directives "${code}")
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
-    string(MAKE_C_IDENTIFIER "${folder}${directives}" family)
+    string(REGEX MATCH "^[^/]+(/[^/]+)?" neighbourhood ${folder})
+    sardonyx_private_names("${code}" names)
+    foreach(name IN LISTS names)
+      if(name IN_LIST SARDONYX_NAMES_IN_${neighbourhood})
+        set(neighbourhood ${folder})
+      endif()
+    endforeach()
+    string(MAKE_C_IDENTIFIER "${neighbourhood}${directives}" family)
 
     set(index 0)
     while(NOT "${private_${family}_${index}}" STREQUAL "")
       list(JOIN private_${family}_${index} "|" taken)
-      if(NOT code MATCHES "[^A-Za-z0-9_.](${taken})[^A-Za-z0-9_]")
+      if(letters_${family}_${index} LESS most_group_letters AND NOT code MATCHES "[^A-Za-z0-9_.](${taken})[^A-Za-z0-9_]")
         break()
       endif()
       math(EXPR index "${index} + 1")
     endwhile()
-    sardonyx_private_names("${code}" names)
     list(APPEND private_${family}_${index} ${names})
+    string(LENGTH "${code}" letters)
+    math(EXPR letters_${family}_${index} "0${letters_${family}_${index}} + ${letters}")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${family}_${index})
   endforeach()
 endfunction()

@@ -23,8 +23,8 @@ void copy_elements(const Tensor& from, int64_t from_offset, Tensor& to, int64_t 
   std::memmove(to.bytes() + to_offset * size, from.bytes() + from_offset * size, count * size);
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): callers pass temporaries.
-void copy_strided(Shape box, const Tensor& from, Strided source, Tensor& to, Strided target) {
+void copy_strided(const Shape& box, const Tensor& from, const Strided& source, Tensor& to,
+                  const Strided& target) {
   const TiledCopy tiled(box, from, source, to, target);
   tiled.copy(0, tiled.tiles());
 }

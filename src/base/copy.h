@@ -16,7 +16,8 @@ struct Strided {
   int64_t offset = 0;
   Ints strides;
 };
-void copy_strided(Shape box, const Tensor& from, Strided source, Tensor& to, Strided target);
+void copy_strided(const Shape& box, const Tensor& from, const Strided& source, Tensor& to,
+                  const Strided& target);
 
 /// Sets every element to the one element of `value`.
 void fill(Tensor& tensor, const Tensor& value);

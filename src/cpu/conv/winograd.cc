@@ -103,7 +103,11 @@ class WinogradStep {
     const int64_t least = is_far ? 96 : 24;
     const int64_t most = std::min(std::max(l2_cache_bytes() / 2 / tile_bytes, least), PanelLayout::kMostRows);
     groups_ = ceil_div(tiles_, most);
-    shares_groups_ = groups_ < shapes.threads || (groups_ < int64_t{4} * shapes.threads && is_far);
+    // Weights that fit a thread's cache are cheap to read even for a group of one register tile.
+    const bool allows_small_groups =
+        weight_bytes <= l2_cache_bytes() / 2 && tiles_ >= shapes.threads * weights.layout.tile_rows();
+    shares_groups_ = (groups_ < shapes.threads && !allows_small_groups) ||
+                     (groups_ < int64_t{4} * shapes.threads && is_far);
     if (shares_groups_) {
       // A shared group has the caches of all the threads, and each group costs three barriers.
       groups_ = ceil_div(tiles_, std::min(most * shapes.threads, PanelLayout::kMostRows));

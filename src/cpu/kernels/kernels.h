@@ -223,7 +223,6 @@ struct Kernels {
   const struct ByteKernels* bytes;
   const struct Int8Kernels* int8;
   const struct NumberKernels* numbers;
-  const struct MoveKernels* moves;
   const struct ImageKernels* images;
   const struct MatrixKernels* matrices;
 

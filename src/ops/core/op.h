@@ -29,7 +29,8 @@ class Op {
   virtual ~Op() = default;
 
   /// The shape rule. It also rejects every combination of shapes that compute() could not handle: it runs
-  /// with concrete shapes before each kernel does, and tuned kernels rely on it too.
+  /// with concrete shapes before each kernel does, and tuned kernels rely on it too. The exception is a node
+  /// with subgraphs, whose kernel checks its inputs itself.
   virtual void infer(ShapeContext& context) const = 0;
 
   /// The portable kernel: constant folder, fallback, and the oracle for tuned kernels. It is not called when

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/copy.h"
 #include "ops/shape/concat.h"
+#include "ops/shape/movement.h"
 #include "runtime/plan/arena_layout.h"
 
 namespace sardonyx {
@@ -21,8 +21,8 @@ Step concat_remainder(std::vector<bool> is_in_place) {
             for (size_t i = 0; i < context.input_count(); ++i) {
               const Tensor& part = context.input(i);
               if (!is_in_place[i]) {
-                copy_strided(part.shape(), part, {0, strides_of(part.shape())}, whole,
-                             {offset, strides_of(whole.shape())});
+                copy_box(context.pool(), part.shape(), part, {0, strides_of(part.shape())}, whole,
+                         {offset, strides_of(whole.shape())});
               }
               offset += part.shape().back();
             }
