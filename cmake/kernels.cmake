@@ -36,8 +36,9 @@ function(sardonyx_add_kernels entries)
     target_compile_definitions(sardonyx_kernels_${isa} PRIVATE SARDONYX_ISA=${isa} SARDONYX_${upper_isa}
                                HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=${highway_target}
                                HWY_DISABLE_PCLMUL_AES HWY_IS_DEBUG_BUILD=0)
-    # Parsing the intrinsics takes longer than compiling most kernels.
-    sardonyx_group_sources(sardonyx_kernels_${isa})
+    # Parsing the intrinsics takes longer than compiling most kernels. A file has one group for all targets,
+    # and some targets have only the integer kernels.
+    sardonyx_group_sources(sardonyx_kernels_${isa} src/cpu/kernels/integer)
     target_sources(sardonyx_engine INTERFACE $<TARGET_OBJECTS:sardonyx_kernels_${isa}>)
   endforeach()
 endfunction()

@@ -1,18 +1,12 @@
 #include "cpu/kernels/images/images.h"
-#include "cpu/kernels/simd.h"
+#include "cpu/kernels/typed_simd.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
 namespace {
 
 template <class T>
-using TagOf = hn::ScalableTag<T>;
-template <class T>
-using VecOf = hn::Vec<TagOf<T>>;
-template <class T>
 using IndexTagOf = hn::RebindToSigned<TagOf<T>>;
-template <class T>
-constexpr int64_t kLanesOf = hn::MaxLanes(TagOf<T>());
 
 /// As many as there are doubles in a vector.
 using WordTag = hn::Rebind<int32_t, TagOf<double>>;

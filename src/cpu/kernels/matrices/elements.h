@@ -3,17 +3,18 @@
 #include <type_traits>
 
 #include "cpu/kernels/first_lanes.h"
+#include "cpu/kernels/typed_simd.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
 
 /// Vectors of one element type, as products need them.
 template <class T>
-struct Elements {
+struct MatrixElements {
   using Element = T;
-  using ElementTag = hn::ScalableTag<T>;
-  using Vector = hn::Vec<ElementTag>;
-  static constexpr int64_t kCount = hn::MaxLanes(ElementTag());
+  using ElementTag = TagOf<T>;
+  using Vector = VecOf<T>;
+  static constexpr int64_t kCount = kLanesOf<T>;
   static constexpr int64_t kWords = sizeof(T) / sizeof(Word);
 
   HWY_INLINE static const T* at(const Word* words) { return reinterpret_cast<const T*>(words); }

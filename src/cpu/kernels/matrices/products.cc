@@ -15,7 +15,7 @@ void advance_lstm(const LstmCells& job);
 
 namespace {
 
-struct SquaredDistances : Elements<float> {
+struct SquaredDistances : MatrixElements<float> {
   HWY_INLINE static void add_term(Vec& sum, Vec left, Vec right) {
     const Vec difference = left - right;
     sum = hn::MulAdd(difference, difference, sum);
@@ -26,7 +26,7 @@ constexpr int kPanelVectors = 2;
 
 /// Only a lone multiply-add leaves registers for six rows.
 template <class Kind>
-constexpr int kPanelRows = kRegisters == 32 || std::is_same_v<Kind, Elements<double>> ? 6 : 4;
+constexpr int kPanelRows = kRegisters == 32 || std::is_same_v<Kind, MatrixElements<double>> ? 6 : 4;
 
 /// Stores the first rows and columns of a tile, from `row` and `column` of `out` on. The last vector has at
 /// least one of them.
@@ -307,7 +307,7 @@ void multiply_by_columns(const StackedProducts& given) {
 
 template <class T>
 constexpr ProductKernels products_of() {
-  using Kind = Elements<T>;
+  using Kind = MatrixElements<T>;
   ProductKernels kernels{.words = Kind::kWords,
                          .elements = Kind::kCount,
                          .tiles = nullptr,
