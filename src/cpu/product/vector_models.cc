@@ -17,8 +17,8 @@ namespace {
 using KernelType = KernelFunction::Type;
 
 /// With a linear kernel, each sum is the product with one weighted sum of the vectors.
-std::vector<float> summed_vectors(const VectorModel::Terms& terms, int64_t features) {
-  std::vector<float> vectors;
+std::vector<double> summed_vectors(const VectorModel::Terms& terms, int64_t features) {
+  std::vector<double> vectors;
   for (int64_t segment = 0; segment < terms.segments(); ++segment) {
     for (int64_t row = 0; row < terms.weight_rows(); ++row) {
       std::vector<double> sum(features);
@@ -32,7 +32,7 @@ std::vector<float> summed_vectors(const VectorModel::Terms& terms, int64_t featu
   return vectors;
 }
 
-/// Gives each row's kernel function with each vector, plus an intercept.
+/// Gives each row's kernel function with each vector, plus an intercept. The function is not polynomial.
 class Similarities {
  public:
   /// `intercepts` are for a linear kernel, and may be null.
@@ -43,7 +43,7 @@ class Similarities {
         features_(features),
         count_(std::ssize(vectors) / features) {
     if (intercepts) bias_.assign(intercepts->begin(), intercepts->end());
-    if (function.type == KernelType::kPolynomial || function.type == KernelType::kSigmoid) {
+    if (function.type == KernelType::kSigmoid) {
       for (float& value : vectors) value = static_cast<float>(value * function.gamma);
       bias_.assign(count_, static_cast<float>(function.offset));
     }
@@ -74,22 +74,15 @@ class Similarities {
     }
     const int64_t size = rows * count_;
     switch (function_.type) {
-      case KernelType::kLinear: return;
       case KernelType::kSigmoid: return map_row(kernels_, Opcode::kTanh, out, out, size);
       case KernelType::kRadial:
         combine_row(kernels_, Opcode::kMul, out, static_cast<float>(-function_.gamma), out, size);
         return map_row(kernels_, Opcode::kExp, out, out, size);
-      case KernelType::kPolynomial: return raise(out, size);
+      default: return;
     }
   }
 
  private:
-  void raise(float* values, int64_t size) const {
-    if (function_.degree == 2) return map_row(kernels_, Opcode::kSquare, values, values, size);
-    if (function_.degree == 3) return map_row(kernels_, Opcode::kCube, values, values, size);
-    for (int64_t i = 0; i < size; ++i) values[i] = std::pow(values[i], static_cast<float>(function_.degree));
-  }
-
   const Kernels& kernels_;
   KernelFunction function_;
   int64_t features_;
@@ -109,11 +102,16 @@ class TunedModel {
         features_(std::ssize(terms_.vectors) / terms_.vector_count),
         weighs_results_(!terms_.weights.empty() && terms_.kernel.type != KernelType::kLinear),
         gives_scores_(model.intercepts() && model.transform() != PostTransform::kProbit &&
-                      model.transform() != PostTransform::kSoftmaxZero),
-        similarities_(
-            lowering, terms_.kernel,
-            terms_.weights.empty() || weighs_results_ ? terms_.vectors : summed_vectors(terms_, features_),
-            features_, gives_scores_ ? model.intercepts() : nullptr) {}
+                      model.transform() != PostTransform::kSoftmaxZero) {
+    if (!terms_.weights.empty() && terms_.kernel.type == KernelType::kLinear) {
+      wide_vectors_ = summed_vectors(terms_, features_);
+    } else if (terms_.kernel.type == KernelType::kPolynomial) {
+      wide_vectors_.assign(terms_.vectors.begin(), terms_.vectors.end());
+    } else {
+      similarities_.emplace(lowering, terms_.kernel, terms_.vectors, features_,
+                            gives_scores_ ? model.intercepts() : nullptr);
+    }
+  }
 
   Step plan(const StepShapes& shapes) const {
     // The results of a block stay in the cache, and there are enough rows to repay reading the vectors.
@@ -121,7 +119,7 @@ class TunedModel {
     constexpr int64_t kLeastRows = 24;
     constexpr int64_t kLeastWorkOfBlock = 1 << 17;
     const int64_t rows = element_count(shapes.input(0)) / features_;
-    const int64_t count = similarities_.count();
+    const int64_t count = result_count();
     const int64_t for_cache = std::clamp(kResultsOfBlock / count, kLeastRows, PanelLayout::kMostRows);
     const int64_t for_threads =
         std::max(ceil_div(rows, shapes.threads), kLeastWorkOfBlock / (count * features_));
@@ -161,9 +159,10 @@ class TunedModel {
         words += in_whole_lines(count * int64_t{sizeof(T) / sizeof(Word)});
       };
       const int64_t scores = rows * owner.model_.score_count();
-      take(results, rows * owner.similarities_.count());
+      take(results, rows * owner.result_count());
       take(unread_scores, scores);
-      take(wide_results, owner.weighs_results_ ? kWideRows * owner.similarities_.count() : 0);
+      take(wide_results, owner.weighs_results_ ? kWideRows * owner.result_count() : 0);
+      take(wide_features, owner.similarities_ ? 0 : kWideRows * owner.features_);
       take(sums, rows * owner.terms_.sum_count());
       take(wide_scores, scores);
     }
@@ -172,6 +171,7 @@ class TunedModel {
     float* results;
     float* unread_scores;
     double* wide_results;
+    double* wide_features;
     double* sums;
     double* wide_scores;
   };
@@ -183,11 +183,56 @@ class TunedModel {
     int64_t* classes;
   };
 
-  void predict(const Block& block, const Memory& memory) const {
+  int64_t result_count() const {
+    return similarities_ ? similarities_->count() : std::ssize(wide_vectors_) / features_;
+  }
+
+  /// Linear and polynomial kernels are unbounded. On features that are not centred, the sums of two classes
+  /// are then huge and nearly cancel.
+  void predict_in_float64(const Block& block, const Memory& memory) const {
     const int64_t rows = block.exact.count;
-    const int64_t count = similarities_.count();
+    const int64_t count = result_count();
+    const ProductKernels& doubles = kernels_.matrices->doubles;
+    const int64_t pitch = features_ * doubles.words;
+    for (int64_t first = 0; first < rows; first += kWideRows) {
+      const Range part{first, std::min(first + kWideRows, rows)};
+      const float* in = block.features + first * features_;
+      double* out = weighs_results_ ? memory.wide_results : memory.sums + first * count;
+      generate_blocked(memory.wide_features, part.size() * features_, [in](int64_t i) { return in[i]; });
+      doubles.multiply_by_columns({.left = {reinterpret_cast<const Word*>(memory.wide_features), pitch},
+                                   .right = {reinterpret_cast<const Word*>(wide_vectors_.data()), pitch},
+                                   .rows = part.size(),
+                                   .depth = features_,
+                                   .columns = count,
+                                   .out = {reinterpret_cast<Word*>(out), count * doubles.words}});
+      if (!weighs_results_) continue;
+      raise({out, out + part.size() * count});
+      weigh(part, memory);
+    }
+    model_.decide(memory.sums, rows, memory.wide_scores, block.classes);
+    store_scores(memory.wide_scores, rows, block.scores);
+  }
+
+  void raise(std::span<double> products) const {
+    const KernelFunction function = terms_.kernel;
+    for (double& product : products) {
+      const double base = function.gamma * product + function.offset;
+      if (function.degree == 2) {
+        product = base * base;
+      } else if (function.degree == 3) {
+        product = base * base * base;
+      } else {
+        product = std::pow(base, function.degree);
+      }
+    }
+  }
+
+  void predict(const Block& block, const Memory& memory) const {
+    if (!similarities_) return predict_in_float64(block, memory);
+    const int64_t rows = block.exact.count;
+    const int64_t count = result_count();
     const int64_t width = model_.score_count();
-    similarities_.compute(block.features, rows, memory.results);
+    similarities_->compute(block.features, rows, memory.results);
     if (gives_scores_) {
       finish_scores(memory.results, block);
     } else {
@@ -216,29 +261,35 @@ class TunedModel {
 
   /// The sums of two classes nearly cancel, so they are formed in float64.
   void add_up(int64_t rows, const Memory& memory) const {
-    const int64_t count = similarities_.count();
+    const int64_t count = result_count();
     const auto widen = [&](Range part, double* out) {
       const float* in = memory.results + part.begin * count;
       generate_blocked(out, part.size() * count, [in](int64_t i) { return in[i]; });
     };
     if (!weighs_results_) return widen({0, rows}, memory.sums);
-    const ProductKernels& doubles = kernels_.matrices->doubles;
-    const int64_t sum_count = terms_.sum_count();
-    const int64_t weight_rows = terms_.weight_rows();
     for (int64_t first = 0; first < rows; first += kWideRows) {
       const Range part{first, std::min(first + kWideRows, rows)};
       widen(part, memory.wide_results);
-      for (int64_t segment = 0; segment < terms_.segments(); ++segment) {
-        const int64_t start = terms_.starts[segment];
-        doubles.multiply_by_columns(
-            {.left = {reinterpret_cast<const Word*>(memory.wide_results + start), count * doubles.words},
-             .right = {reinterpret_cast<const Word*>(terms_.weights.data() + start), count * doubles.words},
-             .rows = part.size(),
-             .depth = terms_.starts[segment + 1] - start,
-             .columns = weight_rows,
-             .out = {reinterpret_cast<Word*>(memory.sums + first * sum_count + segment * weight_rows),
-                     sum_count * doubles.words}});
-      }
+      weigh(part, memory);
+    }
+  }
+
+  /// Forms the sums of a few rows from their wide results.
+  void weigh(Range rows, const Memory& memory) const {
+    const ProductKernels& doubles = kernels_.matrices->doubles;
+    const int64_t pitch = result_count() * doubles.words;
+    const int64_t sum_count = terms_.sum_count();
+    const int64_t weight_rows = terms_.weight_rows();
+    for (int64_t segment = 0; segment < terms_.segments(); ++segment) {
+      const int64_t start = terms_.starts[segment];
+      doubles.multiply_by_columns(
+          {.left = {reinterpret_cast<const Word*>(memory.wide_results + start), pitch},
+           .right = {reinterpret_cast<const Word*>(terms_.weights.data() + start), pitch},
+           .rows = rows.size(),
+           .depth = terms_.starts[segment + 1] - start,
+           .columns = weight_rows,
+           .out = {reinterpret_cast<Word*>(memory.sums + rows.begin * sum_count + segment * weight_rows),
+                   sum_count * doubles.words}});
     }
   }
 
@@ -299,7 +350,9 @@ class TunedModel {
   bool weighs_results_;
   /// Whether those results are the scores, before a post transform that has vector kernels.
   bool gives_scores_;
-  Similarities similarities_;
+  /// One of these two holds the vectors.
+  std::optional<Similarities> similarities_;
+  std::vector<double> wide_vectors_;
 };
 
 std::unique_ptr<Kernel> lower_vector_model(const Lowering& lowering) {

@@ -194,3 +194,27 @@ def test_svms_without_support_vectors_are_linear():
     assert_same(ml("SVMRegressor", x, coefficients=[1.0, 1.0], rho=[0.5], one_class=1), [floats([[1], [-1]])])
     model = {"coefficients": [1.0, 0, 0, 1, -1, 0], "rho": [1.0], "classlabels_ints": [4, 5, 6]}
     assert_same(ml("SVMClassifier", x, outputs=2, **model), [ints(5, 6), floats([[2, 3, 0], [-2, 2, 4]])])
+
+
+@pytest.mark.parametrize(("kernel", "degree"), [("LINEAR", 1), ("POLY", 2)])
+def test_support_vectors_far_from_the_origin_keep_their_margin(kernel, degree):
+    vectors = normal(0, 40, 5) + np.float32(1000)
+    weights = np.repeat(np.float32([1, -1]), 20)
+    x = normal(1, 200, 5) + np.float32(1000)
+    sums = (x.astype(np.float64) @ vectors.T) ** degree @ weights
+    bias = np.float32(-sums.mean())
+    attributes = {
+        "classlabels_ints": [0, 1],
+        "vectors_per_class": [20, 20],
+        "support_vectors": vectors.ravel().tolist(),
+        "coefficients": weights.tolist(),
+        "rho": [float(bias)],
+        "kernel_type": kernel,
+        "kernel_params": [1.0, 0.0, float(degree)],
+    }
+    node = helper.make_node("SVMClassifier", ["x"], ["label", "scores"], domain="ai.onnx.ml", **attributes)
+    model = make_model([node], {"x": x}, ["label", "scores"], domains={"ai.onnx.ml": 1})
+    labels, scores = run(model, {"x": x})
+    margins = sums + bias
+    np.testing.assert_allclose(np.abs(scores[:, 0]), np.abs(margins), atol=1e-6 * margins.std())
+    assert labels.tolist() == (margins <= 0).tolist()
