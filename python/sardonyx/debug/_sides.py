@@ -33,7 +33,7 @@ class Side:
     precision: Literal["fp32", "fp16", "bf16"] = "fp32"
     level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     provider_options: Mapping[str, Any] = field(default_factory=dict)
-    #: 0 is every usable core.
+    #: 0 is one for each usable physical core.
     threads: int = 0
 
 

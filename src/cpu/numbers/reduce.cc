@@ -1,6 +1,7 @@
 #include "ops/reduce/reduce.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
 #include "cpu/cpu_lowering.h"
@@ -145,6 +146,31 @@ Step plan_in_doubles(Passes passes, const StepShapes& shapes) {
           .scratch_bytes = output_offset + element_count(shapes.output()) * sizeof(double)};
 }
 
+/// Whether a sum in float32 may overflow although the result would not.
+bool may_overflow_early(Reduce::Function function) {
+  using enum Reduce::Function;
+  return function == kSum || function == kMean || function == kL2 || function == kLogSum;
+}
+
+/// Takes the results that are not finite from the portable kernel, which sums in float64.
+void mend_overflows(const Kernels& kernels, const Reduce& reduce, const KernelContext& context) {
+  const std::span<float> results = context.output().values<float>();
+  std::atomic<bool> is_suspect = false;
+  context.pool().for_ranges(std::ssize(results), 1, [&](int64_t begin, int64_t end) {
+    float total = 0;
+    kernels.reduce_rows(Reduction::kSum, &results[begin], 1, end - begin, 1, &total);
+    if (!std::isfinite(total)) is_suspect = true;
+  });
+  if (!is_suspect) return;
+  std::vector<const Value*> inputs;
+  for (size_t i = 0; i < context.input_count(); ++i)
+    inputs.push_back(context.has_input(i) ? &context.input_value(i) : nullptr);
+  const Tensor exact = evaluate(reduce, inputs, 1, context.pool()).front().tensor();
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!std::isfinite(results[i])) results[i] = exact.data<float>()[i];
+  }
+}
+
 Step plan_reduction(const Kernels& kernels, const Reduce& reduce, const StepShapes& shapes) {
   const DType dtype = shapes.inputs[0]->dtype;
   const Shape shape = shapes.input(0);
@@ -164,8 +190,10 @@ Step plan_reduction(const Kernels& kernels, const Reduce& reduce, const StepShap
   if (!passes.has_kernels()) return {};
   if (needs_doubles) return plan_in_doubles(std::move(passes), shapes);
   const size_t scratch_bytes = passes.scratch_bytes();
-  auto run = [passes = std::move(passes)](KernelContext& context) {
+  const bool mends = dtype == DType::kFloat32 && may_overflow_early(reduce.function);
+  auto run = [passes = std::move(passes), mends, &kernels, &reduce](KernelContext& context) {
     passes.run(context.input(0), context.output(), context);
+    if (mends) mend_overflows(kernels, reduce, context);
   };
   return {.description = "reduce", .run = std::move(run), .scratch_bytes = scratch_bytes};
 }

@@ -55,3 +55,20 @@ def test_a_residual_is_added_after_the_bias_has_cancelled(layer):
         f"p = {layer}(x, w)  q = Add(p, b)  y = Add(q, r)", feeds, {"w": IDENTITY, "b": -1e6}
     )
     assert_at_every_level(model, feeds, [feeds["x"] - np.float32(1e6) + feeds["r"]], atol=1e-7)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    ("operator", "row", "result"),
+    [
+        ("ReduceSum", [3e38] * 32 + [-3e38] * 32, 0),
+        ("ReduceMean", [3e38] * 64, 3e38),
+        ("ReduceL2", [1e20] * 64, 8e20),
+        ("ReduceLogSum", [3e38] * 64, np.log(64 * 3e38)),
+    ],
+)
+def test_a_reduction_whose_sum_overflows_on_the_way(operator, row, result, axis):
+    rows = np.float32([row, [np.nan] * 64, row])
+    feeds = {"x": rows if axis == 1 else rows.T.copy()}
+    model = formula_model(f"y = {operator}<keepdims = 0>(x, axes)", feeds, {"axes": [axis]})
+    assert_at_every_level(model, feeds, [np.float32([result, np.nan, result])])

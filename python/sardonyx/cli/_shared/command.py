@@ -93,7 +93,10 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
 
 def add_session_arguments(parser: argparse.ArgumentParser, default_provider: str = "the CPU") -> None:
     parser.add_argument(
-        "--threads", type=number_type(int, 1, 1024), metavar="N", help="default: every usable core"
+        "--threads",
+        type=number_type(int, 1, 1024),
+        metavar="N",
+        help="default: one for each usable physical core",
     )
     add_provider_arguments(parser, f"default: {default_provider}")
 

@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--threads",
         type=number_type(int, 1, 1024),
         metavar="N",
-        help="for each side; default: every usable core",
+        help="for each side; default: one for each usable physical core",
     )
     parser.add_argument(
         "--inputs",
