@@ -35,6 +35,8 @@ class Job:
                 stdout=self._output,
                 stderr=subprocess.STDOUT,
                 process_group=0,
+                # A shell has its background jobs ignore this signal, and their children would too.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         except OSError:
             self._output.close()
