@@ -211,6 +211,19 @@ class TunedModel {
     }
     model_.decide(memory.sums, rows, memory.wide_scores, block.classes);
     store_scores(memory.wide_scores, rows, block.scores);
+
+    // An infinite feature gives NaN or an infinity according to the order of the sums.
+    const int64_t sum_count = terms_.sum_count();
+    for (int64_t row = 0; row < rows; ++row) {
+      const std::span sums(memory.sums + row * sum_count, sum_count);
+      if (!std::ranges::all_of(sums, [](double sum) { return std::isfinite(sum); }))
+        predict_portably(block, row, memory);
+    }
+  }
+
+  void predict_portably(const Block& block, int64_t row, const Memory& memory) const {
+    model_.predict({block.exact.matrix, block.exact.first + row, 1}, memory.wide_scores, block.classes + row);
+    store_scores(memory.wide_scores, 1, block.scores + row * model_.score_count());
   }
 
   void raise(std::span<double> products) const {
@@ -231,7 +244,6 @@ class TunedModel {
     if (!similarities_) return predict_in_float64(block, memory);
     const int64_t rows = block.exact.count;
     const int64_t count = result_count();
-    const int64_t width = model_.score_count();
     similarities_->compute(block.features, rows, memory.results);
     if (gives_scores_) {
       finish_scores(memory.results, block);
@@ -245,10 +257,8 @@ class TunedModel {
     if (is_finite(memory.results, rows * count)) return;
     for (int64_t row = 0; row < rows; ++row) {
       const std::span results(memory.results + row * count, count);
-      if (std::ranges::all_of(results, [](float result) { return std::isfinite(result); })) continue;
-      model_.predict({block.exact.matrix, block.exact.first + row, 1}, memory.wide_scores,
-                     block.classes + row);
-      store_scores(memory.wide_scores, 1, block.scores + row * width);
+      if (!std::ranges::all_of(results, [](float result) { return std::isfinite(result); }))
+        predict_portably(block, row, memory);
     }
   }
 
