@@ -9,6 +9,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
 
+#if defined(SARDONYX_BYTE_DOT)
+/// Adds to each lane the four products of its bytes. Those of `left` are unsigned on x86, and signed on Arm.
+HWY_INLINE void add_byte_dot(IntVec& sum, IntVec left, IntVec right) {
+#if defined(SARDONYX_AVX512_VNNI)
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+#elif defined(SARDONYX_AVX2_VNNI)
+  asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(left.raw), "x"(right.raw));
+#elif defined(SARDONYX_NEON_DOT)
+  asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(left.raw), "w"(right.raw));
+#endif
+}
+#endif
+
 /// Adds to each lane the products of its two pairs of int16s, in place and in program order.
 HWY_INLINE void add_short_products(IntVec& sum, IntVec left, IntVec right) {
 #if defined(SARDONYX_AVX512_VNNI)

@@ -30,14 +30,8 @@ struct Integers {
   }
 
   HWY_INLINE static void add_product(IntVec& sum, IntVec left, IntVec right) {
-#if defined(SARDONYX_AVX512_VNNI)
-    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
-#elif defined(SARDONYX_AVX2_VNNI)
-    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(left.raw), "x"(right.raw));
-#elif defined(SARDONYX_NEON_DOT)
-    asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
-        : "+w"(sum.raw)
-        : "w"(left.raw), "w"(right.raw));
+#if defined(SARDONYX_BYTE_DOT)
+    add_byte_dot(sum, left, right);
 #else
     add_short_products(sum, left, right);
 #endif

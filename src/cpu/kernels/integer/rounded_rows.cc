@@ -20,14 +20,8 @@ constexpr float kGreatestCode = 127;
 
 /// Adds to each lane the four products of its bytes. Only on Arm are the weights signed.
 HWY_INLINE void add_byte_products(IntVec& sum, IntVec weights, IntVec codes) {
-#if defined(SARDONYX_AVX512_VNNI)
-  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(weights.raw), "v"(codes.raw));
-#elif defined(SARDONYX_AVX2_VNNI)
-  asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(weights.raw), "x"(codes.raw));
-#elif defined(SARDONYX_NEON_DOT)
-  asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
-      : "+w"(sum.raw)
-      : "w"(weights.raw), "w"(codes.raw));
+#if defined(SARDONYX_BYTE_DOT)
+  add_byte_dot(sum, weights, codes);
 #elif HWY_TARGET == HWY_SCALAR
   for (int shift = 0; shift < 32; shift += 8)
     sum.raw += (weights.raw >> shift & 0xFF) * static_cast<int8_t>(codes.raw >> shift);
