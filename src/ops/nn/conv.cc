@@ -94,12 +94,16 @@ void convolve_as(const Conv& conv, const Tensor& x, const Tensor& weights, const
   });
 }
 
-/// Adds an axis to the elements that linear interpolation reads. Those outside the input are zero.
-void add_neighbours(double coordinate, int64_t length, std::vector<Tap>& corners) {
-  if (length == 0 || !(coordinate > -1 && coordinate < static_cast<double>(length))) return corners.clear();
-  const auto low = static_cast<int64_t>(std::floor(coordinate));
-  const double fraction = coordinate - static_cast<double>(low);
-  const Tap pair[] = {{low, 1 - fraction}, {low + 1, fraction}};
+/// Adds an axis to the elements that linear interpolation reads. Those outside the input are zero. The sum of
+/// `origin` and `shift` is never formed, since it would lose a small shift.
+void add_neighbours(int64_t origin, double shift, int64_t length, std::vector<Tap>& corners) {
+  const bool is_inside =
+      shift > static_cast<double>(-1 - origin) && shift < static_cast<double>(length - origin);
+  if (length == 0 || !is_inside) return corners.clear();
+  const double whole = std::floor(shift);
+  // An origin beyond 2^53 has been rounded above.
+  const int64_t low = std::clamp<int64_t>(origin + static_cast<int64_t>(whole), -1, length - 1);
+  const Tap pair[] = {{low, whole + 1 - shift}, {low + 1, shift - whole}};
   add_axis(corners, length, {pair + (low < 0 ? 1 : 0), pair + (low + 1 < length ? 2 : 1)});
 }
 
@@ -124,7 +128,7 @@ void gather_deformed(const KernelContext& context, const Window& window, int64_t
         corners.assign(1, {0, 1});
         for (int64_t axis = 0; axis < rank; ++axis) {
           const int64_t at = tile.origins[i * rank + axis] + tap_index[axis] * window.dilations[axis];
-          add_neighbours(static_cast<double>(at) + shifts[axis * positions + i], window.input[axis], corners);
+          add_neighbours(at, shifts[axis * positions + i], window.input[axis], corners);
         }
         const double factor = mask ? mask[row * positions + tile.first + i] : 1;
         for (int64_t channel = 0; channel < channels; ++channel) {

@@ -263,9 +263,13 @@ HWY_INLINE Vec center_of(const SampledAxis& axis, Vec coordinates) {
                                                        : fold_in(axis, center);
 }
 
-HWY_INLINE Vec filter_weights(const SampledAxis& axis, Vec distance) {
+HWY_INLINE Vec filter_weights(const SampledAxis& axis, Vec position, Vec center) {
   const Vec one = splat(1);
-  if (axis.taps <= 2) return one - distance;
+  // A linear weight is the distance to the other tap. One less its own distance would round a small weight
+  // away.
+  if (axis.taps <= 2)
+    return hn::IfThenElse(position > center, center - (position - one), position + one - center);
+  const Vec distance = hn::Abs(position - center);
   const float a = axis.cubic_coefficient;
   const Vec rest = distance - splat(2);
   return hn::IfThenElse(distance <= one, (splat(a + 2) * distance - splat(a + 3)) * distance * distance + one,
@@ -285,7 +289,7 @@ void add_axis(const SampledAxis& given, PointTaps<float>& grown) {
       const Vec center = center_of(axis, Whole::load(axis.coordinates + point));
       const Vec origin = axis.origins ? Whole::load(axis.origins + point) : zero();
       const Vec position = hn::Floor(center) + step;
-      const Vec weights = filter_weights(axis, hn::Abs(position - center));
+      const Vec weights = filter_weights(axis, position, center);
       const Vec place = fold_in(axis, position + origin);
       const auto is_inside =
           hn::And(center > splat(-axis.margin) - origin, hn::And(place >= zero(), place < length));

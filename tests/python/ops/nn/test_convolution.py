@@ -200,6 +200,16 @@ def test_deform_conv_by_half_an_element_averages_two_convolutions(rank):
     assert_same(run_node("DeformConv", inputs, offset_group=2, **window), [np.float32(here + further)])
 
 
+@pytest.mark.parametrize("shift", [1e-40, 1e-10])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_deform_conv_keeps_the_weight_of_a_tiny_offset(shift, sign):
+    x = np.float32([[[0, 1e38, 0, 0, 0, np.inf, 0]]])
+    offsets = np.full_like(x, sign * shift)
+    expected = x + np.float32(shift) * np.roll(x, -sign)
+    model, feeds = node_model("DeformConv", [x, np.ones((1, 1, 1), np.float32), offsets])
+    assert_at_every_level(model, feeds, [expected], atol=0)
+
+
 def test_deform_conv_reads_zero_far_outside():
     x, offsets = np.ones((1, 1, 5), np.float32), np.float32([[[1e30, -np.inf, np.nan, -3.5, 0.25]]])
     assert_same(run_node("DeformConv", [x, x[..., :1], offsets]), [np.float32([[[0, 0, 0, 0.5, 0.75]]])])
