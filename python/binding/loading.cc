@@ -6,6 +6,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <optional>
 #include <utility>
 
 #include "binding/convert.h"
@@ -47,6 +48,16 @@ Environment& environment() {
   return *only;
 }
 
+/// Its pool is the one that sessions may share. Made on first use, when the cores are counted.
+std::optional<Environment>& pool_environment() {
+  static auto* only = new std::optional<Environment>;
+  return *only;
+}
+
+void set_shared_threads(int threads) {
+  pool_environment() = Environment({.threads = threads, .log_sink = print_message});
+}
+
 Severity to_severity(int number) { return static_cast<Severity>(number); }
 
 std::vector<ProviderChoice> to_choices(const Providers& providers) {
@@ -76,6 +87,11 @@ SessionOptions to_options(nb::handle source) {
       .external_data = to_external_data(source),
       .environment = environment(),
       .log_id = nb::cast<std::string>(source.attr("log_id"))};
+  options.shares_threads = nb::cast<bool>(source.attr("shares_threads"));
+  if (options.shares_threads) {
+    if (!pool_environment()) set_shared_threads(0);
+    options.environment = pool_environment();
+  }
   // A value may be a path.
   for (const auto [key, value] : nb::borrow<nb::dict>(source.attr("config")))
     options.config[nb::cast<std::string>(key)] = to_path(value);
@@ -116,6 +132,7 @@ ExternalDataSource to_external_data(nb::handle source) {
 
 void bind_loading(nb::module_& module) {
   module.def("load_session", load_session);
+  module.def("set_shared_threads", set_shared_threads);
   module.def("save_optimized_model", save_optimized);
   module.def("select_providers", [](const Providers& providers, bool enable_fallback) {
     const ProviderSelection selection = select_providers(to_choices(providers), enable_fallback);

@@ -13,6 +13,7 @@ from sardonyx._environment import (
     get_version_string,
     preload_dlls,
     set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
     set_seed,
 )
 from sardonyx._errors import (
@@ -76,6 +77,7 @@ __all__ = [
     "save_tensor",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
     "set_seed",
 ]
 

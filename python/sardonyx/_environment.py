@@ -1,6 +1,7 @@
 """What this build can do on this machine, and the settings of the process."""
 
 import importlib.util
+import operator
 import warnings
 from pathlib import Path
 
@@ -38,6 +39,14 @@ def get_build_info() -> str:
 def set_seed(seed: int, /) -> None:
     """Seeds the random nodes that have no seed of their own, in the sessions that are made from now on."""
     _core.set_seed(seed)
+
+
+def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_threads: int = 0) -> None:
+    """Sizes the pool that the sessions made from now on share, if `use_per_session_threads` is False.
+
+    Zero or less means one thread for each physical core. The second number has no effect.
+    """
+    _core.set_shared_threads(max(operator.index(intra_op_num_threads), 0))
 
 
 def set_default_logger_verbosity(verbosity: int, /) -> None:

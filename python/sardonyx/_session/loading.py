@@ -27,6 +27,7 @@ class Source:
 
     model: str | bytes | ModelFiles
     threads: int
+    shares_threads: bool
     optimization: int
     dimensions: dict[str, int]
     denotations: dict[str, int]
@@ -47,6 +48,7 @@ class Source:
         return cls(
             model,
             threads=max(operator.index(options.intra_op_num_threads), 0),
+            shares_threads=not options.use_per_session_threads,
             optimization=GraphOptimizationLevel(options.graph_optimization_level).value,
             dimensions=options._dimensions,
             denotations=options._denotations,

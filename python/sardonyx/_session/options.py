@@ -84,6 +84,8 @@ class SessionOptions:
 
     #: Threads for one run. Zero or less means one for each physical core that the process may use.
     intra_op_num_threads: int = 0
+    #: False runs on the pool of set_global_thread_pool_sizes(), whatever `intra_op_num_threads` is.
+    use_per_session_threads: bool = True
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
 
     #: Where to save the model as standard ONNX, simplified unless the level is ORT_DISABLE_ALL.
@@ -105,7 +107,6 @@ class SessionOptions:
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
-    use_per_session_threads: bool = True
     use_deterministic_compute: bool = False
     log_verbosity_level: int = 0
 
