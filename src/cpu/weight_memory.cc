@@ -1,5 +1,9 @@
 #include "cpu/weight_memory.h"
 
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
 #include "base/platform/memory.h"
 #include "base/shape.h"
 
@@ -36,6 +40,29 @@ PackedFloats WeightMemory::pack(int64_t count, FillBlock fill) {
   return kept->second;
 }
 
+PackedFloats WeightMemory::find(const Pieces& pieces, ThreadPool& pool) const {
+  const auto piece = [&](int64_t index, std::vector<float>& room) {
+    room.resize(std::min(pieces.length, pieces.count - index * pieces.length));
+    pieces.fill(index, room.data());
+    return std::string_view(reinterpret_cast<const char*>(room.data()), room.size() * sizeof(float));
+  };
+  std::vector<float> first_room;
+  const std::string_view first = piece(0, first_room);
+  // If several blocks begin alike, only one is tried, and pack() finds the others.
+  const auto candidate = blocks_.lower_bound(first);
+  if (candidate == blocks_.end() || !candidate->first.starts_with(first) ||
+      candidate->first.size() != pieces.count * sizeof(float))
+    return nullptr;
+  std::atomic<bool> differs = false;
+  pool.for_each(ceil_div(pieces.count, pieces.length), [&](int64_t index, int /*thread*/) {
+    std::vector<float> room;
+    if (index > 0 && !differs &&
+        !candidate->first.substr(index * first.size()).starts_with(piece(index, room)))
+      differs = true;
+  });
+  return differs ? nullptr : candidate->second;
+}
+
 std::shared_ptr<float> WeightMemory::take(int64_t count) {
   if (kKeepsBlocksApart || total_ + count < kLeastTotalFloats || count > kSlabFloats / 4)
     return allocate_floats(count);
@@ -53,6 +80,17 @@ PackedFloats pack_into(WeightMemory* memory, int64_t count, FillBlock fill) {
   std::shared_ptr<float> block = allocate_floats(count);
   fill(block.get());
   return block;
+}
+
+PackedFloats pack_into(WeightMemory* memory, const Pieces& pieces, ThreadPool& pool) {
+  // A duplicate in a slab gives its room to the next block.
+  if (memory && pieces.count > kSlabFloats / 4) {
+    if (PackedFloats earlier = memory->find(pieces, pool)) return earlier;
+  }
+  return pack_into(memory, pieces.count, [&](float* block) {
+    pool.for_each(ceil_div(pieces.count, pieces.length),
+                  [&](int64_t index, int /*thread*/) { pieces.fill(index, block + index * pieces.length); });
+  });
 }
 
 }  // namespace sardonyx::cpu

@@ -5,6 +5,8 @@
 #include <bit>
 #include <cstring>
 
+#include "base/platform/memory.h"
+
 namespace sardonyx::cpu {
 namespace {
 
@@ -91,53 +93,84 @@ void InputWords::write_rows(const uint8_t* in, int64_t rows, int64_t length, Wor
   }
 }
 
+IntegerWeights::IntegerWeights(const Kernels& kernels, DType dtype, Ints& zeros)
+    : kernels_(kernels.int8), sums_(zeros.size()) {
+  if (dtype != DType::kInt8) std::ranges::for_each(zeros, [](int64_t& zero) { zero -= 128; });
+}
+
 IntegerWeights::IntegerWeights(const Kernels& kernels, const Tensor& codes, Ints zeros,
                                const WindowAttributes& window, int64_t groups, ThreadPool& pool,
                                WeightMemory* memory)
-    : kernels_(kernels.int8), sums_(zeros.size()) {
-  const AxisSplit box = split_at_axis(codes.shape(), 1);
-  const int64_t depth = box.length * box.inner;
+    : IntegerWeights(kernels, codes.dtype(), zeros) {
   Shape shape = codes.shape();
   shape[1] = ceil_div(shape[1], elements_of_word(kernels_->word));
   const std::shared_ptr<Word> words = allocate_floats(element_count(shape));
-
-  // Shorts have room for weights less their zero points. Bytes are only made signed.
-  const bool is_short = kernels_->word == IntegerWord::kShorts;
-  const bool is_signed = codes.dtype() == DType::kInt8;
-  if (!is_signed) std::ranges::for_each(zeros, [](int64_t& zero) { zero -= 128; });
-  const auto numbers = [&](int64_t filter) {
-    return [bytes = reinterpret_cast<const uint8_t*>(codes.bytes()) + filter * depth,
-            mask = is_signed ? 0x80 : 0,
-            offset = 128 + (is_short ? zeros[filter] : 0)](size_t i) { return (bytes[i] ^ mask) - offset; };
-  };
-  is_short ? fill_words<int16_t>(box, numbers, words.get(), sums_.data(), pool)
-           : fill_words<int8_t>(box, numbers, words.get(), sums_.data(), pool);
+  write_words(codes, 0, zeros, words.get(), pool);
   packed_ = DirectWeights::of_convolution(kernels, kernels_->tiles, words.get(), shape, window, groups, pool,
                                           memory);
-  if (is_short || std::ranges::none_of(zeros, std::identity())) return;
+  keep_zeros(zeros, codes.dim(1), element_count(spatial_axes(shape)));
+}
 
+// A few panels go through all the stages at a time, so that a large matrix is never held in a form between.
+IntegerWeights IntegerWeights::of_matrix(const Kernels& kernels, const Tensor& codes, Ints zeros,
+                                         ThreadPool& pool, WeightMemory* memory) {
+  constexpr int64_t kWordsOfPiece = 16384;
+  const int64_t depth = codes.dim(0);
+  const int64_t filters = codes.dim(1);
+  IntegerWeights weights(kernels, codes.dtype(), zeros);
+  const PanelLayout layout(kernels, kernels.int8->tiles,
+                           ceil_div(depth, elements_of_word(kernels.int8->word)), filters);
+  // Integer sums are not cut into blocks, so each panel is one stretch of the packed words.
+  const int64_t width =
+      round_up(std::max<int64_t>(kWordsOfPiece / layout.depth(), kCacheLine), layout.panel_width());
+  const auto fill = [&](int64_t index, Word* piece) {
+    const int64_t first = index * width;
+    const int64_t count = std::min(width, filters - first);
+    Tensor pointwise(codes.dtype(), {count, depth, 1});
+    kernels.bytes->transpose(reinterpret_cast<const uint8_t*>(codes.bytes()) + first, filters, depth, count,
+                             reinterpret_cast<uint8_t*>(pointwise.bytes()), depth);
+    const std::shared_ptr<Word> words = allocate_floats(count * layout.depth());
+    weights.write_words(pointwise, first, zeros, words.get(), ThreadPool::serial());
+    layout.with_columns(count).pack({words.get(), 1, layout.depth()}, piece);
+  };
+  weights.packed_ = {.layout = layout,
+                     .taps_per_segment = 1,
+                     .groups = 1,
+                     .data = pack_into(memory, {layout.size(), width * layout.depth(), fill}, pool)};
+  weights.keep_zeros(zeros, depth, 1);
+  return weights;
+}
+
+void IntegerWeights::write_words(const Tensor& codes, int64_t first, const Ints& zeros, Word* words,
+                                 ThreadPool& pool) {
+  const AxisSplit box = split_at_axis(codes.shape(), 1);
+  // Shorts have room for weights less their zero points. Bytes are only made signed.
+  const bool is_short = kernels_->word == IntegerWord::kShorts;
+  const auto numbers = [&](int64_t filter) {
+    return [bytes = reinterpret_cast<const uint8_t*>(codes.bytes()) + filter * box.length * box.inner,
+            mask = codes.dtype() == DType::kInt8 ? 0x80 : 0,
+            offset = 128 + (is_short ? zeros[first + filter] : 0)](size_t i) {
+      return (bytes[i] ^ mask) - offset;
+    };
+  };
+  is_short ? fill_words<int16_t>(box, numbers, words, sums_.data() + first, pool)
+           : fill_words<int8_t>(box, numbers, words, sums_.data() + first, pool);
+}
+
+void IntegerWeights::keep_zeros(const Ints& zeros, int64_t channels, int64_t taps) {
+  if (kernels_->word == IntegerWord::kShorts || std::ranges::none_of(zeros, std::identity())) return;
   for (size_t filter = 0; filter < zeros.size(); ++filter) {
     zeros_.push_back(static_cast<int32_t>(zeros[filter]));
-    sums_[filter] = static_cast<int32_t>(sums_[filter] - zeros[filter] * depth);
+    sums_[filter] = static_cast<int32_t>(sums_[filter] - zeros[filter] * channels * taps);
   }
   // Each tap's channels end with a word that may be partly idle.
-  for (int64_t tap = 0; tap < box.inner; ++tap) {
-    for (int64_t channel = 0; channel < box.length; channel += sizeof(Word)) {
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    for (int64_t channel = 0; channel < channels; channel += sizeof(Word)) {
       std::array<int8_t, sizeof(Word)> ones{};
-      std::fill_n(ones.begin(), std::min(box.length - channel, std::ssize(ones)), 1);
+      std::fill_n(ones.begin(), std::min(channels - channel, std::ssize(ones)), 1);
       ones_.push_back(std::bit_cast<Word>(ones));
     }
   }
-}
-
-IntegerWeights IntegerWeights::of_matrix(const Kernels& kernels, const Tensor& codes, Ints zeros,
-                                         ThreadPool& pool, WeightMemory* memory) {
-  const int64_t depth = codes.dim(0);
-  const int64_t filters = codes.dim(1);
-  Tensor pointwise(codes.dtype(), {filters, depth, 1});
-  kernels.bytes->transpose(reinterpret_cast<const uint8_t*>(codes.bytes()), filters, depth, filters,
-                           reinterpret_cast<uint8_t*>(pointwise.bytes()), depth);
-  return {kernels, pointwise, std::move(zeros), {}, 1, pool, memory};
 }
 
 Requantization IntegerWeights::completed(Requantization job, int32_t input_zero) const {

@@ -47,6 +47,13 @@ class IntegerWeights {
   void multiply(const DirectProduct::Task& task, const Requantization& job) const;
 
  private:
+  /// Leaves the packing to the caller.
+  IntegerWeights(const Kernels& kernels, DType dtype, Ints& zeros);
+
+  /// Writes some filters' codes as words, and notes their sums. `first` is the number of the first of them.
+  void write_words(const Tensor& codes, int64_t first, const Ints& zeros, Word* words, ThreadPool& pool);
+  void keep_zeros(const Ints& zeros, int64_t channels, int64_t taps);
+
   const Int8Kernels* kernels_;
   std::optional<DirectWeights> packed_;
   std::vector<int32_t> sums_;

@@ -31,5 +31,23 @@ TEST(WeightMemory, HoldsEqualBlocksOnceAndOthersApart) {
   }
 }
 
+TEST(WeightMemory, FindsAnEqualBlockPieceByPiece) {
+  constexpr int64_t kCount = 600'000;
+  constexpr int64_t kLength = 7000;
+  WeightMemory memory;
+  ThreadPool pool(2);
+  const PackedFloats whole = ones_ending_in(memory, kCount, 2);
+  for (const float last : {2.0F, 3.0F}) {
+    const auto fill = [&](int64_t index, float* piece) {
+      const int64_t count = std::min(kLength, kCount - index * kLength);
+      std::fill_n(piece, count, 1.0F);
+      if (count < kLength) piece[count - 1] = last;
+    };
+    EXPECT_EQ(memory.find({kCount, kLength, fill}, pool), last == 2 ? whole : nullptr);
+    const PackedFloats packed = pack_into(&memory, {kCount, kLength, fill}, pool);
+    EXPECT_EQ(packed, ones_ending_in(memory, kCount, last));
+  }
+}
+
 }  // namespace
 }  // namespace sardonyx::cpu
