@@ -51,12 +51,19 @@ class Trial {
  public:
   explicit Trial(int threads) : Trial(threads, std::make_unique<SimulatedWorkers>(threads)) {}
 
-  void run(const Program& program, std::span<const Value> feeds) {
+  void run(const Program& program, std::span<const Value> feeds, int64_t batch) {
     workers_.start_run();
-    program.run(feeds, {.pool = simulated_, .observer = &workers_});
+    if (batch == 1) {
+      program.run(feeds, {.pool = simulated_, .observer = &workers_});
+    } else {
+      // An observer would keep the samples from running side by side.
+      workers_.begin_step();
+      program.run(feeds, {.pool = simulated_, .may_split_batch = true});
+      workers_.end_step("all");
+    }
     if (threads() == 1 || threads() > usable_cores()) return;
     const auto start = std::chrono::steady_clock::now();
-    program.run(feeds, {.pool = real_});
+    program.run(feeds, {.pool = real_, .may_split_batch = true});
     real_time_ =
         std::min(real_time_, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
@@ -99,13 +106,14 @@ void print_slowest_kernels(const Trial& trial, const Trial& alone) {
 void simulate(const std::vector<std::string>& arguments) {
   require(arguments.size() > 3, "{}", kUsage);
   const Session session = Session::from_file(arguments[0], {.threads = 1});
-  const std::vector<Value> feeds = make_feeds(session, std::stoi(arguments[1]));
+  const int64_t batch = std::stoi(arguments[1]);
+  const std::vector<Value> feeds = make_feeds(session, batch);
   std::list<Trial> trials;
   trials.emplace_back(1);
   for (const std::string& threads : std::span(arguments).subspan(3))
     trials.emplace_back(std::max(std::stoi(threads), 1));
   for (int round = 0; round < std::max(std::stoi(arguments[2]), 1); ++round) {
-    for (Trial& trial : trials) trial.run(LoadedModel::of(session).program(), feeds);
+    for (Trial& trial : trials) trial.run(LoadedModel::of(session).program(), feeds, batch);
   }
 
   const Cost alone = total(trials.front().costs());
@@ -115,7 +123,7 @@ void simulate(const std::vector<std::string>& arguments) {
                           cells(total(trial.costs()), alone, trial.threads()), trial.real_time())
                   .c_str());
   }
-  print_slowest_kernels(trials.back(), trials.front());
+  if (batch == 1) print_slowest_kernels(trials.back(), trials.front());
 }
 
 }  // namespace

@@ -54,18 +54,24 @@ bool SimulatedWorkers::try_run(int64_t count, FunctionRef<void(int64_t, int)> bo
   return true;
 }
 
-void SimulatedWorkers::before_step(const StepRecord& /*step*/) {
+void SimulatedWorkers::before_step(const StepRecord& /*step*/) { begin_step(); }
+
+void SimulatedWorkers::after_step(const StepRecord& step) {
+  end_step(step.node.op_type + ", " + std::string(step.kernel));
+}
+
+void SimulatedWorkers::begin_step() {
   if (depth_++ > 0) return;
   if (next_step_ == steps_.size()) steps_.push_back({.serial_time = kNotTimed});
   next_loop_ = 0;
   serial_start_ = now();
 }
 
-void SimulatedWorkers::after_step(const StepRecord& step) {
+void SimulatedWorkers::end_step(std::string kernel) {
   if (--depth_ > 0) return;
   TimedStep& timed = steps_[next_step_++];
   timed.serial_time = std::min(timed.serial_time, now() - serial_start_);
-  timed.kernel = step.node.op_type + ", " + std::string(step.kernel);
+  timed.kernel = std::move(kernel);
 }
 
 /// As the real workers do, each thread takes its own share of the tasks, and then what is left of the next.

@@ -24,6 +24,9 @@ class SimulatedWorkers final : public Workers, public StepObserver {
   explicit SimulatedWorkers(int threads);
 
   void start_run() { next_step_ = 0; }
+  /// For a run that is not observed, and counts as one step.
+  void begin_step();
+  void end_step(std::string kernel);
   /// By kernel.
   std::map<std::string, Cost> costs() const;
 

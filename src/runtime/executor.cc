@@ -6,8 +6,9 @@
 #include "base/interruption.h"
 #include "base/platform/memory.h"
 #include "base/result_memory.h"
-#include "ops/control/iteration.h"
+#include "runtime/empty_scans.h"
 #include "runtime/plan/arena_guard.h"
+#include "runtime/plan/size_check.h"
 
 namespace sardonyx {
 namespace {
@@ -33,16 +34,6 @@ Value set_apart(Value value) {
   std::vector<Value> items(value.items().begin(), value.items().end());
   for (Value& item : items) item = set_apart(std::move(item));
   return Value::sequence(std::move(items));
-}
-
-/// A loop without iterations cannot know the type of its scan outputs, which only their facts tell.
-void supply_unset_scan_outputs(const Node& node, std::span<Value* const> outputs) {
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i] || !outputs[i]->is_none()) continue;
-    const Fact& fact = node.output(i)->fact;
-    const auto* loop = node.as<IteratingOp>();
-    if (loop && fact.is_tensor() && !fact.is_blank()) *outputs[i] = loop->empty_output(i, fact);
-  }
 }
 
 }  // namespace
@@ -89,7 +80,7 @@ void Executor::use(std::shared_ptr<const Plan> plan) {
 std::vector<Value> Executor::run(std::span<const Value> inputs, const RunContext& context) {
   Interruption::check();
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (schedule_.inputs[i] != kNoSlot) values_[schedule_.inputs[i]] = inputs[i];
+    if (plan_->inputs[i] != kNoSlot) values_[plan_->inputs[i]] = inputs[i];
   }
   for (const PlannedStep& planned : plan_->steps) {
     Interruption::check();
@@ -141,8 +132,11 @@ void Executor::run_step(const PlannedStep& planned, const RunContext& context) {
   }
   switch (planned.mode) {
     case PlannedStep::Mode::kKernel: {
-      for (const SizedSlot& output : planned.sized_outputs)
+      for (const SizedSlot& output : planned.sized_outputs) {
+        if (output.dtype == DType::kString) [[unlikely]]
+          check_text_can_exist(*schedule_.nodes[planned.node].node, arguments.inputs, output.shape);
         values_[output.slot] = allocate_output(output, context);
+      }
       KernelContext kernel_context(arguments.inputs, arguments.outputs, context.pool, nullptr,
                                    static_cast<std::byte*>(arena_.get()) + planned.scratch_offset);
       planned.step.run(kernel_context);
@@ -172,6 +166,8 @@ void Executor::run_deferred(const PlannedStep& planned, const RunContext& contex
   } else {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!arguments.outputs[i]) continue;
+      if (outputs[i].dtype == DType::kString)
+        check_text_can_exist(*node.node, arguments.inputs, outputs[i].shape);
       *arguments.outputs[i] =
           outputs[i].dtype == DType::kUndefined ? Value() : allocate_output(outputs[i], context);
     }
@@ -184,7 +180,7 @@ void Executor::run_deferred(const PlannedStep& planned, const RunContext& contex
     KernelContext kernel_context(arguments.inputs, arguments.outputs, context.pool, &subprograms,
                                  static_cast<std::byte*>(scratch.get()));
     step.run ? step.run(kernel_context) : run_portable(*node.node->op, kernel_context);
-    if (!node.subprograms.empty()) supply_unset_scan_outputs(*node.node, arguments.outputs);
+    if (!node.subprograms.empty()) supply_empty_scan_outputs(node, arguments.inputs, arguments.outputs);
   }
   for (const SizedSlot& expected : planned.sized_outputs) {
     const Tensor& output = values_[expected.slot].tensor();
@@ -203,8 +199,8 @@ void Executor::run_region(const Region& region, const PlannedStep& planned, cons
 
 const OutputBinding* Executor::binding_of(Slot slot, const RunContext& context) const {
   static const OutputBinding kUnbound;
-  const size_t index = std::ranges::find(schedule_.outputs, slot) - schedule_.outputs.begin();
-  if (index == schedule_.outputs.size()) return nullptr;
+  const size_t index = std::ranges::find(plan_->outputs, slot, &SizedSlot::slot) - plan_->outputs.begin();
+  if (index == plan_->outputs.size()) return nullptr;
   return index < context.outputs.size() ? &context.outputs[index] : &kUnbound;
 }
 
@@ -217,8 +213,8 @@ Tensor Executor::allocate_output(const SizedSlot& output, const RunContext& cont
 
 std::vector<Value> Executor::take_outputs(const RunContext& context) {
   std::vector<Value> outputs;
-  outputs.reserve(schedule_.outputs.size());
-  for (const Slot slot : schedule_.outputs) outputs.push_back(values_[slot]);
+  outputs.reserve(plan_->outputs.size());
+  for (const SizedSlot& output : plan_->outputs) outputs.push_back(values_[output.slot]);
   for (const Slot slot : plan_->final_releases) values_[slot] = {};
   for (size_t i = 0; i < outputs.size(); ++i) {
     Value& output = outputs[i];

@@ -18,7 +18,7 @@ class Executor {
   Executor(const Schedule& schedule, const BufferPool& buffers);
 
   /// Null before the first use().
-  const Plan* plan() const { return plan_.get(); }
+  const std::shared_ptr<const Plan>& plan() const { return plan_; }
   void use(std::shared_ptr<const Plan> plan);
   /// That of the runs which did not fit the plan.
   Growth& growth() { return growth_; }
@@ -34,7 +34,7 @@ class Executor {
   void run_step(const PlannedStep& planned, const RunContext& context);
   void run_deferred(const PlannedStep& planned, const RunContext& context);
   void run_region(const Region& region, const PlannedStep& planned, const RunContext& context);
-  /// Null unless the slot is an output of the graph.
+  /// Null unless the slot is an output of the plan.
   const OutputBinding* binding_of(Slot slot, const RunContext& context) const;
   Tensor allocate_output(const SizedSlot& output, const RunContext& context) const;
   std::vector<Value> take_outputs(const RunContext& context);

@@ -1,6 +1,7 @@
 #include "runtime/program.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/load_budget.h"
 #include "ops/core/folding.h"
@@ -8,6 +9,7 @@
 #include "passes/layout/tunable_nodes.h"
 #include "passes/pipeline.h"
 #include "passes/simplify/captures.h"
+#include "runtime/batch/batch_runner.h"
 #include "runtime/device/region.h"
 #include "runtime/executor.h"
 #include "runtime/reuse.h"
@@ -36,10 +38,11 @@ Graph rewritten(Graph graph, const ProgramOptions& options, std::vector<Declined
 }  // namespace
 
 struct Program::State {
-  State(Graph source, const ProgramOptions& options, ThreadPool& pool)
+  /// The schedule is left without kernels.
+  State(Graph source, const ProgramOptions& options)
       : providers(options.providers),
         graph(rewritten(std::move(source), options, declined)),
-        schedule(graph, options, pool) {}
+        schedule(graph) {}
 
   std::shared_ptr<const Plan> plan_for(std::span<const Value> inputs, int threads, Growth& growth) {
     if (growth.note(inputs)) {
@@ -69,6 +72,7 @@ struct Program::State {
   PlanCache<Plan> plans;
   PlanCache<Plan> open_plans;
   IdleExecutors<Executor> executors;
+  BatchRunner batches{schedule, assumptions, buffers};
 };
 
 Program::Program(Graph graph, const ProgramOptions& options, ThreadPool& pool, Assumptions assumptions) {
@@ -78,8 +82,24 @@ Program::Program(Graph graph, const ProgramOptions& options, ThreadPool& pool, A
   // Nodes are inferred again as they are rewritten, in subgraphs too, and must keep their facts.
   std::optional<Assumptions::Recording> recording;
   if (!assumptions.empty()) recording.emplace(assumptions);
-  state_ = std::make_unique<State>(std::move(graph), options, pool);
+  state_ = std::make_unique<State>(std::move(graph), options);
+  add_kernels(std::array{BareSchedule{state_->graph, state_->schedule}}, options, pool);
   state_->assumptions = std::move(assumptions);
+}
+
+Program::Program(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+std::vector<std::unique_ptr<Program>> Program::of_subgraphs(const Node& node, const ProgramOptions& options,
+                                                            ThreadPool& pool) {
+  std::vector<std::unique_ptr<Program>> programs;
+  std::vector<BareSchedule> schedules;
+  for (Graph* subgraph : node.subgraphs()) {
+    auto state = std::make_unique<State>(std::move(*subgraph), options);
+    schedules.push_back({state->graph, state->schedule});
+    programs.push_back(std::unique_ptr<Program>(new Program(std::move(state))));
+  }
+  add_kernels(schedules, options, pool);
+  return programs;
 }
 
 Program::~Program() = default;
@@ -108,6 +128,7 @@ void Program::release_memory() const {
   state_->executors.clear();
   state_->plans.clear();
   state_->open_plans.clear();
+  state_->batches.release_memory();
   state_->buffers.clear();
   for (const ScheduledNode& scheduled : state_->schedule.nodes) {
     for (const auto& subprogram : scheduled.subprograms) subprogram->release_memory();
@@ -130,7 +151,9 @@ std::vector<Value> Program::run(std::span<const Value> inputs, const RunContext&
   if (!executor->plan() || !executor->plan()->fits(inputs, context.pool.threads())) {
     executor->use(state.plan_for(inputs, context.pool.threads(), executor->growth()));
   }
-  std::vector<Value> outputs = executor->run(inputs, context);
+  const std::shared_ptr<const BatchPlan> batch = state.batches.plan_for(executor->plan(), inputs, context);
+  std::vector<Value> outputs =
+      batch ? state.batches.run(*batch, inputs, context.pool) : executor->run(inputs, context);
   state.buffers.age();
   state.executors.give_back(std::move(executor));
   return outputs;

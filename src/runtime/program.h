@@ -62,6 +62,9 @@ struct RunContext {
   /// Wishes, which a run follows where that saves a copy. No memory of theirs may overlap another's or an
   /// input's.
   std::span<const OutputBinding> outputs;
+  /// Lets a run without an observer or wishes take parts of a large batch side by side. Not for a subgraph,
+  /// whose inputs' lengths may depend on each other.
+  bool may_split_batch = false;
 };
 
 /// A graph that is ready to run. It does not change once made, and any number of threads may run it at once.
@@ -70,6 +73,10 @@ class Program {
   /// Rewrites the graph and packs its weights. The graph must be bound and inferred, starting from facts that
   /// hold for the inputs of every run, and under `assumptions`. `pool` speeds up the loading and is not kept.
   Program(Graph graph, const ProgramOptions& options, ThreadPool& pool, Assumptions assumptions = {});
+  /// The programs of a node's subgraphs, which it empties. Only for the program that is being made of the
+  /// node's graph.
+  static std::vector<std::unique_ptr<Program>> of_subgraphs(const Node& node, const ProgramOptions& options,
+                                                            ThreadPool& pool);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   ~Program();
@@ -94,6 +101,8 @@ class Program {
 
  private:
   struct State;
+  explicit Program(std::unique_ptr<State> state);
+
   std::unique_ptr<State> state_;
 };
 

@@ -1,9 +1,11 @@
 #include "runtime/schedule.h"
 
 #include <algorithm>
+#include <array>
 #include <memory_resource>
 #include <unordered_map>
 
+#include "base/platform/page_return.h"
 #include "ops/core/inference.h"
 #include "passes/core/rule.h"
 
@@ -29,9 +31,47 @@ std::unique_ptr<Kernel> compile(const Node& node, const ProgramOptions& options,
   return nullptr;
 }
 
+/// Gives a schedule's nodes their kernels, in order.
+class Compiler {
+ public:
+  explicit Compiler(const BareSchedule& bare)
+      : schedule_(bare.schedule), next_(bare.graph.nodes().begin()), packed_uses_(schedule_.wires.size()) {}
+
+  /// From 0 to 1.
+  double progress() const {
+    return done_ == schedule_.nodes.size()
+               ? 1
+               : static_cast<double>(done_) / static_cast<double>(schedule_.nodes.size());
+  }
+
+  void compile_next(const ProgramOptions& options, ThreadPool& pool) {
+    Node& node = *next_++;
+    ScheduledNode& scheduled = schedule_.nodes[done_++];
+    scheduled.subprograms = Program::of_subgraphs(node, options, pool);
+    if (!scheduled.is_folded) scheduled.kernel = compile(node, options, pool);
+    const PageReturn page_return;
+    for (size_t i = 0; scheduled.kernel && i < node.inputs().size(); ++i) {
+      Wire* wire = node.input(i);
+      if (!wire || !scheduled.kernel->has_packed(i) || wire->is_graph_output()) continue;
+      if (++packed_uses_[scheduled.inputs[i]] == wire->uses().size()) wire->fact.constant.reset();
+    }
+  }
+
+ private:
+  Schedule& schedule_;
+  std::list<Node>::iterator next_;
+  size_t done_ = 0;
+  std::vector<size_t> packed_uses_;
+};
+
 }  // namespace
 
-Schedule::Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool, const NodeSet& folded) {
+Schedule::Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool, const NodeSet& folded)
+    : Schedule(graph, folded) {
+  add_kernels(std::array{BareSchedule{graph, *this}}, options, pool);
+}
+
+Schedule::Schedule(Graph& graph, const NodeSet& folded) {
   std::pmr::monotonic_buffer_resource table_memory;
   std::pmr::unordered_map<const Wire*, Slot> slots(graph.wires().size(), &table_memory);
   slots[nullptr] = kNoSlot;
@@ -42,22 +82,21 @@ Schedule::Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool
   for (const Wire* wire : graph.inputs()) inputs.push_back(wire->constant() ? kNoSlot : slots.at(wire));
   for (const GraphOutput& output : graph.outputs()) outputs.push_back(slots.at(output.wire));
 
-  std::vector<size_t> packed_uses(wires.size());
   nodes.reserve(graph.nodes().size());
-  for (Node& node : graph.nodes()) {
+  for (const Node& node : graph.nodes()) {
     ScheduledNode& scheduled = nodes.emplace_back(ScheduledNode{&node});
     for (const Wire* wire : node.inputs()) scheduled.inputs.push_back(slots.at(wire));
     for (const Wire* wire : node.outputs()) scheduled.outputs.push_back(slots.at(wire));
-    for (Graph* subgraph : node.subgraphs()) {
-      scheduled.subprograms.push_back(std::make_unique<Program>(std::move(*subgraph), options, pool));
-    }
     scheduled.is_folded = folded.contains(&node);
-    if (!scheduled.is_folded) scheduled.kernel = compile(node, options, pool);
-    for (size_t i = 0; scheduled.kernel && i < node.inputs().size(); ++i) {
-      Wire* wire = node.input(i);
-      if (!wire || !scheduled.kernel->has_packed(i) || wire->is_graph_output()) continue;
-      if (++packed_uses[scheduled.inputs[i]] == wire->uses().size()) wire->fact.constant.reset();
-    }
+  }
+}
+
+void add_kernels(std::span<const BareSchedule> schedules, const ProgramOptions& options, ThreadPool& pool) {
+  std::vector<Compiler> compilers(schedules.begin(), schedules.end());
+  while (!compilers.empty()) {
+    Compiler& last = *std::ranges::min_element(compilers, {}, &Compiler::progress);
+    if (last.progress() == 1) return;
+    last.compile_next(options, pool);
   }
 }
 

@@ -30,6 +30,8 @@ struct ScheduledNode {
 struct Schedule {
   /// Frees the elements of each constant as soon as all its readers have packed it.
   Schedule(Graph& graph, const ProgramOptions& options, ThreadPool& pool, const NodeSet& folded = {});
+  /// Leaves the nodes without kernels and subprograms.
+  explicit Schedule(Graph& graph, const NodeSet& folded = {});
 
   std::vector<const Wire*> wires;
   /// kNoSlot for an input whose value was known on loading.
@@ -39,6 +41,16 @@ struct Schedule {
   /// Whether the values will lie in a device's memory.
   bool is_for_device = false;
 };
+
+/// A schedule that has no kernels yet, and its graph.
+struct BareSchedule {
+  Graph& graph;
+  Schedule& schedule;
+};
+
+/// The schedules take turns, so that a weight which the branches of an If share is freed soon after it is
+/// packed.
+void add_kernels(std::span<const BareSchedule> schedules, const ProgramOptions& options, ThreadPool& pool);
 
 /// The kernel's step for these shapes, or else the portable one.
 Step plan_step(const ScheduledNode& node, const StepShapes& shapes);

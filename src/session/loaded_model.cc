@@ -101,11 +101,14 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read
   }
   freeze_defaults(graph);
   Assumptions assumptions = infer(graph, true);
+  bool prepares_twice = false;
   if (!assumptions.empty() && !spares_) {
     // Weights of this size cost little to keep, and then the session needs no file.
     constexpr uint64_t kMostKeptBytes = 2 << 20;
-    const bool reads_again =
-        read_again && options.initializers.empty() && weight_bytes(graph) > kMostKeptBytes;
+    const bool is_large = weight_bytes(graph) > kMostKeptBytes;
+    const bool reads_again = is_large && read_again && options.initializers.empty();
+    // On the CPU two programs share their packed weights, so a second costs less than the weights as read.
+    prepares_twice = is_large && !reads_again && !accelerator_;
     spares_ = std::make_unique<SparePrograms>(
         reads_again ? [read = std::move(read_again)] { return bound_graph(read()); } : copies_of(graph));
   }
@@ -113,6 +116,10 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read
   find_narrow_values(graph, narrow_values_);
   program_ =
       std::make_unique<const Program>(std::move(graph), program_options_, *pool_, std::move(assumptions));
+  if (prepares_twice) {
+    spares_->make_only({.assumes = false},
+                       [&](Graph copy, ProgramKind kind) { return make_program(std::move(copy), kind); });
+  }
   placements_ = program_options_.providers.front()->placements();
   loading_.prepared = Loading::Clock::now();
 }
@@ -201,7 +208,8 @@ std::vector<Value> LoadedModel::run_observed(std::span<const Value> feeds, const
   const std::optional<std::vector<Value>> with_scalars = interface_.with_scalars(feeds);
   if (with_scalars) feeds = *with_scalars;
   interface_.check(feeds);
-  const RunContext context{.pool = *pool_, .observer = observer, .outputs = options.outputs};
+  const RunContext context{
+      .pool = *pool_, .observer = observer, .outputs = options.outputs, .may_split_batch = true};
   const size_t input_count = interface_.inputs().size();
   if (feeds.size() < input_count) {
     std::vector<Value> padded(input_count);

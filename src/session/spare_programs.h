@@ -29,6 +29,8 @@ class SparePrograms {
   explicit SparePrograms(GraphSource source) : source_(std::move(source)) {}
 
   const Program& find_or_make(ProgramKind kind, Maker make);
+  /// Makes the only program that will be asked for, and lets go of the source.
+  void make_only(ProgramKind kind, Maker make);
   void release_memory();
 
  private:

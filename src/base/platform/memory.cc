@@ -1,6 +1,7 @@
 #include "base/platform/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdint>
@@ -8,6 +9,7 @@
 #include <utility>
 
 #include "base/load_budget.h"
+#include "base/platform/page_return.h"
 
 namespace sardonyx {
 namespace {
@@ -16,6 +18,7 @@ constexpr size_t kHugePage = size_t{2} << 20;
 [[maybe_unused]] constexpr size_t kMostSmallBytes = 4096;
 
 thread_local PageRecycler* recycler = nullptr;
+thread_local bool returns_pages = false;
 
 [[maybe_unused]] std::shared_ptr<void> map_pages(size_t bytes) {
   // The slack lets the block start on a huge page. It is never touched, so it costs only addresses.
@@ -45,16 +48,31 @@ thread_local PageRecycler* recycler = nullptr;
   return {std::move(block), start};
 }
 
+void return_pages(void* block, size_t bytes) {
+  constexpr size_t kLeastBytes = 64 << 10;
+  static const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t skip = -reinterpret_cast<uintptr_t>(block) % page;
+  if (bytes >= skip + kLeastBytes)
+    madvise(static_cast<std::byte*>(block) + skip, (bytes - skip) / page * page, MADV_DONTNEED);
+}
+
 std::shared_ptr<void> new_block(size_t bytes) {
 #ifndef __SANITIZE_ADDRESS__
   if (bytes >= kHugePage) return map_pages(bytes);
   if (bytes <= kMostSmallBytes) return small_block(bytes);
 #endif
   constexpr std::align_val_t kAlignment{kCacheLine};
-  return {::operator new(bytes, kAlignment), [](void* block) { ::operator delete(block, kAlignment); }};
+  return {::operator new(bytes, kAlignment), [bytes](void* block) {
+            if (returns_pages) return_pages(block, bytes);
+            ::operator delete(block, kAlignment);
+          }};
 }
 
 }  // namespace
+
+PageReturn::PageReturn() : was_on_(std::exchange(returns_pages, true)) {}
+
+PageReturn::~PageReturn() { returns_pages = was_on_; }
 
 PageRecycler::PageRecycler() : outer_(std::exchange(recycler, this)) {}
 

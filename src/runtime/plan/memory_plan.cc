@@ -46,7 +46,7 @@ class MemoryPlanner {
     for (size_t slot = 0; slot < slots_.size(); ++slot) {
       if (slots_[slot].is_owned) plan_.final_releases.push_back(static_cast<Slot>(slot));
     }
-    std::ranges::remove_copy(schedule_.inputs, std::back_inserter(plan_.final_releases), kNoSlot);
+    std::ranges::remove_copy(plan_.inputs, std::back_inserter(plan_.final_releases), kNoSlot);
   }
 
  private:
@@ -77,7 +77,7 @@ class MemoryPlanner {
       for (const Slot slot : node.inputs) touch(slot, time);
       for (const Slot slot : node.outputs) touch(slot, time);
     }
-    for (const Slot slot : schedule_.outputs) touch(slot, kNever);
+    for (const SizedSlot& output : plan_.outputs) touch(output.slot, kNever);
   }
 
   SizedSlot sized(Slot slot) const { return {slot, facts_[slot]->dtype, to_shape(*facts_[slot]->shape)}; }

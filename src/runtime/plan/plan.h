@@ -8,6 +8,8 @@
 
 namespace sardonyx {
 
+class ConcreteFacts;
+
 /// A tensor whose type and shape the plan knows.
 struct SizedSlot {
   bool describes(const Tensor& tensor) const { return tensor.dtype() == dtype && tensor.shape() == shape; }
@@ -54,6 +56,8 @@ struct Plan {
 
   Signature signature;
   int threads = 1;
+  /// The graph's, unless the plan is for a stage of it. The same goes for `outputs`.
+  std::vector<Slot> inputs;
   /// What follows from the shapes alone, such as the targets of Reshape nodes.
   std::vector<std::pair<Slot, Tensor>> constants;
   /// Tensors and their offsets.
@@ -62,14 +66,23 @@ struct Plan {
   std::vector<PlannedStep> steps;
   /// The inputs, and the outputs that steps make.
   std::vector<Slot> final_releases;
-  /// The graph's outputs. One whose shape depends on data has no type here.
+  /// One whose shape depends on data has no type here.
   std::vector<SizedSlot> outputs;
 };
+
+Signature signature_of(std::span<const Value> inputs);
 
 Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int threads);
 
 /// A plan for every value of a signature's open lengths, which defers the nodes that depend on them. It has
 /// no steps if those are too many for it to pay.
 Plan make_open_plan(const Schedule& schedule, const Signature& signature, int threads);
+
+/// The nodes that still have to run, in order. Adds the folded values that they read to the plan, if any.
+std::vector<size_t> find_live_nodes(const Schedule& schedule, const ConcreteFacts& facts,
+                                    Plan* plan = nullptr);
+/// Completes a plan that has its threads, inputs and constants, so that it runs `live` to give `outputs`.
+void add_steps(const Schedule& schedule, const ConcreteFacts& facts, std::span<const size_t> live,
+               std::span<const Slot> outputs, Plan& plan);
 
 }  // namespace sardonyx

@@ -6,6 +6,7 @@ from onnx import TensorProto, helper
 from onnx.helper import make_node
 
 from models import assert_at_every_level, assert_same, ints, load, make_model, normal, run
+from text_models import parse
 
 TRUE, FALSE = np.array(True), np.array(False)
 X = np.float32([1, -2])
@@ -198,6 +199,25 @@ def test_scan_along_any_axis_in_either_direction():
         ),
     ]
     check(nodes, {"x": X, "rows": rows}, {"total": sums[:, -1], "sums": sums.T, "flipped": sums[:, ::-1]})
+
+
+@pytest.mark.parametrize(
+    ("outer", "state", "item", "shape"),
+    [
+        ("[]", "[]", "Identity(s)", (0, 0, 0)),
+        ("[]", "[]", "Gather(x, i)", (0, 0)),
+        ("[]", "[4, 5]", "Identity(s)", (0, 4, 5)),
+        ("[a, b]", "[4, 5]", "Concat<axis = 0>(s, s)", (0, 8, 5)),
+        ("[a, 5]", "[]", "Transpose(s)", (0, 5, 0)),
+    ],
+)
+def test_a_loop_without_trips_gives_its_scan_outputs_the_rank_of_any_other(outer, state, item, shape):
+    model = parse(f"""(float{outer} x, int64 trips) => (float[] y) {{
+        last, y = Loop(trips, , x) <body = b (int64 i, bool c, float{state} s) => (bool c, float[] t, float[] item) {{
+            t = Identity(s)  item = {item} }}> }}""")
+    feeds = {"x": normal(0, 4, 5), "trips": np.array(0)}
+    assert_at_every_level(model, feeds, [np.zeros(shape, np.float32)])
+    assert run(model, feeds | {"trips": np.array(2)})[0].ndim == len(shape)
 
 
 def test_scan_of_an_empty_input():

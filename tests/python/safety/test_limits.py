@@ -124,3 +124,32 @@ def test_a_result_too_large_to_exist_is_refused_before_any_work(tmp_path, after,
         resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
         with pytest.raises(MemoryError, match="would take 40.0 GB, but the process can have only 4.3 GB"):
             session.run(None, dict(numpy.load({str(tmp_path / "feeds.npz")!r})))""")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y = Tile(x, half)",
+        "y = Expand(x, wide)",
+        "y = Gather(x, zeros)",
+        "w = Unsqueeze(many, one)  y = StringConcat(w, x)",
+        "y = Where(always, x, x)",
+    ],
+)
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_text_too_large_to_exist_is_refused_before_it_is_copied(tmp_path, text, is_fed):
+    sizes = {"half": ints(10**4), "wide": ints(10**4, 2), "zeros": np.zeros(10**4, np.int64)}
+    sizes |= {"always": np.ones((10**4, 1), bool), "many": np.full(10**4, "", object), "one": ints(1)}
+    feeds = {"x": np.array(["", ""], object)} | (sizes if is_fed else {})
+    onnx.save(formula_model(text, feeds, {} if is_fed else sizes), tmp_path / "m.onnx")
+    np.savez(tmp_path / "feeds.npz", **feeds)
+    succeeds(f"""if True:
+        import resource, numpy, pytest, sardonyx
+        session = sardonyx.InferenceSession({str(tmp_path / "m.onnx")!r})
+        feeds = dict(numpy.load({str(tmp_path / "feeds.npz")!r}, allow_pickle=True))
+        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+        with pytest.raises(MemoryError, match="would take 10.0 GB"):
+            session.run(None, feeds | {{"x": numpy.array(["a" * 10**6, ""], object)}})
+        if "Gather" in {text!r}:
+            [y] = session.run(None, feeds | {{"x": numpy.array(["b", "a" * 10**6], object)}})
+            assert y.tolist() == ["b"] * 10**4""")

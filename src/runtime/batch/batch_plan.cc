@@ -1,0 +1,160 @@
+#include "runtime/batch/batch_plan.h"
+
+#include <algorithm>
+
+#include "base/interruption.h"
+#include "runtime/batch/samples.h"
+#include "runtime/batch/split_cost.h"
+#include "runtime/device/region.h"
+#include "runtime/plan/concrete_facts.h"
+
+namespace sardonyx {
+namespace {
+
+bool has_open_first_axis(const Schedule& schedule, std::span<const Value> inputs, size_t index) {
+  if (schedule.inputs[index] == kNoSlot || !inputs[index].is_tensor() || inputs[index].tensor().rank() == 0)
+    return false;
+  const std::optional<Dims>& shape = schedule.wires[schedule.inputs[index]]->fact.shape;
+  return !shape || !shape->front().is_known();
+}
+
+/// Inputs that have the shapes of a part, and no elements.
+std::vector<Value> shapes_of_part(const Schedule& schedule, std::span<const Value> inputs, int64_t parts) {
+  const int64_t batch = batch_size(schedule, inputs);
+  std::vector<Value> part(inputs.begin(), inputs.end());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!has_open_first_axis(schedule, inputs, i) || inputs[i].tensor().dim(0) != batch) continue;
+    Shape shape = inputs[i].tensor().shape();
+    shape.front() /= parts;
+    part[i] = Tensor(inputs[i].tensor().dtype(), std::move(shape), nullptr);
+  }
+  return part;
+}
+
+class StagePlanner {
+ public:
+  /// `nodes` are those that a run computes.
+  StagePlanner(const Schedule& schedule, std::span<const size_t> nodes)
+      : schedule_(schedule),
+        nodes_(nodes),
+        made_at_(schedule.wires.size(), kNever),
+        last_read_(made_at_.size()) {
+    for (size_t time = 0; time < nodes.size(); ++time) {
+      for (const Slot slot : schedule.nodes[nodes[time]].inputs) {
+        if (slot != kNoSlot) last_read_[slot] = time;
+      }
+      for (const Slot slot : schedule.nodes[nodes[time]].outputs) {
+        if (slot != kNoSlot) made_at_[slot] = time;
+      }
+    }
+    for (const Slot slot : schedule.outputs) last_read_[slot] = kNever;
+  }
+
+  /// Whether each output of the graph is a value of its own, which some stage gives.
+  bool makes_all_outputs() const {
+    std::vector<Slot> outputs = schedule_.outputs;
+    std::ranges::sort(outputs);
+    return std::ranges::adjacent_find(outputs) == outputs.end() &&
+           std::ranges::none_of(outputs, [&](Slot slot) { return made_at_[slot] == kNever; });
+  }
+
+  /// `slices` is null for a stage that takes the batch whole.
+  BatchStage plan(Stretch stretch, const ConcreteFacts& facts, int threads, const BatchFacts* slices) const {
+    const std::span<const size_t> nodes = nodes_.subspan(stretch.begin, stretch.end - stretch.begin);
+    std::vector<Slot> read;
+    std::vector<Slot> outputs;
+    for (const size_t index : nodes) {
+      const ScheduledNode& node = schedule_.nodes[index];
+      std::ranges::remove_copy(node.inputs, std::back_inserter(read), kNoSlot);
+      std::ranges::copy_if(node.outputs, std::back_inserter(outputs),
+                           [&](Slot slot) { return slot != kNoSlot && last_read_[slot] >= stretch.end; });
+    }
+    std::ranges::sort(read);
+    read.erase(std::ranges::unique(read).begin(), read.end());
+
+    BatchStage stage{.is_in_parts = slices != nullptr};
+    Plan plan{.threads = threads};
+    for (const Slot slot : read) {
+      const Wire& wire = *schedule_.wires[slot];
+      if (made_at_[slot] < stretch.begin || (wire.is_graph_input() && !wire.constant())) {
+        plan.inputs.push_back(slot);
+        stage.is_sliced.push_back(slices && slices->is_sliced(slot));
+        if (last_read_[slot] < stretch.end) stage.releases.push_back(slot);
+      } else if (made_at_[slot] == kNever && wire.producer()) {
+        plan.constants.emplace_back(slot, *facts.by_slot()[slot]->constant);
+      }
+    }
+    add_steps(schedule_, facts, nodes, outputs, plan);
+    stage.plan = std::make_shared<const Plan>(std::move(plan));
+    return stage;
+  }
+
+ private:
+  static constexpr size_t kNever = SIZE_MAX;
+
+  const Schedule& schedule_;
+  std::span<const size_t> nodes_;
+  /// By slot: positions in `nodes_`.
+  std::vector<size_t> made_at_;
+  std::vector<size_t> last_read_;
+};
+
+void add_stages(const Schedule& schedule, const Assumptions& assumptions, std::span<const Value> inputs,
+                BatchPlan& plan) {
+  const int threads = plan.whole->threads;
+  const ConcreteFacts whole(schedule, plan.whole->signature);
+  const std::vector<size_t> nodes = find_live_nodes(schedule, whole);
+  const SplitCost cost(schedule, nodes, whole.by_slot());
+  const std::optional<int64_t> parts = cost.choose_parts(batch_size(schedule, inputs), threads);
+  const StagePlanner planner(schedule, nodes);
+  if (!parts || !planner.makes_all_outputs()) return;
+  plan.parts = *parts;
+
+  const std::vector<Value> part_inputs = shapes_of_part(schedule, inputs, *parts);
+  assumptions.check(part_inputs);
+  const ConcreteFacts part(schedule, signature_of(part_inputs));
+  const BatchFacts slices(whole.by_slot(), part.by_slot(), *parts);
+  std::vector<bool> may_split;
+  for (const size_t index : nodes) may_split.push_back(slices.keeps_samples_apart(schedule.nodes[index]));
+
+  size_t done = 0;
+  for (const Stretch stretch : cost.choose_stretches(*parts, may_split)) {
+    if (done < stretch.begin)
+      plan.stages.push_back(planner.plan({done, stretch.begin}, whole, threads, nullptr));
+    plan.stages.push_back(planner.plan(stretch, part, 1, &slices));
+    done = stretch.end;
+  }
+  if (done > 0 && done < nodes.size())
+    plan.stages.push_back(planner.plan({done, nodes.size()}, whole, threads, nullptr));
+}
+
+}  // namespace
+
+int64_t batch_size(const Schedule& schedule, std::span<const Value> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (has_open_first_axis(schedule, inputs, i)) return inputs[i].tensor().dim(0);
+  }
+  return 1;
+}
+
+BatchPlan make_batch_plan(const Schedule& schedule, const Assumptions& assumptions,
+                          std::shared_ptr<const Plan> whole, std::span<const Value> inputs) {
+  BatchPlan plan{std::move(whole)};
+  const auto is_on_device = [](const ScheduledNode& node) { return node.node->as<Region>() != nullptr; };
+  if (std::ranges::any_of(schedule.nodes, is_on_device)) return plan;
+  // The model need not be valid for a part.
+  try {
+    add_stages(schedule, assumptions, inputs, plan);
+  } catch (const BrokenAssumption&) {
+    plan.stages.clear();
+  } catch (const NotKnownYet&) {
+    plan.stages.clear();
+  } catch (const Error&) {
+    // Unless the run is being stopped.
+    Interruption::check();
+    plan.stages.clear();
+  }
+  return plan;
+}
+
+}  // namespace sardonyx
