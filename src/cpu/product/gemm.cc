@@ -246,14 +246,23 @@ Grid::Grid(const PanelLayout& layout, int64_t rows, int threads, int64_t copies)
   column_blocks_ = ceil_div(layout.panels(), most_columns / panel_width_);
 
   if (threads == 1) return;
+  // Very few rows read several panels at once, and a task with only one would wait for memory.
+  constexpr int64_t kLeastJoinedPanels = 8;
+  if (layout.panels() >= kLeastJoinedPanels * panels_together(rows)) panel_width_ *= panels_together(rows);
+  const int64_t panels = ceil_div(columns_, panel_width_);
+  column_blocks_ = std::min(column_blocks_, panels);
+  // So would one that fetches a large right operand for fewer rows than these.
+  constexpr int64_t kLeastRowsOfFarPanel = 12;
+  const int64_t most_row_blocks =
+      layout.size() > cache ? std::min(tiles, rows / kLeastRowsOfFarPanel) : tiles;
   const double work = static_cast<double>(std::max<int64_t>(rows, 8)) * static_cast<double>(layout.size());
   const auto is_unbalanced = [&] {
     const int64_t tasks = size() * copies;
     return tasks < int64_t{2} * threads || (tasks < int64_t{8} * threads && tasks % threads != 0);
   };
   while (is_unbalanced() && work >= static_cast<double>(kLeastWorkOfTask * (size() + 1))) {
-    const bool can_cut_rows = row_blocks_ < tiles;
-    const bool can_cut_columns = column_blocks_ < layout.panels();
+    const bool can_cut_rows = row_blocks_ < most_row_blocks;
+    const bool can_cut_columns = column_blocks_ < panels;
     if (!can_cut_rows && !can_cut_columns) break;
     // Cutting the rows reads the right operand again, from further away than the left. But it leaves each row
     // with the core that the steps before and after give it to, which is worth more while that operand fits

@@ -213,8 +213,9 @@ def test_scan_along_any_axis_in_either_direction():
 )
 def test_a_loop_without_trips_gives_its_scan_outputs_the_rank_of_any_other(outer, state, item, shape):
     model = parse(f"""(float{outer} x, int64 trips) => (float[] y) {{
-        last, y = Loop(trips, , x) <body = b (int64 i, bool c, float{state} s) => (bool c, float[] t, float[] item) {{
-            t = Identity(s)  item = {item} }}> }}""")
+        last, y = Loop(trips, , x)
+            <body = b (int64 i, bool c, float{state} s) => (bool c, float[] t, float[] item) {{
+                t = Identity(s)  item = {item} }}> }}""")
     feeds = {"x": normal(0, 4, 5), "trips": np.array(0)}
     assert_at_every_level(model, feeds, [np.zeros(shape, np.float32)])
     assert run(model, feeds | {"trips": np.array(2)})[0].ndim == len(shape)

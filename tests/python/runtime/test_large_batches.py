@@ -98,6 +98,6 @@ def test_a_fault_in_one_part_fails_the_run_and_spares_the_session():
     session = load(formula_model(text, feeds, CONSTANTS, symbols={BATCH: "batch"}), threads=2)
     bad = feeds["ids"].copy()
     bad[-1, -1] = 64
-    with pytest.raises(sardonyx.Error, match="Gather.*64"):
+    with pytest.raises(sardonyx.Error, match=r"Gather.*64"):
         session.run(None, {"ids": bad})
     assert_same(session.run(None, feeds), run_whole(session, feeds), rtol=0, atol=0)
