@@ -14,12 +14,17 @@ using ZeroPoints = BlockedMatrix::ZeroPoints;
 
 /// Scales or zero points, as [columns, blocks] in the type in which they are stored.
 struct Parameters {
-  int64_t element_bytes() const { return static_cast<int64_t>(element_size(values.dtype())); }
   void copy(int64_t index, std::byte* row, int64_t lane) const {
-    std::copy_n(values.bytes() + index * element_bytes(), element_bytes(), row + lane * element_bytes());
+    const auto copy_as = [&]<size_t kSize>() {
+      std::memcpy(row + lane * kSize, values.bytes() + index * kSize, kSize);
+    };
+    // A size that the compiler knows takes one instruction.
+    if (element_bytes == 1) return copy_as.operator()<1>();
+    return element_bytes == 2 ? copy_as.operator()<2>() : copy_as.operator()<4>();
   }
 
   Tensor values;
+  int64_t element_bytes = static_cast<int64_t>(element_size(values.dtype()));
 };
 
 /// The finite floats in the first of `types` that holds each exactly, or else as they are.
@@ -35,29 +40,39 @@ Parameters narrowest(const Tensor& floats, std::initializer_list<DType> types) {
 }
 
 Parameters gather_zero_points(const MatMulNBits::Settings& settings, const MatMulNBits::Weights& source) {
+  // Without any in the file, the first stands for all.
+  const int64_t columns = source.has_zero_points() ? settings.columns : 1;
   const int64_t blocks = settings.blocks();
-  Tensor floats(DType::kFloat32, {settings.columns, blocks});
+  Tensor floats(DType::kFloat32, {columns, blocks});
   auto* out = floats.data<float>();
-  for (int64_t column = 0; column < settings.columns; ++column) {
+  for (int64_t column = 0; column < columns; ++column) {
     for (int64_t block = 0; block < blocks; ++block) *out++ = source.zero_point(column, block);
   }
   return narrowest(floats, {DType::kUInt8});
 }
 
-/// The word whose first code is `first`. Codes of 2 bits are stored in 4.
+/// The word whose first code is `first`, lowest bits first. Codes of 2 bits are stored in 4.
 uint32_t word_at(const uint8_t* codes, int64_t first, int bits) {
   uint32_t word = 0;
   if (bits == 2) {
     for (int i = 0; i < 8; ++i) word |= static_cast<uint32_t>(read_code(codes, first + i, bits)) << 4 * i;
   } else {
-    std::memcpy(&word, codes + first * bits / 8, sizeof(word));
+    std::memcpy(&word, codes + (first * bits >> 3), sizeof(word));
   }
-  if (bits == 8) return word;
-  const auto spread_over_bytes = [](uint32_t four_codes) {
-    const uint32_t pairs = (four_codes | four_codes << 8) & 0x00FF00FF;
-    return (pairs | pairs << 4) & 0x0F0F0F0F;
+  return word;
+}
+
+/// Moves the first four of eight codes to the low halves of the bytes, and the others to the high halves.
+void interleave_codes(uint32_t* words, int64_t count) {
+  const auto swap_bits = [](uint32_t word, uint32_t mask, int distance) {
+    const uint32_t changed = (word ^ word >> distance) & mask;
+    return word ^ changed ^ changed << distance;
   };
-  return spread_over_bytes(word & 0xFFFF) | spread_over_bytes(word >> 16) << 4;
+  // Compilers vectorise a loop of fixed length.
+  for (const uint32_t* end = words + count; words != end; words += kBundleVectors) {
+    for (int i = 0; i < kBundleVectors; ++i)
+      words[i] = swap_bits(swap_bits(words[i], 0x0000FF00, 8), 0x00F000F0, 4);
+  }
 }
 
 }  // namespace
@@ -83,32 +98,38 @@ BlockedWeights::BlockedWeights(const Lowering& lowering, const MatMulNBits::Sett
     matrix_.shared_zero_point = least;
   }
   const bool stores_zero_points = matrix_.zero_points != ZeroPoints::kShared;
-  matrix_.zero_points_offset = bundle_columns_ * scales.element_bytes();
+  matrix_.zero_points_offset = bundle_columns_ * scales.element_bytes;
   matrix_.codes_offset =
-      matrix_.zero_points_offset + (stores_zero_points ? bundle_columns_ * zero_points.element_bytes() : 0);
+      matrix_.zero_points_offset + (stores_zero_points ? bundle_columns_ * zero_points.element_bytes : 0);
   matrix_.record_bytes = matrix_.codes_offset + bundle_columns_ * matrix_.block * matrix_.bits / 8;
 
+  const int64_t blocks = settings.blocks();
   const int64_t bundle_bytes = matrix_.blocks * matrix_.record_bytes;
-  const auto pack_column = [&](int64_t column, int64_t lane, std::byte* record) {
-    const uint8_t* codes = source.codes(column);
-    for (int64_t first = 0; first < settings.depth; first += matrix_.block, record += matrix_.record_bytes) {
-      const int64_t parameter = column * settings.blocks() + first / settings.block_size;
-      scales.copy(parameter, record, lane);
-      if (stores_zero_points) zero_points.copy(parameter, record + matrix_.zero_points_offset, lane);
-      auto* words = reinterpret_cast<uint32_t*>(record + matrix_.codes_offset) + lane;
-      for (int64_t k = first; k < first + matrix_.block;
-           k += matrix_.bits == 4 ? 8 : 4, words += bundle_columns_)
-        *words = word_at(codes, k, settings.bits);
+  const auto pack_record = [&, columns = bundle_columns_](int64_t bundle, int64_t first, std::byte* record) {
+    const int bits = settings.bits;
+    const int64_t codes_in_word = 32 / matrix_.bits;
+    const int64_t word_rows = matrix_.block / codes_in_word;
+    const int64_t block = first / settings.block_size;
+    auto* words = reinterpret_cast<uint32_t*>(record + matrix_.codes_offset);
+    for (int64_t lane = 0; lane < columns; ++lane) {
+      // The columns that fill up the last bundle repeat the last one.
+      const int64_t column = std::min(bundle * columns + lane, settings.columns - 1);
+      scales.copy(column * blocks + block, record, lane);
+      if (stores_zero_points)
+        zero_points.copy(column * blocks + block, record + matrix_.zero_points_offset, lane);
+      const uint8_t* codes = source.codes(column);
+      for (int64_t row = 0; row < word_rows; ++row)
+        words[row * columns + lane] = word_at(codes, first + row * codes_in_word, bits);
     }
+    if (bits != 8) interleave_codes(words, word_rows * columns);
   };
   memory_ = lowering.memory.pack(bundles_ * bundle_bytes / int64_t{sizeof(float)}, [&](float* block) {
-    auto* data = reinterpret_cast<std::byte*>(block);
     lowering.pool.for_ranges(bundles_, bundle_bytes, [&](int64_t begin, int64_t end) {
+      std::byte* record = reinterpret_cast<std::byte*>(block) + begin * bundle_bytes;
       for (int64_t bundle = begin; bundle < end; ++bundle) {
-        // The columns that fill up the last bundle repeat the last one.
-        for (int64_t lane = 0; lane < bundle_columns_; ++lane)
-          pack_column(std::min(bundle * bundle_columns_ + lane, settings.columns - 1), lane,
-                      data + bundle * bundle_bytes);
+        for (int64_t first = 0; first < settings.depth;
+             first += matrix_.block, record += matrix_.record_bytes)
+          pack_record(bundle, first, record);
       }
     });
   });

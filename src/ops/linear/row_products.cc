@@ -58,8 +58,8 @@ void multiply_by_rows(const Tensor& left, RowReader read_rows, const RowArithmet
   });
 }
 
-void RowProductOp::compute(KernelContext& context) const {
-  compute_with({.multiply = multiply_block_plainly}, context);
-}
+RowArithmetic plain_row_arithmetic() { return {.multiply = multiply_block_plainly}; }
+
+void RowProductOp::compute(KernelContext& context) const { compute_with(plain_row_arithmetic(), context); }
 
 }  // namespace sardonyx

@@ -15,6 +15,9 @@ using RowReader = FunctionRef<const float*(int64_t first, int64_t count, float* 
 void multiply_by_rows(const Tensor& left, RowReader read_rows, const RowArithmetic& arithmetic,
                       Tensor& result, ThreadPool& pool);
 
+/// The loops of the portable kernels.
+RowArithmetic plain_row_arithmetic();
+
 /// An operator that spends its time in multiply_by_rows(), for which a provider may supply the loops.
 class RowProductOp : public FloatOp {
  public:

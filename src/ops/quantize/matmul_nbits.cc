@@ -46,8 +46,29 @@ void check_type(const ShapeContext& context, size_t input, std::string_view name
           context.dtype(input));
 }
 
+/// A B of rank 3 with no elements stands for a matrix of zeros, and its scales and zero points are not read.
+bool may_be_left_out(const ShapeContext& context) {
+  const std::optional<Dims>& shape = context.input(MatMulNBits::kCodes).shape;
+  return !shape || (shape->size() == 3 && may_equal(product(*shape), 0));
+}
+
 int64_t zero_point_bytes(const MatMulNBits::Settings& settings) {
   return ceil_div(settings.blocks() * settings.bits, 8);
+}
+
+void check_weights(const MatMulNBits::Settings& settings, const ShapeContext& context) {
+  using enum MatMulNBits::Input;
+  check_size(context, kCodes, "B", settings.columns * settings.column_bytes());
+  check_size(context, kScales, "scales", settings.columns * settings.blocks());
+  if (context.has_input(kZeroPoints) && context.dtype(kZeroPoints) != DType::kUndefined) {
+    const bool is_packed = context.dtype(kZeroPoints) == DType::kUInt8;
+    if (!is_packed) check_type(context, kZeroPoints, "zero_points that is not uint8", context.dtype(kLeft));
+    check_size(context, kZeroPoints, "zero_points",
+               settings.columns * (is_packed ? zero_point_bytes(settings) : settings.blocks()));
+  }
+  if (context.has_input(kBlockOfRow) && context.input(kBlockOfRow).shape &&
+      product(context.shape(kBlockOfRow)) != settings.blocks() * settings.block_size)
+    check_size(context, kBlockOfRow, "g_idx", settings.depth);
 }
 
 Ints blocks_of_rows(const MatMulNBits::Settings& settings, const Tensor* given) {
@@ -74,7 +95,10 @@ int read_bit_count(AttributeReader& attributes) {
 
 MatMulNBits::Weights::Weights(const Settings& settings, const Tensor& codes, const Tensor& scales,
                               const Tensor* zero_points)
-    : settings_(settings), codes_(codes.data<uint8_t>()), scales_(converted(scales, DType::kFloat32)) {
+    : settings_(settings),
+      codes_(codes.data<uint8_t>()),
+      column_bytes_(settings.column_bytes()),
+      scales_(converted(scales, DType::kFloat32)) {
   if (zero_points)
     zero_points_ = is_float(zero_points->dtype()) ? converted(*zero_points, DType::kFloat32) : *zero_points;
 }
@@ -100,6 +124,7 @@ bool MatMulNBits::has_plain_weights(const Node& node) const {
   try {
     // Loading passes over a fault in a branch, which may never be taken.
     infer_outputs(*this, inputs, 1);
+    if (inputs[kCodes]->constant->size() == 0) return false;
     return inputs.size() <= kBlockOfRow || !inputs[kBlockOfRow] ||
            blocks_of_rows(settings, &*inputs[kBlockOfRow]->constant) == blocks_of_rows(settings, nullptr);
   } catch (const Error&) {
@@ -118,18 +143,8 @@ void MatMulNBits::infer(ShapeContext& context) const {
   check_type(context, kScales, "scales", dtype);
   check_type(context, kBlockOfRow, "g_idx", DType::kInt32);
   check_type(context, kBias, "bias", dtype);
-  check_size(context, kCodes, "B", settings.columns * settings.column_bytes());
-  check_size(context, kScales, "scales", settings.columns * settings.blocks());
   check_size(context, kBias, "bias", settings.columns);
-  if (context.has_input(kZeroPoints) && context.dtype(kZeroPoints) != DType::kUndefined) {
-    const bool is_packed = context.dtype(kZeroPoints) == DType::kUInt8;
-    if (!is_packed) check_type(context, kZeroPoints, "zero_points that is not uint8", dtype);
-    check_size(context, kZeroPoints, "zero_points",
-               settings.columns * (is_packed ? zero_point_bytes(settings) : settings.blocks()));
-  }
-  if (context.has_input(kBlockOfRow) && context.input(kBlockOfRow).shape &&
-      product(context.shape(kBlockOfRow)) != settings.blocks() * settings.block_size)
-    check_size(context, kBlockOfRow, "g_idx", settings.depth);
+  if (!may_be_left_out(context)) check_weights(settings, context);
 
   Dims shape = context.shape(kLeft);
   require(!shape.empty() && may_equal(shape.back(), settings.depth),
@@ -139,6 +154,11 @@ void MatMulNBits::infer(ShapeContext& context) const {
 }
 
 void MatMulNBits::compute(KernelContext& context) const {
+  if (context.input(kCodes).size() == 0) {
+    if (!context.has_input(kBias)) return fill_zero(context.output());
+    const Tensor bias = context.input(kBias).reshaped({settings.columns});
+    return convert_into(broadcast_to(bias, context.output().shape()), context.output());
+  }
   const Weights weights(settings, context.input(kCodes), context.input(kScales),
                         context.optional_input(kZeroPoints));
   const Ints blocks = blocks_of_rows(settings, context.optional_input(kBlockOfRow));

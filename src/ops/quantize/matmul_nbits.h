@@ -37,14 +37,16 @@ class MatMulNBits final : public Op {
    public:
     Weights(const Settings& settings, const Tensor& codes, const Tensor& scales, const Tensor* zero_points);
 
-    const uint8_t* codes(int64_t column) const { return codes_ + column * settings_.column_bytes(); }
+    const uint8_t* codes(int64_t column) const { return codes_ + column * column_bytes_; }
     /// float32, in the order of [columns, blocks].
     const Tensor& scales() const { return scales_; }
+    bool has_zero_points() const { return zero_points_.has_value(); }
     float zero_point(int64_t column, int64_t block) const;
 
    private:
     Settings settings_;
     const uint8_t* codes_;
+    int64_t column_bytes_;
     Tensor scales_;
     /// Packed as the codes are, or float32.
     std::optional<Tensor> zero_points_;

@@ -34,7 +34,7 @@ Tensor byte_rows(KernelCase& test, const Shape& shape) {
 
 void add_product(KernelCase& test, bool may_round_left) {
   const int64_t depth = test.one_in(4) ? test.between(700, 1700) : test.between(1, 100);
-  const MatMulNBits::Settings settings{depth, test.between(1, depth > 100 ? 70 : 200),
+  const MatMulNBits::Settings settings{depth, test.between(1, depth > 100 ? 70 : 400),
                                        static_cast<int>(test.pick({2, 4, 4, 8})),
                                        test.pick({16, 32, 32, 64, 128, 256, 512}), may_round_left};
   const Shape shape = joined(joined({test.batch}, test.several(test.between(0, 1), 1, 9)), {depth});

@@ -50,12 +50,12 @@ Wire* add_contributed(KernelCase& test, const char* op_type, const Wires& inputs
 }
 
 TEST(QMoE, MatchesThePortableKernel) {
-  check_cases(30, {"QMoE row products"}, [](KernelCase& test) {
+  check_cases(40, {"QMoE row products", "QMoE blocked experts"}, [](KernelCase& test) {
     constexpr int64_t kExperts = 2;
     const int64_t bits = test.pick({2, 4, 8});
-    const int64_t block = test.pick({4, 16, 32});
+    const int64_t block = test.pick({4, 16, 32, 192});
     const int64_t hidden = block * test.between(1, 3);
-    const int64_t inner = block * test.pick({1, 5, 70});
+    const int64_t inner = block * test.pick({1, 5, block < 100 ? 70 : 2});
     const int64_t tokens = inner < 200 ? test.between(1, 70) : test.between(1, 5);
     Wires inputs = {test.input(test.noise({tokens, hidden})), test.input(test.noise({tokens, kExperts}))};
     for (const auto& [outputs, depth] : {std::pair(inner, hidden), std::pair(hidden, inner)}) {

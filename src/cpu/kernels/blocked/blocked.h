@@ -56,17 +56,20 @@ struct BlockSummary {
   float sum_of_codes;
 };
 
-/// Rows of whole blocks, each right after the one before.
+/// Each row comes right after the one before, and has the codes and then the summary of each block.
 struct RoundedRows {
-  const int8_t* codes;
-  const BlockSummary* summaries;
+  const std::byte* data;
   int64_t count;
 };
+
+constexpr int64_t rounded_row_bytes(const BlockedMatrix& matrix) {
+  return matrix.blocks * (matrix.block + int64_t{sizeof(BlockSummary)});
+}
 
 /// The sums within a block are exact, so a row's result does not depend on the other rows.
 struct BlockedByteKernels {
   /// Zeros fill up the last block.
-  void (*round_row)(const float* row, int64_t depth, int64_t block, int8_t* codes, BlockSummary* summaries);
+  void (*round_row)(const float* row, int64_t depth, int64_t block, std::byte* out);
   /// Takes `columns` from a bundle on. `out` is that of the first of them.
   void (*multiply)(const BlockedMatrix&, const RoundedRows&, int64_t bundle, int64_t columns,
                    const Destination& out);

@@ -44,8 +44,8 @@ HWY_INLINE Vec load_zero_points(const BlockedMatrix& matrix, const std::byte* re
 
 /// Asks for the bytes that will be read a little later. The processor's own prefetching stops at each page,
 /// and runs too close ahead to keep memory busy.
+template <uintptr_t kDistance = 4096>
 HWY_INLINE void prefetch_beyond(const std::byte* bytes, int64_t count) {
-  constexpr uintptr_t kDistance = 4096;
   SARDONYX_UNROLL for (int64_t offset = 0; offset < count; offset += 64) {
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(bytes) + kDistance + offset),
                        0, 3);

@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
-from microsoft import assert_as_peer, run_microsoft
-from models import assert_same, normal
+from microsoft import MICROSOFT, assert_as_peer, run_microsoft
+from models import assert_same, load, node_model, normal, run
+from peer import run_peer
+from sardonyx._session.profiling import new_profiler
+from sardonyx._tooling import internals
 
 EXPERTS, HIDDEN, INNER = 4, 32, 96
 TOKENS = normal(0, 2, 3, HIDDEN)
@@ -26,10 +30,10 @@ def float_layers(width=INNER):
     return [*first, normal(4, EXPERTS, HIDDEN, INNER) / 9, normal(5, EXPERTS, HIDDEN)]
 
 
-def quantized_layers(bits, block_size=None, has_zero_points=False, width=INNER):
+def quantized_layers(bits, block_size=None, has_zero_points=False, width=INNER, hidden=HIDDEN, inner=INNER):
     """Inputs 2 to 13 of QMoE."""
     layers, zero_points = [], []
-    for outputs, inputs in ((width, HIDDEN), (HIDDEN, INNER)):
+    for outputs, inputs in ((width, hidden), (hidden, inner)):
         shape = (EXPERTS, outputs, inputs // block_size) if block_size else (EXPERTS, outputs)
         scales = normal(inputs, *shape) / 2 ** (bits + 2)
         layers += [codes(inputs, EXPERTS, outputs, inputs * bits // 8), scales, normal(3, EXPERTS, outputs)]
@@ -52,6 +56,49 @@ def test_experts(activation, k, normalizes):
 def test_quantized_experts(bits, block_size, has_zero_points):
     inputs = [TOKENS, SCORES, *quantized_layers(bits, block_size, has_zero_points)]
     assert_as_peer("QMoE", inputs, k=2, expert_weight_bits=bits, block_size=block_size)
+
+
+def constant_experts(inputs, **arguments):
+    """A QMoE whose layers are initializers, with its feeds."""
+    model, feeds = node_model("QMoE", inputs, dynamic=True, **MICROSOFT, **arguments)
+    for value in list(model.graph.input)[2:]:
+        model.graph.initializer.append(numpy_helper.from_array(feeds.pop(value.name), value.name))
+        model.graph.input.remove(value)
+    return model, feeds
+
+
+def kernels_of(model, feeds):
+    return [step["kernel"] for step in internals.profile(load(model), feeds, 1, new_profiler(None))["steps"]]
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("block_size", [None, 16, 64])
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_packed_experts(bits, block_size, has_zero_points):
+    layers = quantized_layers(bits, block_size, has_zero_points, width=384, hidden=128, inner=192)
+    inputs = [normal(0, 40, 128), normal(1, 40, EXPERTS), *layers]
+    arguments = SWIGLU | {"k": 2, "expert_weight_bits": bits, "block_size": block_size}
+    model, feeds = constant_experts(inputs, **arguments)
+    assert kernels_of(model, feeds) == ["blocked experts"]
+    [together] = run(model, feeds, threads=2)
+    assert_same([together], run_peer(*node_model("QMoE", inputs, **MICROSOFT, **arguments)), 1e-4, 2e-4)
+    assert_same(run(model, {name: array[-1:] for name, array in feeds.items()}), [together[-1:]], 0, 0)
+
+
+def test_experts_round_their_rows_only_if_the_model_allows_it():
+    inputs = [TOKENS, SCORES, *quantized_layers(4, 32)]
+    exact, rounded = (run(*constant_experts(inputs, k=2, block_size=32, accuracy_level=n))[0] for n in (0, 4))
+    [peers] = run_peer(*constant_experts(inputs, k=2, block_size=32, accuracy_level=4))
+    assert 0 < np.linalg.norm(rounded - exact) < 1.5 * np.linalg.norm(peers - exact)
+
+
+@pytest.mark.parametrize("index", [2, 3, 4, 5, 6, 7, 11, 12])
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_constant_experts_with_a_wrong_shape_are_refused(index, axis):
+    inputs = [TOKENS, SCORES, *quantized_layers(4, 16, True)]
+    inputs[index] = inputs[index].repeat(5, axis)
+    with pytest.raises(Exception, match=r"must have the shape|blocks"):
+        run(*constant_experts(inputs))
 
 
 @pytest.mark.parametrize("normalizes", [0, 1])
@@ -135,6 +182,7 @@ def test_bnb4(quant_type, depth, columns, block_size):
             [TOKENS, codes(0, 0, 2, 8), normal(0, 0, 2)],
             {"K": HIDDEN, "N": 0, "block_size": 16},
         ),
+        ("MatMulNBits", [TOKENS, codes(0, 5, 0, 0), normal(0, 0)], {"K": HIDDEN, "N": 5, "block_size": 16}),
         ("RotaryEmbedding", [TOKENS, np.int64([1]), normal(1, 9, 8), normal(2, 9, 8)], {"scale": 3.0}),
         ("GatedAdd", [TOKENS, TOKENS**2, normal(1, 2, 3, 1)], {}),
         ("ScaledSiLU", [TOKENS], {"alpha": 0.3}),
@@ -144,6 +192,12 @@ def test_bnb4(quant_type, depth, columns, block_size):
 )
 def test_layers(op_type, inputs, arguments):
     assert_as_peer(op_type, inputs, **arguments)
+
+
+def test_a_product_whose_weights_are_left_out_is_its_bias():
+    inputs = [TOKENS, codes(0, 0, 2, 8), normal(0, 0), None, None, normal(1, 5)]
+    results = run_microsoft("MatMulNBits", inputs, K=HIDDEN, N=5, block_size=16)
+    assert_same(results, [np.tile(inputs[-1], (2, 3, 1))], 0, 0)
 
 
 @pytest.mark.parametrize("rule", ["linear", "gated", "delta", "gated_delta"])
