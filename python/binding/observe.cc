@@ -7,6 +7,7 @@
 #include "binding/describe.h"
 #include "binding/gil.h"
 #include "binding/run.h"
+#include "sardonyx/tools/attention_caches.h"
 #include "sardonyx/tools/inner_values.h"
 #include "sardonyx/tools/processor.h"
 
@@ -39,6 +40,18 @@ void bind_profiler(nb::module_& module) {
 }
 
 void bind_stored_graph(nb::module_& module) {
+  module.def("find_attention_caches", [](nb::handle model) {
+    const ModelSource source = to_model_source(model);
+    nb::list caches;
+    for (const AttentionCache& cache : without_gil([&] { return find_attention_caches(source); })) {
+      nb::dict entry;
+      entry["input"] = to_text(cache.input);
+      entry["features"] = cache.features;
+      entry["window"] = cache.window;
+      caches.append(entry);
+    }
+    return caches;
+  });
   module.def("read_stored_graph", [](nb::handle path) {
     const std::string file = to_path(path);
     const StoredGraph graph = without_gil([&] { return read_stored_graph(file); });

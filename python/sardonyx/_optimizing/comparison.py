@@ -36,6 +36,8 @@ class Comparison:
     #: For the seeded inputs only. The model keeps its dynamic axes.
     dimensions: Mapping[str, int] = field(default_factory=dict)
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    #: For a decoder: how many tokens its caches hold.
+    context: int | None = None
     seed: int = 0
     #: Of each float's magnitude plus its tensor's mean magnitude, or with 16-bit floats of each row's norm.
     #: None is 1e-4 or 0.05, and lets a model that amplifies rounding be compared step by step.
@@ -66,7 +68,10 @@ class Baseline:
         self.samples: list[Sample] = []
         with _progress.stage("Running the original"):
             is_seeded = any(name not in given for name in self._input_names)
-            self._choose_samples(original, self._candidates(session, given, comparison), is_limited=is_seeded)
+            candidates = iter(self._candidates(session, given, comparison))
+            if comparison.context is not None and (reason := self._add_sample(original, next(candidates))):
+                raise CannotCompare(reason)
+            self._choose_samples(original, candidates, is_limited=is_seeded)
             if options.fp16:
                 for feeds in harder_samples(self.samples[0].feeds, given, report["tables"], comparison.seed):
                     self._add_sample(original, feeds)
@@ -126,7 +131,7 @@ class Baseline:
         dimensions = {**comparison.dimensions, **self._options.dimensions}
         shapes = {**comparison.input_shapes, **self._options.input_shapes}
         try:
-            yield from samples_around(session, given, dimensions, shapes, comparison.seed)
+            yield from samples_around(session, given, dimensions, shapes, comparison.seed, comparison.context)
         except NoSample as error:
             raise CannotCompare(str(error)) from None
 

@@ -9,12 +9,18 @@ from sardonyx._session.session import InferenceSession
 from sardonyx._session.values import Feeds, Seen
 
 if TYPE_CHECKING:
-    from sardonyx._core import GpuActivity, GpuSelfTest, NodePlace, Port, Profile
+    from sardonyx._core import AttentionCache, GpuActivity, GpuSelfTest, NodePlace, Port, Profile
 
 
 def input_ports(session: InferenceSession) -> "list[Port]":
     """As get_inputs(), with each one's NumPy type, and None as the shape of an unknown rank."""
     return session._session.inputs()
+
+
+def attention_caches(session: InferenceSession) -> "list[AttentionCache]":
+    """What the model's file tells of its KV caches."""
+    with session._source._opened() as model:
+        return _core.find_attention_caches(model)
 
 
 def node_places(session: InferenceSession) -> "list[NodePlace]":

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from sardonyx._session.session import InferenceSession
 from sardonyx._tooling import internals
+from sardonyx._tooling.decoders import Decoder
 from sardonyx._tooling.dtypes import numpy_dtype
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 # The length of a first axis, and the lengths that the other axes take in turn. Image models need multiples of
 # 32, and some models need lengths of different names to be equal.
 _SIZES = [(2, [32, 64]), (1, [32]), (1, [224]), (1, [8]), (1, [1])]
+
+_PROMPT_TOKENS = 16
 
 # How many rows of a table are worth looking up, and in how many runs.
 _WANTED_ROWS = 512
@@ -33,8 +36,13 @@ def samples_around(
     dimensions: Mapping[str, int],
     shapes: Mapping[str, Sequence[int]],
     seed: int,
+    context: int | None = None,
 ) -> Iterator[Mapping[str, Any]]:
-    """`given`, with the other inputs seeded. It makes a few guesses, since a model may refuse some."""
+    """`given`, with the other inputs seeded. It makes a few guesses, since a model may refuse some.
+
+    For a decoder, the first is a step after `context` tokens, and the second is a prompt. If the caller
+    has asked for that context, no other sample may stand in for the first.
+    """
     inputs = session.get_inputs()
     known = {value.name for value in inputs} | {dim for value in inputs for dim in value.shape}
     for name in [*dimensions, *shapes]:
@@ -47,6 +55,12 @@ def samples_around(
         )
         lengths |= {dim: n for dim, n in zip(value.shape, shape, strict=False) if isinstance(dim, str)}
     missing = [port for port in internals.input_ports(session) if port["name"] not in given]
+    given_shapes = {name: value.shape for name, value in given.items() if isinstance(value, np.ndarray)}
+    decoder = Decoder.find(session, lengths, {**shapes, **given_shapes}, context) if missing else None
+    if decoder:
+        random = np.random.default_rng(seed)
+        for step in decoder.step(random, context), decoder.step(random, 0, _PROMPT_TOKENS, batch=2):
+            yield {**next(_seeded(missing, lengths, {**shapes, **step.shapes}, seed)), **step.values, **given}
     for sample in _seeded(missing, lengths, shapes, seed) if missing else [{}]:
         yield {**sample, **given}
 

@@ -83,12 +83,14 @@ def diff(
     against: Literal["onnxruntime"] | None = None,
     dimensions: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
+    context: int | None = None,
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Report:
     """Compares two models, two dumps, or one of each. Inputs not given or in a dump are seeded.
 
-    With `against`, the installed ONNX Runtime runs side B, which by default is A's model.
+    With `against`, the installed ONNX Runtime runs side B, which by default is A's model. `context` is the
+    number of tokens in a decoder's caches.
     """
     if against not in (None, "onnxruntime"):
         raise ValueError(f"against must be 'onnxruntime', not {against!r}.")
@@ -96,7 +98,7 @@ def diff(
     if b is None and not against:
         raise ValueError("Give a second side, or against='onnxruntime'.")
     second = b if isinstance(b, Side) else Side(first.path if b is None else b, threads=first.threads)
-    given = Inputs(inputs, dimensions or {}, input_shapes or {})
+    given = Inputs(inputs, dimensions or {}, input_shapes or {}, context)
 
     def rules(*, is_narrow: bool) -> _Rules:
         is_converted = {first.precision, second.precision} != {"fp32"}

@@ -45,6 +45,7 @@ class Inputs:
     given: Feeds | Callable[[InferenceSession], Feeds] | None
     dimensions: Mapping[str, int]
     shapes: Mapping[str, Sequence[int]]
+    context: int | None = None
     #: The shapes of the inputs that are made up in the latest candidate.
     seeded: dict[str, list[int]] = field(default_factory=dict)
 
@@ -59,7 +60,9 @@ class Inputs:
             raise ValueError(
                 f"The dump lacks the input '{missing[0]}', so give the value that it was made with."
             )
-        for sample in samples_around(session, feeds, self.dimensions, self.shapes, seed=0):
+        for sample in samples_around(
+            session, feeds, self.dimensions, self.shapes, seed=0, context=self.context
+        ):
             self.seeded = {name: list(sample[name].shape) for name in missing}
             yield as_arrays(internals.native(session), sample) if internals.is_native(session) else sample
 
@@ -146,4 +149,6 @@ def _working_feeds(session: InferenceSession, inputs: Inputs, dumped: Mapping[st
             if not inputs.seeded:
                 raise
             errors.append(error.message)
+            if inputs.context is not None:
+                break
     raise ValueError(f"The model {MADE_UP_ADVICE} {errors[0]}")

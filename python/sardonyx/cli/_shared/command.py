@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 import sardonyx
 from sardonyx import _progress
 from sardonyx._tooling import internals
+from sardonyx._tooling.decoders import USUAL_CONTEXT
 from sardonyx._tooling.dtypes import numpy_dtype
 from sardonyx._tooling.precision import precision_options
 
@@ -89,6 +90,15 @@ def shape_type(text: str) -> tuple[str, list[int]]:
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an .onnx file, or OWNER/NAME[/FILE] on Hugging Face")
+
+
+def add_context_argument(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--context",
+        type=number_type(int, 0),
+        metavar="N",
+        help=f"for a decoder, the tokens in its caches before the step (default: {USUAL_CONTEXT})",
+    )
 
 
 def add_session_arguments(parser: argparse.ArgumentParser, default_provider: str = "the CPU") -> None:

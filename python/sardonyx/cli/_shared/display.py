@@ -6,11 +6,12 @@ rich is imported where it is used, since --help and --json need not wait for it.
 import json
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from sardonyx._text import as_text
 from sardonyx.cli._shared.command import Array
 
+_FEWEST_GROUPED_INPUTS = 3
 _UNLIMITED_WIDTH = 1_000_000
 
 
@@ -52,6 +53,21 @@ def shape_text(shape: Sequence[int | str | None] | None) -> str:
     if shape is None:
         return "unknown"
     return "[" + ", ".join("?" if dim is None else str(dim) for dim in shape) + "]"
+
+
+def inputs_text(shapes: Mapping[str, Sequence[int]]) -> str:
+    """Many inputs of one shape, such as a decoder's caches, are named by the first."""
+    groups: dict[str, list[str]] = {}
+    for name, shape in shapes.items():
+        groups.setdefault(shape_text(shape), []).append(name)
+    parts = []
+    for name, shape in shapes.items():
+        first, *others = groups[shape_text(shape)]
+        if len(others) < _FEWEST_GROUPED_INPUTS:
+            parts.append(f"{name} {shape_text(shape)}")
+        elif name == first:
+            parts.append(f"{name} and {len(others)} more {shape_text(shape)}")
+    return ", ".join(parts) or "none"
 
 
 def array_text(array: Array) -> str:

@@ -6,9 +6,11 @@ import warnings
 import numpy as np
 
 import sardonyx
+from sardonyx._tooling.decoders import Decoder
 from sardonyx.cli._shared.command import (
     Array,
     CommandError,
+    add_context_argument,
     dimension_type,
     input_dtype,
     number_type,
@@ -48,10 +50,11 @@ def add_length_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT=1x3x224x224",
         help="the whole shape of an input",
     )
+    add_context_argument(parser)
 
 
 def make_feeds(session: sardonyx.InferenceSession, arguments: argparse.Namespace) -> dict[str, Array]:
-    """Makes up the inputs that no file gave: floats from a normal distribution, and ones for other types."""
+    """Makes up the inputs that no file gave: a decoder's step, floats from a normal distribution, or ones."""
     feeds = read_feeds(session, arguments.inputs)
     missing = [value for value in session.get_inputs() if value.name not in feeds]
     dims, shapes = dict(arguments.dim), dict(arguments.shape)
@@ -60,6 +63,11 @@ def make_feeds(session: sardonyx.InferenceSession, arguments: argparse.Namespace
     )
     _check_names("--shape", list(shapes), [value.name for value in missing])
     random = np.random.default_rng(0)
+    given_shapes = {name: array.shape for name, array in feeds.items()}
+    if missing and (decoder := Decoder.find(session, dims, shapes | given_shapes, arguments.context)):
+        step = decoder.step(random, arguments.context)
+        shapes, feeds = shapes | step.shapes, step.values | feeds
+        missing = [value for value in missing if value.name not in feeds]
     for value in missing:
         stated = [dims.get(dim, dim) for dim in shapes.get(value.name, value.shape)]
         shape = [dim if isinstance(dim, int) else 1 for dim in stated]

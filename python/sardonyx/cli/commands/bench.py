@@ -15,7 +15,7 @@ from sardonyx.cli._shared.command import (
     open_session,
     timed,
 )
-from sardonyx.cli._shared.display import print_line, print_table, shape_text
+from sardonyx.cli._shared.display import inputs_text, print_line, print_table
 from sardonyx.cli._shared.sources import find_model
 from sardonyx.cli._shared.tensor_files import add_input_arguments
 from sardonyx.cli._shared.timing import add_length_arguments, add_run_arguments, make_feeds
@@ -70,7 +70,7 @@ def execute(arguments: argparse.Namespace) -> Report:
 
 
 def show(report: Report) -> None:
-    inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report["inputs"].items())
-    print_line(f"Inputs: {inputs or 'none'}; threads: {report['threads']}; runs: {report['runs']}")
+    inputs = inputs_text(report["inputs"])
+    print_line(f"Inputs: {inputs}; threads: {report['threads']}; runs: {report['runs']}")
     rows = [[row["provider"], *(f"{row[key]:.3f}" for key in _TIMES)] for row in report["providers"]]
     print_table(["Provider", *(f"{title}, ms" for title in _TIMES.values())], rows, numeric=[1, 2, 3, 4])

@@ -6,7 +6,15 @@ from pathlib import Path
 
 import sardonyx
 from sardonyx import debug
-from sardonyx.cli._shared.command import CPU, CommandError, Report, dimension_type, number_type, shape_type
+from sardonyx.cli._shared.command import (
+    CPU,
+    CommandError,
+    Report,
+    add_context_argument,
+    dimension_type,
+    number_type,
+    shape_type,
+)
 from sardonyx.cli._shared.display import print_line, print_table, shape_text
 from sardonyx.cli._shared.sources import find_model
 from sardonyx.cli._shared.tensor_files import read_feeds
@@ -55,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shape", type=shape_type, action="append", default=[], metavar="INPUT=1x3x8x8", help="likewise"
     )
+    add_context_argument(parser)
     for name in ["--rtol", "--atol"]:
         parser.add_argument(
             name,
@@ -91,6 +100,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         against=arguments.against,
         dimensions=dict(arguments.dim),
         input_shapes=dict(arguments.shape),
+        context=arguments.context,
         rtol=arguments.rtol,
         atol=arguments.atol,
     )

@@ -13,7 +13,14 @@ from sardonyx._rewriting import (
     get_fuse_and_elimination_passes,
     get_simplification_passes,
 )
-from sardonyx.cli._shared.command import CommandError, Report, dimension_type, number_type, shape_type
+from sardonyx.cli._shared.command import (
+    CommandError,
+    Report,
+    add_context_argument,
+    dimension_type,
+    number_type,
+    shape_type,
+)
 from sardonyx.cli._shared.display import print_line, print_table
 from sardonyx.cli._shared.sources import find_model
 from sardonyx.cli._shared.tensor_files import read_checkpoint, read_feeds
@@ -88,6 +95,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=".pb, .npy or .npz files to compare on; other inputs are seeded",
     )
     _add_lengths(comparison, "test-", "for seeded inputs only,")
+    add_context_argument(comparison)
     comparison.add_argument("--seed", type=number_type(int, 0), default=0, metavar="N", help="default: 0")
     comparison.add_argument(
         "--tolerance",
@@ -125,6 +133,7 @@ def execute(arguments: argparse.Namespace) -> Report:
         inputs=lambda session: read_feeds(session, arguments.inputs),
         dimensions=dict(arguments.test_dim),
         input_shapes=dict(arguments.test_shape),
+        context=arguments.context,
         seed=arguments.seed,
         tolerance=arguments.tolerance,
     )

@@ -17,7 +17,7 @@ from sardonyx.cli._shared.command import (
     number_type,
     open_session,
 )
-from sardonyx.cli._shared.display import print_line, print_table, shape_text
+from sardonyx.cli._shared.display import inputs_text, print_line, print_table
 from sardonyx.cli._shared.sources import find_model
 from sardonyx.cli._shared.tensor_files import add_input_arguments
 from sardonyx.cli._shared.timing import add_length_arguments, add_run_arguments, make_feeds
@@ -88,8 +88,8 @@ def _page(report: Report) -> str:
 
 def show(report: Report) -> None:
     steps, limits = report["steps"], report["limits"]
-    inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report["inputs"].items())
-    print_line(f"Inputs: {inputs or 'none'}; threads: {report['threads']}; medians of {report['runs']} runs")
+    inputs = inputs_text(report["inputs"])
+    print_line(f"Inputs: {inputs}; threads: {report['threads']}; medians of {report['runs']} runs")
     print_line(f"A run takes {report['run_ms']:.3f} ms. Its arena has {report['arena_bytes'] / 1e6:.1f} MB.")
     print_line(
         f"Measured limits: {limits['gflops']:.0f} GFLOP/s ({report['isa']}) and {limits['gbps']:.1f} GB/s"
