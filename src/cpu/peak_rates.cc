@@ -34,16 +34,18 @@ CpuLimits measure_cpu_limits(int threads) {
   const double spinning = best_seconds(
       pool, pool.threads(), [&](int64_t, int) { kernels.spin_multiply_adds(kVectorsPerTask, 0.5F); });
 
-  // A product with a vector reads several rows at once, which is the fastest way that a step has.
+  // A weighted sum of long rows reads several places in turn, which is the fastest way that a step has.
   constexpr int64_t kTasks = 512;
-  constexpr int64_t kRows = 64;
-  constexpr int64_t kLength = 4096;
-  const Tensor memory = zeros(DType::kFloat32, {kTasks, kRows, kLength});
-  const std::vector<float> vector(kLength);
+  constexpr int64_t kRows = 4;
+  constexpr int64_t kLength = 1984;
+  constexpr int64_t kPitch = 32 * kLength;
+  const Tensor memory = zeros(DType::kFloat32, {kTasks, kRows, kPitch});
+  const std::vector<float> weights(kRows);
   const double reading = best_seconds(pool, kTasks, [&](int64_t task, int) {
-    float sums[kRows];
-    kernels.dot_rows(vector.data(), memory.data<float>() + task * kRows * kLength, kLength, kRows, kLength,
-                     sums);
+    float sums[kLength];
+    const float* rows = memory.data<float>() + task * kRows * kPitch;
+    for (int64_t first = 0; first < kPitch; first += kLength)
+      kernels.weigh_rows(weights.data(), rows + first, kPitch, kRows, kLength, sums);
   });
   return {2.0 * kVectorsPerTask * kernels.lanes * pool.threads() / spinning,
           static_cast<double>(memory.byte_size()) / reading};
