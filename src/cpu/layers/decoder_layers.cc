@@ -5,7 +5,6 @@
 #include "cpu/cpu_lowering.h"
 #include "cpu/kernels/matrices/matrices.h"
 #include "ops/attention/linear_attention.h"
-#include "ops/linear/row_products.h"
 #include "ops/nn/causal_conv.h"
 
 namespace sardonyx::cpu {
@@ -15,9 +14,7 @@ namespace {
 /// which they are converted.
 std::unique_ptr<Kernel> unplanned_kernel(const Lowering& lowering, const char* description,
                                          const std::function<void(KernelContext&)>& run) {
-  const auto is_usable = [](const Wire* wire) {
-    return !wire || wire->fact.dtype == DType::kFloat32 || wire->fact.dtype == DType::kUInt8;
-  };
+  const auto is_usable = [](const Wire* wire) { return !wire || wire->fact.dtype == DType::kFloat32; };
   if (!lowering.node.output() || !std::ranges::all_of(lowering.node.inputs(), is_usable)) return nullptr;
   return make_kernel([=](const StepShapes&) { return Step{.description = description, .run = run}; });
 }
@@ -42,15 +39,7 @@ std::unique_ptr<Kernel> lower_causal_conv(const Lowering& lowering) {
                           [=](KernelContext& context) { conv->compute_with(silu, context); });
 }
 
-std::unique_ptr<Kernel> lower_row_products(const Lowering& lowering) {
-  const auto* op = lowering.as<RowProductOp>();
-  if (!op) return nullptr;
-  const RowArithmetic arithmetic = lowering.kernels.matrices->rows;
-  return unplanned_kernel(lowering, "row products",
-                          [=](KernelContext& context) { op->compute_with(arithmetic, context); });
-}
-
-const KernelRegistration kRegistration{lower_linear_attention, lower_causal_conv, lower_row_products};
+const KernelRegistration kRegistration{lower_linear_attention, lower_causal_conv};
 
 }  // namespace
 }  // namespace sardonyx::cpu

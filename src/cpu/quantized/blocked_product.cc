@@ -18,10 +18,10 @@ constexpr int64_t kMostRoundedRows = 132;
 }  // namespace
 
 BlockedProduct::BlockedProduct(const Lowering& lowering, const MatMulNBits::Settings& settings,
-                               const MatMulNBits::Weights& source)
+                               const MatMulNBits::Weights& source, const float* levels)
     : kernels_(lowering.kernels),
       settings_(settings),
-      weights_(lowering, settings, source),
+      weights_(lowering, settings, source, levels),
       layout_(lowering.kernels, settings.depth, settings.columns) {}
 
 const char* BlockedProduct::description(int64_t rows) const {

@@ -19,8 +19,9 @@ class BlockedProduct {
     FunctionRef<void(Range rows, Range columns)> finish;
   };
 
+  /// With `levels`, as BlockedMatrix has them, the rows may not be rounded.
   BlockedProduct(const Lowering& lowering, const MatMulNBits::Settings& settings,
-                 const MatMulNBits::Weights& source);
+                 const MatMulNBits::Weights& source, const float* levels = nullptr);
 
   int64_t columns() const { return settings_.columns; }
   /// For profiles.

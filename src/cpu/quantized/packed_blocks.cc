@@ -78,11 +78,12 @@ void interleave_codes(uint32_t* words, int64_t count) {
 }  // namespace
 
 BlockedWeights::BlockedWeights(const Lowering& lowering, const MatMulNBits::Settings& settings,
-                               const MatMulNBits::Weights& source)
+                               const MatMulNBits::Weights& source, const float* levels)
     : bundle_columns_(int64_t{kBundleVectors} * lowering.kernels.lanes),
       bundles_(ceil_div(settings.columns, bundle_columns_)) {
   const Parameters scales = narrowest(source.scales(), {DType::kBFloat16, DType::kFloat16});
   const Parameters zero_points = gather_zero_points(settings, source);
+  matrix_.levels = levels;
   matrix_.bits = std::max(settings.bits, 4);
   matrix_.block = std::min(settings.block_size, kMostBlock);
   matrix_.blocks = ceil_div(settings.depth, matrix_.block);

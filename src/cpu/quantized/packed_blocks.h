@@ -13,7 +13,7 @@ namespace sardonyx::cpu {
 class BlockedWeights {
  public:
   BlockedWeights(const Lowering& lowering, const MatMulNBits::Settings& settings,
-                 const MatMulNBits::Weights& source);
+                 const MatMulNBits::Weights& source, const float* levels);
 
   const BlockedMatrix& matrix() const { return matrix_; }
   int64_t bundle_columns() const { return bundle_columns_; }

@@ -60,6 +60,4 @@ void multiply_by_rows(const Tensor& left, RowReader read_rows, const RowArithmet
 
 RowArithmetic plain_row_arithmetic() { return {.multiply = multiply_block_plainly}; }
 
-void RowProductOp::compute(KernelContext& context) const { compute_with(plain_row_arithmetic(), context); }
-
 }  // namespace sardonyx

@@ -18,11 +18,4 @@ void multiply_by_rows(const Tensor& left, RowReader read_rows, const RowArithmet
 /// The loops of the portable kernels.
 RowArithmetic plain_row_arithmetic();
 
-/// An operator that spends its time in multiply_by_rows(), for which a provider may supply the loops.
-class RowProductOp : public FloatOp {
- public:
-  void compute(KernelContext& context) const final;
-  virtual void compute_with(const RowArithmetic& arithmetic, KernelContext& context) const = 0;
-};
-
 }  // namespace sardonyx

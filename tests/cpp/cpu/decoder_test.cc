@@ -69,6 +69,24 @@ TEST(QMoE, MatchesThePortableKernel) {
   });
 }
 
+TEST(MatMulBnb4, MatchesThePortableKernel) {
+  const auto build = [](KernelCase& test) {
+    const int64_t block = test.pick({16, 64, 512});
+    const int64_t depth = test.one_in(5) ? test.between(1, 50) : block * test.between(1, 3);
+    const int64_t columns = test.between(1, 80);
+    Tensor codes(DType::kUInt8, {ceil_div(depth * columns, 2)});
+    for (uint8_t& byte : codes.values<uint8_t>()) byte = static_cast<uint8_t>(test.between(0, 255));
+    const Wires inputs = {test.batch_input(test.noise({test.batch, test.pick({1, 1, 7}), depth})),
+                          test.constant(codes),
+                          test.constant(test.noise({ceil_div(depth * columns, block)}, 0.1))};
+    test.output(add_contributed(
+        test, "MatMulBnb4", inputs,
+        {{"K", depth}, {"N", columns}, {"block_size", block}, {"quant_type", test.between(0, 1)}}));
+  };
+  check_cases(40, {"MatMulBnb4 row products", "MatMulBnb4 blocked gemm", "MatMulBnb4 blocked matrix-vector"},
+              build);
+}
+
 TEST(QuantizeLinear, WithAScaleForEachChannel) {
   check_cases(30, {"QuantizeLinear encode channels"}, [](KernelCase& test) {
     const int64_t channels = test.between(1, 5);

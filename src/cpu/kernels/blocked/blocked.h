@@ -37,6 +37,8 @@ struct BlockedMatrix {
   int64_t zero_points_offset;
   int64_t codes_offset;
   int64_t record_bytes;
+  /// Null, or the 16 values that 4-bit codes stand for: weight = levels[code] * scale.
+  const float* levels;
 };
 
 struct BlockedFloatKernels {

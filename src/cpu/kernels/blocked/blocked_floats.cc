@@ -67,6 +67,38 @@ struct TableDecoder {
 };
 #endif
 
+/// For codes that name levels.
+struct LevelDecoder {
+  static constexpr int kCodesPerWord = 8;
+
+  HWY_INLINE void read(const BlockedMatrix& matrix, const std::byte* record, int64_t vector) {
+    scales = load_scales(matrix, record, vector);
+    levels = matrix.levels;
+  }
+
+  HWY_INLINE Vec weights(Words words, int index) const {
+    const int shift = index % 4 * 8 + index / 4 * 4;
+    const Words codes = hn::ShiftRightSame(words, shift);
+    // A permutation ignores the higher bits, and a blend all but the highest.
+#if HWY_TARGET == HWY_AVX3
+    return Vec{_mm512_permutexvar_ps(codes.raw, _mm512_loadu_ps(levels))} * scales;
+#elif HWY_TARGET == HWY_AVX2
+    const __m256 is_upper = _mm256_castsi256_ps(hn::ShiftLeftSame(words, 28 - shift).raw);
+    return Vec{_mm256_blendv_ps(_mm256_permutevar8x32_ps(_mm256_loadu_ps(levels), codes.raw),
+                                _mm256_permutevar8x32_ps(_mm256_loadu_ps(levels + 8), codes.raw), is_upper)} *
+           scales;
+#else
+    return hn::GatherIndex(Tag(), levels, hn::And(codes, hn::Set(WordTag(), 15))) * scales;
+#endif
+  }
+
+  // An implicit one would lack the instruction set.
+  HWY_INLINE LevelDecoder() {}  // NOLINT(modernize-use-equals-default)
+
+  Vec scales;
+  const float* levels = nullptr;
+};
+
 template <class Decoder>
 void unpack_with(const BlockedMatrix& given, int64_t first_row, int64_t rows, int64_t first_column,
                  int64_t columns, float* panel) {
@@ -128,6 +160,7 @@ void multiply_bundle(const BlockedMatrix& matrix, const float* left, int64_t dep
 
 template <class Body>
 HWY_INLINE void with_decoder(const BlockedMatrix& matrix, const Body& body) {
+  if (matrix.levels) return body(LevelDecoder{});
   const bool is_shared = matrix.zero_points == BlockedMatrix::ZeroPoints::kShared;
   constexpr bool kCanFuse = HWY_NATIVE_FMA;
   const bool fuses = is_shared && std::has_single_bit(static_cast<unsigned>(matrix.shared_zero_point));
