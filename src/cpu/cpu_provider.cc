@@ -11,6 +11,7 @@
 #include "cpu/isa.h"
 #include "cpu/layers/short_chains.h"
 #include "ops/fused/integer_product.h"
+#include "passes/attention/caches.h"
 #include "passes/fuse/elementwise.h"
 #include "passes/layout/channels_last.h"
 #include "passes/precision/raise.h"
@@ -50,6 +51,7 @@ class CpuProvider final : public Provider {
     if (!kernels_) return;
     use_channels_last(graph, level >= OptimizationLevel::kLayout);
     if (level < OptimizationLevel::kExtended) return;
+    fuse_caches_into_attention(graph);
     tabulate_functions_of_codes(graph);
     fuse_elementwise(graph, {[this](const Node& node) { return cpu::is_vector_elementwise(node, *kernels_); },
                              [](const Node& node) {

@@ -36,6 +36,7 @@ std::shared_ptr<void> BufferPool::take(size_t bytes) const {
   // Some room to spare lets a block serve a value that grows from run to run, as a KV cache does.
   size_t capacity = bytes + bytes / 8;
   int64_t clearings = 0;
+  std::shared_ptr<void> outgrown;
   {
     const std::lock_guard lock(shelf_->mutex);
     clearings = shelf_->clearings;
@@ -45,8 +46,12 @@ std::shared_ptr<void> BufferPool::take(size_t bytes) const {
       capacity = fit->first;
       memory = std::move(fit->second.memory);
       shelf_->blocks.erase(fit);
+    } else if (fit != shelf_->blocks.begin() && std::prev(fit)->first >= bytes - bytes / 8) {
+      // Such a value has just outgrown this block, which would otherwise lie idle beside its successor.
+      outgrown = std::move(shelf_->blocks.extract(std::prev(fit)).mapped().memory);
     }
   }
+  outgrown.reset();
   if (!memory) memory = allocate(capacity);
   void* data = memory.get();
   return {data,

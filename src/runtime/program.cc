@@ -44,22 +44,26 @@ struct Program::State {
         graph(rewritten(std::move(source), options, declined)),
         schedule(graph) {}
 
-  std::shared_ptr<const Plan> plan_for(std::span<const Value> inputs, int threads, Growth& growth) {
+  std::shared_ptr<const Plan> plan_for(std::span<const Value> inputs, int threads,
+                                       const std::vector<size_t>& in_place, Growth& growth) {
     if (growth.note(inputs)) {
       const Signature& signature = growth.open_signature();
       std::shared_ptr<const Plan> open = open_plans.find_or_make(
-          [&](const Plan& plan) { return plan.threads == threads && plan.signature == signature; },
-          [&] { return make_open_plan(schedule, signature, threads); });
+          [&](const Plan& plan) {
+            return plan.threads == threads && plan.signature == signature && plan.states_in_place == in_place;
+          },
+          [&] { return make_open_plan(schedule, signature, threads, in_place); });
       if (!open->steps.empty()) {
         assumptions.check(inputs);
         return open;
       }
     }
-    return plans.find_or_make([&](const Plan& plan) { return plan.fits(inputs, threads); },
-                              [&] {
-                                assumptions.check(inputs);
-                                return make_plan(schedule, inputs, threads);
-                              });
+    return plans.find_or_make(
+        [&](const Plan& plan) { return plan.fits(inputs, threads) && plan.states_in_place == in_place; },
+        [&] {
+          assumptions.check(inputs);
+          return make_plan(schedule, inputs, threads, in_place);
+        });
   }
 
   /// Kernels may point into their provider.
@@ -143,14 +147,20 @@ bool Program::takes_from_device(size_t input, int device) const {
   });
 }
 
+std::span<const GraphState> Program::states() const { return state_->schedule.states; }
+
 std::vector<Value> Program::run(std::span<const Value> inputs, const RunContext& context) const {
   State& state = *state_;
   require(inputs.size() == state.schedule.inputs.size(), "the graph '{}' takes {} values, but is given {}",
           state.graph.name, state.schedule.inputs.size(), inputs.size());
   std::unique_ptr<Executor> executor = state.executors.take(state.schedule, state.buffers);
-  if (!executor->plan() || !executor->plan()->fits(inputs, context.pool.threads())) {
-    executor->use(state.plan_for(inputs, context.pool.threads(), executor->growth()));
+  std::vector<size_t> in_place;
+  for (size_t i = 0; i < state.schedule.states.size(); ++i) {
+    if (is_bound_in_place(state.schedule.states[i], inputs, context.outputs)) in_place.push_back(i);
   }
+  const Plan* last = executor->plan().get();
+  if (!last || !last->fits(inputs, context.pool.threads()) || last->states_in_place != in_place)
+    executor->use(state.plan_for(inputs, context.pool.threads(), in_place, executor->growth()));
   const std::shared_ptr<const BatchPlan> batch = state.batches.plan_for(executor->plan(), inputs, context);
   std::vector<Value> outputs =
       batch ? state.batches.run(*batch, inputs, context.pool) : executor->run(inputs, context);

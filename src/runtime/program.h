@@ -9,6 +9,7 @@
 #include "graph/assumptions.h"
 #include "graph/graph.h"
 #include "graph/printer.h"
+#include "runtime/states.h"
 #include "sardonyx/device.h"
 #include "sardonyx/optimization_level.h"
 
@@ -60,7 +61,7 @@ struct RunContext {
   /// Spares a caller that only reads the outputs the copies that would set them apart.
   bool may_share_outputs = false;
   /// Wishes, which a run follows where that saves a copy. No memory of theirs may overlap another's or an
-  /// input's.
+  /// input's, except that one of Program::states() may be bound in place.
   std::span<const OutputBinding> outputs;
   /// Lets a run without an observer or wishes take parts of a large batch side by side. Not for a subgraph,
   /// whose inputs' lengths may depend on each other.
@@ -92,9 +93,13 @@ class Program {
   /// Whether an input may be given on that device.
   bool takes_from_device(size_t input, int device) const;
 
+  /// The inputs that a run can update in place.
+  std::span<const GraphState> states() const;
+
   /// Takes a value for each of the graph's inputs, which the caller has checked against their facts, and only
-  /// reads them. Returns every output. A numeric output that the run allocates on the host shares memory with
-  /// nothing else. Throws BrokenAssumption if the program is not for such inputs.
+  /// reads them, apart from states that are bound in place. Returns every output. A numeric output that the
+  /// run allocates on the host shares memory with nothing else. Throws BrokenAssumption if the program is not
+  /// for such inputs.
   std::vector<Value> run(std::span<const Value> inputs, const RunContext& context) const;
   /// Frees what earlier runs left for later ones.
   void release_memory() const;

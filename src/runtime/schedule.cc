@@ -81,6 +81,7 @@ Schedule::Schedule(Graph& graph, const NodeSet& folded) {
   }
   for (const Wire* wire : graph.inputs()) inputs.push_back(wire->constant() ? kNoSlot : slots.at(wire));
   for (const GraphOutput& output : graph.outputs()) outputs.push_back(slots.at(output.wire));
+  states = find_states(graph);
 
   nodes.reserve(graph.nodes().size());
   for (const Node& node : graph.nodes()) {

@@ -38,6 +38,7 @@ struct Schedule {
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   std::vector<ScheduledNode> nodes;
+  std::vector<GraphState> states;
   /// Whether the values will lie in a device's memory.
   bool is_for_device = false;
 };

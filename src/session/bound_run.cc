@@ -11,13 +11,23 @@ namespace {
 
 bool is_on_device(const Value& value) { return value.is_tensor() && value.tensor().device() != kHost; }
 
-bool overlaps(const Tensor& tensor, const Value& value) {
-  if (value.kind() == Value::Kind::kSequence)
-    return std::ranges::any_of(value.items(), [&](const Value& item) { return overlaps(tensor, item); });
-  if (!value.is_tensor()) return false;
-  const auto first = reinterpret_cast<uintptr_t>(tensor.bytes());
-  const auto other = reinterpret_cast<uintptr_t>(value.tensor().bytes());
-  return first < other + value.tensor().byte_size() && other < first + tensor.byte_size();
+struct AddressRange {
+  explicit AddressRange(const Tensor& tensor)
+      : begin(reinterpret_cast<uintptr_t>(tensor.bytes())),
+        end(tensor.dtype() == DType::kUndefined ? begin : begin + tensor.byte_size()) {}
+
+  bool overlaps(const AddressRange& other) const {
+    return std::max(begin, other.begin) < std::min(end, other.end);
+  }
+
+  uintptr_t begin;
+  uintptr_t end;
+};
+
+void add_addresses(const Value& value, std::vector<AddressRange>& ranges) {
+  if (value.is_tensor()) ranges.emplace_back(value.tensor());
+  if (value.kind() != Value::Kind::kSequence) return;
+  for (const Value& item : value.items()) add_addresses(item, ranges);
 }
 
 /// A region copies from and to any address, so it would not notice a device that is not there.
@@ -25,19 +35,26 @@ void check_device(const Value& value) {
   if (is_on_device(value)) cuda_backend(value.tensor().device());
 }
 
-/// Kernels assume that an output overlaps nothing, so such memory is filled only after the run.
-std::vector<OutputBinding> safe_bindings(std::span<const OutputBinding> given,
-                                         std::span<const Value> inputs) {
+/// Kernels assume that an output overlaps nothing, so such memory is filled only after the run. The exception
+/// is a state, which may be its own input.
+std::vector<OutputBinding> safe_bindings(std::span<const OutputBinding> given, std::span<const Value> inputs,
+                                         std::span<const GraphState> states) {
+  std::vector<AddressRange> used;
+  for (const Value& input : inputs) add_addresses(input, used);
+  for (const OutputBinding& output : given) used.emplace_back(output.memory);
+  std::vector<int64_t> allowed_users(given.size(), 1);
+  for (const GraphState& state : states) {
+    if (is_bound_in_place(state, inputs, given)) allowed_users[state.output] = 2;
+  }
   std::vector<OutputBinding> safe(given.begin(), given.end());
   for (size_t i = 0; i < safe.size(); ++i) {
     const Tensor& memory = given[i].memory;
     if (memory.dtype() == DType::kUndefined) continue;
     safe[i].device = memory.device();
-    const auto is_touched = [&](const Value& input) { return overlaps(memory, input); };
-    const auto is_shared = [&](const OutputBinding& other) {
-      return &other != &given[i] && overlaps(memory, other.memory);
+    const auto is_user = [own = AddressRange(memory)](const AddressRange& other) {
+      return own.overlaps(other);
     };
-    if (std::ranges::any_of(inputs, is_touched) || std::ranges::any_of(given, is_shared)) safe[i].memory = {};
+    if (std::ranges::count_if(used, is_user) > allowed_users[i]) safe[i].memory = {};
   }
   return safe;
 }
@@ -83,7 +100,7 @@ std::vector<Value> run_bound(const Program& program, std::span<const Value> inpu
     if (accelerator) accelerator->wait_for_user_stream();
     reachable[i] = to_device(inputs[i].tensor(), kHost);
   }
-  const std::vector<OutputBinding> safe = safe_bindings(context.outputs, inputs);
+  const std::vector<OutputBinding> safe = safe_bindings(context.outputs, inputs, program.states());
   RunContext bound = context;
   bound.outputs = safe;
   const std::vector<Value> results = program.run(reachable, bound);
@@ -92,11 +109,13 @@ std::vector<Value> run_bound(const Program& program, std::span<const Value> inpu
   for (size_t i = 0; i < results.size(); ++i) {
     // On a device, outputs that are one value of the graph come back in one memory.
     const auto is_same = [&](const Value& earlier) {
-      return is_on_device(results[i]) && overlaps(results[i].tensor(), earlier);
+      return earlier.is_tensor() &&
+             AddressRange(results[i].tensor()).overlaps(AddressRange(earlier.tensor()));
     };
+    const bool is_repeated =
+        is_on_device(results[i]) && std::ranges::any_of(std::span(results).first(i), is_same);
     delivered.push_back(deliver(results[i], i < context.outputs.size() ? context.outputs[i] : OutputBinding{},
-                                std::ranges::any_of(std::span(results).first(i), is_same), outputs[i].name,
-                                accelerator));
+                                is_repeated, outputs[i].name, accelerator));
   }
   return delivered;
 }

@@ -246,15 +246,16 @@ class AttentionBlock {
       is_finite[half] &= fabsf(sum) < kInfinity;
       out[own_query(half) * kPitch + feature] = cast_to<T>(is_zero[half] ? 0 : sum * factor[half]);
     });
-    // A row whose weights are undefined has nothing to mend.
+    // A row whose weights are NaN has nothing to mend.
     const auto is_spoilt = [&](int half) {
-      return !is_finite[half] && !is_zero[half] && factor[half] > 0 && factor[half] < kInfinity;
+      return !is_finite[half] && (is_zero[half] || (factor[half] > 0 && factor[half] < kInfinity));
     };
     const bool is_upper_spoilt = is_spoilt(0);
     const bool is_lower_spoilt = is_spoilt(1);
     SARDONYX_ROLLED for (int half = 0; half < 2; ++half) {
       const int query = own_query(half);
-      if ((half == 0 ? is_upper_spoilt : is_lower_spoilt) && query < query_count_) mend(query, out);
+      if ((half == 0 ? is_upper_spoilt : is_lower_spoilt) && query < query_count_)
+        mend(query, half == 0 ? is_zero[0] : is_zero[1], out);
     }
   }
 
@@ -278,7 +279,7 @@ class AttentionBlock {
   /// In a tile, a weight of zero lets in a NaN that the query does not see, and weights that are not yet
   /// normalised can make a sum of large values overflow. So this lane computes its share of such a row again,
   /// as a running mean over the keys that the query sees.
-  SARDONYX_DEVICE void mend(int query, T* results) const {
+  SARDONYX_DEVICE void mend(int query, bool has_zero_weights, T* results) const {
     const auto for_own_features = [&](const auto& body) {
       SARDONYX_ROLLED for (int i = thread_index() % 4 * 2; i < job_.value_features; i += i % 2 == 0 ? 1 : 7)
           body(i);
@@ -289,7 +290,7 @@ class AttentionBlock {
     float greatest = -kInfinity;
     float total = 0;
     SARDONYX_ROLLED for (int64_t key = begin_key(query); key < end_key(query); ++key) {
-      const float score = score_of(query, key);
+      const float score = has_zero_weights ? -kInfinity : score_of(query, key);
       const float before = greatest;
       greatest = fmaxf(greatest, score);
       const float shift = greatest == -kInfinity ? 0 : greatest;

@@ -116,7 +116,7 @@ class RowKernel {
         row.keys = Attention::Visibility(settings_, context_, row.sample, geometry_.keys).range(row.query);
         const std::span<T> visible = std::span(weights).first(row.keys.end - row.keys.begin);
         score(row, visible);
-        if (!softmax(visible)) row.keys.end = row.keys.begin;
+        if (!softmax(visible)) std::ranges::fill(visible, T{0});
         mix_values(row, visible, sums);
       }
     });
@@ -158,7 +158,7 @@ class RowKernel {
     }
   }
 
-  /// Returns false if the row is to be zeros.
+  /// Returns false if the weights are to be zeros.
   bool softmax(std::span<T> scores) const {
     constexpr T kMasked = -std::numeric_limits<T>::infinity();
     T greatest = kMasked;

@@ -39,7 +39,7 @@ class FusedAttention final : public FloatOp {
     kInputCount,
   };
 
-  /// What a row gives where softmax is undefined.
+  /// A row's weights where softmax is undefined. Zeros still pass on a value that is NaN or infinite.
   enum class Undefined : uint8_t {
     kNaN,
     /// Zeros if every score is minus infinity. A score of NaN or plus infinity still gives NaN.

@@ -129,6 +129,8 @@ LinearAttention::LinearAttention(AttributeReader& attributes)
   heads_ = {query, key, std::max(key, value), std::max(query, value)};
 }
 
+std::vector<StateLink> LinearAttention::state_links() const { return {{kPastState, kPresentState}}; }
+
 void LinearAttention::infer(ShapeContext& context) const {
   const DType state_type = context.dtype(context.has_input(kPastState) ? kPastState : kQuery);
   context.set_dtype(kPresentState, state_type);
@@ -187,10 +189,10 @@ void LinearAttention::compute_with(const Arithmetic& arithmetic, KernelContext& 
     for (int64_t index = begin; index < end; ++index) {
       float* state = states.data<float>() + index * state_size;
       // A copy reads in order, which brings a state from far memory sooner than the first update would.
-      if (past) {
-        std::copy_n(past->data<float>() + index * state_size, state_size, state);
-      } else {
+      if (!past) {
         std::fill_n(state, state_size, 0.0F);
+      } else if (past->bytes() != states.bytes()) {
+        std::copy_n(past->data<float>() + index * state_size, state_size, state);
       }
       const int64_t first = index / heads_.value * length;
       for (int64_t token = first; token < first + length; ++token) {

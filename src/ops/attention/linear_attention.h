@@ -2,11 +2,12 @@
 
 #include "ops/attention/state_update.h"
 #include "ops/core/op.h"
+#include "ops/core/stateful.h"
 
 namespace sardonyx {
 
 /// Attention whose keys and values are summed into a state of a fixed size, one token after another.
-class LinearAttention final : public FloatOp {
+class LinearAttention final : public FloatOp, public Stateful {
  public:
   struct HeadCounts {
     int64_t query;
@@ -26,6 +27,7 @@ class LinearAttention final : public FloatOp {
 
   explicit LinearAttention(AttributeReader& attributes);
 
+  std::vector<StateLink> state_links() const override;
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
   void compute_with(const Arithmetic& arithmetic, KernelContext& context) const;

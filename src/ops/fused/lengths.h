@@ -25,6 +25,7 @@ class Lengths final : public Op {
   void infer(ShapeContext& context) const override;
   void compute(KernelContext& context) const override;
 
+  const std::vector<Element>& elements() const { return elements_; }
   bool gives_the_same(const Lengths& other) const {
     return dtype_ == other.dtype_ && shape_ == other.shape_ && elements_ == other.elements_;
   }

@@ -9,6 +9,7 @@
 
 #include "base/convert.h"
 #include "ops/core/registry.h"
+#include "ops/core/stateful.h"
 #include "ops/index/indices.h"
 #include "ops/shape/movement.h"
 
@@ -112,7 +113,7 @@ void apply_updates(Reduction reduction, const Selection& targets, const Tensor& 
   }
 }
 
-/// A provider may let the output be the very memory of the data.
+/// The output may be the very memory of the data.
 void copy_all(const Tensor& from, Tensor& to, ThreadPool& pool) {
   if (from.bytes() != to.bytes()) copy_rows(pool, 1, to.size(), from, {0, 0}, to, {0, 0});
 }
@@ -125,7 +126,7 @@ int64_t parts_of_columns(int64_t columns, int64_t wanted) {
 }
 
 /// The inputs are data, indices and updates.
-class ScatterOp : public Op {
+class ScatterOp : public Op, public Stateful {
  public:
   explicit ScatterOp(AttributeReader& attributes)
       : reduction_(attributes.choice<Reduction>("reduction", {{"none", Reduction::kNone},
@@ -134,6 +135,8 @@ class ScatterOp : public Op {
                                                               {"max", Reduction::kMax},
                                                               {"min", Reduction::kMin},
                                                               {"mean", Reduction::kMean}})) {}
+
+  std::vector<StateLink> state_links() const final { return {{0, 0}}; }
 
   Widening widening() const final {
     return reduction_ == Reduction::kNone ? Widening::kNone : Widening::kFloatsAndIntegers;
@@ -228,11 +231,13 @@ class ScatterND final : public ScatterOp {
   }
 };
 
-class TensorScatter final : public Op {
+class TensorScatter final : public Op, public Stateful {
  public:
   explicit TensorScatter(AttributeReader& attributes)
       : axis_(attributes.get<int64_t>("axis", -2)),
         is_circular_(attributes.choice<bool>("mode", {{"linear", false}, {"circular", true}})) {}
+
+  std::vector<StateLink> state_links() const override { return {{0, 0}}; }
 
   void infer(ShapeContext& context) const override {
     const Dims& cache = context.shape(0);

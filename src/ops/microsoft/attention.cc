@@ -158,7 +158,15 @@ class MultiHeadAttention : public PaddedAttention {
       call.query_starts = builder.add("Where", {is_lone, length(builder, call.key, 2),
                                                 call.query_starts ? call.query_starts : builder.ints({0})});
     }
-    add_masks(builder, inputs.optional(kMask), inputs.optional(kScoreBias), call);
+    Wire* mask = inputs.optional(kMask);
+    Wire* bias = inputs.optional(kScoreBias);
+    if (call.key_counts) {
+      // The masks cover only the rows in use.
+      Wire* capacity = length(builder, call.key, 2);
+      if (mask && shape_of(mask).size() > 1) mask = pad_to(builder, mask, -1, capacity);
+      if (bias) bias = pad_to(builder, bias, -1, capacity);
+    }
+    add_masks(builder, mask, bias, call);
     Wires outputs = {merge_heads(builder, call.attend(builder)), caches[0], caches[1]};
     if (inputs.output_count() > 3)
       outputs.push_back(builder.cast(call.scores(builder, Stage::kMasked), inputs.dtype(kQuery)));
@@ -182,9 +190,13 @@ class MultiHeadAttention : public PaddedAttention {
   /// Gives the call all its keys and values, and returns the two present caches.
   static Wires use_caches(Builder& builder, const Arguments& inputs, AttentionCall& call) {
     if (!inputs.optional(kPastKey) && !inputs.optional(kPastValue)) return {call.key, call.value};
-    if (inputs.optional(kPastLength))
-      return write_into_buffers(builder, {inputs[kPastKey], inputs[kPastValue]}, inputs[kPastLength],
-                                inputs.optional(kBeams), call);
+    if (inputs.optional(kPastLength)) {
+      Wires buffers =
+          write_into_buffers(builder, {inputs[kPastKey], inputs[kPastValue]}, inputs[kPastLength], call);
+      const bool shows_scores = inputs.output_count() > 3;
+      if (inputs.optional(kBeams) || shows_scores) keep_rows_in_use(builder, inputs.optional(kBeams), call);
+      return buffers;
+    }
     add_past(builder, inputs[kPastKey], inputs[kPastValue], call);
     return {call.key, call.value};
   }

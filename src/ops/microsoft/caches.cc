@@ -1,6 +1,7 @@
 #include "ops/microsoft/caches.h"
 
 #include "base/convert.h"
+#include "ops/attention/write_cache.h"
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
 
@@ -52,22 +53,29 @@ Wire* holders(Builder& builder, Wire* beams, Wire* total, const AttentionCall& c
 
 }  // namespace
 
-Wires write_into_buffers(Builder& builder, Wires buffers, Wire* past_length, Wire* beams,
-                         AttentionCall& call) {
+Wire* write_cache(Builder& builder, Wire* fresh, Wire* past, Wire* starts, Wire* least_length) {
+  return builder.add_op("WriteCache", share(new WriteCache), {fresh, past, starts, least_length}).front();
+}
+
+Wires write_into_buffers(Builder& builder, Wires buffers, Wire* past_length, AttentionCall& call) {
   call.query_starts = builder.reshape(builder.cast(past_length, DType::kInt64), {1});
+  call.key_counts = plus(builder, call.query_starts, length(builder, call.key, 2));
   Wire* starts = builder.add("Expand", {call.query_starts, length(builder, call.query, 0)});
-  Wire* total = plus(builder, call.query_starts, length(builder, call.key, 2));
-  Wire* samples = beams ? holders(builder, beams, total, call) : nullptr;
-  const auto write = [&](Wire*& buffer, Wire* fresh) {
-    buffer = builder.add("TensorScatter", {buffer, fresh, starts});
-    Wire* rows = slice(builder, buffer, 2, builder.ints({0}), total);
-    if (!samples) return rows;
-    return builder.add("GatherElements",
-                       {rows, builder.add("Expand", {samples, builder.add("Shape", {rows})})});
-  };
-  call.key = write(buffers[0], call.key);
-  call.value = write(buffers[1], call.value);
+  call.key = buffers[0] = builder.add("TensorScatter", {buffers[0], call.key, starts});
+  call.value = buffers[1] = builder.add("TensorScatter", {buffers[1], call.value, starts});
   return buffers;
+}
+
+void keep_rows_in_use(Builder& builder, Wire* beams, AttentionCall& call) {
+  Wire* total = std::exchange(call.key_counts, nullptr);
+  Wire* samples = beams ? holders(builder, beams, total, call) : nullptr;
+  for (Wire** operand : {&call.key, &call.value}) {
+    Wire* rows = slice(builder, *operand, 2, builder.ints({0}), total);
+    if (samples)
+      rows = builder.add("GatherElements",
+                         {rows, builder.add("Expand", {samples, builder.add("Shape", {rows})})});
+    *operand = rows;
+  }
 }
 
 SlidingCache::SlidingCache(Builder& builder, Wire* past, int64_t window, Wire* queries, AttentionCall& call) {
@@ -81,9 +89,7 @@ SlidingCache::SlidingCache(Builder& builder, Wire* past, int64_t window, Wire* q
   };
   Wire* first = dropped(call.query_starts);
   length_ = builder.add("Add", {capacity, queries});
-  Wire* rows = places_from(builder, builder.add("Sub", {dropped(call.key_counts), first}), capacity, length_);
-  kept_rows_ = builder.add("Expand", {builder.transpose(rows, {0, 1, 3, 2}),
-                                      leading_lengths(builder, past, 3, builder.ints({1}))});
+  drops_ = builder.add("Sub", {dropped(call.key_counts), first});
 
   call.query_starts = builder.add("Sub", {call.query_starts, first});
   call.key_counts = builder.add("Sub", {call.key_counts, first});
@@ -95,8 +101,8 @@ SlidingCache::SlidingCache(Builder& builder, Wire* past, int64_t window, Wire* q
   call.bias = builder.add("GatherElements", {bias, columns}, {{"axis", 3}});
 }
 
-Wire* SlidingCache::evict(Builder& builder, Wire* cache) const {
-  return builder.add("GatherND", {cache, kept_rows_}, {{"batch_dims", 2}});
+Wire* SlidingCache::slide(Builder& builder, Wire* fresh, Wire* past, Wire* starts) const {
+  return builder.add_op("WriteCache", share(new WriteCache), {fresh, past, starts, nullptr, drops_}).front();
 }
 
 CacheCoding::CacheCoding(AttributeReader& attributes, std::string_view name, int64_t heads)
@@ -121,9 +127,6 @@ Wire* CacheCoding::encode(Builder& builder, Wire* values, Wire* scale) const {
 }
 
 Wire* CacheCoding::decode(Builder& builder, Wire* codes, Wire* scale) const {
-  const DType expected = bits_ == 8 ? DType::kInt8 : DType::kUInt8;
-  require(codes->fact.dtype == expected || codes->fact.is_blank(),
-          "a cache of {} bits must be {}, but it is {}", bits_, expected, codes->fact.dtype);
   Wire* steps = builder.cast(codes, DType::kFloat32);
   if (bits_ == 4) {
     Wire* high = builder.add("Floor", {times(builder, steps, 1.0 / 16)});

@@ -6,10 +6,15 @@
 // Formulas for the forms that a cache of keys or values, [batch, head, position, feature], can take.
 namespace sardonyx {
 
+/// A WriteCache node. `past` may be null.
+Wire* write_cache(Builder& builder, Wire* fresh, Wire* past, Wire* starts, Wire* least_length);
+
 /// Writes the call's keys and values into two buffers, after `past_length` rows, and returns those. The call
-/// gets the rows in use. `beams`, [batch, beam, position] or null, names the beam that holds each past row.
-Wires write_into_buffers(Builder& builder, Wires buffers, Wire* past_length, Wire* beams,
-                         AttentionCall& call);
+/// gets the whole buffers, and the count of the rows in use.
+Wires write_into_buffers(Builder& builder, Wires buffers, Wire* past_length, AttentionCall& call);
+/// Leaves such a call only the rows in use. `beams`, [batch, beam, position] or null, names the beam that
+/// holds each past row.
+void keep_rows_in_use(Builder& builder, Wire* beams, AttentionCall& call);
 
 /// A cache of fixed length, which holds only the latest positions from its first row on. Whenever it is full,
 /// it drops all that the window no longer reaches.
@@ -20,13 +25,13 @@ class SlidingCache {
 
   /// The length that holds both the past and the new positions.
   Wire* length() const { return length_; }
-  /// The next past, from a cache of that length.
-  Wire* evict(Builder& builder, Wire* cache) const;
+  /// The next past, from the arguments of write_cache().
+  Wire* slide(Builder& builder, Wire* fresh, Wire* past, Wire* starts) const;
 
  private:
   Wire* length_;
-  /// [batch, head, row, 1]
-  Wire* kept_rows_;
+  /// How many rows each sample drops.
+  Wire* drops_;
 };
 
 /// How a cache is quantised: to int8, or to pairs of 4-bit codes with the zero point 8.

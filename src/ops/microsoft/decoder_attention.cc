@@ -1,5 +1,5 @@
 #include "ops/attention/attention_builder.h"
-#include "ops/attention/rotate_and_cache.h"
+#include "ops/attention/rotate_heads.h"
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
@@ -97,10 +97,19 @@ class GroupQueryAttention final : public CompositeOp {
     std::optional<SlidingCache> window;
     if (slides_) window.emplace(builder, inputs[kPastKey], *settings_.keys_before + 1, queries, call);
 
-    Wires caches = read_operands(builder, inputs, places, window ? window->length() : total, call);
-    if (window) {
-      for (Wire*& cache : caches) cache = window->evict(builder, cache);
-    } else if (call.bias) {
+    const std::array<Stored, 2> stored = read_operands(builder, inputs, places, call);
+    Wires caches;
+    for (const Stored& part : stored) {
+      caches.push_back(
+          write_cache(builder, part.fresh, part.past, part.starts, window ? window->length() : total));
+    }
+    // Attention sees the new positions as they are stored.
+    const auto read = [&](const CacheCoding& coding, Wire* cache, Input scale) {
+      return coding.is_used() ? coding.decode(builder, cache, inputs[scale]) : cache;
+    };
+    call.key = read(key_coding_, caches[0], kKeyScale);
+    call.value = read(value_coding_, caches[1], kValueScale);
+    if (!window && call.bias) {
       Wire* keys = length(builder, call.key, 2);
       call.bias = slice(builder, pad_to(builder, call.bias, 3, keys), 3, builder.ints({0}), keys);
     }
@@ -108,7 +117,12 @@ class GroupQueryAttention final : public CompositeOp {
     const bool has_sinks = is_smooth_ || inputs.optional(kSinks);
     Wire* weights = has_sinks ? weights_with_sinks(builder, inputs.optional(kSinks), call) : nullptr;
     Wire* output = merge_heads(builder, weights ? call.mix(builder, weights) : call.attend(builder));
-    Wires outputs = {builder.cast(output, inputs.dtype(kQuery)), caches[0], caches[1]};
+    Wires outputs = {builder.cast(output, inputs.dtype(kQuery))};
+    // A window slides after the attention has read it, so that it can do so in place.
+    for (const size_t i : {0, 1}) {
+      outputs.push_back(window ? window->slide(builder, stored[i].fresh, stored[i].past, stored[i].starts)
+                               : caches[i]);
+    }
     if (shown_scores_ != 0) {
       Wire* scores = slice(builder, scores_to_show(builder, weights, call), 3, builder.ints({0}), total);
       outputs.push_back(builder.cast(scores, inputs.dtype(kQuery)));
@@ -137,40 +151,42 @@ class GroupQueryAttention final : public CompositeOp {
     kQueryCounts,
   };
 
-  /// Sets the call's query, key and value, and returns the two caches in the form in which they are stored.
-  Wires read_operands(Builder& builder, const Arguments& inputs, Wire* places, Wire* least_length,
-                      AttentionCall& call) const {
+  /// What goes into a cache, in the form in which that is stored.
+  struct Stored {
+    Wire* fresh;
+    Wire* past;
+    Wire* starts;
+  };
+
+  /// Sets the call's query, and returns its keys and values.
+  std::array<Stored, 2> read_operands(Builder& builder, const Arguments& inputs, Wire* places,
+                                      AttentionCall& call) const {
     // A 16-bit float could not hold a code times its scale.
-    const auto operand = [&](Wire* wire) {
-      return wire && (key_coding_.is_used() || value_coding_.is_used()) ? widen(builder, wire) : wire;
+    const auto operand = [&](Input input) {
+      return key_coding_.is_used() || value_coding_.is_used() ? widen(builder, inputs[input]) : inputs[input];
     };
-    const auto past = [&](const CacheCoding& coding, Input cache, Input scale) {
-      return coding.is_used() ? coding.decode(builder, inputs[cache], inputs[scale])
-                              : operand(inputs.optional(cache));
-    };
-    Wires arguments = {operand(inputs[kQuery]),
-                       operand(inputs.optional(kKey)),
-                       inputs.optional(kKey) ? operand(inputs[kValue]) : nullptr,
-                       past(key_coding_, kPastKey, kKeyScale),
-                       past(value_coding_, kPastValue, kValueScale),
-                       call.query_starts,
-                       least_length};
-    if (places)
-      arguments.insert(arguments.end(), {operand(inputs[kCosines]), operand(inputs[kSines]), places});
-    const Wires heads =
-        builder.add_op("RotateAndCache",
-                       share(new RotateAndCache({query_heads_, key_heads_, is_interleaved_})), arguments, 3);
+    const bool is_packed = !inputs.optional(kKey);
+    Wires arguments = {operand(kQuery), is_packed ? nullptr : operand(kKey),
+                       is_packed ? nullptr : operand(kValue)};
+    if (places) {
+      arguments.insert(arguments.end(),
+                       {widen(builder, inputs[kCosines]), widen(builder, inputs[kSines]), places});
+    }
+    const Wires heads = builder.add_op(
+        "RotateHeads", share(new RotateHeads({query_heads_, key_heads_, is_interleaved_})), arguments, 3);
     call.query = heads[0];
-    call.key = heads[1];
-    call.value = heads[2];
-    // Attention sees the new positions as they are stored.
-    const auto store = [&](const CacheCoding& coding, Wire*& values, Input scale) {
-      if (!coding.is_used()) return builder.cast(values, inputs.dtype(kQuery));
-      Wire* codes = coding.encode(builder, values, inputs[scale]);
-      values = coding.decode(builder, codes, inputs[scale]);
-      return codes;
+    Wire* starts = call.query_starts;
+    if (shape_of(heads[1])[2] != shape_of(call.query)[2]) {
+      // A layer that shares another's cache brings no new positions, since they are already there.
+      starts = plus(builder, starts,
+                    builder.add("Sub", {length(builder, call.query, 2), length(builder, heads[1], 2)}));
+    }
+    const auto store = [&](const CacheCoding& coding, Wire* fresh, Input past, Input scale) -> Stored {
+      if (coding.is_used()) return {coding.encode(builder, fresh, inputs[scale]), inputs[past], starts};
+      return {builder.cast(fresh, inputs.dtype(kQuery)), inputs.optional(past), starts};
     };
-    return {store(key_coding_, call.key, kKeyScale), store(value_coding_, call.value, kValueScale)};
+    return {store(key_coding_, heads[1], kPastKey, kKeyScale),
+            store(value_coding_, heads[2], kPastValue, kValueScale)};
   }
 
   /// The scores before the softmax, or the weights after it. Both are zero for a hidden key.

@@ -67,11 +67,17 @@ void fold(const ScheduledNode& node, std::span<const Fact* const> arguments, std
 
 }  // namespace
 
-ConcreteFacts::ConcreteFacts(const Schedule& schedule, const Signature& inputs)
+ConcreteFacts::ConcreteFacts(const Schedule& schedule, const Signature& inputs,
+                             std::span<const size_t> states_in_place)
     : schedule_(schedule),
       is_open_(std::ranges::any_of(inputs, has_open_length)),
       facts_(schedule.wires.size()),
-      outputs_(schedule.nodes.size()) {
+      outputs_(schedule.nodes.size()),
+      earlier_states_(states_in_place.empty() ? 0 : facts_.size(), kNoSlot) {
+  for (const size_t index : states_in_place) {
+    const GraphState& state = schedule.states[index];
+    earlier_states_[schedule.outputs[state.output]] = schedule.inputs[state.input];
+  }
   for (size_t slot = 0; slot < facts_.size(); ++slot) facts_[slot] = &schedule.wires[slot]->fact;
   inputs_.resize(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -84,8 +90,17 @@ ConcreteFacts::ConcreteFacts(const Schedule& schedule, const Signature& inputs)
 
 bool ConcreteFacts::must_defer(size_t index) const {
   const ScheduledNode& node = schedule_.nodes[index];
-  return !node.subprograms.empty() || !std::ranges::all_of(outputs_[index], &Fact::is_sized) ||
-         (is_open_ && !std::ranges::all_of(inputs(node), is_settled));
+  if (!node.subprograms.empty() || !std::ranges::all_of(outputs_[index], &Fact::is_sized)) return true;
+  if (!is_open_) return false;
+  // The kernel of a state checks for itself that the lengths which it is told fit.
+  const auto is_sized = [](const Fact* fact) { return !fact || fact->is_sized(); };
+  const bool is_in_place = std::ranges::any_of(node.outputs, [&](Slot slot) { return state_before(slot); });
+  return !std::ranges::all_of(inputs(node), is_in_place ? +is_sized : is_settled);
+}
+
+const Fact* ConcreteFacts::state_before(Slot slot) const {
+  if (slot == kNoSlot || earlier_states_.empty() || earlier_states_[slot] == kNoSlot) return nullptr;
+  return facts_[earlier_states_[slot]];
 }
 
 std::vector<const Fact*> ConcreteFacts::inputs(const ScheduledNode& node) const {
@@ -117,6 +132,8 @@ void ConcreteFacts::infer(const ScheduledNode& node, std::vector<Fact>& results)
     const Fact& loaded = schedule_.wires[slot]->fact;
     if (!results[i].is_sized() && loaded.is_sized() && !node.subprograms.empty())
       results[i] = loaded.without_values();
+    // Any other shape than its memory's would be an error, so a cache needs no new plan as it fills.
+    if (const Fact* state = state_before(slot); state && !results[i].is_sized()) results[i] = *state;
     facts_[slot] = &results[i];
   }
 }

@@ -81,19 +81,27 @@ Signature signature_of(std::span<const Value> inputs) {
   return signature;
 }
 
-Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int threads) {
-  Plan plan{.signature = signature_of(inputs), .threads = threads, .inputs = schedule.inputs};
+Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int threads,
+               const std::vector<size_t>& states_in_place) {
+  Plan plan{.signature = signature_of(inputs),
+            .threads = threads,
+            .states_in_place = states_in_place,
+            .inputs = schedule.inputs};
   const ConcreteFacts facts(schedule, plan.signature);
   add_steps(schedule, facts, find_live_nodes(schedule, facts, &plan), schedule.outputs, plan);
   return plan;
 }
 
-Plan make_open_plan(const Schedule& schedule, const Signature& signature, int threads) {
+Plan make_open_plan(const Schedule& schedule, const Signature& signature, int threads,
+                    const std::vector<size_t>& states_in_place) {
   // A deferred node costs somewhat more than a planned one and its planning together.
   constexpr int64_t kLeastNodesPerDeferred = 2;
   try {
-    Plan plan{.signature = signature, .threads = threads, .inputs = schedule.inputs};
-    const ConcreteFacts facts(schedule, signature);
+    Plan plan{.signature = signature,
+              .threads = threads,
+              .states_in_place = states_in_place,
+              .inputs = schedule.inputs};
+    const ConcreteFacts facts(schedule, signature, states_in_place);
     const std::vector<size_t> live = find_live_nodes(schedule, facts, &plan);
     const int64_t deferred = std::ranges::count_if(live, [&](size_t node) { return facts.must_defer(node); });
     if (deferred * kLeastNodesPerDeferred <= std::ssize(live)) {
@@ -102,7 +110,7 @@ Plan make_open_plan(const Schedule& schedule, const Signature& signature, int th
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): an exact plan names the fault, with real shapes.
   }
-  return {signature, threads};
+  return {signature, threads, states_in_place};
 }
 
 }  // namespace sardonyx

@@ -56,6 +56,8 @@ struct Plan {
 
   Signature signature;
   int threads = 1;
+  /// The positions in Schedule::states of those that every run of the plan must bind in place.
+  std::vector<size_t> states_in_place;
   /// The graph's, unless the plan is for a stage of it. The same goes for `outputs`.
   std::vector<Slot> inputs;
   /// What follows from the shapes alone, such as the targets of Reshape nodes.
@@ -72,11 +74,13 @@ struct Plan {
 
 Signature signature_of(std::span<const Value> inputs);
 
-Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int threads);
+Plan make_plan(const Schedule& schedule, std::span<const Value> inputs, int threads,
+               const std::vector<size_t>& states_in_place = {});
 
 /// A plan for every value of a signature's open lengths, which defers the nodes that depend on them. It has
 /// no steps if those are too many for it to pay.
-Plan make_open_plan(const Schedule& schedule, const Signature& signature, int threads);
+Plan make_open_plan(const Schedule& schedule, const Signature& signature, int threads,
+                    const std::vector<size_t>& states_in_place = {});
 
 /// The nodes that still have to run, in order. Adds the folded values that they read to the plan, if any.
 std::vector<size_t> find_live_nodes(const Schedule& schedule, const ConcreteFacts& facts,

@@ -83,6 +83,14 @@ def test_keys_that_no_query_sees_may_hold_anything(call, spoilt, hostile, dtype)
     assert np.isfinite(y).all()
 
 
+@every_float
+def test_a_wholly_masked_query_passes_on_a_value_that_is_not_a_number(dtype):
+    feeds = {"q": normal(0, 1, 1, 3, 8), "k": normal(1, 1, 1, 70, 8), "v": normal(2, 1, 1, 70, 8)}
+    feeds["v"][:, :, 30, 1] = np.nan
+    (y,) = check("y = Attention(q, k, v, keep)", feeds | {"keep": np.zeros(70, bool)}, dtype=dtype)
+    np.testing.assert_array_equal(y[0, 0, 0].astype(np.float32), [0, np.nan, 0, 0, 0, 0, 0, 0])
+
+
 SCALED_QUERIES = """s = Mul(q, tiny)  t = Transpose<perm = [0, 1, 3, 2]>(k)  p = MatMul(s, t)  w = Softmax(p)
     y = MatMul(w, v)"""
 

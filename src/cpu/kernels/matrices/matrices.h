@@ -75,6 +75,7 @@ struct MatrixKernels {
   void (*advance_lstm)(const LstmCells&);
   void (*update_state)(const StateUpdate&);
   RowArithmetic rows;
+  const struct CacheKernels* caches;
 };
 
 }  // namespace sardonyx::cpu

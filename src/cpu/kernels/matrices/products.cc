@@ -1,6 +1,7 @@
 // These come in few shapes, since each is compiled for several types. A tile with too few rows repeats its
 // last.
 
+#include "cpu/kernels/matrices/cache_rows.h"
 #include "cpu/kernels/matrices/elements.h"
 #include "cpu/kernels/matrices/matrices.h"
 #include "cpu/kernels/tiles.h"
@@ -12,6 +13,7 @@ void update_state(const StateUpdate& given);
 void multiply_row_block(const RowBlock& given);
 void decode_blocks(const CodedBlocks& given);
 void advance_lstm(const LstmCells& job);
+extern const CacheKernels kCacheKernels;
 
 namespace {
 
@@ -326,7 +328,8 @@ constexpr MatrixKernels kMatrixKernels{.floats = products_of<float>(),
                                        .copy_to_panels = copy_to_panels,
                                        .advance_lstm = advance_lstm,
                                        .update_state = update_state,
-                                       .rows = {.multiply = multiply_row_block, .decode = decode_blocks}};
+                                       .rows = {.multiply = multiply_row_block, .decode = decode_blocks},
+                                       .caches = &kCacheKernels};
 
 }  // namespace
 

@@ -1,0 +1,99 @@
+#pragma once
+
+#include "cpu/cpu_lowering.h"
+#include "cpu/kernels/matrices/cache_rows.h"
+#include "cpu/product/gemm.h"
+#include "ops/attention/cached_attention.h"
+
+// What the two kernels of attention share: where their operands are, and how scores become weights.
+namespace sardonyx::cpu {
+
+/// A FusedAttention or CachedAttention, at concrete shapes.
+struct AttentionPlan {
+  const Kernels& kernels;
+  const FusedAttention::Settings& settings;
+  FusedAttention::Geometry geometry;
+  /// Whether keys or values may be other than floats in one place.
+  bool may_be_scattered;
+  int threads;
+};
+
+/// The keys, or the values, of one run.
+class AttentionOperand {
+ public:
+  /// Writes the operand's cache if that is an output, unless `may_copy_later` and the kernel can do it for
+  /// less as it reads the rows.
+  AttentionOperand(const AttentionPlan& plan, const KernelContext& context, const CachedAttention::Side& side,
+                   bool may_copy_later);
+
+  /// `head` is one of the output's.
+  CacheRows rows(int64_t sample, int64_t head) const;
+  /// Where the kernel must copy all those rows, or null.
+  std::byte* copy_target(int64_t sample, int64_t head) const;
+  bool must_be_copied() const { return target_ != nullptr; }
+  /// Whether the stored numbers are floats that need no scales.
+  bool is_plain() const { return update_.fresh.dtype() == DType::kFloat32 && !scales_; }
+  /// Multiplies adjacent rows by the head's scales, if there are any.
+  void scale(int64_t head, float* rows, int64_t count) const;
+
+  const FusedAttention::View& view;
+  const int64_t features;
+  const RowKernels& kernels;
+
+ private:
+  const Kernels& all_kernels_;
+  CacheUpdate update_;
+  const Tensor* scales_;
+  /// The tensor that has all the rows, if there is one.
+  const Tensor* whole_ = nullptr;
+  Tensor* target_ = nullptr;
+};
+
+/// The queries, masks and outputs of one run.
+class AttentionRun {
+ public:
+  /// A query of one head.
+  struct Row {
+    int64_t sample;
+    int64_t head;
+    int64_t query;
+  };
+
+  AttentionRun(const AttentionPlan& chosen, const KernelContext& context, bool may_copy_later);
+
+  FusedAttention::Visibility visibility(int64_t sample) const {
+    return {plan.settings, context_, sample, plan.geometry.keys};
+  }
+  /// Copies `count` queries from `first` on, times Geometry::query_factor().
+  void read_queries(const Row& first, int64_t count, float* out) const;
+  /// Turns the products of such a query with some keys into weights that are not yet normalised. `spare` has
+  /// room for as many.
+  Exponentials exponentiate(const Row& row, Range seen, float* scores, float* spare) const;
+  /// Whether a row whose scores are these gets weights of zero in place of NaN.
+  bool has_zero_weights(const Exponentials& found) const;
+  float* output(const Row& row) const { return out_ + start_of(row, plan.geometry.output); }
+
+  const AttentionPlan& plan;
+  const AttentionOperand keys;
+  const AttentionOperand values;
+
+ private:
+  static int64_t start_of(const Row& row, const FusedAttention::View& view) {
+    return view.matrix(row.sample, row.head) + row.query * view.row_stride;
+  }
+
+  const KernelContext& context_;
+  float query_factor_;
+  const float* queries_;
+  const float* bias_ = nullptr;
+  const bool* keep_ = nullptr;
+  float* out_;
+};
+
+/// Packs each head's keys and values for the GEMM, and takes a block of queries at a time.
+Step plan_packed_attention(const AttentionPlan& plan);
+/// For few queries. Reads each key and value once, where it lies, for all the heads that share it. Their
+/// features must be adjacent.
+Step plan_streamed_attention(const AttentionPlan& plan);
+
+}  // namespace sardonyx::cpu

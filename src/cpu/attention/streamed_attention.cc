@@ -1,0 +1,296 @@
+// Attention for few queries, as when generating text, where the time goes into reading the keys and values.
+// They are cut into chunks at fixed positions. A task gives a chunk's weighted sum for all the heads that
+// share it, and those sums are then merged in order, so the threads play no part in the result.
+
+#include <cmath>
+#include <numeric>
+
+#include "cpu/attention/attention_run.h"
+#include "cpu/row_math.h"
+
+namespace sardonyx::cpu {
+namespace {
+
+constexpr int64_t kChunkKeys = 256;
+constexpr int64_t kChunkScorePitch = in_whole_lines(kChunkKeys + kScoreGroup);
+
+Range within(Range range, Range bounds) {
+  return {std::clamp(range.begin, bounds.begin, bounds.end), std::clamp(range.end, bounds.begin, bounds.end)};
+}
+
+Range chunks_of(Range keys) {
+  return keys.size() > 0 ? Range{keys.begin / kChunkKeys, ceil_div(keys.end, kChunkKeys)} : Range{0, 0};
+}
+
+Range keys_of(const FusedAttention::Visibility& visibility, Range queries) {
+  return {visibility.range(queries.begin).begin, visibility.range(queries.end - 1).end};
+}
+
+/// A group is the heads that share keys and values, and its rows are all their queries. Scratch memory has
+/// each thread's part, and then what each task has found.
+struct GroupLayout {
+  explicit GroupLayout(const FusedAttention::Geometry& geometry)
+      : heads(std::gcd(geometry.key.group, geometry.value.group)),
+        groups(geometry.samples * geometry.heads / heads),
+        rows(heads * geometry.queries),
+        most_chunks(ceil_div(geometry.keys, kChunkKeys)),
+        task_size(in_whole_lines(rows * (geometry.value_features + 2))) {
+    const auto take = [&](int64_t floats) {
+      return std::exchange(thread_size, thread_size + in_whole_lines(floats));
+    };
+    queries = take(rows * geometry.key_features);
+    scores = take(rows * kChunkScorePitch);
+    spare = take(std::max({kChunkKeys, most_chunks, geometry.key_features, geometry.value_features}));
+    result = take(geometry.value_features);
+    found = take(task_size);
+  }
+
+  int64_t heads;
+  int64_t groups;
+  int64_t rows;
+  int64_t most_chunks;
+  int64_t task_size;
+  int64_t thread_size = 0;
+  int64_t queries;
+  int64_t scores;
+  int64_t spare;
+  int64_t result;
+  /// For a task that is its group's only one.
+  int64_t found;
+};
+
+/// The work on one group.
+class GroupTask {
+ public:
+  GroupTask(const AttentionRun& run, const GroupLayout& layout, int64_t group, float* scratch)
+      : run_(run),
+        geometry_(run.plan.geometry),
+        layout_(layout),
+        scratch_(scratch),
+        sample_(group * layout.heads / geometry_.heads),
+        head_(group * layout.heads % geometry_.heads),
+        visibility_(run.visibility(sample_)),
+        keys_(run.keys.rows(sample_, head_)),
+        values_(run.values.rows(sample_, head_)) {}
+
+  const std::byte* first_key(int64_t chunk) const {
+    return keys_.run(chunk * kChunkKeys, geometry_.keys).data;
+  }
+
+  /// Fills `found` with each row's weighted sum, and then with each row's Exponentials.
+  void sum_chunk(int64_t chunk, float* found, const std::byte* upcoming) const {
+    const Range all = within({chunk * kChunkKeys, (chunk + 1) * kChunkKeys}, {0, geometry_.keys});
+    const Range keys = within(keys_of(visibility_, {0, geometry_.queries}), all);
+    std::byte* key_copy = run_.keys.copy_target(sample_, head_);
+    std::byte* value_copy = run_.values.copy_target(sample_, head_);
+    for (const Range unread : {Range{all.begin, keys.begin}, Range{keys.end, all.end}}) {
+      if (key_copy) keys_.copy(unread.begin, unread.end, key_copy + unread.begin * keys_.pitch_bytes);
+      if (value_copy) values_.copy(unread.begin, unread.end, value_copy + unread.begin * values_.pitch_bytes);
+    }
+    if (keys.size() == 0) return;
+
+    for (int64_t row = 0; row < layout_.rows; row += geometry_.queries)
+      read_queries(row, geometry_.queries, queries() + row * geometry_.key_features);
+    score(keys, layout_.rows, key_copy, values_.run(keys.begin, keys.end).data);
+    for (int64_t row = 0; row < layout_.rows; ++row) {
+      float* weights = scores() + row * kChunkScorePitch;
+      const Range seen = within(seen_by(row), keys);
+      std::fill_n(weights, seen.begin - keys.begin, 0.0F);
+      std::fill(weights + (seen.end - keys.begin), weights + keys.size(), 0.0F);
+      const auto [greatest, sum] = exponentiate(row, seen, weights + (seen.begin - keys.begin));
+      found[totals_of(row)] = greatest;
+      found[totals_of(row) + 1] = sum;
+    }
+    std::fill_n(found, layout_.rows * geometry_.value_features, 0.0F);
+    weigh(keys, layout_.rows, found, value_copy, upcoming);
+  }
+
+  /// Writes the outputs, given what sum_chunk() has found from the chunk `first` on.
+  void merge(const float* found, int64_t first) const {
+    const int64_t features = geometry_.value_features;
+    float* result = scratch_ + layout_.result;
+    for (int64_t row = 0; row < layout_.rows; ++row) {
+      const Range chunks = chunks_of(seen_by(row));
+      if (chunks.size() == 0) {
+        std::fill_n(result, features, 0.0F);
+      } else {
+        merge_row(row, found + (chunks.begin - first) * layout_.task_size, chunks.size(), result);
+        run_.values.scale(head_, result, 1);
+      }
+      float* out = run_.output(place_of(row));
+      const int64_t stride = geometry_.output.column_stride;
+      if (stride == 1) std::copy_n(result, features, out);
+      for (int64_t i = 0; stride != 1 && i < features; ++i) out[i * stride] = result[i];
+    }
+  }
+
+ private:
+  float* queries() const { return scratch_ + layout_.queries; }
+  float* scores() const { return scratch_ + layout_.scores; }
+  float* spare() const { return scratch_ + layout_.spare; }
+  int64_t totals_of(int64_t row) const { return layout_.rows * geometry_.value_features + 2 * row; }
+  AttentionRun::Row place_of(int64_t row) const {
+    return {sample_, head_ + row / geometry_.queries, row % geometry_.queries};
+  }
+  Range seen_by(int64_t row) const {
+    const auto [begin, end] = visibility_.range(row % geometry_.queries);
+    return {begin, end};
+  }
+
+  /// The queries take the keys' scales, so that the keys can be read as they are.
+  void read_queries(int64_t row, int64_t count, float* out) const {
+    run_.read_queries(place_of(row), count, out);
+    run_.keys.scale(head_, out, count);
+  }
+
+  /// Calls a kernel for each run of the rows. `job.copy` is the place of row 0.
+  void multiply(void (*kernel)(const CacheProduct&), const CacheRows& rows, Range keys,
+                const CacheProduct& job) const {
+    for (int64_t key = keys.begin; key < keys.end;) {
+      const auto [data, count] = rows.run(key, keys.end);
+      CacheProduct part = job;
+      part.rows = {data, rows.pitch_bytes, count, job.rows.features};
+      part.scores += key - keys.begin;
+      if (job.copy) part.copy += key * rows.pitch_bytes;
+      if (!job.upcoming) part.upcoming = data;
+      if (!data) {
+        if (job.copy) rows.copy(key, key + count, std::exchange(part.copy, nullptr));
+        std::fill_n(spare(), job.rows.features, 0.0F);
+        part.rows.data = reinterpret_cast<const std::byte*>(spare());
+        part.rows.pitch_bytes = 0;
+      }
+      kernel(part);
+      key += count;
+    }
+  }
+
+  void score(Range keys, int64_t rows, std::byte* copy, const std::byte* upcoming) const {
+    multiply(
+        run_.keys.kernels.score_keys, keys_, keys,
+        {{.features = geometry_.key_features}, rows, queries(), scores(), kChunkScorePitch, copy, upcoming});
+  }
+
+  void weigh(Range keys, int64_t rows, float* sums, std::byte* copy, const std::byte* upcoming) const {
+    multiply(
+        run_.values.kernels.weigh_values, values_, keys,
+        {{.features = geometry_.value_features}, rows, sums, scores(), kChunkScorePitch, copy, upcoming});
+  }
+
+  /// Keys that are all masked get weights of zero, since another chunk may have some that are not.
+  Exponentials exponentiate(int64_t row, Range keys, float* weights) const {
+    if (keys.size() > 0) {
+      const Exponentials found = run_.exponentiate(place_of(row), keys, weights, spare());
+      if (found.greatest != -kInfinity) return found;
+    }
+    std::fill_n(weights, keys.size(), 0.0F);
+    return {-kInfinity, 0};
+  }
+
+  void merge_row(int64_t row, const float* found, int64_t chunks, float* result) const {
+    const Kernels& kernels = run_.plan.kernels;
+    const int64_t features = geometry_.value_features;
+    const auto totals = [&](int64_t chunk) { return found + chunk * layout_.task_size + totals_of(row); };
+    Exponentials whole{-kInfinity, 0};
+    for (int64_t i = 0; i < chunks; ++i) {
+      if (totals(i)[0] > whole.greatest || std::isnan(totals(i)[0])) whole.greatest = totals(i)[0];
+    }
+    float* factors = spare();
+    for (int64_t i = 0; i < chunks; ++i) {
+      factors[i] = std::exp(totals(i)[0] - whole.greatest);
+      whole.sum += factors[i] * totals(i)[1];
+    }
+    const bool has_weights = !run_.has_zero_weights(whole);
+    for (int64_t i = 0; i < chunks; ++i) factors[i] = has_weights ? factors[i] / whole.sum : 0;
+    kernels.weigh_rows(factors, found + row * features, layout_.task_size, chunks, features, result);
+    float total = 0;
+    kernels.reduce_rows(Reduction::kSum, result, 1, features, 1, &total);
+    if (!std::isfinite(total) && !(has_weights && std::isnan(whole.sum)))
+      sum_again(row, has_weights ? &whole : nullptr, result);
+  }
+
+  /// Weights that are not yet normalised can make a sum of large values overflow, and a weight of zero lets
+  /// in a NaN that only another query sees. Without `whole`, every weight is zero.
+  void sum_again(int64_t row, const Exponentials* whole, float* result) const {
+    std::fill_n(result, geometry_.value_features, 0.0F);
+    read_queries(row, 1, queries());
+    const Range chunks = chunks_of(seen_by(row));
+    for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+      const Range keys = within(seen_by(row), {chunk * kChunkKeys, (chunk + 1) * kChunkKeys});
+      if (whole) {
+        score(keys, 1, nullptr, nullptr);
+        const float factor = std::exp(exponentiate(row, keys, scores()).greatest - whole->greatest);
+        combine_row(run_.plan.kernels, Opcode::kMul, scores(), factor / whole->sum, scores(), keys.size());
+      } else {
+        std::fill_n(scores(), keys.size(), 0.0F);
+      }
+      weigh(keys, 1, result, nullptr, nullptr);
+    }
+  }
+
+  const AttentionRun& run_;
+  const FusedAttention::Geometry& geometry_;
+  const GroupLayout& layout_;
+  float* scratch_;
+  int64_t sample_;
+  /// The group's first.
+  int64_t head_;
+  FusedAttention::Visibility visibility_;
+  CacheRows keys_;
+  CacheRows values_;
+};
+
+/// The keys that any task reads or copies. Those beyond cost nothing, however long the cache is.
+Range keys_in_use(const AttentionRun& run) {
+  const FusedAttention::Geometry& geometry = run.plan.geometry;
+  if (run.keys.must_be_copied() || run.values.must_be_copied()) return {0, geometry.keys};
+  Range used{geometry.keys, 0};
+  for (int64_t sample = 0; sample < geometry.samples; ++sample) {
+    const Range seen = keys_of(run.visibility(sample), {0, geometry.queries});
+    used = {std::min(used.begin, seen.begin), std::max(used.end, seen.end)};
+  }
+  return used;
+}
+
+void run_streamed(const AttentionPlan& plan, const GroupLayout& layout, const KernelContext& context) {
+  const AttentionRun run(plan, context, true);
+  const FusedAttention::Geometry& geometry = plan.geometry;
+  const Range keys = keys_in_use(run);
+  const Range chunks = chunks_of(keys);
+  const int64_t count = std::max<int64_t>(chunks.size(), 1);
+  const int64_t tasks = layout.groups * count;
+  float* scratch = scratch_floats(context);
+  float* found = scratch + plan.threads * layout.thread_size;
+  const auto pool_for = [&](int64_t cost_of_row) -> ThreadPool& {
+    constexpr int64_t kLeastSharedCost = 1 << 16;
+    return cost_of_row > kLeastSharedCost / (layout.groups * layout.rows) ? context.pool()
+                                                                          : ThreadPool::serial();
+  };
+  const int64_t cost = keys.size() * (geometry.key_features + geometry.value_features);
+  pool_for(cost).for_each(tasks, [&](int64_t task, int thread) {
+    float* own = scratch + thread * layout.thread_size;
+    const GroupTask group(run, layout, task / count, own);
+    const int64_t next = std::min(task + 1, tasks - 1);
+    const std::byte* upcoming =
+        GroupTask(run, layout, next / count, own).first_key(chunks.begin + next % count);
+    float* place = count == 1 ? own + layout.found : found + task * layout.task_size;
+    group.sum_chunk(chunks.begin + task % count, place, upcoming);
+    if (count == 1) group.merge(place, chunks.begin);
+  });
+  if (count == 1) return;
+  pool_for(count * geometry.value_features).for_each(layout.groups, [&](int64_t group, int thread) {
+    GroupTask(run, layout, group, scratch + thread * layout.thread_size)
+        .merge(found + group * count * layout.task_size, chunks.begin);
+  });
+}
+
+}  // namespace
+
+Step plan_streamed_attention(const AttentionPlan& plan) {
+  const GroupLayout layout(plan.geometry);
+  const int64_t tasks = layout.most_chunks > 1 ? layout.groups * layout.most_chunks : 0;
+  return {.description = "attention streamed",
+          .run = [plan, layout](KernelContext& context) { run_streamed(plan, layout, context); },
+          .scratch_bytes = (plan.threads * layout.thread_size + tasks * layout.task_size) * sizeof(float)};
+}
+
+}  // namespace sardonyx::cpu

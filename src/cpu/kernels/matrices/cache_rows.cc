@@ -1,0 +1,294 @@
+#include "cpu/kernels/matrices/cache_rows.h"
+
+#include <hwy/cache_control.h>
+
+#include "cpu/kernels/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sardonyx::cpu::SARDONYX_ISA {
+namespace {
+
+/// With four keys, or four vectors of a value, the sums of this many queries fill 16 registers.
+constexpr int kMostTileQueries = 3;
+/// Rows are taken in blocks, which stay in the first cache for all their readers.
+constexpr int64_t kBlockRows = 16;
+constexpr int64_t kLineBytes = 64;
+
+using WordTag = hn::Rebind<int32_t, Tag>;
+
+struct Float32Rows {
+  using Element = float;
+  HWY_INLINE static Vec load(const Element* from) { return Whole::load(from); }
+};
+
+struct Float16Rows {
+  using Element = uint16_t;
+  HWY_INLINE static Vec load(const Element* from) {
+#ifdef SARDONYX_BASELINE
+    // Without instructions for it, Highway's conversion does not keep infinities.
+    const WordTag words;
+    const auto bits = hn::PromoteTo(words, hn::LoadU(hn::Rebind<Element, Tag>(), from));
+    const auto size = bits & hn::Set(words, 0x7FFF);
+    const auto bias =
+        hn::IfThenElse(size > hn::Set(words, 0x7BFF), hn::Set(words, 224 << 23), hn::Set(words, 112 << 23));
+    const auto tiny = hn::BitCast(words, hn::ConvertTo(Tag(), size) * splat(0x1p-24F));
+    const auto wide = hn::IfThenElse(size < hn::Set(words, 0x400), tiny, hn::ShiftLeft<13>(size) + bias);
+    return hn::BitCast(Tag(), wide | hn::ShiftLeft<16>(bits ^ size));
+#else
+    return hn::PromoteTo(
+        Tag(), hn::LoadU(hn::Rebind<hwy::float16_t, Tag>(), reinterpret_cast<const hwy::float16_t*>(from)));
+#endif
+  }
+};
+
+struct Bfloat16Rows {
+  using Element = uint16_t;
+  HWY_INLINE static Vec load(const Element* from) {
+    return hn::BitCast(
+        Tag(), hn::ShiftLeft<16>(hn::PromoteTo(WordTag(), hn::LoadU(hn::Rebind<Element, Tag>(), from))));
+  }
+};
+
+struct Int8Rows {
+  using Element = int8_t;
+  HWY_INLINE static Vec load(const Element* from) {
+    return hn::ConvertTo(Tag(), hn::PromoteTo(WordTag(), hn::LoadU(hn::Rebind<Element, Tag>(), from)));
+  }
+};
+
+template <class Rows>
+HWY_INLINE Vec load_features(const std::byte* row, int64_t first, Whole /*access*/) {
+  return Rows::load(reinterpret_cast<const typename Rows::Element*>(row) + first);
+}
+
+template <class Rows>
+HWY_INLINE Vec load_features(const std::byte* row, int64_t first, Part access) {
+  using Element = typename Rows::Element;
+  const Element* from = reinterpret_cast<const Element*>(row) + first;
+  if constexpr (std::is_same_v<Element, float>) {
+    return access.load(from);
+  } else {
+    Element lanes[kLanes] = {};
+    std::memcpy(lanes, from, access.count * sizeof(Element));
+    return Rows::load(lanes);
+  }
+}
+
+/// Brings the next job's rows into the second cache, at an even pace. It reads several parts of them side by
+/// side, because memory serves one core a third faster that way. The addresses may lie beyond the rows.
+struct RowPrefetcher {
+  static constexpr uint64_t kParts = 8;
+
+  HWY_INLINE static void fetch(uintptr_t address) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  }
+
+  /// Called for each four vectors that a tile loads.
+  template <class Rows>
+  HWY_INLINE void advance() {
+    constexpr int64_t kBytes = 4 * kLanes * sizeof(typename Rows::Element);
+    SARDONYX_UNROLL for (int64_t offset = 0; offset < kBytes; offset += kLineBytes) {
+      const uint64_t line = (done + offset) / kLineBytes;
+      fetch(start + line % kParts * part_bytes + line / kParts * kLineBytes);
+    }
+    done += step;
+  }
+
+  uintptr_t start;
+  int64_t part_bytes;
+  int64_t done;
+  int64_t step;
+};
+
+#if HWY_TARGET != HWY_SCALAR
+template <class D, class V>
+HWY_INLINE void store_sum_of_blocks(D tag, V v, float* out) {
+  if constexpr (hn::MaxLanes(D()) == kScoreGroup) {
+    hn::StoreU(v, tag, out);
+  } else {
+    const hn::Half<D> half;
+    store_sum_of_blocks(half, hn::LowerHalf(half, v) + hn::UpperHalf(half, v), out);
+  }
+}
+#endif
+
+/// out[i] = the sum of the lanes of sums[i]
+HWY_INLINE void store_four_sums(const Vec (&sums)[kScoreGroup], float* out) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int i = 0; i < kScoreGroup; ++i) out[i] = hn::GetLane(sums[i]);
+#else
+  const Tag tag;
+  const hn::Repartition<uint64_t, Tag> pairs;
+  const auto ab = hn::BitCast(
+      pairs, hn::InterleaveLower(tag, sums[0], sums[1]) + hn::InterleaveUpper(tag, sums[0], sums[1]));
+  const auto cd = hn::BitCast(
+      pairs, hn::InterleaveLower(tag, sums[2], sums[3]) + hn::InterleaveUpper(tag, sums[2], sums[3]));
+  store_sum_of_blocks(tag,
+                      hn::BitCast(tag, hn::InterleaveLower(pairs, ab, cd)) +
+                          hn::BitCast(tag, hn::InterleaveUpper(pairs, ab, cd)),
+                      out);
+#endif
+}
+
+/// Some queries, and a block of the rows.
+struct CacheTile {
+  int64_t first_query;
+  int64_t begin;
+  int64_t end;
+  RowPrefetcher prefetcher;
+};
+
+template <class Rows, int kQueries>
+HWY_NOINLINE void score_tile(const CacheProduct& job, const CacheTile& given) {
+  CacheTile tile = given;
+  const StoredRows rows = job.rows;
+  const int64_t score_pitch = job.score_pitch;
+  const float* queries = job.vectors + tile.first_query * rows.features;
+  float* scores = job.scores + tile.first_query * score_pitch;
+  for (int64_t first = tile.begin; first < tile.end; first += kScoreGroup) {
+    const std::byte* keys[kScoreGroup];
+    Vec sums[kQueries][kScoreGroup];
+    SARDONYX_UNROLL for (int k = 0; k < kScoreGroup; ++k) {
+      keys[k] = rows.data + HWY_MIN(first + k, tile.end - 1) * rows.pitch_bytes;
+      SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) sums[q][k] = zero();
+    }
+    for_vectors(rows.features, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+      tile.prefetcher.advance<Rows>();
+      Vec parts[kQueries];
+      SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) parts[q] =
+          access.load(queries + q * rows.features + i);
+      SARDONYX_UNROLL for (int k = 0; k < kScoreGroup; ++k) {
+        const Vec key = load_features<Rows>(keys[k], i, access);
+        SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) accumulate(sums[q][k], parts[q], key);
+      }
+    });
+    SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q)
+        store_four_sums(sums[q], scores + q * score_pitch + first);
+  }
+}
+
+template <class Rows, int kQueries, int kVectors, class Access>
+HWY_INLINE void weigh_band(const CacheProduct& job, CacheTile& tile, int64_t column, Access access) {
+  constexpr int64_t kElementBytes = sizeof(typename Rows::Element);
+  const StoredRows rows = job.rows;
+  float* out = job.vectors + tile.first_query * rows.features + column;
+  const float* weights = job.scores + tile.first_query * job.score_pitch;
+  Vec sums[kQueries][kVectors];
+  SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) {
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) sums[q][v] =
+        access.load(out + q * rows.features + v * kLanes);
+  }
+  for (int64_t row = tile.begin; row < tile.end; ++row) {
+    const std::byte* values = rows.data + row * rows.pitch_bytes + column * kElementBytes;
+    if (kVectors == 4 || row % 4 == 0) tile.prefetcher.advance<Rows>();
+    Vec factors[kQueries];
+    SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) factors[q] = splat(weights[q * job.score_pitch + row]);
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Vec value = load_features<Rows>(values, v * kLanes, access);
+      SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) accumulate(sums[q][v], factors[q], value);
+    }
+  }
+  SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) {
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v)
+        access.store(sums[q][v], out + q * rows.features + v * kLanes);
+  }
+}
+
+template <class Rows, int kQueries>
+HWY_NOINLINE void weigh_tile(const CacheProduct& given_job, const CacheTile& given) {
+  constexpr int kVectors = 4;
+  const CacheProduct job = given_job;
+  CacheTile tile = given;
+  int64_t done = 0;
+  for (; done + kVectors * kLanes <= job.rows.features; done += kVectors * kLanes)
+    weigh_band<Rows, kQueries, kVectors>(job, tile, done, Whole{});
+  for_vectors(
+      job.rows.features,
+      [&](int64_t i, auto access) SARDONYX_LAMBDA { weigh_band<Rows, kQueries, 1>(job, tile, i, access); },
+      done);
+}
+
+void stream_bytes(const std::byte* in, size_t bytes, std::byte* out) {
+  constexpr size_t kWidth = kLanes * sizeof(float);
+  const hn::Rebind<uint32_t, Tag> words;
+  // Only aligned vectors can be streamed.
+  size_t done = HWY_MIN(-reinterpret_cast<uintptr_t>(out) % kWidth, bytes);
+  if (done > 0) std::memcpy(out, in, done);
+  for (; done + kWidth <= bytes; done += kWidth) {
+    auto part = hn::Zero(words);
+    std::memcpy(&part.raw, in + done, kWidth);
+    hn::Stream(part, words, reinterpret_cast<uint32_t*>(out + done));
+  }
+  if (done < bytes) std::memcpy(out + done, in + done, bytes - done);
+}
+
+using TileFunction = void (*)(const CacheProduct&, const CacheTile&);
+
+void run_cache_tiles(const CacheProduct& job, int64_t element_bytes,
+                     const TileFunction (&tiles)[kMostTileQueries]) {
+  const int64_t pitch = job.rows.pitch_bytes;
+  const int64_t row_bytes = job.rows.features * element_bytes;
+  const int64_t tile_count = (job.queries + kMostTileQueries - 1) / kMostTileQueries;
+  // Rows that lie apart are prefetched a block ahead instead.
+  const bool is_dense = pitch == row_bytes;
+  const int64_t step = is_dense ? (4 * kLanes * element_bytes + tile_count - 1) / tile_count : 0;
+  const int64_t share = is_dense ? kBlockRows * pitch / tile_count : 0;
+  for (int64_t begin = 0; begin < job.rows.count; begin += kBlockRows) {
+    const int64_t end = HWY_MIN(begin + kBlockRows, job.rows.count);
+    const uintptr_t block = reinterpret_cast<uintptr_t>(job.rows.data) + begin * pitch;
+    for (int64_t row = kBlockRows; !is_dense && row < 2 * kBlockRows; ++row) {
+      for (int64_t line = 0; line < row_bytes; line += kLineBytes)
+        RowPrefetcher::fetch(block + row * pitch + line);
+    }
+    RowPrefetcher prefetcher{.start = reinterpret_cast<uintptr_t>(job.upcoming),
+                             .part_bytes = job.rows.count * row_bytes / int64_t{RowPrefetcher::kParts},
+                             .done = begin * row_bytes,
+                             .step = step};
+    for (int64_t done = 0; done < job.queries; prefetcher.done += share) {
+      const int64_t left = job.queries - done;
+      // A lone query has too few sums to keep the multipliers busy.
+      const int64_t count = left == kMostTileQueries + 1 ? 2 : HWY_MIN(left, kMostTileQueries);
+      tiles[count - 1](job, {.first_query = done, .begin = begin, .end = end, .prefetcher = prefetcher});
+      done += count;
+    }
+    if (job.copy)
+      stream_bytes(job.rows.data + begin * pitch, (end - begin) * pitch, job.copy + begin * pitch);
+  }
+  if (job.copy) hwy::FlushStream();
+}
+
+template <class Rows>
+void score_keys(const CacheProduct& job) {
+  run_cache_tiles(job, sizeof(typename Rows::Element),
+                  {score_tile<Rows, 1>, score_tile<Rows, 2>, score_tile<Rows, 3>});
+}
+
+template <class Rows>
+void weigh_values(const CacheProduct& job) {
+  run_cache_tiles(job, sizeof(typename Rows::Element),
+                  {weigh_tile<Rows, 1>, weigh_tile<Rows, 2>, weigh_tile<Rows, 3>});
+}
+
+template <class Rows>
+void widen_rows(const StoredRows& given, float* out) {
+  const StoredRows rows = given;
+  for (int64_t row = 0; row < rows.count; ++row, out += rows.features) {
+    for_vectors(rows.features, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+      access.store(load_features<Rows>(rows.data + row * rows.pitch_bytes, i, access), out + i);
+    });
+  }
+}
+
+template <class Rows>
+constexpr RowKernels kRowKernelsOf{score_keys<Rows>, weigh_values<Rows>, widen_rows<Rows>};
+
+}  // namespace
+
+extern const CacheKernels kCacheKernels;
+const CacheKernels kCacheKernels{.float32 = kRowKernelsOf<Float32Rows>,
+                                 .float16 = kRowKernelsOf<Float16Rows>,
+                                 .bfloat16 = kRowKernelsOf<Bfloat16Rows>,
+                                 .int8 = kRowKernelsOf<Int8Rows>};
+
+}  // namespace sardonyx::cpu::SARDONYX_ISA
+HWY_AFTER_NAMESPACE();
