@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/assumptions.h"
 #include "ops/attention/cached_attention.h"
 #include "ops/fused/lengths.h"
 #include "ops/shape/concat.h"
@@ -29,6 +30,28 @@ bool suits_codes(const Wire& factor, const Wire& codes) {
 }
 
 constexpr size_t kPositionAxis = 2;
+
+bool extends_input(const Node* node) {
+  const auto* concat = node ? node->as<Concat>() : nullptr;
+  return concat && node->inputs().size() == 2 && normalize_axis(concat->axis, 4) == kPositionAxis &&
+         node->input(0)->is_graph_input();
+}
+
+/// Where an export repeats a cache's heads, reading them in place leaves views that end in the cache's own
+/// shape. Returns what such views read, or else the operand.
+Wire* before_idle_views(Wire* operand) {
+  Wire* source = operand;
+  while (source->producer() && (source->producer()->op->is_view() || source->producer()->is("Expand")))
+    source = source->producer()->input(0);
+  if (source == operand || !is_cache(source) || !is_cache(operand)) return operand;
+  const Node* cast = produced_by(source, "Cast");
+  if (!extends_input((cast ? cast->input(0) : source)->producer())) return operand;
+  // The lengths may have been measured on another layer's cache.
+  const auto are_equal = [](std::span<const Ints> lists) { return lists[0] == lists[1]; };
+  const Dims& from = shape_of(source);
+  const Dims& to = shape_of(operand);
+  return from == to || (may_equal(from, to) && assume({{from, to}, are_equal})) ? source : operand;
+}
 
 /// Whether the use is a measurement of a Concat that its parts would serve for too. Exports cut their masks
 /// to the cache's length.
@@ -86,14 +109,11 @@ struct CacheSource {
   Node* writer(const NodeSet& earlier) const {
     Node* node = cache->producer();
     if (!node) return nullptr;
-    const auto* concat = node->as<Concat>();
-    const bool appends = concat ? node->inputs().size() == 2 &&
-                                      normalize_axis(concat->axis, 4) == kPositionAxis &&
-                                      node->input(0)->is_graph_input()
-                                : node->as<WriteCache>() && !node->input(WriteCache::kDrops);
+    const bool is_concat = extends_input(node);
+    const bool appends = is_concat || (node->as<WriteCache>() && !node->input(WriteCache::kDrops));
     const auto can_wait = [&](const Use& use) {
       return !earlier.contains(use.node) || std::ranges::count(decoders, use.node) != 0 ||
-             (concat && can_measure_parts(use, *node));
+             (is_concat && can_measure_parts(use, *node));
     };
     return appends && std::ranges::all_of(cache->uses(), can_wait) ? node : nullptr;
   }
@@ -169,6 +189,12 @@ Node* fuse_caches(Graph& graph, Node& attention, NodeSet& earlier) {
 void fuse_caches_into_attention(Graph& graph) {
   const auto is_attention = [](const Node& node) { return node.as<FusedAttention>() && node.output(); };
   if (std::ranges::none_of(graph.nodes(), is_attention)) return;
+  for (Node& node : graph.nodes()) {
+    if (!is_attention(node)) continue;
+    for (const size_t input : {FusedAttention::kKey, FusedAttention::kValue})
+      graph.set_input(node, input, before_idle_views(node.input(input)));
+  }
+  graph.remove_unused();
   NodeSet earlier;
   for (auto next = graph.nodes().begin(); next != graph.nodes().end();) {
     Node& node = *next++;

@@ -254,6 +254,7 @@ void check_attention(int count, int64_t most_queries, int64_t least_keys, int64_
 }
 
 TEST(Attention, OfFewQueries) { check_attention(100, 5, 1, 80); }
+TEST(Attention, OfFewQueriesAndSeveralChunksOfKeys) { check_attention(24, 4, 250, 800); }
 TEST(Attention, OfSeveralBlocksOfQueries) { check_attention(50, 120, 1, 80); }
 TEST(Attention, OfMoreKeysThanOneBlock) { check_attention(12, 12, 700, 1700); }
 

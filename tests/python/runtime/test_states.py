@@ -250,3 +250,19 @@ def test_a_mask_that_is_cut_to_the_length_of_the_cache():
     options = {"outputs": ["y", "new_k", "new_v"], "symbols": {5: "past", 3: "tokens"}}
     steps_run = operators(text, feeds, {"zero": [0]}, **options)
     assert (steps_run["CachedAttention"], steps_run["Concat"]) == (1, 0)
+
+
+@pytest.mark.parametrize("measured", ["new_k", "new_v"])
+def test_a_cache_whose_heads_are_repeated(measured):
+    text = f"""new_k = Concat<axis = 2>(k, fresh)  new_v = Concat<axis = 2>(v, fresh)
+        n = Shape<start = 2>({measured})  apart = Concat<axis = 0>(groups, n)
+        joined = Concat<axis = 0>(heads, n)
+        k1 = Unsqueeze(new_k, two)  k2 = Expand(k1, apart)  k3 = Reshape(k2, joined)
+        v1 = Unsqueeze(new_v, two)  v2 = Expand(v1, apart)  v3 = Reshape(v2, joined)
+        t = Transpose<perm = [0, 1, 3, 2]>(k3)  p = MatMul(q, t)  w = Softmax(p)  y = MatMul(w, v3)"""
+    feeds = {name: normal(i, 1, 2, 5, 8) for i, name in enumerate("kv")}
+    feeds |= {"q": normal(2, 1, 6, 3, 8), "fresh": normal(3, 1, 2, 3, 8)}
+    constants = {"groups": [1, 2, 3], "heads": [1, 6], "two": [2]}
+    options = {"outputs": ["y", "new_k", "new_v"], "symbols": {5: "past", 3: "tokens"}}
+    steps_run = operators(text, feeds, constants, **options)
+    assert (steps_run["CachedAttention"], steps_run["Concat"], steps_run["Expand"]) == (1, 0, 0)
