@@ -34,7 +34,7 @@ class Bench:
         return {
             "load_s": loaded - begin,
             "first_pass_s": end - loaded,
-            "peak_bytes": _peak_resident_bytes(),
+            "peak_bytes": peak_resident_bytes(),
             "outputs": [output if isinstance(output, list) else np.array(output) for output in outputs],
         }
 
@@ -48,17 +48,18 @@ class Bench:
         return times
 
 
-def _peak_resident_bytes() -> int:
+def peak_resident_bytes() -> int:
     # ru_maxrss would include the parent's peak, which survives exec.
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) * 1024
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, module: str = __name__) -> None:
+        """`module` calls serve() when it is run."""
         search_path = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path[1:]])
         self.process = subprocess.Popen(
-            [sys.executable, "-m", __name__],
+            [sys.executable, "-m", module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"},
@@ -72,7 +73,7 @@ class Worker:
         self.process.communicate()
 
     def call(self, method: str, *arguments):
-        """Calls a method of Bench."""
+        """Calls a method of what the worker serves."""
         self.process.send_signal(signal.SIGCONT)
         try:
             pickle.dump((method, arguments), self.process.stdin)
@@ -86,11 +87,10 @@ class Worker:
         return result
 
 
-def serve() -> None:
+def serve(bench: object) -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     # Some engines print banners, which must stay out of the replies.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    bench = Bench()
     while sys.stdin.buffer.peek(1):
         method, arguments = pickle.load(sys.stdin.buffer)
         try:
@@ -102,4 +102,4 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
-    serve()
+    serve(Bench())
