@@ -14,7 +14,7 @@ bool note_captures(Graph& graph, const WireNames& names) {
   for (Node& node : graph.nodes()) {
     const auto captures = std::span(node.inputs()).last(node.capture_count);
     for (Graph* subgraph : node.subgraphs())
-      changed |= note_captures(*subgraph, WireNames(*subgraph, &names, captures));
+      changed |= note_captures(*subgraph, WireNames(*subgraph, &names, &node));
     if (captures.empty() || find_attribute(node.attributes, kCapturesAttribute)) continue;
     std::vector<std::string> captured;
     for (const Wire* wire : captures) captured.push_back(names.of(wire));

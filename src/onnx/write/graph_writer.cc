@@ -19,12 +19,13 @@ const Tensor* initializer_of(const Wire& wire) {
 class GraphWriter {
  public:
   GraphWriter(const Graph& graph, WriteContext& context, const WireNames* outer = nullptr,
-              std::span<Wire* const> captures = {})
+              const Node* owner = nullptr)
       : graph_(graph),
         context_(context),
         is_subgraph_(outer != nullptr),
-        names_(graph, outer, captures),
-        inputs_(std::span(graph.inputs()).first(graph.inputs().size() - captures.size())) {}
+        names_(graph, outer, owner),
+        inputs_(std::span(graph.inputs()).first(graph.inputs().size() - (owner ? owner->capture_count : 0))) {
+  }
 
   MessageWriter encode() const {
     namespace field = fields::graph;
@@ -108,7 +109,7 @@ class GraphWriter {
       // Reading has made it dense.
       if (node.is("Constant") && attribute.name == "sparse_value" && attribute.reference.empty())
         attribute.name = "value";
-      write_attribute(message, attribute, inputs.last(node.capture_count), graphs);
+      write_attribute(message, attribute, &node, graphs);
     }
     message.bytes_if_any(field::kDomain, node.domain);
     message.bytes_if_any(field::kOverload, node.overload);
@@ -123,14 +124,14 @@ class GraphWriter {
     message.bytes_if_any(fields::node::kInput, names_.of(input));
     message.bytes(fields::node::kOutput, output);
     message.bytes(fields::node::kOpType, op_type);
-    for (const Attribute& attribute : attributes) write_attribute(message, attribute, {});
+    for (const Attribute& attribute : attributes) write_attribute(message, attribute, nullptr);
     return message;
   }
 
-  void write_attribute(MessageWriter& node, const Attribute& attribute, std::span<Wire* const> captures,
+  void write_attribute(MessageWriter& node, const Attribute& attribute, const Node* owner,
                        std::span<const Attribute> graphs = {}) const {
     const auto write_subgraph = [&](const Graph& subgraph) {
-      return GraphWriter(subgraph, context_, &names_, captures).encode();
+      return GraphWriter(subgraph, context_, &names_, owner).encode();
     };
     MessageWriter encoded = encode_attribute(attribute, write_subgraph, context_.external);
     for (const Attribute& item : graphs)

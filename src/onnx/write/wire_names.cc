@@ -6,13 +6,16 @@
 
 namespace sardonyx {
 
-WireNames::WireNames(const Graph& graph, const WireNames* outer, std::span<Wire* const> captures)
-    : outer_(outer) {
+WireNames::WireNames(const Graph& graph, const WireNames* outer, const Node* owner) {
+  const auto captures =
+      owner ? std::span(owner->inputs()).last(owner->capture_count) : std::span<Wire* const>();
   const std::span inputs(graph.inputs());
   const std::span stand_ins = inputs.last(captures.size());
-  for (size_t i = 0; i < captures.size(); ++i) names_[stand_ins[i]] = outer->of(captures[i]);
+  for (size_t i = 0; i < captures.size(); ++i) taken_.insert(names_[stand_ins[i]] = outer->of(captures[i]));
+  if (!owner || owner->domain.empty()) outer_ = outer;
   for (const Wire* wire : inputs.first(inputs.size() - captures.size())) names_[wire] = claim(wire->name);
   name_outputs(graph, stand_ins);
+  outer_ = outer;
   // Every free name is claimed before any is made up, so that a made-up one displaces none.
   for (const Wire& wire : graph.wires()) {
     if (!names_.contains(&wire) && !wire.name.empty() && !is_taken(wire.name))

@@ -14,9 +14,10 @@ namespace sardonyx {
 /// use here or in an enclosing graph.
 class WireNames {
  public:
-  /// For a subgraph, `captures` are the wires of the enclosing graph that its trailing inputs stand for.
-  explicit WireNames(const Graph& graph, const WireNames* outer = nullptr,
-                     std::span<Wire* const> captures = {});
+  /// A subgraph has the names of the enclosing graph, and the node there that holds it. An operator outside
+  /// the standard may go by the names of the subgraph's inputs and outputs, so those may then hide outer
+  /// names.
+  explicit WireNames(const Graph& graph, const WireNames* outer = nullptr, const Node* owner = nullptr);
 
   /// Empty for an omitted input or output.
   const std::string& of(const Wire* wire) const { return names_.at(wire); }
@@ -28,7 +29,7 @@ class WireNames {
   std::string claim(const std::string& wanted);
   void name_outputs(const Graph& graph, std::span<Wire* const> stand_ins);
 
-  const WireNames* outer_;
+  const WireNames* outer_ = nullptr;
   std::unordered_map<const Wire*, std::string> names_{{nullptr, ""}};
   std::vector<std::string> outputs_;
   std::unordered_set<std::string> taken_;
