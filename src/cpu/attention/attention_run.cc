@@ -130,6 +130,13 @@ Exponentials AttentionRun::exponentiate(const Row& row, Range seen, float* score
   return plan.kernels.exponentiate(how, scores, count, scores);
 }
 
+float AttentionRun::divisor(int64_t head, const Exponentials& found) const {
+  if (plan.settings.sinks.empty()) return found.sum;
+  // It stays finite, so that no weight is exactly zero.
+  constexpr float kMostExponent = 87;
+  return found.sum + std::exp(std::min(plan.settings.sinks.at(head) - found.greatest, kMostExponent));
+}
+
 bool AttentionRun::has_zero_weights(const Exponentials& found) const {
   using Undefined = FusedAttention::Undefined;
   return (plan.settings.undefined == Undefined::kZeros && std::isnan(found.sum)) ||

@@ -69,6 +69,8 @@ class AttentionRun {
   /// Turns the products of such a query with some keys into weights that are not yet normalised. `spare` has
   /// room for as many.
   Exponentials exponentiate(const Row& row, Range seen, float* scores, float* spare) const;
+  /// What a row's weights are divided by: their sum, with the share of the head's sink.
+  float divisor(int64_t head, const Exponentials& found) const;
   /// Whether a row whose scores are these gets weights of zero in place of NaN.
   bool has_zero_weights(const Exponentials& found) const;
   float* output(const Row& row) const { return out_ + start_of(row, plan.geometry.output); }

@@ -169,7 +169,7 @@ class HeadTask {
     if (count == 0) return 0;
     const Exponentials found =
         run_.exponentiate({sample_, head_, query}, {begin, end}, visible, scratch_ + layout_.bias);
-    if (!run_.has_zero_weights(found)) return 1 / found.sum;
+    if (!run_.has_zero_weights(found)) return 1 / run_.divisor(head_, found);
     std::fill_n(visible, count, 0.0F);
     return 1;
   }

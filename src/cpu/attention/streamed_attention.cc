@@ -199,6 +199,7 @@ class GroupTask {
       factors[i] = std::exp(totals(i)[0] - whole.greatest);
       whole.sum += factors[i] * totals(i)[1];
     }
+    whole.sum = run_.divisor(place_of(row).head, whole);
     const bool has_weights = !run_.has_zero_weights(whole);
     for (int64_t i = 0; i < chunks; ++i) factors[i] = has_weights ? factors[i] / whole.sum : 0;
     kernels.weigh_rows(factors, found + row * features, layout_.task_size, chunks, features, result);

@@ -116,7 +116,7 @@ class RowKernel {
         row.keys = Attention::Visibility(settings_, context_, row.sample, geometry_.keys).range(row.query);
         const std::span<T> visible = std::span(weights).first(row.keys.end - row.keys.begin);
         score(row, visible);
-        if (!softmax(visible)) std::ranges::fill(visible, T{0});
+        if (!softmax(row.head, visible)) std::ranges::fill(visible, T{0});
         mix_values(row, visible, sums);
       }
     });
@@ -159,7 +159,7 @@ class RowKernel {
   }
 
   /// Returns false if the weights are to be zeros.
-  bool softmax(std::span<T> scores) const {
+  bool softmax(int64_t head, std::span<T> scores) const {
     constexpr T kMasked = -std::numeric_limits<T>::infinity();
     T greatest = kMasked;
     for (const T value : scores) {
@@ -167,7 +167,7 @@ class RowKernel {
     }
     if (settings_.undefined == Attention::Undefined::kZerosIfMasked && greatest == kMasked) return false;
     if (settings_.undefined == Attention::Undefined::kZeros && !std::isfinite(greatest)) return false;
-    double total = 0;
+    double total = settings_.sinks.empty() ? 0 : std::exp(double{settings_.sinks.at(head)} - greatest);
     for (T& value : scores) total += value = std::exp(value - greatest);
     for (T& value : scores) value = static_cast<T>(value / total);
     return true;

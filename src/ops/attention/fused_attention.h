@@ -66,6 +66,8 @@ class FusedAttention final : public FloatOp {
     /// attention has keys_after = 0.
     std::optional<int64_t> keys_before;
     std::optional<int64_t> keys_after;
+    /// Empty, or for each head of the output one more score, whose share of the weights is thrown away.
+    std::vector<float> sinks;
     Undefined undefined = Undefined::kNaN;
     /// How many heads the output has. The default is the query's number, broadcast with the others.
     std::optional<int64_t> heads;

@@ -1,3 +1,4 @@
+#include "base/convert.h"
 #include "ops/attention/attention_builder.h"
 #include "ops/attention/rotate_heads.h"
 #include "ops/core/composite.h"
@@ -115,7 +116,12 @@ class GroupQueryAttention final : public CompositeOp {
     }
 
     const bool has_sinks = is_smooth_ || inputs.optional(kSinks);
-    Wire* weights = has_sinks ? weights_with_sinks(builder, inputs.optional(kSinks), call) : nullptr;
+    if (has_sinks && shown_scores_ == 0) call.settings.sinks = constant_sinks(inputs.optional(kSinks));
+    const bool fuses_sinks = !call.settings.sinks.empty();
+    // A sink takes all the weight of a row whose keys are masked.
+    if (fuses_sinks) call.settings.undefined = FusedAttention::Undefined::kZerosIfMasked;
+    Wire* weights =
+        has_sinks && !fuses_sinks ? weights_with_sinks(builder, inputs.optional(kSinks), call) : nullptr;
     Wire* output = merge_heads(builder, weights ? call.mix(builder, weights) : call.attend(builder));
     Wires outputs = {builder.cast(output, inputs.dtype(kQuery))};
     // A window slides after the attention has read it, so that it can do so in place.
@@ -204,6 +210,18 @@ class GroupQueryAttention final : public CompositeOp {
     // A first prompt counts up from the very first of them.
     Wire* counted = positions_from(builder, slice(builder, builder.reshape(given, {-1}), 0, 0, 1), queries);
     return builder.add("Where", {builder.add("Equal", {queries, total}), counted, given});
+  }
+
+  /// Empty unless each head has a finite one that is known on loading.
+  std::vector<float> constant_sinks(const Wire* given) const {
+    constexpr int64_t kMostHeads = 1 << 12;
+    if (!given) return std::vector<float>(query_heads_ <= kMostHeads ? query_heads_ : 0);
+    if (!given->constant() || !is_float(given->fact.dtype) || given->constant()->size() != query_heads_)
+      return {};
+    const Tensor floats = converted(*given->constant(), DType::kFloat32);
+    const std::span<const float> sinks = floats.values<float>();
+    if (!std::ranges::all_of(sinks, [](float sink) { return std::isfinite(sink); })) return {};
+    return {sinks.begin(), sinks.end()};
   }
 
   /// A sink is one more score for each head, by default zero, whose share of the weights is thrown away.

@@ -4,8 +4,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx import numpy_helper
 
-from models import LEVELS, assert_same, ints, node_model, normal, run, run_node
+from models import LEVELS, assert_at_every_level, assert_same, ints, load, node_model, normal, run, run_node
+from peer import run_peer
 
 onnxruntime.disable_telemetry_events()
 
@@ -206,6 +208,22 @@ def test_group_query_attention_options():
     check_grouped([*inputs, *[None] * 4, normal(5, 4)], local_window_size=3)
     inputs = grouped_inputs(1, 8, [5, 3])
     check_grouped([*inputs, *[None] * 9, np.int32([1, 1])])
+
+
+@pytest.mark.parametrize(("queries", "past"), [(1, 700), (60, 0), (30, 40)])
+def test_constant_sinks_are_part_of_the_attention(queries, past):
+    bias = normal(7, 1, 4, queries, past + queries)
+    bias[0, 1, 0] = -np.inf
+    inputs = grouped_inputs(queries, past, [past + queries])
+    inputs += [None, None, None, bias, np.float32([5, 0, 200, -200])]
+    model, feeds = node_model(
+        "GroupQueryAttention", inputs, outputs=3, num_heads=4, kv_num_heads=2, **MICROSOFT
+    )
+    expected = run_peer(model, feeds)
+    sinks = model.graph.input.pop()
+    model.graph.initializer.append(numpy_helper.from_array(feeds.pop(sinks.name), sinks.name))
+    assert_at_every_level(model, feeds, expected)
+    assert "Softmax" not in [step["op_type"] for step in load(model)._profile_steps(feeds)]
 
 
 GROUPED = grouped_inputs(1, 2, [3])

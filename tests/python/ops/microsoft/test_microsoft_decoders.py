@@ -7,8 +7,6 @@ from onnx import numpy_helper
 from microsoft import MICROSOFT, assert_as_peer, run_microsoft
 from models import assert_same, load, node_model, normal, run
 from peer import run_peer
-from sardonyx._session.profiling import new_profiler
-from sardonyx._tooling import internals
 
 EXPERTS, HIDDEN, INNER = 4, 32, 96
 TOKENS = normal(0, 2, 3, HIDDEN)
@@ -67,10 +65,6 @@ def constant_experts(inputs, **arguments):
     return model, feeds
 
 
-def kernels_of(model, feeds):
-    return [step["kernel"] for step in internals.profile(load(model), feeds, 1, new_profiler(None))["steps"]]
-
-
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("block_size", [None, 16, 64])
 @pytest.mark.parametrize("has_zero_points", [False, True])
@@ -79,7 +73,7 @@ def test_packed_experts(bits, block_size, has_zero_points):
     inputs = [normal(0, 40, 128), normal(1, 40, EXPERTS), *layers]
     arguments = SWIGLU | {"k": 2, "expert_weight_bits": bits, "block_size": block_size}
     model, feeds = constant_experts(inputs, **arguments)
-    assert kernels_of(model, feeds) == ["blocked experts"]
+    assert [step["kernel"] for step in load(model)._profile_steps(feeds)] == ["blocked experts"]
     [together] = run(model, feeds, threads=2)
     assert_same([together], run_peer(*node_model("QMoE", inputs, **MICROSOFT, **arguments)), 1e-4, 2e-4)
     assert_same(run(model, {name: array[-1:] for name, array in feeds.items()}), [together[-1:]], 0, 0)
