@@ -31,7 +31,7 @@ LIST_FILES := git ls-files -z --cached --others --exclude-standard
 # The tests of a file stay in one process, where they share its fixtures, such as a Ray cluster.
 PYTEST := $(BIN)/pytest -q --numprocesses=$(JOBS) --maxprocesses=8 --dist=loadfile
 SANITIZER_FLAGS := -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-Og
-COPY_PACKAGE := tar -C python --exclude='*.so' --exclude=__pycache__ -c sardonyx
+COPY_PACKAGE := tar -C python --exclude='*.so*' --exclude=__pycache__ -c sardonyx
 
 export HF_HUB_DISABLE_TELEMETRY := 1
 export ORT_DISABLE_TELEMETRY := 1
@@ -45,7 +45,7 @@ export SARDONYX_BUILD_DIR := $(BUILD)
 .DELETE_ON_ERROR:
 
 build: configure
-	cmake --build $(BUILD) -j $(JOBS) --target _core
+	cmake --build $(BUILD) -j $(JOBS) --target _core sardonyx_forward
 
 demo: $(VENV)/demo.installed build
 	$(BIN)/python examples/demo.py
@@ -59,6 +59,7 @@ test: $(VENV)/test.installed build-tests
 test-all: test test-slow test-sanitized test-threads test-neon lint
 
 test-slow: $(SLOW_STAMPS) build emulator
+	cmake --build $(BUILD) -j $(JOBS) --target sardonyx_slots
 	@tools/install_packages.sh $(SLOW_PACKAGES)
 	$(PYTEST) -m slow
 

@@ -1,4 +1,4 @@
-# A wheel holds only what python.cmake and re2.cmake install.
+# A wheel holds only what python.cmake, c_api.cmake and re2.cmake install.
 if(SKBUILD)
   return()
 endif()

@@ -32,11 +32,16 @@ for python in "$@"; do
     user/bin/python -c 'import importlib.metadata, sardonyx.compat
 sardonyx.compat.install()
 importlib.metadata.version("onnxruntime")'
+    user/bin/sardonyx stand-in stand-in > /dev/null
+    user/bin/pip install stand-in/*.whl
+    user/bin/python -c 'import ctypes, sys; ctypes.CDLL(sys.argv[1]).OrtGetApiBase' \
+      user/lib/python*/site-packages/onnxruntime/capi/libonnxruntime.so
+    user/bin/sardonyx exec user/bin/python -c 'import ctypes; ctypes.CDLL("libonnxruntime.so").OrtGetApiBase'
     echo "$("$python" -V): $form classifies the photo."
   done
 
   package=$(echo user/lib/python*/site-packages/sardonyx)
-  needed=$(readelf -d "$package"/*.so* | sed -n 's/.*Shared library: \[\(.*\)\]/\1/p' | grep -vxF "$(ls "$package")")
+  needed=$(readelf -d "$package"/{.,capi}/*.so* | sed -n 's/.*Shared library: \[\(.*\)\]/\1/p' | grep -vxF "$(ls "$package")")
   if grep -vE '^(lib(c|dl|gcc_s|m|pthread|stdc\+\+)\.so|ld-linux)' <<< "$needed"; then
     echo "The wheel needs those libraries, which not every system has."
     exit 1

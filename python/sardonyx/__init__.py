@@ -29,6 +29,16 @@ from sardonyx._errors import (
 from sardonyx._errors import NotImplemented as NotImplemented
 from sardonyx._files.tensor_file import load_tensor, save_tensor
 from sardonyx._session import old_pickles as _old_pickles
+from sardonyx._session.devices import (
+    OrtAllocatorType,
+    OrtDeviceMemoryType,
+    OrtEpDevice,
+    OrtHardwareDevice,
+    OrtHardwareDeviceType,
+    OrtMemoryInfo,
+    OrtMemType,
+    get_ep_devices,
+)
 from sardonyx._session.io_binding import IOBinding
 from sardonyx._session.log import set_default_logger_severity
 from sardonyx._session.metadata import ModelMetadata, NodeArg
@@ -41,6 +51,7 @@ from sardonyx._session.options import (
 )
 from sardonyx._session.ort_value import OrtDevice, OrtValue
 from sardonyx._session.session import InferenceSession
+from sardonyx._session.value_vector import OrtValueVector
 
 __version__ = _core.VERSION
 
@@ -60,8 +71,16 @@ __all__ = [
     "ModelMetadata",
     "NoSuchFile",
     "NodeArg",
+    "OrtAllocatorType",
     "OrtDevice",
+    "OrtDeviceMemoryType",
+    "OrtEpDevice",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
+    "OrtValueVector",
     "RunOptions",
     "RuntimeException",
     "SessionOptions",
@@ -71,6 +90,7 @@ __all__ = [
     "get_available_providers",
     "get_build_info",
     "get_device",
+    "get_ep_devices",
     "get_version_string",
     "load_tensor",
     "preload_dlls",

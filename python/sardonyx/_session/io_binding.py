@@ -12,6 +12,7 @@ from sardonyx._errors import InvalidArgument
 from sardonyx._session.metadata import NodeArg
 from sardonyx._session.options import RunOptions
 from sardonyx._session.ort_value import HOST, ElementType, OrtValue, device_number, to_lengths
+from sardonyx._session.value_vector import OrtValueVector
 
 
 class _Session(Protocol):
@@ -97,6 +98,9 @@ class IOBinding:
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were first bound. One that no run has made yet has no value."""
         return [OrtValue(value) for value in self._outputs.values()]
+
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self.get_outputs())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         """The outputs as `run` would give them. Later runs leave these alone."""

@@ -45,6 +45,10 @@ class OrtDevice:
     def __reduce__(self) -> tuple[Any, ...]:
         return self.make, ("cpu" if self._number == HOST else "cuda", self.device_id())
 
+    def _get_c_device(self) -> Self:
+        """Programs call this for run_with_ortvaluevector."""
+        return self
+
     def device_id(self) -> int:
         return max(self._number, 0)
 
@@ -63,11 +67,17 @@ class OrtDevice:
 class OrtValue:
     """A tensor on the CPU or on a GPU, or any other output of a run. It keeps its memory alive."""
 
-    def __init__(self, ortvalue: _core.OrtValue) -> None:
+    def __init__(self, ortvalue: "_core.OrtValue | OrtValue") -> None:
+        if isinstance(ortvalue, OrtValue):
+            ortvalue = ortvalue._ortvalue
         if not isinstance(ortvalue, _core.OrtValue):
             raise TypeError("An OrtValue is made by a class method, such as OrtValue.ortvalue_from_numpy.")
         # The extension reads this attribute of a feed.
-        self._ortvalue = ortvalue
+        self._ortvalue: _core.OrtValue = ortvalue
+
+    def _get_c_value(self) -> Self:
+        """Programs call this for OrtValueVector.push_back."""
+        return self
 
     @classmethod
     def ortvalue_from_numpy(

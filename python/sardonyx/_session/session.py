@@ -16,7 +16,8 @@ from sardonyx._session.io_binding import IOBinding
 from sardonyx._session.metadata import ModelMetadata, NodeArg
 from sardonyx._session.model_files import ModelFiles
 from sardonyx._session.options import RunOptions, SessionOptions, warn_unsupported
-from sardonyx._session.ort_value import OrtValue
+from sardonyx._session.ort_value import OrtDevice, OrtValue
+from sardonyx._session.value_vector import OrtValueVector
 from sardonyx._session.values import Seen, collect
 from sardonyx._tensorrt import Unusable
 from sardonyx._text import as_text
@@ -273,6 +274,20 @@ class InferenceSession:
     ) -> list[OrtValue]:
         """As run(), from OrtValues to OrtValues."""
         return io_binding.run_with_ort_values(self, output_names, input_dict_ort_values, run_options)
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: OrtValueVector,
+        fetch_names: Sequence[str],
+        fetches: OrtValueVector,
+        fetch_devices: Sequence[OrtDevice],
+    ) -> None:
+        """Fills the tensors that `fetches` has or, if it is empty, appends new values on those devices."""
+        places = fetches._places(fetch_names, fetch_devices)
+        results = self._run_bound(feeds._by_name(feed_names), places, run_options)
+        fetches._keep(fetch_names, dict(zip(places, results, strict=True)))
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)

@@ -12,6 +12,16 @@ from sardonyx._errors import (
     RuntimeException,
 )
 from sardonyx._errors import NotImplemented as NotImplemented
+from sardonyx._session.devices import (
+    OrtAllocatorType,
+    OrtDeviceMemoryType,
+    OrtEpDevice,
+    OrtHardwareDevice,
+    OrtHardwareDeviceType,
+    OrtMemoryInfo,
+    OrtMemType,
+    get_ep_devices,
+)
 from sardonyx._session.metadata import ModelMetadata, NodeArg
 from sardonyx._session.options import (
     ExecutionMode,
@@ -21,6 +31,7 @@ from sardonyx._session.options import (
     SessionOptions,
 )
 from sardonyx._session.ort_value import OrtDevice, OrtValue
+from sardonyx._session.value_vector import OrtValueVector
 
 
 # Sardonyx raises none of these, but `except` clauses name them.
@@ -60,10 +71,19 @@ __all__ = [
     "NoSuchFile",
     "NodeArg",
     "NotFound",
+    "OrtAllocatorType",
     "OrtDevice",
+    "OrtDeviceMemoryType",
+    "OrtEpDevice",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
+    "OrtValueVector",
     "RunOptions",
     "RuntimeException",
     "SessionOptions",
+    "get_ep_devices",
     "set_seed",
 ]

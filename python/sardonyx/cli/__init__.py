@@ -32,6 +32,8 @@ _COMMANDS = {
     "diff": "Find the node at which a model parts from ONNX Runtime, from another model, or from a dump.",
     "optimize": "Simplify a model, check that its results stay the same, and save it.",
     "check": "List every fault in a model's structure, types and shapes.",
+    "exec": "Run a program that was made for ONNX Runtime on Sardonyx.",
+    "stand-in": "Write a wheel that takes the place of the package onnxruntime, and forwards to Sardonyx.",
 }
 _FINE, _MISMATCH, _ERROR, _INTERRUPTED = 0, 1, 2, 130
 
@@ -53,14 +55,17 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         return parser.parse_args(argv)
     command, options = _import_command(chosen), commands.choices[chosen]
     command.add_arguments(options)
-    options.add_argument("--json", action="store_true", help="print the report as JSON")
     options.set_defaults(command=command)
+    if chosen == "exec":
+        # It has no report, and leaves the options to its program.
+        return parser.parse_args(argv)
+    options.add_argument("--json", action="store_true", help="print the report as JSON")
     # Only a parser without subcommands lets options stand between its positional arguments.
     return options.parse_intermixed_args(argv[1:]) if argv[0] == chosen else parser.parse_args(argv)
 
 
 def _import_command(name: str) -> ModuleType:
-    return importlib.import_module(f"sardonyx.cli.commands.{name}")
+    return importlib.import_module(f"sardonyx.cli.commands.{name.replace('-', '_')}")
 
 
 def _tell(kind: str, message: object) -> None:

@@ -17,7 +17,7 @@ from typing import Any
 from sardonyx import _core, _progress
 from sardonyx._session.options import GraphOptimizationLevel
 from sardonyx._session.values import Feeds
-from sardonyx.compat import _STUB_FOLDER
+from sardonyx.compat._importer import STUB_FOLDER
 from sardonyx.debug._sides import Side
 
 _SCRIPT = Path(__file__).with_name("_peer_process.py")
@@ -62,7 +62,7 @@ class Peer:
         return dict(reply["values"])
 
     def _ask(self, **request: object) -> dict[str, Any]:
-        folders = [str(folder) for folder in sys.path if Path(folder) != _STUB_FOLDER]
+        folders = [str(folder) for folder in sys.path if Path(folder) != STUB_FOLDER]
         with tempfile.TemporaryFile() as file:
             pickle.dump(self._settings | request, file)
             file.seek(0)

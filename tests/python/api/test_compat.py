@@ -61,8 +61,34 @@ assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
 assert "onnxruntime" in {distribution.name for distribution in importlib.metadata.distributions()}
 assert sardonyx.__version__ != onnxruntime.__version__
 assert importlib.util.find_spec("onnxruntime") is not None
-assert importlib.util.find_spec("onnxruntime.quantization") is None
+assert importlib.util.find_spec("onnxruntime.training") is None
+assert importlib.util.find_spec("onnxruntime.cli") is None
 """)
+
+
+QUANTIZING = """
+import numpy as np, onnx, sardonyx
+from onnxruntime.quantization import quantize_static
+
+class Reader:
+    samples = iter([{"x": np.float32([[0, 1]])}])
+    def get_next(self): return next(self.samples, None)
+
+model = onnx.parser.parse_model(
+    '<ir_version: 10, opset_import: ["" : 21]>'
+    'g (float[1, 2] x) => (float[1, 2] y) <float[2, 2] w = {1, 2, 3, 4}> { y = MatMul(x, w) }')
+quantize_static(model, "quantized.onnx", Reader())
+assert "QuantizeLinear" in [node.op_type for node in onnx.load("quantized.onnx").graph.node]
+[y] = sardonyx.InferenceSession("quantized.onnx").run(None, {"x": np.float32([[0, 1]])})
+np.testing.assert_allclose(y, [[3, 4]], atol=0.05)
+assert "onnxruntime_pybind11_state" not in open("/proc/self/maps").read()
+"""
+
+
+def test_an_installed_quantizer_is_borrowed_and_calibrates_on_sardonyx(tmp_path):
+    (tmp_path / "script.py").write_text(QUANTIZING)
+    result = python("-m", "sardonyx.compat", "script.py", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
 
 
 def test_installing_after_the_import_warns():

@@ -29,7 +29,7 @@ def test_python_dash_m_passes_on_the_status(tmp_path):
 def test_help(cli, capsys, command):
     with pytest.raises(SystemExit, match="0"):
         cli(command, "--help")
-    assert "--json" in capsys.readouterr().out
+    assert ("PROGRAM" if command == "exec" else "--json") in capsys.readouterr().out
 
 
 def run_afresh(*arguments):

@@ -8,7 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
 # Each includes only those before it. docs/architecture.md lists them in this order.
-LAYERS = "base graph onnx ops passes optimizer runtime observers cpu gpu cuda providers session tools".split()  # noqa: SIM905
+_ORDER = "base graph onnx ops passes optimizer runtime observers cpu gpu cuda providers session tools c_api"
+LAYERS = _ORDER.split()
 MOST_UNITS = 22
 SOURCES = {".cc", ".cu", ".h", ".py"}
 
@@ -45,6 +46,10 @@ def test_the_binding_uses_public_headers_alone():
         r"target_include_directories\(_core PRIVATE (.*)\)", (ROOT / "cmake/python.cmake").read_text()
     )
     assert "src" not in folders
+
+
+def test_the_c_library_uses_public_headers_alone():
+    assert {header.partition("/")[0] for _, header in includes("src/c_api")} == {"c_api", "sardonyx"}
 
 
 def test_headers_form_no_cycle():

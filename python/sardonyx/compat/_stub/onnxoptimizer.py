@@ -1,10 +1,7 @@
-"""As the stub of onnxruntime beside it."""
+"""Stands in for onnxoptimizer, and forwards to Sardonyx."""
 
 import importlib
-import sys
 
-import sardonyx.compat
-
-del sys.modules[__name__]
-sardonyx.compat.install()
-importlib.import_module(__name__)
+# The stub beside this one knows how to find Sardonyx.
+importlib.import_module("onnxruntime")
+importlib.import_module("sardonyx.compat._importer").replace_stub(__name__)

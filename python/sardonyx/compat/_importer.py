@@ -1,0 +1,99 @@
+"""Answers imports of another package with Sardonyx's modules."""
+
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+
+PEER = "onnxruntime"
+#: The releases whose interfaces are followed. Packages compare __version__ with the one that they need.
+VERSIONS = {PEER: "1.32.0", "onnxoptimizer": "0.4.2"}
+#: Its metadata is in .egg-info files, because the packager leaves .dist-info folders out of a wheel.
+STUB_FOLDER = Path(__file__).parent / "_stub"
+
+_MODULES = {
+    PEER: "sardonyx",
+    "onnxoptimizer": "sardonyx.optimizer",
+    "onnxruntime.backend": "sardonyx.backend",
+    "onnxruntime.capi": "sardonyx.capi",
+    "onnxruntime.capi._pybind_state": "sardonyx.capi.onnxruntime_pybind11_state",
+    "onnxruntime.capi.onnxruntime_inference_collection": "sardonyx",
+    "onnxruntime.capi.onnxruntime_pybind11_state": "sardonyx.capi.onnxruntime_pybind11_state",
+    "onnxruntime.datasets": "sardonyx.datasets",
+    "onnxruntime.transformers": "sardonyx.compat._empty",
+    "onnxruntime.transformers.io_binding_helper": "sardonyx.compat._io_binding_helper",
+}
+#: These are pure Python, so they come from an installed ONNX Runtime, and their sessions are Sardonyx's.
+_BORROWED = ("onnxruntime.quantization", "onnxruntime.tools", "onnxruntime.transformers")
+
+
+class _Importer(MetaPathFinder, Loader):
+    """Makes modules that hold the same objects as Sardonyx's own."""
+
+    def __init__(self, package: str) -> None:
+        self._package = package
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname.partition(".")[0] != self._package:
+            return None
+        if fullname in _BORROWED:
+            installed = PathFinder.find_spec(fullname, [str(Path(folder, PEER)) for folder in sys.path])
+            if installed and installed.origin:
+                return installed
+        # An empty path is that of one of our modules.
+        is_lacking = fullname in _BORROWED or (fullname.rpartition(".")[0] in _BORROWED and not path)
+        if fullname not in _MODULES and not is_lacking:
+            return None
+        spec = ModuleSpec(fullname, self, is_package=True)
+        if fullname == PEER:
+            # Packages look there for capi/libonnxruntime.so*.
+            spec.submodule_search_locations = [str(Path(__file__).parents[1])]
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ not in _MODULES:
+            raise ModuleNotFoundError(
+                f"Sardonyx stands in for {PEER} here, and has no {module.__name__} of its own. Install ONNX "
+                "Runtime anywhere on sys.path, and its module will be used.",
+                name=module.__name__,
+            )
+        source = importlib.import_module(_MODULES[module.__name__])
+        names = {name: value for name, value in vars(source).items() if not name.startswith("_")}
+        vars(module).update(names, __all__=source.__all__, __doc__=source.__doc__, __file__=source.__file__)
+        # Otherwise Sardonyx's own submodules could be imported a second time, under this name.
+        vars(module).update(__path__=[])
+        if module.__name__ in VERSIONS:
+            vars(module).update(__version__=VERSIONS[module.__name__])
+        if module.__name__ == PEER:
+            vars(module).update(get_version_string=lambda: VERSIONS[PEER])
+            # ONNX Runtime imports these itself, so programs reach them as attributes.
+            for name in _MODULES:
+                if name.startswith(f"{PEER}.capi."):
+                    importlib.import_module(name)
+
+
+_IMPORTERS = {package: _Importer(package) for package in VERSIONS}
+
+
+def take_over(package: str) -> None:
+    """From now on, importing one of VERSIONS gives Sardonyx."""
+    if _IMPORTERS[package] in sys.meta_path:
+        return
+    if sys.modules.get(package):
+        warnings.warn(f"{package} is already imported, and the code that imported it keeps it.", stacklevel=3)
+    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+        del sys.modules[name]
+    sys.meta_path.insert(0, _IMPORTERS[package])
+
+
+def replace_stub(package: str) -> None:
+    """For a stub that is being imported, which gives way to the importer's module."""
+    del sys.modules[package]
+    take_over(package)
+    importlib.import_module(package)

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "sardonyx/session.h"
+
+struct OrtSessionOptions {
+  sardonyx::SessionOptions options;
+  /// In place of the environment's, if there is one.
+  sardonyx::LogSink log_sink;
+};
+
+namespace sardonyx::c_api {
+
+/// Throws at once if the provider cannot be used, since callers try one provider after another.
+void append_provider(OrtSessionOptions& options, const ProviderChoice& choice);
+
+}  // namespace sardonyx::c_api

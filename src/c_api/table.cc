@@ -1,0 +1,73 @@
+#include "c_api/table.h"
+
+#include <algorithm>
+#include <cstdint>
+
+namespace sardonyx::c_api {
+namespace {
+
+constexpr std::string_view kSlotNames[] = {
+#include "c_api/slot_names.inc"
+};
+
+[[gnu::noinline]] OrtStatus* report_absence(size_t slot) try {
+  const std::string_view name = Table::name(slot);
+  throw Error(ErrorCode::kNotImplemented,
+              "Sardonyx does not implement " +
+                  (name.empty() ? "function " + std::to_string(slot) + " of OrtApi" : std::string(name)) +
+                  ".");
+} catch (...) {
+  return current_status();
+}
+
+// The caller removes the arguments in every calling convention of Linux, so these two can ignore them.
+template <size_t kSlot>
+OrtStatus* absent_function() {
+  return report_absence(kSlot);
+}
+
+uintptr_t inert_function() { return 0; }
+
+template <size_t... kSlots>
+std::array<AnyFunction, Table::kSize> absent_functions(std::index_sequence<kSlots...> /*slots*/) {
+  return {reinterpret_cast<AnyFunction>(&absent_function<kSlots>)...};
+}
+
+}  // namespace
+
+void refuse_null(const char* function, size_t position) {
+  refuse("Argument " + std::to_string(position + 1) + " of " + function + " is null.");
+}
+
+Table::Table() : functions_(absent_functions(std::make_index_sequence<kSize>{})) {
+  signatures_.fill(&typeid(OrtStatus * ()));
+}
+
+const Table& Table::get() {
+  static const Table filled = [] {
+    Table table;
+    for (const auto add :
+         {add_absent_functions, add_binding_functions, add_environment_functions, add_key_value_functions,
+          add_memory_functions, add_metadata_functions, add_option_functions, add_provider_functions,
+          add_run_functions, add_sequence_functions, add_session_functions, add_status_functions,
+          add_string_functions, add_type_functions, add_value_functions})
+      add(table);
+    return table;
+  }();
+  return filled;
+}
+
+std::string_view Table::name(size_t slot) { return slot < std::size(kSlotNames) ? kSlotNames[slot] : ""; }
+
+void Table::add_inert(std::initializer_list<const char*> names) {
+  for (const char* each : names) set(each, &inert_function);
+}
+
+void Table::set(std::string_view name, AnyFunction function, const std::type_info& signature) {
+  const size_t slot = std::ranges::find(kSlotNames, name) - kSlotNames;
+  if (slot == std::size(kSlotNames)) throw std::logic_error("OrtApi has no slot " + std::string(name));
+  functions_[slot] = function;
+  signatures_[slot] = &signature;
+}
+
+}  // namespace sardonyx::c_api

@@ -1,0 +1,100 @@
+"""A program of ONNX Runtime's C++ header sees the same from both libraries, and leaks nothing with ours."""
+
+import os
+
+import onnx
+import pytest
+from onnx import parser
+
+from c_library import BUILD, OURS, ROOT, call, header_folder, theirs
+
+pytestmark = pytest.mark.slow
+
+GRAPHS = {
+    "scale": """(float[n, 2] x) => (float[n, 2] y, float[n, 2] z) <float[2] w = {2, 3}>
+        {y = Mul(x, w) z = Neg(x)}""",
+    "default": "(float[n, 2] x, float[2] w) => (float[n, 2] y) <float[2] w = {2, 3}> {y = Mul(x, w)}",
+    "text": "(string[n] x) => (string[m] y) {y = Concat<axis = 0>(x, x)}",
+    "nibbles": """(int4[n] x) => (int4[n] y, float[n] wide)
+        <float one = {1}, float two = {2}, int4 zero = {0}>
+        {wide = DequantizeLinear(x, one) y = QuantizeLinear(wide, two, zero)}""",
+    "exponents": "(float[1, 2] x) => (float8e8m0[1, 2] y) {y = Cast<to = 24>(x)}",
+    "split": """(float[n, 2] x) => (seq(float[1, 2]) y, seq(int64[k]) none)
+        {y = SplitToSequence(x) none = SequenceEmpty<dtype = 7>()}""",
+    "join": "(seq(float[1, 2]) x) => (float[n, 2] y) {y = ConcatFromSequence<axis = 0>(x)}",
+    "zip": """(float[n, 2] x) => (seq(map(string, float)) y)
+        {y = ai.onnx.ml.ZipMap<classlabels_strings = ["b", "a"]>(x)}""",
+    "vectorize": """(map(string, float) x) => (float[1, 2] y)
+        {y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x)}""",
+    "maybe": """(optional(float[1, 2]) x) => (bool has, optional(float[1, 2]) y)
+        {has = OptionalHasElement(x) y = Optional<type = float[1, 2]>()}""",
+    "unknown": "(float[2] x) => (float[2] y) {y = NoSuchOperator(x)}",
+}
+
+
+def write_models(folder):
+    header = '<ir_version: 12, opset_import: ["" : 24, "ai.onnx.ml" : 1]>'
+    models = {name: parser.parse_model(f"{header} {name} {graph}") for name, graph in GRAPHS.items()}
+    scale = models["scale"]
+    scale.producer_name, scale.domain, scale.model_version = "maker", "org.example", 7
+    scale.doc_string, scale.graph.doc_string = "about the model", "about the graph"
+    scale.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    onnx.helper.set_model_props(scale, {"rate": "16000", "language": "en"})
+    for name, model in models.items():
+        onnx.save(model, folder / f"{name}.onnx")
+    (folder / "garbage.onnx").write_bytes(b"\xff" * 20)
+    (folder / "outside").mkdir()
+    [weights] = scale.graph.initializer
+    weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights), "w"))
+    external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    onnx.save(scale, folder / "outside/model.onnx", **external)
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("client")
+    write_models(folder)
+    sources = sorted((ROOT / "tests/c_api/client").glob("*.cc"))
+    # As one unit, so that the header is parsed once.
+    unit = "".join(f'#include "{source}"\n' for source in sources)
+    call(
+        "g++", "-fsanitize=address", "-xc++", "-I", header_folder(), "-o", folder / "client", "-", input=unit
+    )
+
+    def observations(library, part, **variables):
+        settings = {"ASAN_OPTIONS": f"detect_leaks={int(library == OURS)}", "ORT_DISABLE_TELEMETRY": "1"}
+        printed = call(folder / "client", library, part, cwd=folder, env=os.environ | settings | variables)
+        return {
+            label.strip(): " ".join(result.split())
+            for label, result in (line.split(":", 1) for line in printed.splitlines())
+        }
+
+    return observations
+
+
+def test_both_libraries_behave_alike(client):
+    expected = client(theirs(), "shared")
+    assert expected["given output"] == "tensor 1 1 [ 1 2 ] [ ] 2 [ 2 6 ] 1"
+    assert [
+        label for label, result in expected.items() if label.startswith("run") and "error" in result
+    ] == []
+    assert client(OURS, "shared") == expected
+
+
+def test_what_cannot_be_done_gives_a_status(client):
+    assert client(OURS, "beyond", SARDONYX_CUDA_LIBRARY="absent.so") == {
+        "missing input": "error 2",
+        "huge tensor": "error 2",
+        "compiling": "error 9",
+        "TensorRT": "error 11",
+        "binding of another session": "error 2",
+        "GPU": "error 11",
+        "GPU by the first options": "error 11",
+    }
+
+
+def test_values_stay_on_an_emulated_gpu(client):
+    seen = client(OURS, "beyond", SARDONYX_CUDA_LIBRARY=str(BUILD / "libsardonyx_emulator.so"))
+    matrix = "tensor 1 1 [ 1 2 ] [ ] 2"
+    assert seen["GPU"] == f"device_id=0 Cuda 1 0 0 0 4318 {matrix} [ 4 18 ] {matrix} [ -2 -6 ]"
+    assert seen["GPU by the first options"] == "ok"
