@@ -73,7 +73,9 @@ class Decoder:
             )
         return None
 
-    def step(self, random: np.random.Generator, context: int | None, tokens: int = 1, batch: int = 1) -> Step:
+    def step(
+        self, random: "np.random.Generator", context: int | None, tokens: int = 1, batch: int = 1
+    ) -> Step:
         """`tokens` new ones come after `context` earlier ones, unless the user's lengths say otherwise."""
         batch, tokens = self._length([self._tokens], 0, batch), self._length([self._tokens], 1, tokens)
         if context is None:
