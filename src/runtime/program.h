@@ -63,8 +63,8 @@ struct RunContext {
   /// Wishes, which a run follows where that saves a copy. No memory of theirs may overlap another's or an
   /// input's, except that one of Program::states() may be bound in place.
   std::span<const OutputBinding> outputs;
-  /// Lets a run without an observer or wishes take parts of a large batch side by side. Not for a subgraph,
-  /// whose inputs' lengths may depend on each other.
+  /// Lets a run without an observer or bound memory take parts of a large batch side by side. Not for a
+  /// subgraph, whose inputs' lengths may depend on each other.
   bool may_split_batch = false;
 };
 

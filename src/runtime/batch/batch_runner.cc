@@ -1,5 +1,6 @@
 #include "runtime/batch/batch_runner.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/copy.h"
@@ -13,6 +14,8 @@ Tensor slice_of(Tensor whole, int64_t parts, int64_t index) {
   shape.front() /= parts;
   return {whole.dtype(), std::move(shape), whole.bytes() + whole.byte_size() / parts * index};
 }
+
+bool has_memory(const OutputBinding& binding) { return binding.memory.dtype() != DType::kUndefined; }
 
 void run_part(Executor& executor, const BatchStage& stage, int64_t parts, int64_t index,
               std::span<const Value> inputs, std::span<const Value> outputs) {
@@ -37,7 +40,8 @@ std::shared_ptr<const BatchPlan> BatchRunner::plan_for(const std::shared_ptr<con
                                                        std::span<const Value> inputs,
                                                        const RunContext& context) {
   if (whole->arena_bytes < SplitCost::kLeastBytesOfNode || !context.may_split_batch || context.observer ||
-      !context.outputs.empty() || batch_size(schedule_, inputs) < 2 || !whole->fits(inputs, whole->threads))
+      std::ranges::any_of(context.outputs, has_memory) || batch_size(schedule_, inputs) < 2 ||
+      !whole->fits(inputs, whole->threads))
     return nullptr;
   std::shared_ptr<const BatchPlan> plan =
       plans_.find_or_make([&](const BatchPlan& kept) { return kept.whole->fits(inputs, whole->threads); },

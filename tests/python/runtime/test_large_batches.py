@@ -92,6 +92,20 @@ def test_outputs_of_any_stage_are_the_callers_own():
     assert_same(first, run_whole(session, {"x": X}), rtol=0, atol=0)
 
 
+def test_bound_outputs_get_the_same_bits():
+    session = load(model_around("b = Softmax<axis = 1>(a)"), threads=2)
+    [expected] = run_whole(session, {"x": X})
+    for memory in (None, np.empty_like(expected)):
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", X)
+        if memory is None:
+            binding.bind_output("y")
+        else:
+            binding.bind_ortvalue_output("y", sardonyx.OrtValue.ortvalue_from_numpy(memory))
+        session.run_with_iobinding(binding)
+        assert_same(binding.copy_outputs_to_cpu(), [expected], rtol=0, atol=0)
+
+
 def test_a_fault_in_one_part_fails_the_run_and_spares_the_session():
     feeds = {"ids": np.tile(ints(0, 1), (BATCH, 512))}
     text = "a = Gather(w, ids)  b = Softmax(a)  c = LogSoftmax<axis = 1>(b)  y = Softmax(c)"
