@@ -6,6 +6,7 @@
 
 #include "base/platform/mutex.h"
 #include "cpu/conv/banded.h"
+#include "cpu/conv/gated.h"
 #include "cpu/cpu_lowering.h"
 #include "cpu/epilogue.h"
 #include "cpu/isa.h"
@@ -60,7 +61,8 @@ class CpuProvider final : public Provider {
                                       (product && product->codes);
                              },
                              cpu::Epilogue::kMostTerms});
-    cpu::join_pointwise_to_depthwise(graph);
+    cpu::join_pointwise_to_depthwise(graph, *kernels_);
+    cpu::join_gates_to_pointwise(graph, *kernels_);
   }
 
   std::unique_ptr<Kernel> compile(const Node& node, ThreadPool& pool) const override {

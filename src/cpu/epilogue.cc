@@ -251,10 +251,15 @@ Epilogue::Bound Epilogue::bind(const StepShapes& shapes) const {
 }
 
 Destination Epilogue::Bound::destination(const KernelContext& context) const {
+  Destination out = destination_aside(context);
+  out.data = reinterpret_cast<float*>(context.output(epilogue_->main_output_).bytes());
+  out.pitch = pitch(epilogue_->main_output_);
+  return out;
+}
+
+Destination Epilogue::Bound::destination_aside(const KernelContext& context) const {
   const Epilogue& epilogue = *epilogue_;
-  return {.data = reinterpret_cast<float*>(context.output(epilogue.main_output_).bytes()),
-          .pitch = pitch(epilogue.main_output_),
-          .bias = epilogue.bias_input_ ? floats(context, *epilogue.bias_input_) : nullptr,
+  return {.bias = epilogue.bias_input_ ? floats(context, *epilogue.bias_input_) : nullptr,
           .addend = epilogue.addend_input_ ? floats(context, *epilogue.addend_input_) : nullptr,
           .addend_pitch = columns_,
           .lowest = epilogue.lowest_,
@@ -311,7 +316,20 @@ void Epilogue::execute(const Locate& locate, int64_t rows, int64_t columns) cons
   }
 }
 
-void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range columns) const {
+void Epilogue::Bound::finish_aside(const KernelContext& context, Range rows, Range columns, float* piece,
+                                   int64_t piece_pitch) const {
+  const Epilogue& epilogue = *epilogue_;
+  if (!has_instructions()) return;
+  if (epilogue.instructions_.size() > 1 || !epilogue.operands_.empty())
+    return interpret(context, rows, columns, piece, piece_pitch);
+  // These pieces are small, so the usual lone activation is spared the search for its places.
+  epilogue.execute(
+      [&](const Place& /*place*/) { return Spot{reinterpret_cast<std::byte*>(piece), piece_pitch}; },
+      rows.size(), columns.size());
+}
+
+void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range columns, float* aside,
+                                int64_t aside_pitch) const {
   const Epilogue& epilogue = *epilogue_;
   alignas(64) std::array<float, kMostTerms * kPiece> temporaries;
   const int64_t piece = epilogue.instructions_.size() == 1 ? INT64_MAX : kPiece;
@@ -325,6 +343,11 @@ void Epilogue::Bound::interpret(const KernelContext& context, Range rows, Range 
       case Place::Kind::kTemporary:
         return {reinterpret_cast<std::byte*>(&temporaries[place.index * kPiece]), width};
       case Place::Kind::kOutput:
+        if (aside) {
+          return {reinterpret_cast<std::byte*>(aside + (row - rows.begin) * aside_pitch +
+                                               (column - columns.begin)),
+                  aside_pitch};
+        }
         return {context.output(place.index).bytes() + (row * pitch(place.index) + column) * size,
                 pitch(place.index)};
       case Place::Kind::kOperand: break;

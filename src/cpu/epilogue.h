@@ -41,20 +41,26 @@ class Epilogue {
     int64_t columns() const { return columns_; }
     /// For the main operator's kernel: where its row 0 and column 0 go.
     Destination destination(const KernelContext& context) const;
+    /// The same without its `data` and `pitch`, for a kernel that writes elsewhere.
+    Destination destination_aside(const KernelContext& context) const;
     /// The same, for a main operator that gives codes.
     CodeDestination code_destination(const KernelContext& context) const;
     bool has_instructions() const { return !epilogue_->instructions_.empty(); }
     /// Completes a piece, once the main operator has written it.
     void finish(const KernelContext& context, Range rows, Range columns) const {
-      if (has_instructions()) interpret(context, rows, columns);
+      if (has_instructions()) interpret(context, rows, columns, nullptr, 0);
     }
+    /// The same for a node of floats with one output, if the piece lies at `piece` and is to stay there.
+    void finish_aside(const KernelContext& context, Range rows, Range columns, float* piece,
+                      int64_t piece_pitch) const;
     /// A step with what this allows: overwriting inputs, and writing into a Concat.
     Step step(std::string description, std::function<void(KernelContext&)> run,
               int64_t scratch_floats = 0) const;
 
    private:
     friend class Epilogue;
-    void interpret(const KernelContext& context, Range rows, Range columns) const;
+    void interpret(const KernelContext& context, Range rows, Range columns, float* aside,
+                   int64_t aside_pitch) const;
     int64_t pitch(size_t output) const {
       return output == 0 && offered_pitch_ != 0 ? offered_pitch_ : columns_;
     }

@@ -2,6 +2,7 @@
 
 #include "cpu/conv/convolution.h"
 
+#include "cpu/conv/chunked.h"
 #include "ops/fused/channels_last.h"
 #include "ops/nn/conv.h"
 
@@ -67,19 +68,62 @@ Step plan_with_packing(const Conv& conv, bool by_channel, const Kernels& kernels
                               direct_scratch_floats(shapes));
 }
 
+bool has_shallow_filters(const Kernels& kernels, const Wire& weights) {
+  const std::optional<Dims>& shape = weights.fact.shape;
+  if (!shape || shape->empty()) return false;
+  const Dim depth = product(std::span(*shape).subspan(1));
+  return depth.is_known() && is_one_block(kernels, depth.value());
+}
+
+/// Copying lines of a few channels has a cost for each line and each image, and a long line leaves the cache.
+bool suits_copied_lines(const Ints& output_size) {
+  constexpr int64_t kLeastSide = 5;
+  constexpr int64_t kMostWidth = 512;
+  return std::ranges::min(output_size) >= kLeastSide && output_size.back() <= kMostWidth;
+}
+
+/// Whether each input has enough uses to repay its copy into a chunk.
+bool is_faster_in_chunks(const ConvWeights& weights, const Ints& output_size) {
+  if (!suits_chunks(weights.window, weights.tensor.shape()) || !suits_copied_lines(output_size)) return false;
+  const int64_t size = weights.group_channels();
+  const int64_t lanes = weights.kernels.lanes;
+  if (weights.filters() != weights.groups * size || lanes % size != 0) return false;
+  // A group that fills a vector does about as well as a product of its own.
+  if (size > 1) return weights.groups > 1 && (size < lanes || weights.tensor.shape().back() <= 3);
+  constexpr int64_t kLeastStridedChannels = 64;
+  return weights.taps() > 9 && weights.filters() % lanes == 0 &&
+         (weights.window.stride(1) == 1 || weights.filters() >= kLeastStridedChannels);
+}
+
+struct Algorithm {
+  ConvPlanner planner;
+  bool takes_addend;
+};
+
+Algorithm choose_algorithm(const ConvWeights& weights, const Ints& output_size, bool by_channel,
+                           bool is_shallow) {
+  if (is_faster_in_chunks(weights, output_size)) return {chunked_convolution(weights), false};
+  if (by_channel) return {depthwise_convolution(weights), false};
+  if (ConvPlanner winograd = winograd_convolution(weights, output_size)) return {std::move(winograd), true};
+  ConvPlanner grouped = suits_copied_lines(output_size) ? grouped_convolution(weights) : nullptr;
+  return {grouped ? std::move(grouped) : direct_convolution(weights), is_shallow};
+}
+
 std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
   const Conv* conv = channels_last<Conv>(lowering.op());
   if (!conv) return nullptr;
   const bool by_channel = has_narrow_groups(*conv, *lowering.node.input(1), lowering.kernels.lanes);
-  const Epilogue::MainOp main_op = convolution_main_op(lowering, !by_channel);
+  const bool is_shallow = has_shallow_filters(lowering.kernels, *lowering.node.input(1));
   const Tensor* tensor = lowering.weights(1);
   if (!tensor || !lowering.node.output()->fact.shape) {
-    return make_kernel([conv, by_channel, epilogue = Epilogue(lowering, main_op),
-                        &kernels = lowering.kernels](const StepShapes& shapes) {
-      return element_count(shapes.input(1)) == 0
-                 ? Step{}
-                 : plan_with_packing(*conv, by_channel, kernels, conv_shapes(*conv, epilogue, shapes));
-    });
+    return make_kernel(
+        [conv, by_channel,
+         epilogue = Epilogue(lowering, convolution_main_op(lowering, !by_channel && is_shallow)),
+         &kernels = lowering.kernels](const StepShapes& shapes) {
+          return element_count(shapes.input(1)) == 0
+                     ? Step{}
+                     : plan_with_packing(*conv, by_channel, kernels, conv_shapes(*conv, epilogue, shapes));
+        });
   }
   const ConvWeights weights{.kernels = lowering.kernels,
                             .tensor = *tensor,
@@ -87,12 +131,12 @@ std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
                             .groups = conv->groups,
                             .pool = lowering.pool,
                             .memory = &lowering.memory};
-  ConvPlanner planner = by_channel ? depthwise_convolution(weights)
-                                   : winograd_convolution(weights, typical_output_size(lowering.node));
-  if (!planner) planner = direct_convolution(weights);
-  return make_kernel([conv, planner, epilogue = Epilogue(lowering, main_op)](
-                         const StepShapes& shapes) { return planner(conv_shapes(*conv, epilogue, shapes)); },
-                     {1});
+  const auto [planner, takes_addend] =
+      choose_algorithm(weights, typical_output_size(lowering.node), by_channel, is_shallow);
+  return make_kernel(
+      [conv, planner = planner, epilogue = Epilogue(lowering, convolution_main_op(lowering, takes_addend))](
+          const StepShapes& shapes) { return planner(conv_shapes(*conv, epilogue, shapes)); },
+      {1});
 }
 
 const KernelRegistration kRegistration{lower_convolution};

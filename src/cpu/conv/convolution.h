@@ -60,6 +60,12 @@ bool has_narrow_groups(const Conv& conv, const Wire& weights, int64_t lanes);
 /// addend.
 ConvPlanner depthwise_convolution(const ConvWeights& weights);
 
+/// The same for groups that may fill a vector, and for windows that suits_chunks() accepts.
+ConvPlanner chunked_convolution(const ConvWeights& weights);
+
+/// Null unless the groups are small, and the window is one that gains by a copy of each group.
+ConvPlanner grouped_convolution(const ConvWeights& weights);
+
 /// Null unless Winograd's algorithm suits the weights, and beats the direct one for an image of this size.
 ConvPlanner winograd_convolution(const ConvWeights& weights, std::span<const int64_t> output_size);
 

@@ -16,6 +16,9 @@ namespace {
 
 using TilePixels = std::array<const float*, WinogradWeights::kMostPositions>;
 
+// Rounding to whole register tiles can take a group a little past the most rows.
+constexpr int64_t kMostGroupTiles = 2 * PanelLayout::kMostRows;
+
 /// How a tile is computed.
 struct Verdict {
   bool is_direct = false;
@@ -64,9 +67,8 @@ Verdict judge_each_window(const WinogradWeights& weights, const TilePixels& pixe
 }
 
 /// For a tile of which the first `height` by `width` outputs are wanted.
-Verdict judge(const WinogradWeights& weights, const TilePixels& pixels, int height, int width) {
-  const TileSquares squares =
-      weights.transforms.measure(pixels.data(), weights.layout.depth(), weights.channel_scales.data());
+Verdict judge(const WinogradWeights& weights, const TilePixels& pixels, const TileSquares& squares,
+              int height, int width) {
   // The blocks are nearly always enough to tell.
   const int lower = height > 2 ? 1 : 0;
   const int right = width > 2 ? 1 : 0;
@@ -120,6 +122,8 @@ class WinogradStep {
     input_step_ = spread(group_tiles * input_pitch_);
     sum_step_ = spread(group_tiles * sum_pitch_);
     slices_ = shares_groups_ ? 1 : shapes.threads;
+    for (int64_t i = 0; i < weights.positions(); ++i)
+      offsets_[i] = (i / weights.side() * window_.input[1] + i % weights.side()) * channels_;
   }
 
   int64_t scratch_floats() const { return slices_ * slice(); }
@@ -174,8 +178,7 @@ class WinogradStep {
   void run_group(const KernelContext& context, Range tiles, float* inputs, ThreadPool& pool) const {
     const int64_t positions = weights_.positions();
     float* sums = inputs + positions * input_step_;
-    // Rounding to whole register tiles can take a group a little past the most rows.
-    std::array<Verdict, 2 * PanelLayout::kMostRows> room;
+    std::array<Verdict, kMostGroupTiles> room;
     const std::span<Verdict> verdicts = std::span(room).first(tiles.size());
     pool.for_ranges(tiles.size(), positions * channels_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
@@ -209,13 +212,15 @@ class WinogradStep {
     if (positions < kLeastTasksPerThread * pool.threads())
       grid.emplace(weights_.layout, rows, pool.threads(), positions);
     const int64_t blocks = grid ? grid->size() : 1;
+    std::array<const float*, kMostGroupTiles> pointers;
+    for (int64_t row = 0; row < rows; ++row) pointers[row] = inputs + row * input_pitch_;
     pool.for_each(positions * blocks, [&](int64_t task, int /*thread*/) {
       const int64_t position = task / blocks;
       const Range part = grid ? grid->rows(task % blocks) : Range{0, rows};
-      weights_.layout.multiply(inputs + position * input_step_ + part.begin * input_pitch_, input_pitch_,
-                               part.size(), weights_.of_position(position),
-                               grid ? grid->columns(task % blocks) : Range{0, filters_},
-                               {sums + position * sum_step_ + part.begin * sum_pitch_, sum_pitch_});
+      weights_.layout.multiply(
+          {.rows = std::span(pointers).subspan(part.begin, part.size()), .shift = position * input_step_},
+          weights_.of_position(position), grid ? grid->columns(task % blocks) : Range{0, filters_},
+          {sums + position * sum_step_ + part.begin * sum_pitch_, sum_pitch_});
     });
   }
 
@@ -237,16 +242,19 @@ class WinogradStep {
     const float* padding = weights_.zeros.data();
     const bool is_inside =
         first != padding && input_pixel(images, tile.corner, side - 1, side - 1) != padding;
-    for (int64_t y = 0; y < side; ++y) {
-      for (int64_t x = 0; x < side; ++x) {
-        pixels[y * side + x] = is_inside ? first + (y * window_.input[1] + x) * channels_
-                                         : input_pixel(images, tile.corner, y, x);
+    if (is_inside) {
+      for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = first + offsets_[i];
+    } else {
+      for (int64_t y = 0; y < side; ++y) {
+        for (int64_t x = 0; x < side; ++x) pixels[y * side + x] = input_pixel(images, tile.corner, y, x);
       }
     }
-    const Verdict verdict = judge(weights_, pixels, tile.height, tile.width);
+    const TileSquares squares = weights_.transforms.transform_input(
+        pixels.data(), channels_, weights_.channel_scales.data(), out, input_step_);
+    const Verdict verdict = judge(weights_, pixels, squares, tile.height, tile.width);
     // Its row of the products is not used, but denormals there could slow them.
-    if (verdict.is_direct) pixels.fill(padding);
-    weights_.transforms.transform_input(pixels.data(), channels_, out, input_step_);
+    for (int64_t position = 0; verdict.is_direct && position < weights_.positions(); ++position)
+      std::fill_n(out + position * input_step_, channels_, 0.0F);
     return verdict;
   }
 
@@ -311,6 +319,8 @@ class WinogradStep {
   int64_t slices_;
   int64_t input_step_;
   int64_t sum_step_;
+  /// From the first pixel of a tile inside the image to each of the others.
+  std::array<int64_t, WinogradWeights::kMostPositions> offsets_{};
 };
 
 }  // namespace

@@ -31,15 +31,16 @@ struct Destination {
     if (addend) part.addend += row * addend_pitch + column;
     return part;
   }
-  /// For a product whose depth is taken in blocks, each of which adds to what the one before has stored.
+  /// For a product whose depth is taken in blocks, each of which adds to what the one before has stored. The
+  /// sum starts from the addend, so it is rounded at the addend's size once for each block.
   Destination partial(bool is_first_block, bool is_last_block) const {
     Destination part = *this;
     if (!is_first_block) {
-      part.bias = nullptr;
       part.addend = data;
       part.addend_pitch = pitch;
     }
     if (!is_last_block) {
+      part.bias = nullptr;
       part.lowest = -kInfinity;
       part.highest = kInfinity;
     }
@@ -78,6 +79,8 @@ struct Tiles {
   int tile_rows[4];
   /// The width with the fastest tile, at which panels can be taken together; zero if they cannot.
   int usual_panel_vectors = 0;
+  /// Whether panels are as wide as they may be, even where narrower ones would be faster.
+  bool has_fixed_width = false;
   /// Tiles with float sums have these. Others are called by the code that knows their kind of destination,
   /// and get their whole depth at once, since that has no room for partial sums.
   void (*multiply_panel)(const PanelOperands&, const Destination&) = nullptr;
@@ -135,9 +138,9 @@ struct TileSquares {
 struct WinogradKernels {
   /// From 9 taps of `count` weights each.
   void (*transform_weights)(const float* taps, int64_t tap_step, int64_t count, float* out, int64_t step);
-  /// From a pointer to each pixel of the tile.
-  void (*transform_input)(const float* const* pixels, int64_t channels, float* out, int64_t step);
-  TileSquares (*measure)(const float* const* pixels, int64_t channels, const float* scales);
+  /// From a pointer to each pixel of the tile, which it measures on the way.
+  TileSquares (*transform_input)(const float* const* pixels, int64_t channels, const float* scales,
+                                 float* out, int64_t step);
   /// To the first `height` by `width` pixels of the tile. A row of `out` is a pixel of an image that is
   /// `image_width` wide.
   void (*transform_output)(const float* in, int64_t step, int64_t channels, const Destination& out,
@@ -225,6 +228,8 @@ struct Kernels {
   const struct NumberKernels* numbers;
   const struct ImageKernels* images;
   const struct MatrixKernels* matrices;
+  const struct SparseTiles* sparse_tiles;
+  const struct ChunkKernels* chunks;
 
   /// out[i] = dot(x, row i)
   void (*dot_rows)(const float* x, const float* rows, int64_t pitch, int64_t count, int64_t length,

@@ -4,6 +4,8 @@ namespace sardonyx::cpu::SARDONYX_ISA {
 
 // Each file of kernels fills in its part.
 void add_product_kernels(Kernels& table);
+void add_sparse_tiles(Kernels& table);
+void add_chunk_kernels(Kernels& table);
 void add_matrix_kernels(Kernels& table);
 void add_byte_kernels(Kernels& table);
 void add_blocked_float_kernels(Kernels& table);
@@ -19,6 +21,8 @@ void add_number_kernels(Kernels& table);
 Kernels make_kernels() {
   Kernels table{};
   add_product_kernels(table);
+  add_sparse_tiles(table);
+  add_chunk_kernels(table);
   add_matrix_kernels(table);
   add_byte_kernels(table);
   add_blocked_float_kernels(table);

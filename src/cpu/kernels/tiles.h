@@ -37,6 +37,17 @@ HWY_INLINE void keep_counting(int64_t& position, const Word*& panel, uintptr_t& 
   asm("" : "+r"(position), "+r"(panel), "+r"(ahead));
 }
 
+/// Calls body(r, row) for rows that are `pitch` apart. It hides their addresses from the compiler, which
+/// would work them all out ahead of a tile's loop and keep them on the stack.
+template <int kRows, class T, class Body>
+HWY_INLINE void for_tile_rows(T* row, int64_t pitch, const Body& body) {
+  SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) {
+    if (r > 0) row += pitch;
+    asm volatile("" : "+r"(row));
+    body(r, row);
+  }
+}
+
 template <int kRows, int kVectors, class Body>
 HWY_INLINE void for_tile(const Body& body) {
   SARDONYX_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -47,18 +58,21 @@ HWY_INLINE void for_tile(const Body& body) {
 template <int kRows, int kVectors, class T>
 HWY_INLINE void prefetch_tile(const T* data, int64_t pitch) {
   constexpr int64_t kLineElements = kLineBytes / sizeof(T);
-  SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) {
+  for_tile_rows<kRows>(data, pitch, [](int /*r*/, const T* row) SARDONYX_LAMBDA {
     SARDONYX_UNROLL for (int64_t column = 0; column < kVectors * kLanes; column += kLineElements)
-        __builtin_prefetch(data + r * pitch + column);
-  }
+        __builtin_prefetch(row + column);
+  });
 }
 
 template <class Kind, int kRows, int kVectors, class Output>
-HWY_NOINLINE void multiply_tiles(const PanelOperands& job, const Output& out, int64_t first_row,
+HWY_NOINLINE void multiply_tiles(const PanelOperands& given, const Output& out, int64_t first_row,
                                  int64_t tiles, Prefetcher& prefetcher) {
   constexpr int64_t kWidth = kVectors * kLanes;
   // In each half. This covers the panel with as few as two tiles; a line that is left out stalls its reader.
   constexpr int kLinesPerRound = (kWidth * sizeof(Word) + kLineBytes - 1) / kLineBytes;
+  // No store can change a copy, so what follows from it is worked out once and not for each tile.
+  const PanelOperands job = given;
+  const int64_t* const last_segment = job.segment_offsets + job.segment_count - 1;
   uintptr_t ahead = prefetcher.next;
   const uintptr_t ahead_step = prefetcher.step;
   const uintptr_t half = prefetcher.half;
@@ -77,8 +91,7 @@ HWY_NOINLINE void multiply_tiles(const PanelOperands& job, const Output& out, in
         SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) Kind::add_product(sums[r][v], left, right[v]);
       }
     };
-    for (const int64_t* segment = job.segment_offsets; segment != job.segment_offsets + job.segment_count;
-         ++segment) {
+    for (const int64_t* segment = job.segment_offsets;; ++segment) {
       int64_t position = job.shift + *segment;
       for (const int64_t end = position + (job.segment_length & -int64_t{kUnroll}); position != end;
            position += kUnroll) {
@@ -95,6 +108,7 @@ HWY_NOINLINE void multiply_tiles(const PanelOperands& job, const Output& out, in
       }
       for (int64_t rest = job.segment_length & (kUnroll - 1); rest != 0; --rest, ++position, panel += kWidth)
         take(position, panel);
+      if (segment == last_segment) break;
     }
     out.finish(sums, job.columns, first_row);
   }

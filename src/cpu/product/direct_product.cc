@@ -32,6 +32,11 @@ Window pointwise_window(int64_t rows) {
 
 }  // namespace
 
+DirectWeights DirectWeights::skipping_zeros(ThreadPool& pool) && {
+  layout.skip_zeros_with(data.get(), groups * layout.size(), pool);
+  return std::move(*this);
+}
+
 DirectWeights DirectWeights::of_convolution(const Kernels& kernels, const Tiles& tiles, const Word* words,
                                             const Shape& shape, const WindowAttributes& window,
                                             int64_t groups, ThreadPool& pool, WeightMemory* memory) {

@@ -21,6 +21,9 @@ struct DirectWeights {
   static DirectWeights of_matrix(const Kernels& kernels, const Tiles& tiles, const MatrixSource& words,
                                  int64_t depth, int64_t columns, ThreadPool& pool, WeightMemory* memory);
 
+  /// Calls PanelLayout::skip_zeros_with(), which reads all the weights.
+  DirectWeights skipping_zeros(ThreadPool& pool) &&;
+
   const Word* group(int64_t index) const { return data.get() + index * layout.size(); }
 
   /// Of one group.

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <cmath>
 
 #include "base/interruption.h"
 #include "cpu/kernels/matrices/matrices.h"
+#include "cpu/product/sparse_product.h"
 
 namespace sardonyx::cpu {
 namespace {
@@ -23,6 +26,7 @@ constexpr int64_t kLeastWorkOfTask = 1 << 17;
 
 /// The width that needs the least time for a row: its multiplications, and its share of the loads.
 int64_t choose_panel_width(const Tiles& tiles, int64_t columns) {
+  if (tiles.has_fixed_width) return int64_t{tiles.most_panel_vectors} * tiles.lanes;
   const auto panel_cost = [&](int64_t vectors) {
     if (vectors == 0) return 0.0;
     const auto rows = static_cast<double>(tiles.tile_rows[vectors - 1]);
@@ -43,7 +47,17 @@ int64_t choose_panel_width(const Tiles& tiles, int64_t columns) {
   return best * tiles.lanes;
 }
 
+/// It is the same for panels of every width, since a batch may be the columns and must not change a sum's
+/// order.
+int64_t most_block_depth(const Tiles& tiles) {
+  return std::min(kMostBlockDepth, kMostPanelWords / (int64_t{tiles.most_panel_vectors} * tiles.lanes));
+}
+
 }  // namespace
+
+bool is_one_block(const Kernels& kernels, int64_t depth) {
+  return depth <= most_block_depth(kernels.float_tiles);
+}
 
 PanelLayout::PanelLayout(const Kernels& kernels, const Tiles& tiles, int64_t segment_length, int64_t columns,
                          int64_t segments)
@@ -53,8 +67,7 @@ PanelLayout::PanelLayout(const Kernels& kernels, const Tiles& tiles, int64_t seg
       columns_(columns),
       padded_columns_(round_up(columns, tiles.lanes)),
       panel_width_(choose_panel_width(tiles, columns)) {
-  const int64_t most_depth = tiles.multiply_panel ? std::min(kMostBlockDepth, kMostPanelWords / panel_width_)
-                                                  : std::max<int64_t>(depth_, 1);
+  const int64_t most_depth = tiles.multiply_panel ? most_block_depth(tiles) : std::max<int64_t>(depth_, 1);
   if (segment_length > most_depth) {
     const int64_t length = round_up(ceil_div(segment_length, ceil_div(segment_length, most_depth)), 16);
     for (int64_t segment = 0; segment < segments; ++segment) {
@@ -85,6 +98,21 @@ PanelLayout PanelLayout::with_columns(int64_t columns) const {
   part.columns_ = columns;
   part.padded_columns_ = round_up(columns, tiles_->lanes);
   return part;
+}
+
+void PanelLayout::skip_zeros_with(const Word* packed, int64_t count, ThreadPool& pool) {
+  if (tiles_ != &kernels_->float_tiles ||
+      panel_width_ != int64_t{tiles_->usual_panel_vectors} * tiles_->lanes ||
+      !suits_sparse_product(*kernels_, blocks_.front().length, columns_))
+    return;
+  // Zero times an infinite weight is NaN.
+  std::atomic<bool> is_finite = true;
+  pool.for_ranges(count, 1, [&](int64_t begin, int64_t end) {
+    float sum = 0;
+    kernels_->reduce_rows(Reduction::kSum, packed + begin, 1, end - begin, 1, &sum);
+    if (!std::isfinite(sum)) is_finite = false;
+  });
+  if (is_finite) zero_bias_ = std::make_shared<std::vector<float>>(columns_);
 }
 
 void PanelLayout::for_blocks(int64_t panel, FunctionRef<void(int64_t, int64_t, int64_t)> body) const {
@@ -157,8 +185,9 @@ void PanelLayout::pack(const MatrixSource& source, Word* packed, ThreadPool& poo
                   [&](int64_t begin, int64_t end) { pack_panels(source, {begin, end}, packed); });
 }
 
-template <class Body>
-void PanelLayout::walk(const LeftRows& left, const Word* packed, Range columns, const Body& body) const {
+template <class Body, class TakeAll>
+void PanelLayout::walk(const LeftRows& left, const Word* packed, Range columns, const Body& body,
+                       const TakeAll& take_all) const {
   static constexpr int64_t kSingleSegment = 0;
   const auto at = [packed](int64_t place) { return packed ? packed + place : nullptr; };
 
@@ -177,23 +206,33 @@ void PanelLayout::walk(const LeftRows& left, const Word* packed, Range columns, 
         length == block.length && panel_width_ == int64_t{tiles_->usual_panel_vectors} * tiles_->lanes;
     const int64_t joined_width =
         may_join ? panels_together(std::ssize(left.rows)) * panel_width_ : panel_width_;
-    for (int64_t column = columns.begin, next = 0; column < columns.end; column = next) {
+    const auto offer = [&](const auto& taker, Range part, bool joins) {
+      return taker(
+          PanelOperands{.rows = left.rows.data(),
+                        .row_count = std::ssize(left.rows),
+                        .shift = left.shift + block.skip,
+                        .segment_offsets = left.segment_offsets ? left.segment_offsets + block.first_segment
+                                                                : &kSingleSegment,
+                        .segment_count = block.segments,
+                        .segment_length = length,
+                        .panel = at(offset(block, part.begin)),
+                        .upcoming = at(part.end < columns.end ? offset(block, part.end) : following),
+                        .columns = part.size()},
+          Stage{.first_column = part.begin,
+                .joins = joins,
+                .is_first_block = &block == &blocks_.front(),
+                .is_last_block = is_last});
+    };
+    int64_t column = columns.begin;
+    if (zero_bias_ && length == block.length) {
+      const Range whole{column, columns.end - columns.size() % panel_width_};
+      if (offer(take_all, whole, false)) column = whole.end;
+    }
+    while (column < columns.end) {
       const bool joins = joined_width > panel_width_ && column + joined_width <= columns.end;
-      next = std::min(column + (joins ? joined_width : panel_width_), columns.end);
-      body(PanelOperands{.rows = left.rows.data(),
-                         .row_count = std::ssize(left.rows),
-                         .shift = left.shift + block.skip,
-                         .segment_offsets = left.segment_offsets ? left.segment_offsets + block.first_segment
-                                                                 : &kSingleSegment,
-                         .segment_count = block.segments,
-                         .segment_length = length,
-                         .panel = at(offset(block, column)),
-                         .upcoming = at(next < columns.end ? offset(block, next) : following),
-                         .columns = next - column},
-           Stage{.first_column = column,
-                 .joins = joins,
-                 .is_first_block = &block == &blocks_.front(),
-                 .is_last_block = is_last});
+      const int64_t next = std::min(column + (joins ? joined_width : panel_width_), columns.end);
+      offer(body, {column, next}, joins);
+      column = next;
     }
     if (is_last) return;
   }
@@ -201,21 +240,32 @@ void PanelLayout::walk(const LeftRows& left, const Word* packed, Range columns, 
 
 void PanelLayout::for_panels(const LeftRows& left, const Word* packed, Range columns,
                              FunctionRef<void(const PanelOperands&, const Stage&)> body) const {
-  walk(left, packed, columns, body);
+  walk(left, packed, columns, body, [](const PanelOperands&, const Stage&) { return false; });
 }
 
 void PanelLayout::multiply(const LeftRows& left, const Word* packed, Range columns,
                            const Destination& out) const {
+  multiply_from(left, packed, columns, out.at(0, columns.begin));
+}
+
+void PanelLayout::multiply_from(const LeftRows& left, const Word* packed, Range columns,
+                                const Destination& out) const {
   // The tasks of attention and of recurrent layers have no bound on their length, but all come through here.
   Interruption::check();
-  walk(left, packed, columns, [&](const PanelOperands& operands, const Stage& stage) {
-    const Destination part = out.at(0, stage.first_column).partial(stage.is_first_block, stage.is_last_block);
-    if (stage.joins) {
-      tiles_->multiply_panels(operands, part);
-    } else {
-      tiles_->multiply_panel(operands, part);
-    }
-  });
+  const auto destination = [&](const Stage& stage) {
+    Destination part =
+        out.at(0, stage.first_column - columns.begin).partial(stage.is_first_block, stage.is_last_block);
+    if (zero_bias_ && !part.bias) part.bias = zero_bias_->data();
+    return part;
+  };
+  walk(
+      left, packed, columns,
+      [&](const PanelOperands& operands, const Stage& stage) {
+        (stage.joins ? tiles_->multiply_panels : tiles_->multiply_panel)(operands, destination(stage));
+      },
+      [&](const PanelOperands& operands, const Stage& stage) {
+        return multiply_if_sparse(*kernels_, operands, destination(stage));
+      });
 }
 
 void PanelLayout::multiply(const Word* left, int64_t pitch, int64_t rows, const Word* packed, Range columns,
@@ -242,7 +292,10 @@ Grid::Grid(const PanelLayout& layout, int64_t rows, int threads, int64_t copies)
   const int64_t most_rows =
       std::clamp(room / std::max<int64_t>(layout.block_depth(), 1), kFewRows, PanelLayout::kMostRows);
   row_blocks_ = ceil_div(tiles, most_rows / tile_rows_);
-  const int64_t most_columns = std::max(cache / 4 / ceil_div(rows, row_blocks_), 4 * panel_width_);
+  // Each block of columns looks for the rows' zeros again. It may be wider if it never returns to its sums.
+  const int64_t outputs =
+      layout.may_skip_zeros() && layout.block_depth() == layout.depth() ? cache / 2 : cache / 4;
+  const int64_t most_columns = std::max(outputs / ceil_div(rows, row_blocks_), 4 * panel_width_);
   column_blocks_ = ceil_div(layout.panels(), most_columns / panel_width_);
 
   if (threads == 1) return;

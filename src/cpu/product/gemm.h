@@ -63,6 +63,10 @@ class PanelLayout {
   /// The same blocks and panels for some of the columns, which keeps the bits of their sums.
   PanelLayout with_columns(int64_t columns) const;
 
+  /// Lets multiply() leave out the zeros of a left operand, if that can be faster and these `count` words of
+  /// packed floats allow it.
+  void skip_zeros_with(const Word* packed, int64_t count, ThreadPool& pool);
+
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
   int64_t panel_width() const { return panel_width_; }
@@ -70,6 +74,7 @@ class PanelLayout {
   int64_t tile_rows() const { return tiles_->tile_rows[panel_width_ / tiles_->lanes - 1]; }
   /// The depth of the deepest block.
   int64_t block_depth() const { return block_depth_; }
+  bool may_skip_zeros() const { return zero_bias_ != nullptr; }
   /// The number of words that the packed matrix takes.
   int64_t size() const { return depth_ * padded_columns_; }
 
@@ -99,7 +104,9 @@ class PanelLayout {
   /// For tiles with float sums. Computes `columns`, which start at a panel. `out` is that of the first row
   /// and column 0.
   void multiply(const LeftRows& left, const Word* packed, Range columns, const Destination& out) const;
-  /// The same, for a left operand of one segment whose rows are `pitch` apart.
+  /// The same, but `out` is that of the first of `columns`.
+  void multiply_from(const LeftRows& left, const Word* packed, Range columns, const Destination& out) const;
+  /// As multiply(), for a left operand of one segment whose rows are `pitch` apart.
   void multiply(const Word* left, int64_t pitch, int64_t rows, const Word* packed, Range columns,
                 const Destination& out) const;
 
@@ -121,8 +128,10 @@ class PanelLayout {
   void pack_panel(const MatrixSource& source, int64_t panel, Word* packed) const;
   void pack_panels(const MatrixSource& source, Range panels, Word* packed) const;
 
-  template <class Body>
-  void walk(const LeftRows& left, const Word* packed, Range columns, const Body& body) const;
+  /// Offers each block's whole panels to `take_all` at once, and if it declines, to `body` in turn.
+  template <class Body, class TakeAll>
+  void walk(const LeftRows& left, const Word* packed, Range columns, const Body& body,
+            const TakeAll& take_all) const;
 
   const Kernels* kernels_;
   const Tiles* tiles_;
@@ -132,7 +141,14 @@ class PanelLayout {
   int64_t panel_width_;
   int64_t block_depth_ = 0;
   std::vector<Block> blocks_;
+  /// Null unless zeros may be skipped. Every block then needs a bias, which makes the sign of a zero sum
+  /// plus.
+  std::shared_ptr<const std::vector<float>> zero_bias_;
 };
+
+/// Whether float tiles sum this depth at once. Otherwise a residual must not be a Destination's addend: a
+/// large one would swallow the digits of each block's sum.
+bool is_one_block(const Kernels& kernels, int64_t depth);
 
 /// Cuts a product into blocks that suit the cache, and that keep the threads busy.
 class Grid {

@@ -28,7 +28,8 @@ DirectWeights pack(const Lowering& lowering, const ProductKernels& products, con
   const int64_t columns = right.dim(1) * products.words;
   if (!bfloat16) {
     return DirectWeights::of_matrix(lowering.kernels, tiles_of(lowering.kernels, products),
-                                    {source, columns, 1}, depth, columns, lowering.pool, &lowering.memory);
+                                    {source, columns, 1}, depth, columns, lowering.pool, &lowering.memory)
+        .skipping_zeros(lowering.pool);
   }
   const std::shared_ptr<Word> pairs = allocate_floats(ceil_div(depth, 2) * columns);
   return DirectWeights::of_matrix(
@@ -131,6 +132,13 @@ bool may_have_batch_of_columns(const Wire& right) {
   return !shape || (shape->size() > 1 && !shape->back().is_known());
 }
 
+bool has_shallow_sums(const Kernels& kernels, const Wire& right) {
+  const std::optional<Dims>& shape = right.fact.shape;
+  if (!shape || shape->size() < 2) return false;
+  const Dim& depth = (*shape)[shape->size() - 2];
+  return depth.is_known() && is_one_block(kernels, depth.value());
+}
+
 Step plan_without_weights(const MatMulPlan& plan, bool may_use_dots) {
   if (may_use_dots && suits_dot_products(plan.products, plan.geometry.depth, plan.geometry.columns))
     return plan_dot_products(plan);
@@ -144,7 +152,10 @@ std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
   const ProductKernels* products = products_for(*kernels.matrices, dtype);
   if (!products || (!is_float32(dtype) && lowering.fused.terms.size() > 1)) return nullptr;
   std::shared_ptr<const Epilogue> epilogue;
-  if (is_float32(dtype)) epilogue = std::make_shared<Epilogue>(lowering, Epilogue::MainOp{});
+  if (is_float32(dtype)) {
+    epilogue = std::make_shared<Epilogue>(
+        lowering, Epilogue::MainOp{.takes_addend = has_shallow_sums(kernels, *lowering.node.input(1))});
+  }
 
   const Tensor* right = lowering.weights(1);
   const bool is_matrix = right && right->rank() == 2;

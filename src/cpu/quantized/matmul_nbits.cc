@@ -21,7 +21,7 @@ std::unique_ptr<Kernel> lower_matmul_nbits(const Lowering& lowering) {
                                     lowering.weights(MatMulNBits::kZeroPoints));
   std::vector<size_t> packed = {MatMulNBits::kCodes, MatMulNBits::kScales};
   if (lowering.has_input(MatMulNBits::kZeroPoints)) packed.push_back(MatMulNBits::kZeroPoints);
-  Epilogue::MainOp main_op;
+  Epilogue::MainOp main_op{.takes_addend = is_one_block(lowering.kernels, product->settings.depth)};
   if (lowering.has_input(MatMulNBits::kBias)) main_op.bias_input = MatMulNBits::kBias;
   return make_kernel(
       [blocked = BlockedProduct(lowering, product->settings, source),

@@ -133,8 +133,8 @@ bool BatchFacts::is_uncut_along_batch(const ScheduledNode& scheduled, const Op& 
   const Node& node = *scheduled.node;
   if (op.is_view() || traits_of(node).ignores_layout ||
       is_one_of<Conv, ConvTranspose, GroupNorm, Lrn, MatMul, IntegerProduct, MatMulNBits, Reduce>(op) ||
-      is_named(node, {"FusedElementwise", "BandedConv", "LookUp", "Transpose", "Expand", "ArgMax", "ArgMin",
-                      "DepthToSpace", "SpaceToDepth"}))
+      is_named(node, {"FusedElementwise", "BandedConv", "GatedConv", "LookUp", "Transpose", "Expand",
+                      "ArgMax", "ArgMin", "DepthToSpace", "SpaceToDepth"}))
     return true;
   // The positions of maxima count through the whole batch.
   if (is_one_of<Pool>(op)) return !node.output(1);

@@ -164,6 +164,14 @@ TEST(Convolution, Grouped) {
   });
 }
 
+TEST(Convolution, InSmallGroups) {
+  check_cases(24, {"direct in small groups"}, [](KernelCase& test) {
+    const Ints size{test.between(13, 20), test.one_in(5) ? 150 : test.between(13, 20)};
+    const RandomWindow window(size, test.pick({3, 3, 5}), test.between(1, 2), test.several(4, 0, 3));
+    output_convolution(test, window, {test.pick({3, 16, 24, 32}), test.between(17, 26), test.between(2, 3)});
+  });
+}
+
 TEST(Convolution, InGroupsNarrowerThanAVector) {
   check_cases(60, {}, [](KernelCase& test) {
     const int64_t size = int64_t{1} << test.between(1, 3);
@@ -195,7 +203,58 @@ TEST(Convolution, DepthwiseWithCommonWindows) {
   });
 }
 
-/// The two are joined where images are typically too large for the cache, and then at any size.
+TEST(Convolution, InChunksOfChannels) {
+  check_cases(70, {"depthwise in chunks"}, [](KernelCase& test) {
+    const int64_t size = test.one_in(2) ? 1 : int64_t{1} << test.between(1, 4);
+    const int64_t width = test.pick({3, 3, 5, 7});
+    RandomWindow window =
+        test.one_in(4) ? RandomWindow(test, 2, 4)
+                       : RandomWindow({width, width}, width, test.between(1, 2), test.several(4, 0, width));
+    for (int64_t& length : window.size) length += test.between(9, 16);
+    output_convolution(test, window,
+                       {size, size, size == 1 ? test.pick({16, 24, 48, 80}) : test.between(2, 70 / size)});
+  });
+}
+
+/// Each chunk comes back to its ring for the next strip of lines.
+TEST(Convolution, InChunksOfAnImageLargerThanTheCache) {
+  check_cases(4, {"depthwise in chunks", "pointwise and depthwise"}, [](KernelCase& test) {
+    const RandomWindow window({45, test.between(200, 230)}, test.pick({3, 5}), test.between(1, 2),
+                              test.several(4, 0, 2));
+    const RandomWindow single(window.size, 1, 1, {0, 0, 0, 0});
+    const RandomWindow wide(window.size, 5, 1, window.pads);
+    test.output(convolve(test, test.image_input(wide.images(test, 48)), wide, {1, 1, 48}));
+    Wire* expanded = convolve(test, test.image_input(window.images(test, 16)), single, {16, 35});
+    test.output(convolve(test, test.add("HardSwish", {expanded}), window, {1, 1, 35}));
+  });
+}
+
+TEST(Convolution, PointwiseAfterAGate) {
+  check_cases(30, {"gate and pointwise"}, [](KernelCase& test) {
+    const RandomWindow window(test.several(2, 14, 22), 1, 1, {0, 0, 0, 0});
+    const int64_t channels = test.one_in(10) ? 800 : test.between(2, 70);
+    Wire* images = test.image_input(test.sprinkled(window.images(test, channels), {kInf, kNaN}));
+    // Only gates of at most 1 are moved to the weights.
+    Wire* gates = test.image_input(
+        test.sprinkled(test.noise({test.batch, channels, 1, 1}, test.one_in(3) ? 2 : 0.5), {0}));
+    Wire* gated = test.add("Mul", test.one_in(2) ? Wires{images, gates} : Wires{gates, images});
+    output_with_epilogue(test, convolve(test, gated, window, {channels, test.between(16, 40)}), true);
+  });
+}
+
+/// The gate's product with a weight would be denormal, or infinite.
+TEST(Convolution, AfterAGateThatUndoesTheSizeOfItsImage) {
+  check_cases(6, {"gate and pointwise"}, [](KernelCase& test) {
+    const bool is_small = test.one_in(2);
+    Wire* images = test.image_input(test.noise({test.batch, 8, 12, 12}, is_small ? 1e37 : 1e-37));
+    Wire* gates = test.image_input(test.noise({test.batch, 8, 1, 1}, is_small ? 1e-37 : 1e37));
+    Wire* weights = test.weights(test.noise({16, 8, 1, 1}, is_small ? 1e-6 : 1e6));
+    Wire* sums = test.add("Conv", {test.add("Mul", {images, gates}), weights});
+    test.output(test.add("Mul", {test.add("Abs", {sums}), test.scalar(DType::kFloat32, 1e6)}));
+  });
+}
+
+/// The two are joined unless images are typically tiny, and then at any size.
 TEST(Convolution, PointwiseWithDepthwise) {
   check_cases(60, {"pointwise and depthwise"}, [](KernelCase& test) {
     const int64_t width = test.pick({3, 5});
@@ -214,6 +273,10 @@ TEST(Convolution, PointwiseWithDepthwise) {
     };
     Wire* images = test.transpose(feed, {0, 3, 1, 2});
     images = activated(convolve(test, images, {window.size, 1, 1, {0, 0, 0, 0}}, {channels, expanded}));
+    if (test.one_in(5)) {
+      Wire* operand = test.batch_input(test.noise({test.batch, 1, 1, expanded}));
+      images = test.add("Sub", {images, test.transpose(operand, {0, 3, 1, 2})});
+    }
     images = activated(convolve(test, images, window, {1, 1, expanded}));
     if (test.one_in(3))
       images = test.add("Concat", {test.add("Tanh", {images}), images}, {{"axis", int64_t{1}}});

@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
+
 #include "base/convert.h"
 #include "cpu/epilogues.h"
 #include "cpu/isa.h"
@@ -62,6 +65,57 @@ TEST(MatMul, KeepsItsBitsWithAndWithoutPacking) {
     Wire* right = test.input(test.noise({depth, depth == 50 ? 1100 : 150}, 0.1));
     output_with_epilogue(test, test.add("MatMul", {test.batch_input(test.noise({test.batch, depth})), right}),
                          false);
+  });
+}
+
+// A Transpose can make the batch the columns. The tiles are given AVX-512's shapes, whatever the processor.
+TEST(MatMul, CutsItsDepthAlikeForAnyNumberOfColumns) {
+  const cpu::Kernels kernels = default_kernels();
+  cpu::Tiles tiles = kernels.float_tiles;
+  tiles.lanes = 16;
+  tiles.most_panel_vectors = 4;
+  std::ranges::copy(std::array{8, 6, 6, 6}, tiles.tile_rows);
+  for (const int64_t depth : {385, 600, 768, 2000}) {
+    for (const int64_t columns : {1, 17, 40}) {
+      EXPECT_EQ(cpu::PanelLayout(kernels, tiles, depth, columns).block_depth(),
+                cpu::PanelLayout(kernels, tiles, depth, 64).block_depth());
+    }
+  }
+}
+
+TEST(MatMul, KeepsItsBitsWhenTheBatchIsItsColumns) {
+  check_cases(8, {"gemm"}, [](KernelCase& test) {
+    test.batch = test.pick({20, 70});
+    const int64_t depth = test.pick({500, 1000});
+    Wire* columns = test.transpose(test.batch_input(test.noise({test.batch, depth})), {1, 0});
+    test.output(
+        test.transpose(test.add("MatMul", {test.weights(test.noise({15, depth}, 0.1)), columns}), {1, 0}));
+  });
+}
+
+// The sums are exact, so the residual's addition is the only rounding, as in the file's own nodes.
+TEST(DeepProduct, AddsALargeResidualLast) {
+  check_cases(16, {"FusedMatMul", "FusedConvChannelsLast"}, [](KernelCase& test) {
+    const auto operand = [&](const Shape& shape) {
+      return whole_numbers(test, DType::kFloat32, shape, -3, 3);
+    };
+    const auto given = [&](const Tensor& weights) {
+      return test.one_in(3) ? test.input(weights) : test.weights(weights);
+    };
+    test.tolerance = 0;
+    Wire* sums = nullptr;
+    Wire* residual = nullptr;
+    if (test.one_in(2)) {
+      const int64_t rows = test.pick({1, 14});
+      sums = test.add("MatMul",
+                      {test.batch_input(operand({test.batch, rows, 2500})), given(operand({2500, 40}))});
+      residual = test.batch_input(test.noise({test.batch, rows, 40}, 1e9));
+    } else {
+      sums = test.add("Conv",
+                      {test.image_input(operand({test.batch, 700, 3, 4})), given(operand({40, 700, 2, 2}))});
+      residual = test.image_input(test.noise({test.batch, 40, 2, 3}, 1e9));
+    }
+    test.output(test.add("Add", {sums, residual}));
   });
 }
 

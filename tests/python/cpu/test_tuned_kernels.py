@@ -95,7 +95,11 @@ def test_depthwise_of_any_window(op_type, is_constant):
             make_node("Relu", ["c"], ["y"]),
         ]
         name = "depthwise" if is_constant else "depthwise with packing"
-        names = {name, "planar"} if op_type == "Conv" else {"gemm and gather", "overlap-add"}
+        names = (
+            {name, "depthwise in chunks", "planar"}
+            if op_type == "Conv"
+            else {"gemm and gather", "overlap-add"}
+        )
         check(names, nodes, feeds if is_constant else feeds | weights, ["y"], weights if is_constant else {})
 
 
@@ -199,4 +203,4 @@ def test_groups_narrower_than_a_vector_share_one():
         for step in checked_steps("y = Conv<group = 6>(x, w)", feeds, {"w": normal(1, 12, 2, 3, 3)})
         if "Conv" in step["op_type"]
     ]
-    assert step["kernel"] == "narrow groups"
+    assert step["kernel"].startswith("narrow groups")

@@ -36,7 +36,7 @@ def test_a_network_turns_channels_last_where_it_widens():
     text = (
         "p = Conv<group=3, pads=[2, 2, 2, 2]>(x, blur)  q = Conv(p, stem)  y = Conv<group=16>(q, depthwise)"
     )
-    assert steps(text, 3) == {"Conv": 1, "Transpose": 2, "ConvChannelsLast": 2}
+    assert steps(text, 3) == {"Conv": 1, "Transpose": 2, "BandedConv": 1}
 
 
 def test_an_output_is_transposed_before_it_is_enlarged():

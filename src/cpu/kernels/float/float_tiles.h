@@ -45,16 +45,22 @@ HWY_NOINLINE inline void finish_ragged_tile(const float* sums, int rows, int vec
 }
 
 struct FloatOutput {
+  explicit FloatOutput(const Destination& destination)
+      : out(destination),
+        has_floor(out.lowest != -kInfinity),
+        has_ceiling(out.highest != kInfinity),
+        has_far_addend(out.addend && out.addend != out.data) {}
+
   template <int kRows, int kVectors>
   HWY_INLINE void prefetch(int64_t first_row) const {
     prefetch_tile<kRows, kVectors>(out.data + first_row * out.pitch, out.pitch);
-    if (out.addend && out.addend != out.data)
+    if (has_far_addend)
       prefetch_tile<kRows, kVectors>(out.addend + first_row * out.addend_pitch, out.addend_pitch);
   }
 
   template <int kRows, int kVectors>
   HWY_INLINE void finish(Vec (&sums)[kRows][kVectors], int64_t columns, int64_t first_row) const {
-    if (columns != kVectors * kLanes) {
+    if (HWY_UNLIKELY(columns != kVectors * kLanes)) {
       float spilled[kRows * kVectors * kLanes];
       for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA {
         Whole::store(sums[r][v], spilled + (r * kVectors + v) * kLanes);
@@ -66,28 +72,31 @@ struct FloatOutput {
                                     SARDONYX_LAMBDA { sums[r][v] += Whole::load(bias + v * kLanes); });
     }
     if (out.addend) {
-      const int64_t pitch = out.addend_pitch;
-      const float* addend = out.addend + first_row * pitch;
-      for_tile<kRows, kVectors>(
-          [&](int r, int v) SARDONYX_LAMBDA { sums[r][v] += Whole::load(addend + r * pitch + v * kLanes); });
+      for_tile_rows<kRows>(out.addend + first_row * out.addend_pitch, out.addend_pitch,
+                           [&](int r, const float* row) SARDONYX_LAMBDA {
+                             SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] +=
+                                 Whole::load(row + v * kLanes);
+                           });
     }
-    if (out.lowest != -kInfinity) {
-      const Vec lowest = splat(out.lowest);
-      for_tile<kRows, kVectors>([&](int r, int v)
-                                    SARDONYX_LAMBDA { sums[r][v] = at_least(sums[r][v], lowest); });
-    }
-    if (out.highest != kInfinity) {
-      const Vec highest = splat(out.highest);
-      for_tile<kRows, kVectors>([&](int r, int v)
-                                    SARDONYX_LAMBDA { sums[r][v] = at_most(sums[r][v], highest); });
-    }
-    const int64_t pitch = out.pitch;
-    float* data = out.data + first_row * pitch;
-    for_tile<kRows, kVectors>(
-        [&](int r, int v) SARDONYX_LAMBDA { Whole::store(sums[r][v], data + r * pitch + v * kLanes); });
+    // A burst of stores stalls the next tile, so each row is stored as soon as it is clamped.
+    const auto store = [&](const auto& bound) SARDONYX_LAMBDA {
+      for_tile_rows<kRows>(out.data + first_row * out.pitch, out.pitch,
+                           [&](int r, float* row) SARDONYX_LAMBDA {
+                             SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v)
+                                 Whole::store(bound(sums[r][v]), row + v * kLanes);
+                           });
+    };
+    if (!has_floor && !has_ceiling) return store([](Vec sum) SARDONYX_LAMBDA { return sum; });
+    const Vec lowest = splat(out.lowest);
+    if (!has_ceiling) return store([&](Vec sum) SARDONYX_LAMBDA { return at_least(sum, lowest); });
+    const Vec highest = splat(out.highest);
+    store([&](Vec sum) SARDONYX_LAMBDA { return clamp(sum, lowest, highest); });
   }
 
   Destination out;
+  bool has_floor;
+  bool has_ceiling;
+  bool has_far_addend;
 };
 
 template <class Kind>

@@ -1,4 +1,4 @@
-#include "cpu/kernels/simd.h"
+#include "cpu/kernels/tiles.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
@@ -96,8 +96,8 @@ HWY_INLINE void transform_square(const Load& load, const Store& store) {
 
 template <class F, class Access>
 HWY_INLINE void store_points(const Vec (&row)[F::kPoints], int y, float* out, int64_t step, Access access) {
-  SARDONYX_UNROLL for (int x = 0; x < F::kPoints; ++x)
-      access.store(row[x], out + (y * F::kPoints + x) * step);
+  for_tile_rows<F::kPoints>(out + y * F::kPoints * step, step,
+                            [&](int x, float* point) SARDONYX_LAMBDA { access.store(row[x], point); });
 }
 
 template <class F>
@@ -110,34 +110,39 @@ void transform_weights(const float* taps, int64_t tap_step, int64_t count, float
 }
 
 template <class F>
-void transform_input(const float* const* pixels, int64_t channels, float* out, int64_t step) {
-  for_vectors(channels, [&](int64_t i, auto access) SARDONYX_LAMBDA {
-    transform_square<F::kPoints, F::kPoints, F::input>(
-        [&](int y, int x) SARDONYX_LAMBDA { return access.load(pixels[y * F::kPoints + x] + i); },
-        [&](int y, const auto& row) SARDONYX_LAMBDA { store_points<F>(row, y, out + i, step, access); });
-  });
-}
-
-template <class F>
-TileSquares measure(const float* const* pixels, int64_t channels, const float* scales) {
+TileSquares transform_input(const float* const* pixels, int64_t channels, const float* scales, float* out,
+                            int64_t step) {
   constexpr int kBlocks = F::kOutputs / 2;
   constexpr int kLast = F::kPoints - 1;
-  // The border has a sum for each quarter, since one chain of additions would be the slowest part.
+  constexpr int kHalf = F::kPoints / 2;
   Vec blocks[2][2] = {{zero(), zero()}, {zero(), zero()}};
-  Vec borders[2][2] = {{zero(), zero()}, {zero(), zero()}};
+  Vec border = zero();
   for_vectors(channels, [&](int64_t i, auto access) SARDONYX_LAMBDA {
-    const Vec scale = access.load(scales + i);
-    SARDONYX_UNROLL for (int y = 0; y <= kLast; ++y) {
-      SARDONYX_UNROLL for (int x = 0; x <= kLast; ++x) {
-        const bool is_border = y == 0 || x == 0 || y == kLast || x == kLast;
-        Vec& sum =
-            is_border ? borders[2 * y / F::kPoints][2 * x / F::kPoints] : blocks[(y - 1) / 2][(x - 1) / 2];
-        const Vec scaled = access.load(pixels[y * F::kPoints + x] + i) * scale;
-        sum = hn::MulAdd(scaled, scaled, sum);
+    // A channel's squares are summed first and scaled then, as soon as a block or half of the border is
+    // complete.
+    Vec open_blocks[2] = {zero(), zero()};
+    Vec open_border = zero();
+    const auto close = [&](Vec squares, Vec& total) SARDONYX_LAMBDA {
+      const Vec scale = access.load(scales + i);
+      total = hn::MulAdd(squares * scale, scale, total);
+    };
+    const auto load = [&](int y, int x) SARDONYX_LAMBDA {
+      const Vec value = access.load(pixels[y * F::kPoints + x] + i);
+      if (y == 0 || x == 0 || y == kLast || x == kLast) {
+        open_border = y == 0 && x % kHalf == 0 ? value * value : hn::MulAdd(value, value, open_border);
+        if (y == kLast && x % kHalf == kHalf - 1) close(open_border, border);
+      } else {
+        Vec& block = open_blocks[(y - 1) / 2];
+        block = y % 2 == 1 && x % 2 == 1 ? value * value : hn::MulAdd(value, value, block);
+        if (y % 2 == 0 && x % 2 == 0) close(block, blocks[(y - 1) / 2][(x - 1) / 2]);
       }
-    }
+      return value;
+    };
+    transform_square<F::kPoints, F::kPoints, F::input>(load, [&](int y, const auto& row) SARDONYX_LAMBDA {
+      store_points<F>(row, y, out + i, step, access);
+    });
   });
-  TileSquares squares{.total = sum_of_lanes(borders[0][0] + borders[0][1] + (borders[1][0] + borders[1][1]))};
+  TileSquares squares{.total = sum_of_lanes(border)};
   SARDONYX_UNROLL for (int y = 0; y < kBlocks; ++y) {
     SARDONYX_UNROLL for (int x = 0; x < kBlocks; ++x) {
       squares.blocks[y][x] = sum_of_lanes(blocks[y][x]);
@@ -151,16 +156,34 @@ template <class F>
 void transform_output(const float* in, int64_t step, int64_t channels, const Destination& given,
                       int64_t image_width, int height, int width) {
   const Destination out = given;
-  for_vectors(channels, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+  int64_t done = 0;
+  // Most tiles are whole and have a bias but no addend, so their outputs need no tests.
+  const bool is_usual = height == F::kOutputs && width == F::kOutputs && out.bias && !out.addend;
+  for (; is_usual && done + kLanes <= channels; done += kLanes) {
     transform_square<F::kPoints, F::kOutputs, F::output>(
-        [&](int y, int x) SARDONYX_LAMBDA { return access.load(in + (y * F::kPoints + x) * step + i); },
+        [&](int y, int x) SARDONYX_LAMBDA { return Whole::load(in + (y * F::kPoints + x) * step + done); },
         [&](int y, const auto& row) SARDONYX_LAMBDA {
-          if (y >= height) return;
-          SARDONYX_UNROLL for (int x = 0; x < F::kOutputs; ++x) {
-            if (x < width) finish(row[x], out, y * image_width + x, i, access);
-          }
+          const Vec bias = Whole::load(out.bias + done);
+          for_tile_rows<F::kOutputs>(
+              out.data + y * image_width * out.pitch + done, out.pitch,
+              [&](int x, float* pixel) SARDONYX_LAMBDA {
+                Whole::store(clamp(row[x] + bias, splat(out.lowest), splat(out.highest)), pixel);
+              });
         });
-  });
+  }
+  for_vectors(
+      channels,
+      [&](int64_t i, auto access) SARDONYX_LAMBDA {
+        transform_square<F::kPoints, F::kOutputs, F::output>(
+            [&](int y, int x) SARDONYX_LAMBDA { return access.load(in + (y * F::kPoints + x) * step + i); },
+            [&](int y, const auto& row) SARDONYX_LAMBDA {
+              if (y >= height) return;
+              SARDONYX_UNROLL for (int x = 0; x < F::kOutputs; ++x) {
+                if (x < width) finish(row[x], out, y * image_width + x, i, access);
+              }
+            });
+      },
+      done);
 }
 
 void measure_pixels(const float* const* pixels, int64_t count, int64_t channels, const float* scales,
@@ -190,8 +213,8 @@ void finish_row(const float* sums, int64_t columns, const Destination& given) {
 }  // namespace
 
 void add_winograd_kernels(Kernels& table) {
-  table.winograd_2 = {transform_weights<F2>, transform_input<F2>, measure<F2>, transform_output<F2>};
-  table.winograd_4 = {transform_weights<F4>, transform_input<F4>, measure<F4>, transform_output<F4>};
+  table.winograd_2 = {transform_weights<F2>, transform_input<F2>, transform_output<F2>};
+  table.winograd_4 = {transform_weights<F4>, transform_input<F4>, transform_output<F4>};
   table.measure_pixels = measure_pixels;
   table.finish_row = finish_row;
 }
