@@ -43,6 +43,8 @@ if(SARDONYX_PYTHON AND NOT SARDONYX_SANITIZE)
   add_dependencies(sardonyx_forward sardonyx_redirect)
   set(stub_folder sardonyx/compat/_stub/onnxruntime/capi)
   if(SKBUILD)
+    # After a redirection, the engine inherits no useful path to the libraries that lie beside it.
+    set_target_properties(sardonyx PROPERTIES INSTALL_RPATH $ORIGIN)
     install(TARGETS onnxruntime sardonyx_redirect LIBRARY DESTINATION sardonyx/capi)
     install(TARGETS sardonyx_forward LIBRARY DESTINATION ${stub_folder})
   else()

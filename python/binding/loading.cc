@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "binding/convert.h"
+#include "binding/custom_operators.h"
 #include "binding/describe.h"
 #include "binding/gil.h"
 
@@ -109,8 +110,9 @@ Session load_session(nb::handle model, nb::handle source, const Providers& provi
   options.log_severity = to_severity(log_severity);
   const ModelSource given = to_model_source(model);
   const ModelLender lender = to_lender(std::move(lend));
+  const std::vector<CustomOperator> operators = to_operators(source.attr("operators"));
   const LoadingScope loading;
-  return without_gil([&] { return Session::from_lent(given, options, lender); });
+  return without_gil([&] { return load_with_operators(given, options, operators, lender); });
 }
 
 void save_optimized(nb::handle model, nb::handle source, nb::handle path) {
@@ -131,6 +133,7 @@ ExternalDataSource to_external_data(nb::handle source) {
 }
 
 void bind_loading(nb::module_& module) {
+  bind_custom_operators(module);
   module.def("load_session", load_session);
   module.def("set_shared_threads", set_shared_threads);
   module.def("save_optimized_model", save_optimized);

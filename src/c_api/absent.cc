@@ -42,26 +42,12 @@ void add_absent_functions(Table& table) {
   // Null is how a reduced build of ONNX Runtime says that it lacks one of these.
   table.add_inert({"GetTrainingApi", "GetEpApi", "GetInteropApi"});
   // Nothing can make the objects that these take.
-  table.add_inert({"ReleaseCustomOpDomain",
-                   "ReleaseOpAttr",
-                   "ReleaseOp",
-                   "ReleaseKernelInfo",
-                   "ReleaseCANNProviderOptions",
-                   "ReleaseDnnlProviderOptions",
-                   "ReleaseROCMProviderOptions",
-                   "ReleaseLoraAdapter",
-                   "ReleaseValueInfo",
-                   "ReleaseNode",
-                   "ReleaseGraph",
-                   "ReleaseModel",
-                   "ReleaseExternalInitializerInfo",
-                   "ExternalInitializerInfo_GetFilePath",
-                   "ExternalInitializerInfo_GetFileOffset",
-                   "ExternalInitializerInfo_GetByteSize",
-                   "SyncStream_GetHandle",
-                   "ReleaseSyncStream",
-                   "RunOptionsSetSyncStream",
-                   "ReleaseDeviceEpIncompatibilityDetails"});
+  table.add_inert({"ReleaseOpAttr", "ReleaseOp", "ReleaseCANNProviderOptions", "ReleaseDnnlProviderOptions",
+                   "ReleaseROCMProviderOptions", "ReleaseLoraAdapter", "ReleaseValueInfo", "ReleaseNode",
+                   "ReleaseGraph", "ReleaseModel", "ReleaseExternalInitializerInfo",
+                   "ExternalInitializerInfo_GetFilePath", "ExternalInitializerInfo_GetFileOffset",
+                   "ExternalInitializerInfo_GetByteSize", "SyncStream_GetHandle", "ReleaseSyncStream",
+                   "RunOptionsSetSyncStream", "ReleaseDeviceEpIncompatibilityDetails"});
 }
 
 }  // namespace sardonyx::c_api

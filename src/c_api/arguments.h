@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <string>
@@ -88,6 +89,20 @@ std::span<T* const> pointers_of(T* const* first, size_t count, const char* what)
     if (!each) refuse(std::string("One of the ") + what + " is null.");
   }
   return {first, count};
+}
+
+/// Sets `size` to the number of items, and copies them if there is a buffer, which `size` measured before.
+template <class T>
+void fill_buffer(std::span<const T> items, T* buffer, size_t& size) {
+  const size_t room = std::exchange(size, items.size());
+  if (!buffer) return;
+  if (room < size) refuse("The buffer needs room for " + std::to_string(size) + " items.");
+  std::copy(items.begin(), items.end(), buffer);
+}
+
+/// The same for a C string, with its final zero.
+inline void fill_text(const std::string& text, char* buffer, size_t& size) {
+  fill_buffer<char>({text.c_str(), text.size() + 1}, buffer, size);
 }
 
 }  // namespace sardonyx::c_api

@@ -1,23 +1,9 @@
 // All that the library exports.
-#include "c_api/options.h"
+#include "c_api/operators.h"
 #include "c_api/table.h"
 
 namespace sardonyx::c_api {
 namespace {
-
-constexpr uint32_t kApiVersion = 32;
-
-struct ApiBase {
-  const AnyFunction* (*table_for)(uint32_t version);
-  const char* (*release)();
-};
-
-// Bindings compare the release with the one that they were made for, so it is ONNX Runtime's.
-constexpr ApiBase kApiBase{[](uint32_t version) {
-                             return version >= 1 && version <= kApiVersion ? Table::get().functions()
-                                                                           : nullptr;
-                           },
-                           [] { return "1.32.0"; }};
 
 OrtStatus* append_by_name(OrtSessionOptions* options, const char* name, int device = kHost) try {
   if (!options) refuse("The session's options are null.");
@@ -33,7 +19,7 @@ OrtStatus* append_by_name(OrtSessionOptions* options, const char* name, int devi
 
 extern "C" {
 
-SARDONYX_API const void* OrtGetApiBase() { return &kApiBase; }
+SARDONYX_API const void* OrtGetApiBase() { return api_base(); }
 
 SARDONYX_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CPU(OrtSessionOptions* options,
                                                                      int /*uses_arena*/) {
@@ -48,6 +34,14 @@ SARDONYX_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CUDA(OrtSession
 SARDONYX_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_Tensorrt(OrtSessionOptions* options,
                                                                           int device) {
   return append_by_name(options, "TensorrtExecutionProvider", device);
+}
+
+/// For the Python extension, which is built with this library. Unlike the others, it throws.
+SARDONYX_API void SardonyxReadOperatorLibraries(const std::vector<std::string>& paths,
+                                                std::vector<CustomOperator>& out) {
+  OrtSessionOptions options;
+  for (const std::string& path : paths) register_library(options, path);
+  out = operators_of(options, {log_to_stderr, Severity::kWarning, ""});
 }
 }
 

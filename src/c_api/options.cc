@@ -76,10 +76,7 @@ void add_config_entries(Table& table) {
   table.add("GetSessionConfigEntry", [](const Given& given, Text key, char* buffer, size_t& size) {
     const auto found = given.options.config.find(key);
     if (found == given.options.config.end()) refuse("There is no configuration entry '" + key + "'.");
-    const size_t room = std::exchange(size, found->second.size() + 1);
-    if (!buffer) return;
-    if (room < size) refuse("The entry '" + key + "' needs a buffer of " + std::to_string(size) + " bytes.");
-    std::copy_n(found->second.c_str(), size, buffer);
+    fill_text(found->second, buffer, size);
   });
   table.add("GetSessionOptionsConfigEntries", [](const Given& given, OrtKeyValuePairs*& out) {
     out = new OrtKeyValuePairs(given.options.config);

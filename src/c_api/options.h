@@ -2,10 +2,14 @@
 
 #include "sardonyx/session.h"
 
+struct OrtCustomOpDomain;
+
 struct OrtSessionOptions {
   sardonyx::SessionOptions options;
   /// In place of the environment's, if there is one.
   sardonyx::LogSink log_sink;
+  /// They belong to the caller, who may still add operators to them.
+  std::vector<const OrtCustomOpDomain*> domains;
 };
 
 namespace sardonyx::c_api {

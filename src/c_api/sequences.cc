@@ -10,12 +10,6 @@
 namespace sardonyx::c_api {
 namespace {
 
-OrtValue copy_of(const Tensor& tensor, OrtAllocator& allocator) {
-  OrtValue copy = allocate_value(allocator, tensor.dtype(), tensor.shape());
-  copy_packed(tensor, copy.tensor());
-  return copy;
-}
-
 template <class Key>
 std::vector<int64_t> sorted_positions(const Tensor& keys) {
   std::map<Key, int64_t> firsts;

@@ -2,7 +2,7 @@
 
 #include "c_api/environment.h"
 #include "c_api/memory.h"
-#include "c_api/options.h"
+#include "c_api/operators.h"
 #include "c_api/table.h"
 #include "c_api/types.h"
 
@@ -30,13 +30,16 @@ SessionOptions settle(const OrtEnv& env, const OrtSessionOptions* given) {
   return options;
 }
 
-OrtSession* open_file(const OrtEnv& env, const std::string& path, const OrtSessionOptions* options) {
-  return new OrtSession{Session::from_file(path, settle(env, options))};
+OrtSession* open_model(const OrtEnv& env, const ModelSource& source, const OrtSessionOptions* given) {
+  const SessionOptions options = settle(env, given);
+  std::vector<CustomOperator> operators;
+  if (given)
+    operators = operators_of(*given, options.environment->logger(options.log_severity, options.log_id));
+  return new OrtSession{load_with_operators(source, options, std::move(operators))};
 }
 
 OrtSession* open_bytes(const OrtEnv& env, const void* data, size_t size, const OrtSessionOptions* options) {
-  const auto bytes = array_of(static_cast<const std::byte*>(data), size, "the model's bytes");
-  return new OrtSession{Session::from_bytes(bytes, settle(env, options))};
+  return open_model(env, array_of(static_cast<const std::byte*>(data), size, "the model's bytes"), options);
 }
 
 const Port& port_at(const std::vector<Port>& ports, size_t index) {
@@ -72,7 +75,7 @@ void add_session_functions(Table& table) {
   table.add("CreateSession",
             [](const OrtEnv& env, Text path, const OrtSessionOptions* options, OrtSession*& out) {
               out = nullptr;
-              out = open_file(env, path, options);
+              out = open_model(env, path, options);
             });
   table.add("CreateSessionFromArray", [](const OrtEnv& env, const void* data, size_t size,
                                          const OrtSessionOptions* options, OrtSession*& out) {
@@ -82,7 +85,7 @@ void add_session_functions(Table& table) {
   table.add("CreateSessionWithPrepackedWeightsContainer",
             [](const OrtEnv& env, Text path, const OrtSessionOptions* options, Container*, OrtSession*& out) {
               out = nullptr;
-              out = open_file(env, path, options);
+              out = open_model(env, path, options);
             });
   table.add("CreateSessionFromArrayWithPrepackedWeightsContainer",
             [](const OrtEnv& env, const void* data, size_t size, const OrtSessionOptions* options, Container*,

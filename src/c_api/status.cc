@@ -35,6 +35,10 @@ OrtStatus* current_status() noexcept {
   }
 }
 
+void release_status(OrtStatus* status) {
+  if (status != out_of_memory()) delete status;
+}
+
 void refuse(const std::string& message) { throw Error(ErrorCode::kInvalidArgument, message); }
 
 void add_status_functions(Table& table) {
@@ -44,9 +48,7 @@ void add_status_functions(Table& table) {
   table.add_plain("GetErrorCode", [](const OrtStatus& status) { return status.code; });
   table.add_plain("GetErrorMessage",
                   [](const OrtStatus* status) { return status ? status->message.c_str() : ""; });
-  table.add_plain("ReleaseStatus", [](OrtStatus* status) {
-    if (status != out_of_memory()) delete status;
-  });
+  table.add_plain("ReleaseStatus", [](OrtStatus* status) { release_status(status); });
 }
 
 }  // namespace sardonyx::c_api

@@ -16,6 +16,7 @@ namespace sardonyx::c_api {
 OrtStatus* make_status(ErrorCode code, const char* message) noexcept;
 /// For the exception that is being handled.
 OrtStatus* current_status() noexcept;
+void release_status(OrtStatus* status);
 
 /// Throws kInvalidArgument.
 [[noreturn]] void refuse(const std::string& message);

@@ -33,7 +33,23 @@ std::array<AnyFunction, Table::kSize> absent_functions(std::index_sequence<kSlot
   return {reinterpret_cast<AnyFunction>(&absent_function<kSlots>)...};
 }
 
+constexpr uint32_t kApiVersion = 32;
+
+struct ApiBase {
+  const AnyFunction* (*table_for)(uint32_t version);
+  const char* (*release)();
+};
+
+// Bindings compare the release with the one that they were made for, so it is ONNX Runtime's.
+constexpr ApiBase kApiBase{[](uint32_t version) {
+                             return version >= 1 && version <= kApiVersion ? Table::get().functions()
+                                                                           : nullptr;
+                           },
+                           [] { return "1.32.0"; }};
+
 }  // namespace
+
+const void* api_base() { return &kApiBase; }
 
 void refuse_null(const char* function, size_t position) {
   refuse("Argument " + std::to_string(position + 1) + " of " + function + " is null.");
@@ -47,10 +63,11 @@ const Table& Table::get() {
   static const Table filled = [] {
     Table table;
     for (const auto add :
-         {add_absent_functions, add_binding_functions, add_environment_functions, add_key_value_functions,
-          add_memory_functions, add_metadata_functions, add_option_functions, add_provider_functions,
-          add_run_functions, add_sequence_functions, add_session_functions, add_status_functions,
-          add_string_functions, add_type_functions, add_value_functions})
+         {add_absent_functions, add_binding_functions, add_environment_functions, add_kernel_functions,
+          add_key_value_functions, add_memory_functions, add_metadata_functions, add_operator_functions,
+          add_option_functions, add_provider_functions, add_run_functions, add_sequence_functions,
+          add_session_functions, add_status_functions, add_string_functions, add_type_functions,
+          add_value_functions})
       add(table);
     return table;
   }();

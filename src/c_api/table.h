@@ -59,12 +59,17 @@ class Table {
   std::array<const std::type_info*, kSize> signatures_;
 };
 
+/// What OrtGetApiBase gives: the functions that lead to the table, and to the release's number.
+const void* api_base();
+
 void add_absent_functions(Table& table);
 void add_binding_functions(Table& table);
 void add_environment_functions(Table& table);
+void add_kernel_functions(Table& table);
 void add_key_value_functions(Table& table);
 void add_memory_functions(Table& table);
 void add_metadata_functions(Table& table);
+void add_operator_functions(Table& table);
 void add_option_functions(Table& table);
 void add_provider_functions(Table& table);
 void add_run_functions(Table& table);

@@ -132,6 +132,12 @@ OrtValue allocate_value(OrtAllocator& allocator, DType dtype, Shape shape) {
   return {Tensor(dtype, std::move(shape), owner.get(), owner, memory.device()), memory};
 }
 
+OrtValue copy_of(const Tensor& tensor, OrtAllocator& allocator) {
+  OrtValue copy = allocate_value(allocator, tensor.dtype(), tensor.shape());
+  copy_packed(tensor, copy.tensor());
+  return copy;
+}
+
 ValueType type_of(const Value& value) {
   if (value.kind() != Value::Kind::kMap) return {.dtype = value.tensor().dtype()};
   return {.kind = ValueType::Kind::kMap,

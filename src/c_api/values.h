@@ -20,6 +20,8 @@ namespace sardonyx::c_api {
 
 /// A tensor in the allocator's memory. Its numbers are not set.
 OrtValue allocate_value(OrtAllocator& allocator, DType dtype, Shape shape);
+/// Of a caller's tensor.
+OrtValue copy_of(const Tensor& tensor, OrtAllocator& allocator);
 
 /// Without the shapes of tensors.
 ValueType type_of(const Value& value);

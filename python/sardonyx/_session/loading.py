@@ -12,6 +12,7 @@ from sardonyx import _core, _tensorrt
 from sardonyx._errors import EPFail
 from sardonyx._files.staged_model import check_destination
 from sardonyx._session import log
+from sardonyx._session.custom_operators import CustomOperators
 from sardonyx._session.model_files import ModelFiles
 from sardonyx._session.options import GraphOptimizationLevel, SessionOptions
 
@@ -37,6 +38,7 @@ class Source:
     config: dict[str, str]
     log_severity: int
     log_id: str
+    operators: CustomOperators
     #: Values to make outputs of too; None for all that the main graph computes.
     exposed: list[str] | None = field(default_factory=list)
     #: Once a path has been loaded, this gets the files that outlast it.
@@ -58,6 +60,7 @@ class Source:
             config=options._honoured_entries(),
             log_severity=options.log_severity_level,
             log_id=str(options.logid),
+            operators=options._operators,
         )
 
     def load(self, choices: Choices, enable_fallback: bool, logs: bool = False) -> _core.Session:

@@ -4,7 +4,7 @@ import enum
 import operator
 import os
 import warnings
-from collections.abc import Collection, Sequence, Sized
+from collections.abc import Callable, Collection, Sequence, Sized
 from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn
 
@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from sardonyx import _core, _errors
 from sardonyx._session import old_pickles, pickling
-from sardonyx._session.ort_value import OrtValue
+from sardonyx._session.custom_operators import CustomOperators, Function
+from sardonyx._session.ort_value import ElementType, OrtValue
 
 
 class _Choice(enum.IntEnum):
@@ -116,6 +117,7 @@ class SessionOptions:
     _denotations: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _external_tensors: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False)
     _external_files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
+    _operators: CustomOperators = field(default_factory=CustomOperators, init=False, repr=False)
 
     def add_free_dimension_override_by_name(self, name: str, length: int, /) -> None:
         """Fixes the inputs' dimensions of this name."""
@@ -161,8 +163,24 @@ class SessionOptions:
             for path, buffer, length in zip(paths, buffers, lengths, strict=True)
         }
 
-    def register_custom_ops_library(self, path: str, /) -> None:
-        _refuse("libraries of custom operators")
+    def register_custom_ops_library(self, path: str | os.PathLike[str], /) -> None:
+        """Adds the operators of a library that was written for ONNX Runtime. This runs its code."""
+        self._operators = self._operators.with_library(path)
+
+    def register_custom_op(
+        self,
+        domain: str,
+        op_type: str,
+        function: Callable[..., Any],
+        output_types: Sequence[ElementType] = (),
+    ) -> None:
+        """Runs an operator's nodes as `function(*inputs, **attributes)`.
+
+        It gives an array, or a tuple of them. Without `output_types`, they have the type of the first input.
+        """
+        self._operators = self._operators.with_function(
+            Function(domain, op_type, function, tuple(output_types))
+        )
 
     def __getstate__(self) -> pickling.State:
         own = [each.name for each in fields(SessionOptions)]
@@ -183,6 +201,7 @@ class SessionOptions:
             "initializers": dict(self._initializers),
             "external_tensors": dict(self._external_tensors),
             "external_files": dict(self._external_files),
+            "custom_operators": self._operators.describe(),
         }
 
     def _restore(self, description: pickling.State) -> None:
@@ -194,6 +213,7 @@ class SessionOptions:
         self._initializers = description["initializers"]
         self._external_tensors = description["external_tensors"]
         self._external_files = description["external_files"]
+        self._operators = CustomOperators.restored(description.get("custom_operators", {}))
 
     def _snapshot(self) -> "SessionOptions":
         """A copy that no later change reaches, whether to these options or to an initializer's array."""

@@ -48,9 +48,11 @@ Ort::Value tensor(const Lengths& shape, const std::vector<T>& elements) {
 /// The models are in the working folder.
 Ort::Session load(const std::string& name, const Ort::SessionOptions& options = {});
 Ort::Env& environment();
+extern Ort::Env* the_environment;
 
 void observe_values();
 void observe_sessions();
 void observe_runs();
+void observe_operators();
 /// What ONNX Runtime's CPU build cannot do, or does not survive.
 void observe_beyond();

@@ -254,7 +254,7 @@ def test_what_is_not_supported_warns_or_is_refused():
 
     with pytest.warns(UserWarning, match="b.key"):
         sardonyx.RunOptions().add_run_config_entry("b.key", "1")
-    with pytest.raises(state.NotImplemented, match="custom operators"):
+    with pytest.raises(state.Fail, match=r"custom operators cannot be loaded: ops\.so"):
         options.register_custom_ops_library("ops.so")
     with pytest.raises(AttributeError):
         options.intra_op_threads = 1

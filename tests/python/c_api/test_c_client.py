@@ -1,11 +1,16 @@
 """A program of ONNX Runtime's C++ header sees the same from both libraries, and leaks nothing with ours."""
 
 import os
+import pickle
+import shutil
 
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import parser
 
+import sardonyx
 from c_library import BUILD, OURS, ROOT, call, header_folder, theirs
 
 pytestmark = pytest.mark.slow
@@ -28,12 +33,18 @@ GRAPHS = {
         {y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x)}""",
     "maybe": """(optional(float[1, 2]) x) => (bool has, optional(float[1, 2]) y)
         {has = OptionalHasElement(x) y = Optional<type = float[1, 2]>()}""",
+    "custom": "(float[n] x) => (float[n] y) {a = Abs(x) b = org.example.Relu<factor = -2>(a) y = Add(b, x)}",
+    "custom_integers": "(int64[n] x) => (int64[n] y) {y = org.example.Relu<factor = 3>(x)}",
+    "custom_zero": "(float[n] x) => (float[n] y) {y = org.example.Relu<factor = 0>(x)}",
+    "custom_twice": "(float[n] x) => (float[n] y) {y = org.example.Relu<factor = 1>(x, x)}",
+    "custom_report": """(float[7] x) => (string[1] y) <float[1] w = {9}> {[reporter] y = org.example.Report
+        <f = 0.5, s = "text", ints = [1, 2], floats = [1.5], t = int8[2] {3, 4}> (x, , w, x)}""",
     "unknown": "(float[2] x) => (float[2] y) {y = NoSuchOperator(x)}",
 }
 
 
 def write_models(folder):
-    header = '<ir_version: 12, opset_import: ["" : 24, "ai.onnx.ml" : 1]>'
+    header = '<ir_version: 12, opset_import: ["" : 24, "ai.onnx.ml" : 1, "org.example" : 1]>'
     models = {name: parser.parse_model(f"{header} {name} {graph}") for name, graph in GRAPHS.items()}
     scale = models["scale"]
     scale.producer_name, scale.domain, scale.model_version = "maker", "org.example", 7
@@ -51,16 +62,21 @@ def write_models(folder):
 
 
 @pytest.fixture(scope="module")
-def client(tmp_path_factory):
+def folder(tmp_path_factory):
+    """The models, the client, and a library of its custom operators."""
     folder = tmp_path_factory.mktemp("client")
     write_models(folder)
-    sources = sorted((ROOT / "tests/c_api/client").glob("*.cc"))
     # As one unit, so that the header is parsed once.
-    unit = "".join(f'#include "{source}"\n' for source in sources)
-    call(
-        "g++", "-fsanitize=address", "-xc++", "-I", header_folder(), "-o", folder / "client", "-", input=unit
-    )
+    unit = "".join(f'#include "{path}"\n' for path in sorted((ROOT / "tests/c_api/client").glob("*.cc")))
+    compiler = ["g++", "-xc++", "-I", header_folder(), "-"]
+    call(*compiler, "-fsanitize=address", "-o", folder / "client", input=unit)
+    unit = "".join(f'#include "{ROOT}/tests/c_api/client/{name}.cc"\n' for name in ["helpers", "operators"])
+    call(*compiler, "-shared", "-fPIC", "-fno-gnu-unique", "-o", folder / "operators.so", input=unit)
+    return folder
 
+
+@pytest.fixture
+def client(folder):
     def observations(library, part, **variables):
         settings = {"ASAN_OPTIONS": f"detect_leaks={int(library == OURS)}", "ORT_DISABLE_TELEMETRY": "1"}
         printed = call(folder / "client", library, part, cwd=folder, env=os.environ | settings | variables)
@@ -98,3 +114,14 @@ def test_values_stay_on_an_emulated_gpu(client):
     matrix = "tensor 1 1 [ 1 2 ] [ ] 2"
     assert seen["GPU"] == f"device_id=0 Cuda 1 0 0 0 4318 {matrix} [ 4 18 ] {matrix} [ -2 -6 ]"
     assert seen["GPU by the first options"] == "ok"
+
+
+@pytest.mark.parametrize("runtime", [sardonyx, onnxruntime])
+def test_a_library_of_operators_from_python(folder, runtime, tmp_path):
+    options = runtime.SessionOptions()
+    # A copy, since the library keeps the table of the runtime that loads it.
+    options.register_custom_ops_library(shutil.copy(folder / "operators.so", tmp_path))
+    session = runtime.InferenceSession(folder / "custom.onnx", options)
+    if runtime is sardonyx:
+        session = pickle.loads(pickle.dumps(session))
+    assert session.run(None, {"x": np.float32([1, -2])})[0].tolist() == [-1, -6]

@@ -49,7 +49,8 @@ def read_status(status, names):
 def test_only_the_entry_points_are_exported_and_without_versions():
     symbols = [line.split()[-1] for line in call("nm", "-D", "--defined-only", OURS).splitlines()]
     append = "OrtSessionOptionsAppendExecutionProvider_"
-    assert sorted(symbols) == ["OrtGetApiBase", append + "CPU", append + "CUDA", append + "Tensorrt"]
+    public = ["OrtGetApiBase", append + "CPU", append + "CUDA", append + "Tensorrt"]
+    assert sorted(symbols) == [*public, "SardonyxReadOperatorLibraries"]
     entries = call("readelf", "--dynamic", OURS)
     assert "soname: [libonnxruntime.so.1]" in entries
     assert "Shared library: [libsardonyx.so]" in entries

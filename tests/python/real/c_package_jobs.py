@@ -72,6 +72,23 @@ def embed_anything(_):
     return embed
 
 
+def extensions(folder):
+    """This one uses the Python interface, but its operators are written against the C API."""
+    import onnxruntime
+    import onnxruntime_extensions
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    options.register_custom_ops_library(onnxruntime_extensions.get_library_path())
+    session = onnxruntime.InferenceSession(folder / "tokenizer.onnx", options)
+
+    def tokenize():
+        tokens = np.concatenate([session.run(None, {"text": np.array([text])})[0] for text in TEXTS])
+        return tokens.tolist(), tokens
+
+    return tokenize
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("job")

@@ -79,7 +79,20 @@ def write_voice(folder):
     (folder / "tokens.txt").write_text(tokens, encoding="utf-8")
 
 
+def write_tokenizer(folder):
+    """MiniLM's, as one node."""
+    [files] = files_for("fastembed", folder)
+    numbers = json.loads((files / "tokenizer.json").read_text(encoding="utf-8"))["model"]["vocab"]
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21, "ai.onnx.contrib" : 1]>
+        tokenizer (string[1] text) => (int64[n] tokens) {
+            tokens, kinds, mask = ai.onnx.contrib.BertTokenizer<do_lower_case = 1>(text) }""")
+    vocabulary = "\n".join(sorted(numbers, key=numbers.get))
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("vocab_file", vocabulary))
+    onnx.save(model, folder / "tokenizer.onnx")
+
+
 PREPARATIONS = {
+    "extensions": write_tokenizer,
     "sherpa": write_voice,
     "genai": write_decoder,
     "embed_anything": lambda folder: files_for("fastembed", folder),

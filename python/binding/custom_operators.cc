@@ -1,0 +1,93 @@
+#include "binding/custom_operators.h"
+
+#include <dlfcn.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "binding/convert.h"
+#include "binding/gil.h"
+
+namespace sardonyx::python {
+namespace {
+
+/// Our C library is opened only when it is needed. Linking it would hide ONNX Runtime's from the process.
+std::vector<CustomOperator> operators_in(nb::handle c_library, nb::handle paths) {
+  void* opened = dlopen(to_path(c_library).c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = opened ? dlsym(opened, "SardonyxReadOperatorLibraries") : nullptr;
+  if (!entry)
+    throw Error(ErrorCode::kFail, std::string("Sardonyx's C library cannot be loaded: ") + dlerror());
+  std::vector<std::string> files;
+  for (const nb::handle path : paths) files.push_back(to_path(path));
+  std::vector<CustomOperator> operators;
+  reinterpret_cast<void (*)(const std::vector<std::string>&, std::vector<CustomOperator>&)>(entry)(files,
+                                                                                                   operators);
+  return operators;
+}
+
+/// Python may keep or change what it is given, and what it gives.
+Value private_copy(const Value& value) {
+  if (value.is_tensor()) return value.tensor().clone();
+  if (value.kind() != Value::Kind::kSequence) return value;
+  std::vector<Value> items;
+  for (const Value& item : value.items()) items.push_back(private_copy(item));
+  return Value::sequence(std::move(items));
+}
+
+nb::object attribute_to_python(const AttributeValue& attribute) {
+  return std::visit(
+      []<class T>(const T& content) -> nb::object {
+        if constexpr (std::is_same_v<T, Tensor>) {
+          return to_python(content.clone());
+        } else if constexpr (std::is_same_v<T, std::string>) {
+          return to_text(content);
+        } else {
+          return nb::cast(content);
+        }
+      },
+      attribute);
+}
+
+std::vector<Value> call_function(nb::handle function, const CustomNode& node, const CustomCall& call) {
+  nb::list inputs;
+  for (const Value& input : call.inputs) inputs.append(to_python(private_copy(input)));
+  nb::dict attributes;
+  for (const auto& [name, value] : node.attributes) attributes[to_text(name)] = attribute_to_python(value);
+  const nb::object result = function(*inputs, **attributes);
+  std::vector<Value> outputs;
+  for (const nb::handle output :
+       nb::isinstance<nb::tuple>(result) ? nb::borrow<nb::tuple>(result) : nb::make_tuple(result))
+    outputs.push_back(output.is_none() ? Value() : private_copy(ValueReader::hold(output).value));
+  return outputs;
+}
+
+CustomOperator python_operator(nb::handle given) {
+  std::vector<DType> stated;
+  for (const nb::handle type : given.attr("output_types")) stated.push_back(to_dtype(type));
+  const auto make_kernel = [stated, function = keep_alive(given.attr("function"))](const CustomNode& node) {
+    const bool has_tensor = !node.inputs.empty() && !node.inputs[0].type.content;
+    const DType first = has_tensor ? node.inputs[0].type.dtype : DType::kUndefined;
+    const auto run = [function, node](const CustomCall& call) {
+      const nb::gil_scoped_acquire gil;
+      return call_function(static_cast<PyObject*>(function.get()), node, call);
+    };
+    return CustomKernel{stated.empty() ? std::vector(node.outputs.size(), first) : stated, run};
+  };
+  return {nb::cast<std::string>(given.attr("domain")), nb::cast<std::string>(given.attr("op_type")),
+          make_kernel};
+}
+
+}  // namespace
+
+std::vector<CustomOperator> to_operators(nb::handle given) {
+  std::vector<CustomOperator> operators;
+  if (const nb::object paths = given.attr("libraries"); nb::len(paths) > 0)
+    operators = operators_in(given.attr("c_library"), paths);
+  for (const nb::handle each : given.attr("functions")) operators.push_back(python_operator(each));
+  return operators;
+}
+
+void bind_custom_operators(nb::module_& module) {
+  module.def("check_custom_operators", [](nb::handle given) { to_operators(given); });
+}
+
+}  // namespace sardonyx::python

@@ -1,0 +1,50 @@
+"""The operators that a session's options bring."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+from sardonyx import _core
+from sardonyx._session.ort_value import ElementType
+
+
+class Function(NamedTuple):
+    domain: str
+    op_type: str
+    function: Callable[..., Any]
+    output_types: tuple[ElementType, ...]
+
+
+@dataclass(frozen=True)
+class CustomOperators:
+    """The extension reads these fields."""
+
+    #: Libraries of operators are written against the C API, so they are read through this.
+    c_library: ClassVar[Path] = Path(__file__).parents[1] / "capi/libonnxruntime.so.1"
+
+    libraries: tuple[str, ...] = ()
+    functions: tuple[Function, ...] = ()
+
+    def with_library(self, path: str | os.PathLike[str]) -> Self:
+        # A bare name is for the loader to look for. A path must outlast a change of folder.
+        name = os.fsdecode(path)
+        library = os.path.abspath(name) if os.sep in name else name
+        _core.check_custom_operators(CustomOperators(libraries=(library,)))
+        return replace(self, libraries=(*self.libraries, library))
+
+    def with_function(self, added: Function) -> Self:
+        if not callable(added.function):
+            raise TypeError(f"The operator {added.op_type!r} needs a function, not {added.function!r}.")
+        _core.check_custom_operators(CustomOperators(functions=(added,)))
+        return replace(self, functions=(*self.functions, added))
+
+    def describe(self) -> dict[str, Any]:
+        """In built-in types, for a pickle."""
+        return {"libraries": self.libraries, "functions": tuple(map(tuple, self.functions))}
+
+    @classmethod
+    def restored(cls, description: dict[str, Any]) -> Self:
+        functions = tuple(Function(*each) for each in description.get("functions", ()))
+        return cls(description.get("libraries", ()), functions)

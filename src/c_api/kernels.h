@@ -1,0 +1,27 @@
+#pragma once
+
+#include "c_api/values.h"
+#include "sardonyx/tools/custom_operators.h"
+
+// What the code of a custom operator sees.
+
+struct OrtLogger {
+  sardonyx::Logger logger;
+};
+
+struct OrtKernelInfo {
+  sardonyx::CustomNode node;
+  /// As CustomNode::constants, in the callers' form.
+  std::vector<OrtValue> constants;
+  OrtLogger logger;
+  sardonyx::Config config;
+};
+
+struct OrtKernelContext {
+  const OrtKernelInfo& info;
+  const sardonyx::CustomCall& call;
+  const std::vector<sardonyx::DType>& output_types;
+  std::vector<OrtValue> inputs;
+  /// Each is empty until the kernel asks for it.
+  std::vector<OrtValue> outputs;
+};

@@ -1,0 +1,156 @@
+#include "session/custom_nodes.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/platform/mutex.h"
+#include "onnx/functions.h"
+#include "ops/core/registry.h"
+#include "session/value_types.h"
+
+namespace sardonyx {
+namespace {
+
+AttributeValue public_attribute(const Node& node, const Attribute& attribute) {
+  return std::visit(
+      [&]<class T>(const T& content) -> AttributeValue {
+        if constexpr (requires { AttributeValue(std::in_place_type<T>, content); }) {
+          return content;
+        } else {
+          fail(ErrorCode::kNotImplemented,
+               "In {}: a custom operator cannot take the attribute '{}', which is {}.", node, attribute.name,
+               describe_kind(attribute.content));
+        }
+      },
+      attribute.content);
+}
+
+CustomNode public_node(const Node& node) {
+  CustomNode described{node.domain, node.op_type, node.opset, node.name};
+  for (const Attribute& attribute : node.attributes)
+    described.attributes.emplace(attribute.name, public_attribute(node, attribute));
+  for (const Wire* wire : node.inputs()) {
+    described.inputs.push_back({wire ? wire->name : ""});
+    described.constants.push_back(wire && wire->constant() ? Value(*wire->constant()) : Value());
+  }
+  for (const Wire* wire : node.outputs())
+    described.outputs.push_back(wire ? Port{wire->name, type_of(wire->declared)} : Port{});
+  return described;
+}
+
+/// A run's outputs must share no memory with its feeds, or with anything that the kernel keeps.
+Value unshared(const Value& value) {
+  if (value.kind() == Value::Kind::kMap)
+    return Value::map(value.map_keys().clone(), value.map_values().clone());
+  if (value.is_tensor()) return value.tensor().owner().use_count() == 1 ? value : value.tensor().clone();
+  if (value.is_none()) return value;
+  std::vector<Value> items;
+  for (const Value& item : value.items())
+    items.push_back(item.is_tensor() ? item.tensor().clone() : unshared(item));
+  return Value::sequence(std::move(items));
+}
+
+class CustomOp final : public Op {
+ public:
+  CustomOp(const Node& node, CustomOperator definition)
+      : definition_(std::move(definition)), node_(public_node(node)) {}
+
+  /// It states no shape, so the kernel sizes its outputs in each run.
+  void infer(ShapeContext& context) const override {
+    const CustomKernel* kernel = kernel_for(context);
+    for (size_t i = 0; i < context.output_count(); ++i)
+      context.set_dtype(i, kernel ? kernel->output_types[i] : DType::kUndefined);
+  }
+
+  void compute(KernelContext& context) const override {
+    const CustomKernel* kernel = made_;
+    require(kernel != nullptr, "the types of its inputs are not known");
+    std::vector<Value> inputs(context.input_count());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (context.has_input(i)) inputs[i] = context.input_value(i);
+    }
+    const auto parallel_for = [&](int64_t count, const std::function<void(int64_t)>& body) {
+      context.pool().for_each(count, [&](int64_t task, int /*thread*/) { body(task); });
+    };
+    const std::vector<Value> outputs = kernel->run({inputs, parallel_for});
+    require(outputs.size() == context.output_count(), "its kernel gave {} outputs, but the node has {}",
+            outputs.size(), context.output_count());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      check_output(i, outputs[i], kernel->output_types[i]);
+      context.set_output(i, unshared(outputs[i]));
+    }
+  }
+
+  bool is_deterministic() const override { return false; }
+
+ private:
+  /// Rewriting has relied on the type: the kernel's, or else the file's.
+  void check_output(size_t index, const Value& output, DType promised) const {
+    if (!output.is_tensor()) return;
+    const ValueType& stated = node_.outputs[index].type;
+    const DType expected = promised == DType::kUndefined && !stated.content ? stated.dtype : promised;
+    require(expected == DType::kUndefined || output.tensor().dtype() == expected,
+            "its kernel gave {} for output {}, which must be {}", output.tensor().dtype(), index, expected);
+    require(output.tensor().device() == kHost, "its kernel must give output {} on the host", index);
+  }
+
+  /// Null while the type of an input is unknown.
+  const CustomKernel* kernel_for(const ShapeContext& context) const {
+    if (const CustomKernel* kernel = made_) return kernel;
+    CustomNode node = node_;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!context.has_input(i)) continue;
+      if (context.input(i).is_blank()) return nullptr;
+      node.inputs[i].type = type_of(context.input(i));
+    }
+    const std::scoped_lock lock(mutex_);
+    if (!made_) {
+      kernel_ = definition_.make_kernel(node);
+      require(kernel_.run != nullptr, "its kernel has no function to run");
+      require(kernel_.output_types.size() == node.outputs.size(),
+              "its kernel has {} outputs, but the node has {}", kernel_.output_types.size(),
+              node.outputs.size());
+      made_ = &kernel_;
+    }
+    return made_;
+  }
+
+  CustomOperator definition_;
+  CustomNode node_;
+  mutable Mutex mutex_;
+  mutable CustomKernel kernel_;
+  mutable std::atomic<const CustomKernel*> made_ = nullptr;
+};
+
+}  // namespace
+
+CustomNodes::CustomNodes(std::vector<CustomOperator> operators) {
+  for (CustomOperator& each : operators) {
+    const std::pair name(each.domain == "ai.onnx" ? "" : each.domain, each.op_type);
+    if (!each.make_kernel)
+      fail(ErrorCode::kInvalidArgument, "The custom operator '{}' has no function.", name.second);
+    if (name.first == kInternalDomain || !operators_.emplace(name, std::move(each)).second)
+      fail(ErrorCode::kInvalidArgument, "The domain '{}' cannot take another operator '{}'.", name.first,
+           name.second);
+  }
+}
+
+Model CustomNodes::applied_to(Model model) const {
+  if (operators_.empty()) return model;
+  // A function's attributes are settled only where it is called.
+  inline_functions(model);
+  bind(model.graph);
+  return model;
+}
+
+void CustomNodes::bind(Graph& graph) const {
+  for (Node& node : graph.nodes()) {
+    for (Graph* subgraph : node.subgraphs()) bind(*subgraph);
+    const auto found = operators_.find({node.domain, node.op_type});
+    if (found == operators_.end()) continue;
+    node.op = share(new CustomOp(node, found->second));
+    node.is_sealed = true;
+  }
+}
+
+}  // namespace sardonyx
