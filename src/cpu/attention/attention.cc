@@ -6,23 +6,23 @@ namespace sardonyx::cpu {
 namespace {
 
 /// Whether packing the keys and values would cost more than it saves.
-bool has_few_queries(const AttentionPlan& plan, bool is_cached) {
+bool has_few_queries(const AttentionPlan& plan) {
   constexpr int64_t kMostQueries = 3;
-  constexpr int64_t kMostQueriesOfManyKeys = 16;
+  constexpr int64_t kMostQueriesOfManyKeys = 6;
   constexpr int64_t kManyKeys = 256;
-  const bool has_many_keys = is_cached || plan.geometry.keys >= kManyKeys;
+  const bool has_many_keys = plan.geometry.keys >= kManyKeys;
   return plan.geometry.queries <=
          (has_many_keys && !plan.kernels.bfloat16 ? kMostQueriesOfManyKeys : kMostQueries);
 }
 
-Step plan_attention(const AttentionPlan& plan, bool is_cached) {
+Step plan_attention(const AttentionPlan& plan) {
   const FusedAttention::Geometry& geometry = plan.geometry;
   if (geometry.samples == 0 || geometry.heads == 0 || geometry.queries == 0 || geometry.keys == 0 ||
       geometry.key_features == 0 || geometry.value_features == 0)
     return {};
   const bool has_adjacent_features = geometry.key.column_stride <= 1 && geometry.value.column_stride <= 1;
-  return has_adjacent_features && has_few_queries(plan, is_cached) ? plan_streamed_attention(plan)
-                                                                   : plan_packed_attention(plan);
+  return has_adjacent_features && has_few_queries(plan) ? plan_streamed_attention(plan)
+                                                        : plan_packed_attention(plan);
 }
 
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering) {
@@ -33,8 +33,7 @@ std::unique_ptr<Kernel> lower_attention(const Lowering& lowering) {
                            .settings = op->settings,
                            .geometry = op->geometry(shapes.inputs),
                            .may_be_scattered = false,
-                           .threads = shapes.threads},
-                          false);
+                           .threads = shapes.threads});
   });
 }
 
@@ -49,8 +48,7 @@ std::unique_ptr<Kernel> lower_cached_attention(const Lowering& lowering) {
                            .settings = op->attention.settings,
                            .geometry = op->geometry(shapes.inputs, shapes.outputs),
                            .may_be_scattered = may_be_scattered,
-                           .threads = shapes.threads},
-                          true);
+                           .threads = shapes.threads});
   });
 }
 

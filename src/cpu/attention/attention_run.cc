@@ -28,7 +28,8 @@ AttentionOperand::AttentionOperand(const AttentionPlan& plan, const KernelContex
       kernels(kernels_for_rows(*plan.kernels.matrices->caches, context.input(side.fresh).dtype())),
       all_kernels_(plan.kernels),
       update_(CachedAttention::update(context, side)),
-      scales_(context.optional_input(side.scales)) {
+      scales_(context.optional_input(side.scales)),
+      element_bytes_(static_cast<int64_t>(element_size(update_.fresh.dtype()))) {
   if (!update_.past && !update_.starts) {
     whole_ = &update_.fresh;
     return;
@@ -49,12 +50,12 @@ AttentionOperand::AttentionOperand(const AttentionPlan& plan, const KernelContex
 
 CacheRows AttentionOperand::rows(int64_t sample, int64_t head) const {
   if (!whole_) return update_.rows(view.sample_stride == 0 ? 0 : sample, head / view.group);
-  const auto size = static_cast<int64_t>(element_size(whole_->dtype()));
-  return CacheRows::at(whole_->bytes() + view.matrix(sample, head) * size, view.row_stride * size);
+  return CacheRows::at(whole_->bytes() + view.matrix(sample, head) * element_bytes_,
+                       view.row_stride * element_bytes_);
 }
 
 std::byte* AttentionOperand::copy_target(int64_t sample, int64_t head) const {
-  return target_ ? target_->bytes() + view.matrix(sample, head) * element_size(target_->dtype()) : nullptr;
+  return target_ ? target_->bytes() + view.matrix(sample, head) * element_bytes_ : nullptr;
 }
 
 void AttentionOperand::scale(int64_t head, float* rows, int64_t count) const {

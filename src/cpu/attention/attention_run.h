@@ -44,6 +44,7 @@ class AttentionOperand {
   const Kernels& all_kernels_;
   CacheUpdate update_;
   const Tensor* scales_;
+  int64_t element_bytes_;
   /// The tensor that has all the rows, if there is one.
   const Tensor* whole_ = nullptr;
   Tensor* target_ = nullptr;

@@ -12,6 +12,7 @@ namespace sardonyx::cpu {
 namespace {
 
 constexpr int64_t kChunkKeys = 256;
+constexpr int64_t kLeastPrefetchedKeys = 16;
 constexpr int64_t kChunkScorePitch = in_whole_lines(kChunkKeys + kScoreGroup);
 
 Range within(Range range, Range bounds) {
@@ -73,10 +74,6 @@ class GroupTask {
         keys_(run.keys.rows(sample_, head_)),
         values_(run.values.rows(sample_, head_)) {}
 
-  const std::byte* first_key(int64_t chunk) const {
-    return keys_.run(chunk * kChunkKeys, geometry_.keys).data;
-  }
-
   /// Fills `found` with each row's weighted sum, and then with each row's Exponentials.
   void sum_chunk(int64_t chunk, float* found, const std::byte* upcoming) const {
     const Range all = within({chunk * kChunkKeys, (chunk + 1) * kChunkKeys}, {0, geometry_.keys});
@@ -89,18 +86,23 @@ class GroupTask {
     }
     if (keys.size() == 0) return;
 
-    for (int64_t row = 0; row < layout_.rows; row += geometry_.queries)
-      read_queries(row, geometry_.queries, queries() + row * geometry_.key_features);
-    score(keys, layout_.rows, key_copy, values_.run(keys.begin, keys.end).data);
-    for (int64_t row = 0; row < layout_.rows; ++row) {
+    for (int64_t head = 0; head < layout_.heads; ++head) {
+      read_queries({sample_, head_ + head, 0}, geometry_.queries,
+                   queries() + head * geometry_.queries * geometry_.key_features);
+    }
+    score(keys, layout_.rows, key_copy,
+          keys.size() < kLeastPrefetchedKeys ? nullptr : values_.run(keys.begin, keys.end).data);
+    for_rows([&](int64_t row, const AttentionRun::Row& place) {
       float* weights = scores() + row * kChunkScorePitch;
-      const Range seen = within(seen_by(row), keys);
-      std::fill_n(weights, seen.begin - keys.begin, 0.0F);
-      std::fill(weights + (seen.end - keys.begin), weights + keys.size(), 0.0F);
-      const auto [greatest, sum] = exponentiate(row, seen, weights + (seen.begin - keys.begin));
+      const Range seen = within(seen_by(place), keys);
+      if (seen.size() != keys.size()) {
+        std::fill_n(weights, seen.begin - keys.begin, 0.0F);
+        std::fill(weights + (seen.end - keys.begin), weights + keys.size(), 0.0F);
+      }
+      const auto [greatest, sum] = exponentiate(place, seen, weights + (seen.begin - keys.begin));
       found[totals_of(row)] = greatest;
       found[totals_of(row) + 1] = sum;
-    }
+    });
     std::fill_n(found, layout_.rows * geometry_.value_features, 0.0F);
     weigh(keys, layout_.rows, found, value_copy, upcoming);
   }
@@ -108,20 +110,19 @@ class GroupTask {
   /// Writes the outputs, given what sum_chunk() has found from the chunk `first` on.
   void merge(const float* found, int64_t first) const {
     const int64_t features = geometry_.value_features;
-    float* result = scratch_ + layout_.result;
-    for (int64_t row = 0; row < layout_.rows; ++row) {
-      const Range chunks = chunks_of(seen_by(row));
+    const int64_t stride = geometry_.output.column_stride;
+    for_rows([&](int64_t row, const AttentionRun::Row& place) {
+      float* out = run_.output(place);
+      float* result = stride == 1 ? out : scratch_ + layout_.result;
+      const Range chunks = chunks_of(seen_by(place));
       if (chunks.size() == 0) {
         std::fill_n(result, features, 0.0F);
       } else {
-        merge_row(row, found + (chunks.begin - first) * layout_.task_size, chunks.size(), result);
+        merge_row(row, place, found + (chunks.begin - first) * layout_.task_size, chunks.size(), result);
         run_.values.scale(head_, result, 1);
       }
-      float* out = run_.output(place_of(row));
-      const int64_t stride = geometry_.output.column_stride;
-      if (stride == 1) std::copy_n(result, features, out);
       for (int64_t i = 0; stride != 1 && i < features; ++i) out[i * stride] = result[i];
-    }
+    });
   }
 
  private:
@@ -129,17 +130,20 @@ class GroupTask {
   float* scores() const { return scratch_ + layout_.scores; }
   float* spare() const { return scratch_ + layout_.spare; }
   int64_t totals_of(int64_t row) const { return layout_.rows * geometry_.value_features + 2 * row; }
-  AttentionRun::Row place_of(int64_t row) const {
-    return {sample_, head_ + row / geometry_.queries, row % geometry_.queries};
+  void for_rows(FunctionRef<void(int64_t row, const AttentionRun::Row&)> body) const {
+    int64_t row = 0;
+    for (int64_t head = head_; head < head_ + layout_.heads; ++head) {
+      for (int64_t query = 0; query < geometry_.queries; ++query) body(row++, {sample_, head, query});
+    }
   }
-  Range seen_by(int64_t row) const {
-    const auto [begin, end] = visibility_.range(row % geometry_.queries);
+  Range seen_by(const AttentionRun::Row& place) const {
+    const auto [begin, end] = visibility_.range(place.query);
     return {begin, end};
   }
 
   /// The queries take the keys' scales, so that the keys can be read as they are.
-  void read_queries(int64_t row, int64_t count, float* out) const {
-    run_.read_queries(place_of(row), count, out);
+  void read_queries(const AttentionRun::Row& place, int64_t count, float* out) const {
+    run_.read_queries(place, count, out);
     run_.keys.scale(head_, out, count);
   }
 
@@ -152,7 +156,6 @@ class GroupTask {
       part.rows = {data, rows.pitch_bytes, count, job.rows.features};
       part.scores += key - keys.begin;
       if (job.copy) part.copy += key * rows.pitch_bytes;
-      if (!job.upcoming) part.upcoming = data;
       if (!data) {
         if (job.copy) rows.copy(key, key + count, std::exchange(part.copy, nullptr));
         std::fill_n(spare(), job.rows.features, 0.0F);
@@ -177,16 +180,17 @@ class GroupTask {
   }
 
   /// Keys that are all masked get weights of zero, since another chunk may have some that are not.
-  Exponentials exponentiate(int64_t row, Range keys, float* weights) const {
+  Exponentials exponentiate(const AttentionRun::Row& place, Range keys, float* weights) const {
     if (keys.size() > 0) {
-      const Exponentials found = run_.exponentiate(place_of(row), keys, weights, spare());
+      const Exponentials found = run_.exponentiate(place, keys, weights, spare());
       if (found.greatest != -kInfinity) return found;
     }
     std::fill_n(weights, keys.size(), 0.0F);
     return {-kInfinity, 0};
   }
 
-  void merge_row(int64_t row, const float* found, int64_t chunks, float* result) const {
+  void merge_row(int64_t row, const AttentionRun::Row& place, const float* found, int64_t chunks,
+                 float* result) const {
     const Kernels& kernels = run_.plan.kernels;
     const int64_t features = geometry_.value_features;
     const auto totals = [&](int64_t chunk) { return found + chunk * layout_.task_size + totals_of(row); };
@@ -196,30 +200,32 @@ class GroupTask {
     }
     float* factors = spare();
     for (int64_t i = 0; i < chunks; ++i) {
-      factors[i] = std::exp(totals(i)[0] - whole.greatest);
+      const float below = totals(i)[0] - whole.greatest;
+      factors[i] = below == 0 ? 1 : std::exp(below);
       whole.sum += factors[i] * totals(i)[1];
     }
-    whole.sum = run_.divisor(place_of(row).head, whole);
+    whole.sum = run_.divisor(place.head, whole);
     const bool has_weights = !run_.has_zero_weights(whole);
     for (int64_t i = 0; i < chunks; ++i) factors[i] = has_weights ? factors[i] / whole.sum : 0;
     kernels.weigh_rows(factors, found + row * features, layout_.task_size, chunks, features, result);
+    // The square of a large number overflows too, which costs only time.
     float total = 0;
-    kernels.reduce_rows(Reduction::kSum, result, 1, features, 1, &total);
+    kernels.dot_rows(result, result, 0, 1, features, &total);
     if (!std::isfinite(total) && !(has_weights && std::isnan(whole.sum)))
-      sum_again(row, has_weights ? &whole : nullptr, result);
+      sum_again(place, has_weights ? &whole : nullptr, result);
   }
 
   /// Weights that are not yet normalised can make a sum of large values overflow, and a weight of zero lets
   /// in a NaN that only another query sees. Without `whole`, every weight is zero.
-  void sum_again(int64_t row, const Exponentials* whole, float* result) const {
+  void sum_again(const AttentionRun::Row& place, const Exponentials* whole, float* result) const {
     std::fill_n(result, geometry_.value_features, 0.0F);
-    read_queries(row, 1, queries());
-    const Range chunks = chunks_of(seen_by(row));
+    read_queries(place, 1, queries());
+    const Range chunks = chunks_of(seen_by(place));
     for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
-      const Range keys = within(seen_by(row), {chunk * kChunkKeys, (chunk + 1) * kChunkKeys});
+      const Range keys = within(seen_by(place), {chunk * kChunkKeys, (chunk + 1) * kChunkKeys});
       if (whole) {
         score(keys, 1, nullptr, nullptr);
-        const float factor = std::exp(exponentiate(row, keys, scores()).greatest - whole->greatest);
+        const float factor = std::exp(exponentiate(place, keys, scores()).greatest - whole->greatest);
         combine_row(run_.plan.kernels, Opcode::kMul, scores(), factor / whole->sum, scores(), keys.size());
       } else {
         std::fill_n(scores(), keys.size(), 0.0F);
@@ -270,9 +276,14 @@ void run_streamed(const AttentionPlan& plan, const GroupLayout& layout, const Ke
   pool_for(cost).for_each(tasks, [&](int64_t task, int thread) {
     float* own = scratch + thread * layout.thread_size;
     const GroupTask group(run, layout, task / count, own);
-    const int64_t next = std::min(task + 1, tasks - 1);
-    const std::byte* upcoming =
-        GroupTask(run, layout, next / count, own).first_key(chunks.begin + next % count);
+    const int64_t next = task + 1;
+    const std::byte* upcoming = nullptr;
+    if (next < tasks && keys.size() >= kLeastPrefetchedKeys) {
+      const int64_t head = next / count * layout.heads;
+      upcoming = run.keys.rows(head / geometry.heads, head % geometry.heads)
+                     .run((chunks.begin + next % count) * kChunkKeys, geometry.keys)
+                     .data;
+    }
     float* place = count == 1 ? own + layout.found : found + task * layout.task_size;
     group.sum_chunk(chunks.begin + task % count, place, upcoming);
     if (count == 1) group.merge(place, chunks.begin);

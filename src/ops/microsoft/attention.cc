@@ -35,8 +35,8 @@ class PaddedAttention : public CompositeOp {
   AttentionCall new_call() const { return {.settings = settings_}; }
 
   static void add_past(Builder& builder, Wire* past_key, Wire* past_value, AttentionCall& call) {
-    call.key = concat(builder, {past_key, call.key}, 2);
-    call.value = concat(builder, {past_value, call.value}, 2);
+    call.key = concat(builder, {past_key, as_cached(builder, call.key, past_key)}, 2);
+    call.value = concat(builder, {past_value, as_cached(builder, call.value, past_value)}, 2);
     call.query_starts = length(builder, past_key, 2);
   }
 

@@ -53,6 +53,11 @@ Wire* holders(Builder& builder, Wire* beams, Wire* total, const AttentionCall& c
 
 }  // namespace
 
+Wire* as_cached(Builder& builder, Wire* fresh, const Wire* past) {
+  const bool is_raised = past && working_type(past->fact.dtype) == fresh->fact.dtype;
+  return is_raised ? builder.cast(fresh, past->fact.dtype) : fresh;
+}
+
 Wire* write_cache(Builder& builder, Wire* fresh, Wire* past, Wire* starts, Wire* least_length) {
   return builder.add_op("WriteCache", share(new WriteCache), {fresh, past, starts, least_length}).front();
 }
@@ -61,8 +66,10 @@ Wires write_into_buffers(Builder& builder, Wires buffers, Wire* past_length, Att
   call.query_starts = builder.reshape(builder.cast(past_length, DType::kInt64), {1});
   call.key_counts = plus(builder, call.query_starts, length(builder, call.key, 2));
   Wire* starts = builder.add("Expand", {call.query_starts, length(builder, call.query, 0)});
-  call.key = buffers[0] = builder.add("TensorScatter", {buffers[0], call.key, starts});
-  call.value = buffers[1] = builder.add("TensorScatter", {buffers[1], call.value, starts});
+  call.key = buffers[0] =
+      builder.add("TensorScatter", {buffers[0], as_cached(builder, call.key, buffers[0]), starts});
+  call.value = buffers[1] =
+      builder.add("TensorScatter", {buffers[1], as_cached(builder, call.value, buffers[1]), starts});
   return buffers;
 }
 

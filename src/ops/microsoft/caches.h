@@ -6,6 +6,10 @@
 // Formulas for the forms that a cache of keys or values, [batch, head, position, feature], can take.
 namespace sardonyx {
 
+/// Fresh keys or values in the type of their cache. That may have stayed in 16 bits while the node was raised
+/// to float32. `past` may be null.
+Wire* as_cached(Builder& builder, Wire* fresh, const Wire* past);
+
 /// A WriteCache node. `past` may be null.
 Wire* write_cache(Builder& builder, Wire* fresh, Wire* past, Wire* starts, Wire* least_length);
 

@@ -189,7 +189,8 @@ class GroupQueryAttention final : public CompositeOp {
     }
     const auto store = [&](const CacheCoding& coding, Wire* fresh, Input past, Input scale) -> Stored {
       if (coding.is_used()) return {coding.encode(builder, fresh, inputs[scale]), inputs[past], starts};
-      return {builder.cast(fresh, inputs.dtype(kQuery)), inputs.optional(past), starts};
+      fresh = as_cached(builder, builder.cast(fresh, inputs.dtype(kQuery)), inputs.optional(past));
+      return {fresh, inputs.optional(past), starts};
     };
     return {store(key_coding_, heads[1], kPastKey, kKeyScale),
             store(value_coding_, heads[2], kPastValue, kValueScale)};

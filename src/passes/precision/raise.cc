@@ -24,18 +24,21 @@ bool moves_data(const Node& node) {
   return operator_role(node) == PrecisionRole::kMovement && !node.is("CastLike");
 }
 
-/// Whether the node appends to a narrow KV cache, all of which raising would convert twice in each run.
-bool extends_cache(const Node& node) {
-  const auto is_cache = [](const Wire* wire) {
-    return is_narrow(wire) && wire->fact.shape && wire->fact.shape->size() == 4;
-  };
-  const auto is_past = [&](const Wire* wire) { return is_cache(wire) && wire->is_graph_input(); };
-  const auto is_present = [&](const Wire* wire) { return is_cache(wire) && wire->is_graph_output(); };
-  if (node.is("Concat") || node.is("TensorScatter"))
-    return is_past(node.input(0)) && is_present(node.output());
-  return node.op_type.ends_with("Attention") && std::ranges::any_of(node.inputs(), is_past) &&
-         is_present(node.output(1));
+bool is_narrow_cache(const Wire* wire) {
+  return is_narrow(wire) && wire->fact.shape && wire->fact.shape->size() == 4;
 }
+
+/// Whether the wire is a KV cache to which the node appends. Raising would convert all of it twice in each
+/// run.
+bool is_past_of(const Node& node, const Wire* wire) {
+  if (!is_narrow_cache(wire) || !wire->is_graph_input()) return false;
+  const bool is_attention = node.op_type.ends_with("Attention");
+  const Wire* present = node.output(is_attention ? 1 : 0);
+  return (is_attention || node.is("Concat") || node.is("TensorScatter")) && is_narrow_cache(present) &&
+         present->is_graph_output();
+}
+
+bool only_extends_cache(const Node& node) { return moves_data(node) && is_past_of(node, node.input(0)); }
 
 /// What a Cast has widened, or else the wire itself.
 Wire* before_widening(Wire* wire) {
@@ -84,7 +87,7 @@ class Raiser {
   /// Data is moved in float32 on its way to arithmetic, so that no Cast splits a pattern. But a table stays
   /// narrow, and only what is gathered from it is converted.
   bool serves_arithmetic(const Node& node) const {
-    if (extends_cache(node)) return false;
+    if (only_extends_cache(node)) return false;
     return gains_by_raising(node) || (moves_data(node) && !traits_of(node).reads_table &&
                                       std::ranges::any_of(node.outputs(), [&](const Wire* wire) {
                                         return is_narrow(wire) && wanted_.contains(wire);
@@ -99,7 +102,7 @@ class Raiser {
     const auto is_constant = [](const Wire* wire) { return !wire || wire->constant(); };
     if (!std::ranges::all_of(node.inputs(), is_typed) || std::ranges::all_of(node.outputs(), is_constant))
       return false;
-    if (extends_cache(node)) return false;
+    if (only_extends_cache(node)) return false;
     if (std::ranges::any_of(node.inputs(), is_raised)) return gains_by_raising(node) || moves_data(node);
     return serves_arithmetic(node) &&
            std::ranges::any_of(node.inputs(), [](const Wire* wire) { return is_narrow(wire); });
@@ -112,7 +115,8 @@ class Raiser {
     std::vector<Fact> facts;
     for (const Wire* output : node.outputs()) facts.push_back(output ? output->fact : Fact{});
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (is_narrow(inputs[i])) graph_.set_input(node, i, in_float32(inputs[i], node));
+      if (is_narrow(inputs[i]) && !is_past_of(node, inputs[i]))
+        graph_.set_input(node, i, in_float32(inputs[i], node));
     }
     try {
       infer_node(node);

@@ -10,8 +10,6 @@ namespace {
 
 /// With four keys, or four vectors of a value, the sums of this many queries fill 16 registers.
 constexpr int kMostTileQueries = 3;
-/// Rows are taken in blocks, which stay in the first cache for all their readers.
-constexpr int64_t kBlockRows = 16;
 constexpr int64_t kLineBytes = 64;
 
 using WordTag = hn::Rebind<int32_t, Tag>;
@@ -77,27 +75,27 @@ HWY_INLINE Vec load_features(const std::byte* row, int64_t first, Part access) {
 /// Brings the next job's rows into the second cache, at an even pace. It reads several parts of them side by
 /// side, because memory serves one core a third faster that way. The addresses may lie beyond the rows.
 struct RowPrefetcher {
-  static constexpr uint64_t kParts = 8;
+  static constexpr int64_t kParts = 4;
 
   HWY_INLINE static void fetch(uintptr_t address) {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
   }
 
   /// Called for each four vectors that a tile loads.
-  template <class Rows>
   HWY_INLINE void advance() {
-    constexpr int64_t kBytes = 4 * kLanes * sizeof(typename Rows::Element);
-    SARDONYX_UNROLL for (int64_t offset = 0; offset < kBytes; offset += kLineBytes) {
-      const uint64_t line = (done + offset) / kLineBytes;
-      fetch(start + line % kParts * part_bytes + line / kParts * kLineBytes);
-    }
-    done += step;
+    owed_bytes += step;
+    if (owed_bytes < kParts * kLineBytes) return;
+    owed_bytes -= kParts * kLineBytes;
+    uintptr_t address = next;
+    SARDONYX_UNROLL for (int64_t part = 0; part < kParts; ++part, address += part_bytes) fetch(address);
+    next += kLineBytes;
   }
 
-  uintptr_t start;
+  /// In the first part.
+  uintptr_t next;
   int64_t part_bytes;
-  int64_t done;
   int64_t step;
+  int64_t owed_bytes = 0;
 };
 
 #if HWY_TARGET != HWY_SCALAR
@@ -135,12 +133,11 @@ struct CacheTile {
   int64_t first_query;
   int64_t begin;
   int64_t end;
-  RowPrefetcher prefetcher;
 };
 
 template <class Rows, int kQueries>
-HWY_NOINLINE void score_tile(const CacheProduct& job, const CacheTile& given) {
-  CacheTile tile = given;
+HWY_NOINLINE void score_tile(const CacheProduct& job, CacheTile tile, RowPrefetcher& progress) {
+  RowPrefetcher prefetcher = progress;
   const StoredRows rows = job.rows;
   const int64_t score_pitch = job.score_pitch;
   const float* queries = job.vectors + tile.first_query * rows.features;
@@ -153,7 +150,7 @@ HWY_NOINLINE void score_tile(const CacheProduct& job, const CacheTile& given) {
       SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) sums[q][k] = zero();
     }
     for_vectors(rows.features, [&](int64_t i, auto access) SARDONYX_LAMBDA {
-      tile.prefetcher.advance<Rows>();
+      prefetcher.advance();
       Vec parts[kQueries];
       SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) parts[q] =
           access.load(queries + q * rows.features + i);
@@ -165,10 +162,12 @@ HWY_NOINLINE void score_tile(const CacheProduct& job, const CacheTile& given) {
     SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q)
         store_four_sums(sums[q], scores + q * score_pitch + first);
   }
+  progress = prefetcher;
 }
 
 template <class Rows, int kQueries, int kVectors, class Access>
-HWY_INLINE void weigh_band(const CacheProduct& job, CacheTile& tile, int64_t column, Access access) {
+HWY_INLINE void weigh_band(const CacheProduct& job, const CacheTile& tile, RowPrefetcher& prefetcher,
+                           int64_t column, Access access) {
   constexpr int64_t kElementBytes = sizeof(typename Rows::Element);
   const StoredRows rows = job.rows;
   float* out = job.vectors + tile.first_query * rows.features + column;
@@ -180,7 +179,8 @@ HWY_INLINE void weigh_band(const CacheProduct& job, CacheTile& tile, int64_t col
   }
   for (int64_t row = tile.begin; row < tile.end; ++row) {
     const std::byte* values = rows.data + row * rows.pitch_bytes + column * kElementBytes;
-    if (kVectors == 4 || row % 4 == 0) tile.prefetcher.advance<Rows>();
+    if (kVectors >= 4 || row % 4 == 0) prefetcher.advance();
+    if (kVectors == 8) prefetcher.advance();
     Vec factors[kQueries];
     SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) factors[q] = splat(weights[q * job.score_pitch + row]);
     SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -195,17 +195,23 @@ HWY_INLINE void weigh_band(const CacheProduct& job, CacheTile& tile, int64_t col
 }
 
 template <class Rows, int kQueries>
-HWY_NOINLINE void weigh_tile(const CacheProduct& given_job, const CacheTile& given) {
+HWY_NOINLINE void weigh_tile(const CacheProduct& given, CacheTile tile, RowPrefetcher& progress) {
   constexpr int kVectors = 4;
-  const CacheProduct job = given_job;
-  CacheTile tile = given;
+  const CacheProduct job = given;
+  RowPrefetcher prefetcher = progress;
   int64_t done = 0;
+  if constexpr (kQueries == 1) {
+    for (; done + 2 * kVectors * kLanes <= job.rows.features; done += 2 * kVectors * kLanes)
+      weigh_band<Rows, 1, 2 * kVectors>(job, tile, prefetcher, done, Whole{});
+  }
   for (; done + kVectors * kLanes <= job.rows.features; done += kVectors * kLanes)
-    weigh_band<Rows, kQueries, kVectors>(job, tile, done, Whole{});
+    weigh_band<Rows, kQueries, kVectors>(job, tile, prefetcher, done, Whole{});
   for_vectors(
       job.rows.features,
-      [&](int64_t i, auto access) SARDONYX_LAMBDA { weigh_band<Rows, kQueries, 1>(job, tile, i, access); },
+      [&](int64_t i, auto access)
+          SARDONYX_LAMBDA { weigh_band<Rows, kQueries, 1>(job, tile, prefetcher, i, access); },
       done);
+  progress = prefetcher;
 }
 
 void stream_bytes(const std::byte* in, size_t bytes, std::byte* out) {
@@ -222,33 +228,28 @@ void stream_bytes(const std::byte* in, size_t bytes, std::byte* out) {
   if (done < bytes) std::memcpy(out + done, in + done, bytes - done);
 }
 
-using TileFunction = void (*)(const CacheProduct&, const CacheTile&);
+using TileFunction = void (*)(const CacheProduct&, CacheTile, RowPrefetcher&);
 
 void run_cache_tiles(const CacheProduct& job, int64_t element_bytes,
                      const TileFunction (&tiles)[kMostTileQueries]) {
   const int64_t pitch = job.rows.pitch_bytes;
   const int64_t row_bytes = job.rows.features * element_bytes;
   const int64_t tile_count = (job.queries + kMostTileQueries - 1) / kMostTileQueries;
-  // Rows that lie apart are prefetched a block ahead instead.
   const bool is_dense = pitch == row_bytes;
-  const int64_t step = is_dense ? (4 * kLanes * element_bytes + tile_count - 1) / tile_count : 0;
-  const int64_t share = is_dense ? kBlockRows * pitch / tile_count : 0;
-  for (int64_t begin = 0; begin < job.rows.count; begin += kBlockRows) {
-    const int64_t end = HWY_MIN(begin + kBlockRows, job.rows.count);
-    const uintptr_t block = reinterpret_cast<uintptr_t>(job.rows.data) + begin * pitch;
-    for (int64_t row = kBlockRows; !is_dense && row < 2 * kBlockRows; ++row) {
-      for (int64_t line = 0; line < row_bytes; line += kLineBytes)
-        RowPrefetcher::fetch(block + row * pitch + line);
-    }
-    RowPrefetcher prefetcher{.start = reinterpret_cast<uintptr_t>(job.upcoming),
-                             .part_bytes = job.rows.count * row_bytes / int64_t{RowPrefetcher::kParts},
-                             .done = begin * row_bytes,
-                             .step = step};
-    for (int64_t done = 0; done < job.queries; prefetcher.done += share) {
+  RowPrefetcher prefetcher{
+      .next = reinterpret_cast<uintptr_t>(job.upcoming),
+      .part_bytes = job.rows.count * row_bytes / RowPrefetcher::kParts,
+      .step = is_dense && job.upcoming ? (4 * kLanes * element_bytes + tile_count - 1) / tile_count : 0};
+  // A block stays in the first cache for all its readers. Short ones keep memory busier, and long ones spare
+  // calls where a row is little work.
+  const int64_t block_rows = element_bytes == sizeof(float) && job.queries > 1 ? 16 : 32;
+  for (int64_t begin = 0; begin < job.rows.count; begin += block_rows) {
+    const int64_t end = HWY_MIN(begin + block_rows, job.rows.count);
+    for (int64_t done = 0; done < job.queries;) {
       const int64_t left = job.queries - done;
       // A lone query has too few sums to keep the multipliers busy.
       const int64_t count = left == kMostTileQueries + 1 ? 2 : HWY_MIN(left, kMostTileQueries);
-      tiles[count - 1](job, {.first_query = done, .begin = begin, .end = end, .prefetcher = prefetcher});
+      tiles[count - 1](job, {.first_query = done, .begin = begin, .end = end}, prefetcher);
       done += count;
     }
     if (job.copy)

@@ -31,7 +31,8 @@ struct CacheProduct {
   /// If not null, the rows are adjacent, and are copied here as they are read. The copy passes the
   /// processor's caches by, which spares reading its target.
   std::byte* copy = nullptr;
-  /// The rows of the next job, of which as many bytes are prefetched as this job has. They are never read.
+  /// If not null, the rows of the next job, of which as many bytes are prefetched as this job has. They are
+  /// never read.
   const std::byte* upcoming = nullptr;
 };
 
