@@ -64,12 +64,13 @@ HWY_INLINE void prefetch_tile(const T* data, int64_t pitch) {
   });
 }
 
-template <class Kind, int kRows, int kVectors, class Output>
+template <class Kind, int kRows, int kVectors, bool kIsAlone = false, class Output>
 HWY_NOINLINE void multiply_tiles(const PanelOperands& given, const Output& out, int64_t first_row,
                                  int64_t tiles, Prefetcher& prefetcher) {
   constexpr int64_t kWidth = kVectors * kLanes;
-  // In each half. This covers the panel with as few as two tiles; a line that is left out stalls its reader.
-  constexpr int kLinesPerRound = (kWidth * sizeof(Word) + kLineBytes - 1) / kLineBytes;
+  // In each half. This covers the panel with two tiles, or with one that is alone. A line that is left out
+  // stalls its reader.
+  constexpr int kLinesPerRound = ((kIsAlone ? 2 : 1) * kWidth * sizeof(Word) + kLineBytes - 1) / kLineBytes;
   // No store can change a copy, so what follows from it is worked out once and not for each tile.
   const PanelOperands job = given;
   const int64_t* const last_segment = job.segment_offsets + job.segment_count - 1;
@@ -96,9 +97,9 @@ HWY_NOINLINE void multiply_tiles(const PanelOperands& given, const Output& out, 
       for (const int64_t end = position + (job.segment_length & -int64_t{kUnroll}); position != end;
            position += kUnroll) {
         SARDONYX_UNROLL for (int i = 0; i < kUnroll; ++i) {
-          if (i < kLinesPerRound) {
-            prefetch_to_l2(ahead + i * kLineBytes);
-            prefetch_to_l2(ahead + half + i * kLineBytes);
+          SARDONYX_UNROLL for (int line = i; line < kLinesPerRound; line += kUnroll) {
+            prefetch_to_l2(ahead + line * kLineBytes);
+            prefetch_to_l2(ahead + half + line * kLineBytes);
           }
           take(position + i, panel + i * kWidth);
         }
@@ -154,6 +155,11 @@ HWY_INLINE void multiply_tiles_of(int64_t rows, const PanelOperands& job, const 
   if constexpr (kRows > 1) {
     if (rows < kRows)
       return multiply_tiles_of<Kind, kVectors, kRows - 1>(rows, job, out, first_row, tiles, prefetcher);
+  }
+  // Fewer rows take several panels together, and other widths are too rare to be compiled twice.
+  if constexpr (panels_together(kRows) == 1 && requires { requires kVectors == Kind::kUsualVectors; }) {
+    if (job.row_count == kRows)
+      return multiply_tiles<Kind, kRows, kVectors, true>(job, out, first_row, tiles, prefetcher);
   }
   multiply_tiles<Kind, kRows, kVectors>(job, out, first_row, tiles, prefetcher);
 }
