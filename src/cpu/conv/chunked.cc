@@ -15,9 +15,6 @@ constexpr int64_t kWidestChunk = 32;
 constexpr int64_t kRingFloats = 8192;
 // With shorter lines, a product has too few rows at a time to be fast.
 constexpr int64_t kLeastProductRows = 24;
-// Beyond this, getting lines twice costs more than leaving each with one core saves.
-constexpr int64_t kLeastLinesPerRecomputed = 14;
-constexpr int64_t kLeastLinesPerRecopied = 3;
 // Fewer outputs than this do not repay waking a thread.
 constexpr int64_t kLeastOutputsOfChunkTask = 4096;
 
@@ -88,25 +85,44 @@ ChunkedConv::ChunkedConv(const Kernels& kernels, const float* weights, int64_t g
       std::min(cache / 4 / std::max<int64_t>(line_inputs, 1), cache / (width * channels_));
   strip_lines_ = round_up(std::max<int64_t>(fitting_lines, 1), lines_at_once_);
 
-  divide_work(std::max<int64_t>(reach_ - stride, 0) *
-              (source_depth > 0 ? kLeastLinesPerRecomputed : kLeastLinesPerRecopied));
+  // The share of the time for an output line that goes into getting its input.
+  const double source_share = source_depth > 0 ? 0.8 : 0.25;
+  divide_work(source_share * static_cast<double>(std::max<int64_t>(reach_ - stride, 0)) /
+              static_cast<double>(stride));
+  // A band may need fewer lines than a ring could hold.
+  lines_at_once_ = std::min(lines_at_once_, ceil_div(batch_ * height, bands_));
+  slots_ = std::min(slots_, (lines_at_once_ - 1) * stride + reach_);
   const bool has_strips = strip_lines_ < std::min(height, ceil_div(batch_ * height, bands_));
   rings_ = has_strips ? ceil_div(chunks_, channel_parts_) : 1;
 }
 
-/// A band leaves its pixels with the core that the steps before and after give them to, but starts by
-/// getting the input lines above it again, which `least_lines` repay. Parts of the channels repeat nothing.
-void ChunkedConv::divide_work(int64_t least_lines) {
+/// A band leaves its pixels with the core that the steps before and after give them to. But it starts by
+/// getting the input lines above it again, which takes as long as `halo_lines` of the output. Parts of the
+/// channels repeat nothing.
+void ChunkedConv::divide_work(double halo_lines) {
   if (threads_ == 1) return;
+  constexpr double kCostOfSharedPixels = 1.07;
+  // A second task lets a thread make up for another that is late.
+  constexpr double kCostOfLoneTasks = 1.03;
   const int64_t lines = batch_ * window_.output[0];
-  const int64_t wanted = std::clamp<int64_t>(lines * window_.output[1] * channels_ / kLeastOutputsOfChunkTask,
-                                             1, int64_t{threads_} * 2);
-  const int64_t cheap_bands = 1 + batch_ * window_.input[0] / std::max<int64_t>(least_lines, 1);
-  bands_ = std::min({wanted, std::max(cheap_bands, batch_), lines});
-  if (bands_ > threads_) bands_ -= bands_ % threads_;
-  channel_parts_ = std::min(ceil_div(wanted, bands_), chunks_);
-  // With few channels, more bands are the only way to give every thread work.
-  bands_ = std::clamp(std::min<int64_t>(wanted, threads_) / channel_parts_, bands_, lines);
+  const auto cost = [&](int64_t bands, int64_t parts) {
+    const int64_t rounds = ceil_div(bands * parts, threads_);
+    const double height =
+        static_cast<double>(ceil_div(lines, bands)) + (batch_ % bands == 0 ? 0 : halo_lines);
+    return static_cast<double>(rounds * ceil_div(chunks_, parts)) * height *
+           (bands < threads_ && parts > 1 ? kCostOfSharedPixels : 1) * (rounds == 1 ? kCostOfLoneTasks : 1);
+  };
+  const int64_t most_tasks = std::clamp<int64_t>(
+      lines * window_.output[1] * channels_ / kLeastOutputsOfChunkTask, 1, int64_t{2} * threads_);
+  for (int64_t bands = std::min(most_tasks, lines); bands > 0; --bands) {
+    for (const int64_t tasks : {std::min<int64_t>(most_tasks, threads_), most_tasks}) {
+      const int64_t most_parts = std::clamp<int64_t>(tasks / bands, 1, chunks_);
+      const int64_t parts = ceil_div(chunks_, ceil_div(chunks_, most_parts));
+      if (cost(bands, parts) >= cost(bands_, channel_parts_)) continue;
+      bands_ = bands;
+      channel_parts_ = parts;
+    }
+  }
 }
 
 class ChunkedConv::Task {

@@ -34,7 +34,7 @@ class ChunkedConv {
   int64_t input_width() const { return window_.input[1]; }
   int64_t ring_size() const { return slots_ * slot_size_; }
   int64_t slice() const { return in_whole_lines(spare_size_) + in_whole_lines(rings_ * ring_size()); }
-  void divide_work(int64_t least_lines);
+  void divide_work(double halo_lines);
 
   const ChunkKernels& kernels_;
   int64_t lanes_;
