@@ -41,7 +41,8 @@ class PlainLoop(Loop):
     def make_caches(self, length: int) -> dict[str, np.ndarray]:
         dtypes = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(int8)": np.int8}
         shape = (1, self.heads, length, self.features)
-        return {value.name: np.zeros(shape, dtypes[value.type]) for value in self.pasts}
+        # Unlike zeros, ones get their pages at once, as the buffers of genai do.
+        return {value.name: np.ones(shape, dtypes[value.type]) for value in self.pasts}
 
     def next_feeds(self, tokens: np.ndarray) -> dict[str, np.ndarray]:
         self.length += len(tokens)
@@ -53,7 +54,6 @@ class PlainLoop(Loop):
         return logits[0, -1].argmax()
 
     def fill(self, length: int) -> None:
-        # Untouched zeros would all be one page, which stays in the processor's cache.
         rows = np.random.default_rng(0).standard_normal((self.heads, length, self.features), np.float32)
         for cache in self.caches.values():
             cache[0, :, :length] = rows

@@ -6,23 +6,35 @@ namespace sardonyx::cpu {
 namespace {
 
 /// Whether packing the keys and values would cost more than it saves.
-bool has_few_queries(const AttentionPlan& plan) {
+bool has_few_queries(const AttentionPlan& plan, const StepShapes& shapes) {
   constexpr int64_t kMostQueries = 3;
   constexpr int64_t kMostQueriesOfManyKeys = 6;
   constexpr int64_t kManyKeys = 256;
-  const bool has_many_keys = plan.geometry.keys >= kManyKeys;
+  // Where the keys in use are counted, the bits must not depend on a buffer's capacity.
+  const bool has_many_keys = shapes.has_input(FusedAttention::kKeyCounts) || plan.geometry.keys >= kManyKeys;
   return plan.geometry.queries <=
          (has_many_keys && !plan.kernels.bfloat16 ? kMostQueriesOfManyKeys : kMostQueries);
 }
 
-Step plan_attention(const AttentionPlan& plan) {
+/// A cache that is not an output is never allocated, so nothing else has refused a length that would overflow
+/// the size of the scratch memory.
+bool is_too_large(const AttentionPlan& plan) {
+  const FusedAttention::Geometry& geometry = plan.geometry;
+  double bound = plan.threads;
+  for (const int64_t factor : {geometry.samples, geometry.heads, geometry.queries, geometry.keys,
+                               geometry.key_features + geometry.value_features})
+    bound *= static_cast<double>(factor);
+  return bound > 0x1p56;
+}
+
+Step plan_attention(const AttentionPlan& plan, const StepShapes& shapes) {
   const FusedAttention::Geometry& geometry = plan.geometry;
   if (geometry.samples == 0 || geometry.heads == 0 || geometry.queries == 0 || geometry.keys == 0 ||
-      geometry.key_features == 0 || geometry.value_features == 0)
+      geometry.key_features == 0 || geometry.value_features == 0 || is_too_large(plan))
     return {};
   const bool has_adjacent_features = geometry.key.column_stride <= 1 && geometry.value.column_stride <= 1;
-  return has_adjacent_features && has_few_queries(plan) ? plan_streamed_attention(plan)
-                                                        : plan_packed_attention(plan);
+  return has_adjacent_features && has_few_queries(plan, shapes) ? plan_streamed_attention(plan)
+                                                                : plan_packed_attention(plan);
 }
 
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering) {
@@ -33,7 +45,8 @@ std::unique_ptr<Kernel> lower_attention(const Lowering& lowering) {
                            .settings = op->settings,
                            .geometry = op->geometry(shapes.inputs),
                            .may_be_scattered = false,
-                           .threads = shapes.threads});
+                           .threads = shapes.threads},
+                          shapes);
   });
 }
 
@@ -48,7 +61,8 @@ std::unique_ptr<Kernel> lower_cached_attention(const Lowering& lowering) {
                            .settings = op->attention.settings,
                            .geometry = op->geometry(shapes.inputs, shapes.outputs),
                            .may_be_scattered = may_be_scattered,
-                           .threads = shapes.threads});
+                           .threads = shapes.threads},
+                          shapes);
   });
 }
 

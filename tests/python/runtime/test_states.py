@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+import sardonyx
 from formulas import operators
 from microsoft import MICROSOFT
 from models import LEVELS, assert_same, ints, load, make_model, node_model, normal, run
@@ -87,7 +88,7 @@ def steps(prompts, dtype, count=16):
         yield {"x0": normal(step, len(prompts), 1 if step else max(prompts), 128, dtype=dtype), "mask": mask}
 
 
-@pytest.mark.parametrize("prompts", [[3], [505, 250]], ids=["short", "ragged"])
+@pytest.mark.parametrize("prompts", [[5], [9], [505, 250]], ids=["short", "longer", "ragged"])
 @pytest.mark.parametrize("kind", DECODERS)
 def test_generation_matches_the_peer_with_shared_and_separate_buffers(kind, prompts):
     model = decoder(**DECODERS[kind])
@@ -266,3 +267,11 @@ def test_a_cache_whose_heads_are_repeated(measured):
     options = {"outputs": ["y", "new_k", "new_v"], "symbols": {5: "past", 3: "tokens"}}
     steps_run = operators(text, feeds, constants, **options)
     assert (steps_run["CachedAttention"], steps_run["Concat"], steps_run["Expand"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("queries", [1, 48])
+def test_a_length_that_no_memory_could_hold_is_refused(queries):
+    inputs = [normal(0, 1, queries, 3), None, None, None, None, np.int32([queries - 1]), np.int64(2**55)]
+    model, feeds = node_model("GroupQueryAttention", inputs, num_heads=1, kv_num_heads=1, **MICROSOFT)
+    with pytest.raises((MemoryError, sardonyx.RuntimeException)):
+        run(model, feeds, threads=2)
