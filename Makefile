@@ -16,6 +16,7 @@ BIN := $(abspath $(VENV))/bin
 SANITIZED := $(BUILD)-sanitize
 THREADED := $(BUILD)-threads
 FUZZ_BUILD := $(BUILD)-fuzz
+WHEEL_BUILD := $(BUILD)-wheel
 GPU_BUILD := $(BUILD)-gpu
 GPU_DEPS := $(BUILD)-gpu-deps
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
@@ -38,7 +39,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export SARDONYX_BUILD_DIR := $(BUILD)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-all test-slow test-sanitized test-threads test-threads-python test-installs test-neon \
+.PHONY: build demo wheel test test-all test-slow test-sanitized test-threads test-threads-python test-installs test-neon \
         lint format fuzz gpu-deps gpu-check gpu-rehearsal configure emulator build-tests build-sanitized \
         build-threads build-neon build-tools lint-tools system-packages python-packages
 .SECONDEXPANSION:
@@ -83,6 +84,14 @@ test-threads-python: $(VENV)/test.installed build-threads
 	  OPENBLAS_NUM_THREADS=1 PYTHONPATH=$(abspath $(THREADED))/python $(BIN)/python -m pytest -q --capture=sys \
 	  tests/python/process tests/python/cpu tests/python/api/test_profiling.py \
 	  -k 'not forked and not out_of_memory and not reused and not summed'
+
+# NVIDIA's libraries stay outside: they come from NVIDIA's own packages, or from the system.
+wheel: $(VENV)/wheel.installed
+	rm -rf $(WHEEL_BUILD)/unrepaired
+	CMAKE_ARGS='$(CMAKE_FLAGS)' CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/python -m build --wheel --no-isolation \
+	  -Cbuild-dir=$(WHEEL_BUILD) --outdir $(WHEEL_BUILD)/unrepaired
+	PATH="$(BIN):$$PATH" auditwheel repair --exclude 'libcudnn*' --exclude 'libcublas*' --wheel-dir dist \
+	  $(WHEEL_BUILD)/unrepaired/*.whl
 
 test-installs: demo
 	tools/check_installs.sh $(PYTHONS)

@@ -80,6 +80,15 @@ def test_it_shares_no_memory_with_the_run():
     assert (x.tolist(), z.tolist(), y.any()) == (X.tolist(), (-X).tolist(), False)
 
 
+def test_it_may_run_another_session():
+    inner = sardonyx.InferenceSession(
+        model("k = NonZero(x) f = Cast<to = 1>(k) y = MatMul(x, f)", "float[2, m] y")
+    )
+    outer = load(model("a = my.Op(x) y = Neg(a)", "float[2, m] y"), lambda x: inner.run(None, {"x": x})[0])
+    for x in (X, np.triu(X)):
+        np.testing.assert_array_equal(outer.run(None, {"x": x})[0], -x @ np.nonzero(x))
+
+
 def test_in_a_branch_and_a_function():
     function = """<domain: "local", opset_import: ["my" : 1]>
         Twice<by>(a) => (b) { b = my.Op<factor: float = @by>(a) }"""
