@@ -5,15 +5,14 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 #include <memory>
-#include <numeric>
 #include <optional>
 #include <span>
 #include <string>
 
 #include "binding/gil.h"
 #include "sardonyx/error.h"
+#include "sardonyx/tools/other_engines.h"
 
 namespace sardonyx::python {
 namespace {
@@ -225,26 +224,8 @@ nb::object sequence_to_python(std::span<const Value> sequence) {
   return items;
 }
 
-std::byte bits_set_in_any(std::span<const std::byte> bytes) {
-  // A block of a fixed length becomes vector code.
-  constexpr size_t kBlock = 64;
-  std::array<std::byte, kBlock> block{};
-  for (; bytes.size() >= kBlock; bytes = bytes.subspan(kBlock)) {
-#pragma GCC unroll 4
-    for (size_t i = 0; i < kBlock; ++i) block[i] |= bytes[i];
-  }
-  const std::byte rest = std::reduce(bytes.begin(), bytes.end(), std::byte{0}, std::bit_or());
-  return std::reduce(block.begin(), block.end(), rest, std::bit_or());
-}
-
-/// NumPy takes any byte but zero for true, and Pillow's masks have 255. C++ allows only 1.
-Tensor with_valid_bools(Tensor tensor) {
-  if (tensor.dtype() != DType::kBool || tensor.device() != kHost) return tensor;
-  const std::span<const std::byte> bytes(tensor.bytes(), tensor.byte_size());
-  if (bits_set_in_any(bytes) <= std::byte{1}) return tensor;
-  Tensor valid(DType::kBool, tensor.shape());
-  std::ranges::transform(bytes, valid.data<bool>(), [](std::byte byte) { return byte != std::byte{0}; });
-  return valid;
+Value validated(Value value) {
+  return value.is_tensor() ? Value(with_valid_bools(value.tensor())) : std::move(value);
 }
 
 }  // namespace
@@ -302,7 +283,9 @@ nb::object to_python(const Value& value) {
   return sequence_to_python(value.items());
 }
 
-Value ValueReader::read(nb::handle object, const Port& port) {
+Value ValueReader::read(nb::handle object, const Port& port) { return validated(read_feed(object, port)); }
+
+Value ValueReader::read_feed(nb::handle object, const Port& port) {
   std::string problem;
   try {
     return read_value(object, port.type);
@@ -332,13 +315,12 @@ OrtValue ValueReader::hold(nb::handle object) {
 Value ValueReader::read_value(nb::handle object, const ValueType& type) {
   using Kind = ValueType::Kind;
   if (object.is_none()) return {};
-  if (std::optional<Value> held = held_value(object))
-    return held->is_tensor() ? Value(with_valid_bools(held->tensor())) : *std::move(held);
+  if (std::optional<Value> held = held_value(object)) return *std::move(held);
   if (type.kind == Kind::kOptional) return read_value(object, *type.content);
   if (type.kind == Kind::kSequence && is_list(object)) {
     std::vector<Value> items;
     for (const nb::handle item : object) {
-      items.push_back(read_value(item, *type.content));
+      items.push_back(validated(read_value(item, *type.content)));
       if (items.back().is_tensor() && items.back().tensor().device() != kHost)
         refuse("the tensors of a sequence must be on the CPU");
     }
@@ -351,7 +333,7 @@ Value ValueReader::read_value(nb::handle object, const ValueType& type) {
   }
   if (type.kind == Kind::kMap) refuse("a map must be a dict");
   if (type.kind == Kind::kSequence) refuse("a sequence must be a list");
-  return with_valid_bools(read_tensor(object, type.dtype));
+  return read_tensor(object, type.dtype);
 }
 
 Tensor ValueReader::read_tensor(nb::handle object, DType expected) {

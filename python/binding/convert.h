@@ -47,6 +47,8 @@ class ValueReader {
  public:
   /// Lists and Python numbers are cast to the type of `port`; arrays never are.
   Value read(nb::handle object, const Port& port);
+  /// The same, but a tensor's bools may be any bytes, since a session sees to those.
+  Value read_feed(nb::handle object, const Port& port);
   /// A tensor that needs no reader to stay alive.
   static OrtValue hold(nb::handle object);
 

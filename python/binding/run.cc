@@ -53,7 +53,7 @@ std::vector<Value> read_feeds(const Session& session, nb::handle feeds, ValueRea
     if (index >= values.size()) values.resize(index + 1);
     const Port& port =
         index < inputs.size() ? inputs[index] : session.overridable_initializers()[index - inputs.size()];
-    values[index] = reader.read(nb::borrow(given), port);
+    values[index] = reader.read_feed(nb::borrow(given), port);
     if (values[index].is_none()) named_none.insert(index);
   }
   require_names(inputs, values, named_none);

@@ -22,6 +22,7 @@
 #include "session/bound_run.h"
 #include "session/config.h"
 #include "session/thread_count.h"
+#include "session/valid_bools.h"
 
 namespace sardonyx {
 namespace {
@@ -228,12 +229,15 @@ std::vector<Value> LoadedModel::run_program(std::span<const Value> inputs, bool 
       return make_program(std::move(graph), kind);
     });
   };
+  const auto run_on = [&](const Program& program) {
+    const std::optional<std::vector<Value>> valid = with_valid_bools(program.graph(), inputs);
+    return run_bound(program, valid ? *valid : inputs, interface_.outputs(), context, accelerator_);
+  };
   try {
-    return run_bound(takes_overrides ? spare(true) : *program_, inputs, interface_.outputs(), context,
-                     accelerator_);
+    return run_on(takes_overrides ? spare(true) : *program_);
   } catch (const BrokenAssumption&) {  // NOLINT(bugprone-empty-catch): the program below assumes nothing.
   }
-  return run_bound(spare(false), inputs, interface_.outputs(), context, accelerator_);
+  return run_on(spare(false));
 }
 
 std::vector<Value> LoadedModel::with_defaults(std::span<const Value> feeds) const {

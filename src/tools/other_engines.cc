@@ -37,6 +37,9 @@ std::vector<Value> checked_feeds(const Session& session, std::vector<Value> feed
   if (std::optional<std::vector<Value>> with_scalars = interface.with_scalars(feeds))
     feeds = std::move(*with_scalars);
   interface.check(feeds);
+  for (Value& feed : feeds) {
+    if (feed.is_tensor()) feed = with_valid_bools(feed.tensor());
+  }
   return feeds;
 }
 

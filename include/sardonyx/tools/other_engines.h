@@ -17,6 +17,8 @@ SARDONYX_API std::string convert_model_bytes(std::span<const std::byte> bytes, D
 
 /// The feeds of Session::run_by_index as the model would get them. Throws what that throws for bad ones.
 SARDONYX_API std::vector<Value> checked_feeds(const Session& session, std::vector<Value> feeds);
+/// The tensor itself, or a copy if it has bools on the host that are bytes other than 0 and 1.
+SARDONYX_API Tensor with_valid_bools(Tensor tensor);
 /// Throws what a run throws when the feeds of these names are missing.
 [[noreturn]] SARDONYX_API void refuse_missing_inputs(const std::vector<std::string>& names);
 

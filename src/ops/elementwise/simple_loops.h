@@ -25,8 +25,8 @@ class SimpleLoops {
       case DType::kUInt32: return of_integers<uint32_t>(function);
       case DType::kInt64: return of_integers<int64_t>(function);
       case DType::kUInt64: return of_integers<uint64_t>(function);
-      case DType::kInt16:
-      case DType::kUInt16: return of_bits<uint16_t>(function);
+      case DType::kInt16: return of_integers<int16_t>(function);
+      case DType::kUInt16: return of_integers<uint16_t>(function);
       case DType::kBool: return of_bools(function);
       case DType::kFloat16:
       case DType::kBFloat16: return function == Opcode::kWhere ? of_bits<uint16_t>(function) : nullptr;
@@ -138,12 +138,15 @@ class SimpleLoops {
     }
   }
 
-  /// A bool is 0 or 1. It is read as a byte, since compilers do not vectorise loads of bool.
+  [[gnu::always_inline]] static uint8_t truth(uint8_t byte) { return byte < 1 ? byte : 1; }
+
+  /// A bool is read as a byte, since compilers do not vectorise loads of bool. The logical functions, and a
+  /// condition, take any byte but zero for true.
   static ElementLoop of_bools(Opcode function) {
     switch (function) {
-      case Opcode::kAnd: return of_bits<uint8_t>(Opcode::kBitwiseAnd);
-      case Opcode::kOr: return of_bits<uint8_t>(Opcode::kBitwiseOr);
-      case Opcode::kXor: return of_bits<uint8_t>(Opcode::kBitwiseXor);
+      case Opcode::kAnd: return loop([](uint8_t a, uint8_t b) -> uint8_t { return truth(a) & truth(b); });
+      case Opcode::kOr: return loop([](uint8_t a, uint8_t b) { return truth(a | b); });
+      case Opcode::kXor: return loop([](uint8_t a, uint8_t b) -> uint8_t { return truth(a) ^ truth(b); });
       case Opcode::kEqual:
       case Opcode::kWhere: return of_bits<uint8_t>(function);
       case Opcode::kNot: return loop([](uint8_t x) { return x == 0; });

@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import sardonyx
-from models import NEWEST_OPSET, assert_same, ints, load, make_model, node_model, normal
+from models import LEVELS, NEWEST_OPSET, assert_same, ints, load, make_model, node_model, normal
 
 NUMERIC_DTYPES = [
     helper.tensor_dtype_to_np_dtype(number)
@@ -108,6 +108,29 @@ def test_one_stray_byte_in_a_long_mask_is_true(place):
     mask[place] = 2
     result = echo(np.bool_, mask.view(bool))
     assert np.array_equal(result.view(np.uint8), mask // 2)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("has_cast", [False, True])
+def test_logic_on_a_large_mask_takes_any_byte_but_zero_as_true(level, has_cast):
+    rng = np.random.default_rng(0)
+    first, second = (rng.choice(np.uint8([0, 0, 1, 2, 128, 255]), 5003) for _ in range(2))
+    a, b = first != 0, second != 0
+    results = {"And": a & b, "Or": a | b, "Xor": a ^ b}
+    nodes = [helper.make_node(op_type, ["a", "b"], [op_type]) for op_type in results]
+    nodes += [
+        helper.make_node("Not", ["a"], ["Not"]),
+        helper.make_node("Where", ["a", "b", "Not"], ["Where"]),
+    ]
+    results |= {"Not": ~a, "Where": np.where(a, b, ~a)}
+    if has_cast:
+        nodes.append(helper.make_node("Cast", ["a"], ["Cast"], to=TensorProto.UINT8))
+        results["Cast"] = a
+    feeds = {"a": first.view(bool), "b": second.view(bool)}
+    outputs = load(make_model(nodes, feeds, list(results)), level).run(None, feeds)
+    assert_same(
+        [output.view(np.uint8) for output in outputs], [np.uint8(truth) for truth in results.values()]
+    )
 
 
 def test_both_c_names_of_a_64_bit_integer_are_int64():
