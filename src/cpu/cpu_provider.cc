@@ -11,6 +11,8 @@
 #include "cpu/epilogue.h"
 #include "cpu/isa.h"
 #include "cpu/layers/short_chains.h"
+#include "cpu/product/turned_products.h"
+#include "cpu/quantized/mean_of_codes.h"
 #include "ops/fused/integer_product.h"
 #include "passes/attention/caches.h"
 #include "passes/fuse/elementwise.h"
@@ -54,6 +56,8 @@ class CpuProvider final : public Provider {
     if (level < OptimizationLevel::kExtended) return;
     fuse_caches_into_attention(graph);
     tabulate_functions_of_codes(graph);
+    cpu::average_codes(graph);
+    cpu::turn_thin_products(graph);
     fuse_elementwise(graph, {[this](const Node& node) { return cpu::is_vector_elementwise(node, *kernels_); },
                              [](const Node& node) {
                                const IntegerProduct* product = as_integer_product(node.op.get());

@@ -51,7 +51,8 @@ void ByteMatrix::pack_panel(const Tensor& codes, int64_t panel, int flip, Word* 
   for (int64_t k = 0; k < length_; ++k) {
     const auto* in = reinterpret_cast<const uint8_t*>(codes.bytes()) + k * columns_ + panel * panel_width_;
     auto* out = reinterpret_cast<uint8_t*>(words + k / kBytesOfWord * panel_width_) + k % kBytesOfWord;
-    for (int64_t i = 0; i < width; ++i) out[i * kBytesOfWord] = in[i] ^ flip;
+    const uint8_t mask = flip ^ (kernels_->flipped_bits >> 8 * (k % kBytesOfWord));
+    for (int64_t i = 0; i < width; ++i) out[i * kBytesOfWord] = in[i] ^ mask;
   }
 }
 

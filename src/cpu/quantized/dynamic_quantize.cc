@@ -10,6 +10,18 @@ namespace {
 
 constexpr int64_t kLeastElementsOfTask = 8192;
 
+/// It starts with what the step before has left in the cache, and leaves there what is encoded first.
+Extremes find_extremes_backwards(const ByteKernels& kernels, const float* values, Range part) {
+  constexpr int64_t kPiece = 16384;
+  Extremes all;
+  for (int64_t end = part.end; end > part.begin; end -= kPiece) {
+    const int64_t count = std::min(kPiece, end - part.begin);
+    const Extremes found = kernels.find_extremes(values + end - count, count);
+    all = {std::min(all.lowest, found.lowest), std::max(all.highest, found.highest)};
+  }
+  return all;
+}
+
 Step plan(const ByteKernels& kernels, const StepShapes& shapes) {
   const int64_t size = element_count(shapes.input(0));
   const int64_t tasks = std::clamp<int64_t>(size / kLeastElementsOfTask, 1, shapes.threads);
@@ -17,8 +29,7 @@ Step plan(const ByteKernels& kernels, const StepShapes& shapes) {
     const float* values = floats(context, 0);
     auto* found = reinterpret_cast<Extremes*>(context.scratch());
     context.pool().for_each(tasks, [&](int64_t task, int /*thread*/) {
-      const Range part = share_of(size, tasks, task);
-      found[task] = kernels.find_extremes(values + part.begin, part.size());
+      found[task] = find_extremes_backwards(kernels, values, share_of(size, tasks, task));
     });
     const std::span<const Extremes> all(found, tasks);
     const auto [scale, zero] =

@@ -11,20 +11,18 @@ using enum IntegerProduct::Input;
 
 IntegerWeights pack(const Lowering& lowering, const Conv* conv) {
   const Tensor& codes = *lowering.weights(kWeights);
-  Ints zeros = weight_zeros_of(lowering, codes.dim(conv ? 0 : 1));
-  if (!conv)
-    return IntegerWeights::of_matrix(lowering.kernels, codes, std::move(zeros), lowering.pool,
-                                     &lowering.memory);
-  return {lowering.kernels, codes,         std::move(zeros), conv->window,
-          conv->groups,     lowering.pool, &lowering.memory};
+  const Ints zeros = weight_zeros_of(lowering, codes.dim(conv ? 0 : 1));
+  if (!conv) return IntegerWeights::of_matrix(lowering.kernels, codes, zeros, lowering.pool, lowering.memory);
+  return IntegerWeights::of_convolution(lowering.kernels, codes, zeros, conv->window, conv->groups,
+                                        lowering.pool, lowering.memory);
 }
 
 class DirectLayer {
  public:
   DirectLayer(const Lowering& lowering, const IntegerProduct& product)
       : layer_(lowering, product),
-        input_(lowering.kernels, lowering.node.input(kInput)->fact.dtype),
-        weights_(pack(lowering, product.conv())) {}
+        weights_(pack(lowering, product.conv())),
+        input_(lowering.kernels, weights_.word(), lowering.node.input(kInput)->fact.dtype) {}
 
   Step plan(const StepShapes& shapes) const {
     const Epilogue::Bound epilogue = layer_.epilogue.bind(shapes);
@@ -39,7 +37,7 @@ class DirectLayer {
   }
 
  private:
-  Step step(const char* description, const DirectProduct& product, const Epilogue::Bound& epilogue) const {
+  Step step(std::string description, const DirectProduct& product, const Epilogue::Bound& epilogue) const {
     const auto run = [this, product, epilogue](KernelContext& context) {
       const int32_t zero = input_.shifted(zero_point_of(context.optional_input(kInputZero)));
       const Requantization job = weights_.completed(layer_.requantization(context, epilogue), zero);
@@ -49,19 +47,21 @@ class DirectLayer {
                     epilogue.finish(context, task.rows, task.filters());
                   });
     };
-    return epilogue.step(description, run, product.scratch_words());
+    if (weights_.is_paired()) description += " in pairs";
+    return epilogue.step(std::move(description), run, product.scratch_words());
   }
 
   IntegerLayer layer_;
-  InputWords input_;
   IntegerWeights weights_;
+  InputWords input_;
 };
 
 std::unique_ptr<Kernel> lower_integer_product(const Lowering& lowering) {
   const IntegerProduct* product = as_integer_product(lowering.op());
   if (!product || (product->conv() && !lowering.as<ChannelsLast>())) return nullptr;
   if (product->conv() && lowering.weights(kWeights)->dim(0) % product->conv()->groups != 0) return nullptr;
-  IntegerPlanner planner = integer_depthwise(lowering, *product);
+  IntegerPlanner planner = depthwise_windows(lowering, *product);
+  if (!planner) planner = integer_depthwise(lowering, *product);
   if (!planner) planner = integer_winograd(lowering, *product);
   if (!planner) {
     planner = [layer = std::make_shared<const DirectLayer>(lowering, *product)](const StepShapes& shapes) {

@@ -32,6 +32,8 @@ Ints weight_zeros_of(const Lowering& lowering, int64_t filters);
 /// The window of a channels-last convolution.
 Window window_of(const Conv& conv, const StepShapes& shapes);
 
+/// Nothing unless the convolution is depthwise, and has many channels.
+IntegerPlanner depthwise_windows(const Lowering& lowering, const IntegerProduct& product);
 /// Nothing unless the convolution is depthwise, or has narrow groups.
 IntegerPlanner integer_depthwise(const Lowering& lowering, const IntegerProduct& product);
 /// Nothing unless Winograd's algorithm is exact for the weights, and much faster than the direct one.

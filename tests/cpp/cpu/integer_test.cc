@@ -52,6 +52,17 @@ struct Coded {
   Wire* zero;
 };
 
+/// Weights that lie around their zero point as trained ones do. A few lie anywhere.
+Tensor clustered_codes(KernelCase& test, DType dtype, const Shape& shape, int64_t zero) {
+  const int64_t lowest = dtype == DType::kInt8 ? -128 : 0;
+  const int64_t reach = test.pick({30, 64});
+  Ints values = test.several(element_count(shape), zero - reach, zero + reach);
+  for (int64_t& value : values) {
+    if (test.one_in(300)) value = lowest + 255 * test.between(0, 1);
+  }
+  return converted(ints_tensor(values), dtype).reshaped(shape);
+}
+
 /// The operands of a product, each of whose filters has `depth` weights.
 struct Operands {
   Operands(KernelCase& test, Wire* input_codes, const Shape& weights_shape, int64_t filters)
@@ -59,8 +70,14 @@ struct Operands {
     const DType dtype = any_byte(test);
     const Shape each = test.one_in(2) ? Shape{filters} : Shape{};
     const auto depth = static_cast<double>(element_count(weights_shape)) / static_cast<double>(filters);
-    weights = test.weights(codes(test, dtype, weights_shape));
-    weight_zeros = test.weights(test.one_in(2) ? zeros(dtype, each) : codes(test, dtype, each));
+    if (test.one_in(2)) {
+      const int64_t zero = (dtype == DType::kInt8 ? 0 : 128) + test.between(-60, 60);
+      weights = test.weights(clustered_codes(test, dtype, weights_shape, zero));
+      weight_zeros = test.weights(broadcast_to(scalar_tensor(dtype, static_cast<double>(zero)), each));
+    } else {
+      weights = test.weights(codes(test, dtype, weights_shape));
+      weight_zeros = test.weights(test.one_in(2) ? zeros(dtype, each) : codes(test, dtype, each));
+    }
     weight_scales = test.compute("Abs", {test.constant(test.noise(each, 0.005 / std::sqrt(depth)))});
   }
 
@@ -156,7 +173,7 @@ TEST(Integers, ConvolveDirectly) {
 TEST(Integers, ConvolveDepthwise) {
   check_exactly(60, {"int8 depthwise"}, [](KernelCase& test) {
     const int64_t members = test.pick({1, 1, 1, 2, 4});
-    convolve(test, test.pick({2, 5, 16, 21, 40}), members, members,
+    convolve(test, test.pick({2, 5, 16, 21, 40, 64, 75}), members, members,
              Ints(test.between(1, 2), test.pick({2, 3, 3, 5, 7})));
   });
 }
@@ -234,11 +251,11 @@ TEST(Integers, MultiplyMatrices) {
 }
 
 TEST(Integers, MultiplyActivations) {
-  check_exactly(30, {"int8 gemm with packing"}, [](KernelCase& test) {
+  check_exactly(40, {"int8 gemm with packing"}, [](KernelCase& test) {
     const int64_t depth = test.pick({1, 3, 32, 45});
     const int64_t heads = test.pick({1, 2, 7});
     Wire* left =
-        test.batch_input(codes(test, any_byte(test), {test.batch, heads, test.pick({1, 6, 23}), depth}));
+        test.batch_input(codes(test, any_byte(test), {test.batch, heads, test.pick({1, 6, 23, 270}), depth}));
     Wire* right =
         test.input(codes(test, any_byte(test), {test.one_in(2) ? 1 : heads, depth, test.pick({1, 17, 80})}));
     const auto zero = [&](const Wire* of) {
@@ -267,6 +284,77 @@ TEST(Integers, NeverSaturateASum) {
       EXPECT_EQ(kernels.names, std::set<std::string>{"IntegerMatMul int8 gemm"});
     }
   }
+}
+
+// Every input is the greatest code, so a 16-bit sum saturates if its weights have one more than it has room
+// for.
+TEST(Integers, PairBytesOnlyAsFarAsTheirSumsHaveRoom) {
+  constexpr int64_t kDepth = 260;
+  constexpr int64_t kColumns = 45;
+  constexpr int64_t kRows = 15;
+  // Four of the first fill a sum exactly, and two of the second.
+  for (const int64_t usual : {32, -32, 64, -64}) {
+    KernelCase test(0);
+    Ints weights(kDepth * kColumns, usual);
+    for (const int64_t odd : {usual + 1, usual - 1, int64_t{127}, int64_t{-128}}) {
+      for (int i = 0; i < 6; ++i) weights[test.between(0, std::ssize(weights) - 1)] = odd;
+    }
+    Ints expected(kRows * kColumns);
+    for (int64_t i = 0; i < kRows * kDepth * kColumns; ++i)
+      expected[i / (kDepth * kColumns) * kColumns + i % kColumns] += 255 * weights[i % (kDepth * kColumns)];
+    test.output(
+        test.add("MatMulInteger",
+                 {test.input(broadcast_to(scalar_tensor(DType::kUInt8, 255), {kRows, kDepth})),
+                  test.weights(converted(ints_tensor(weights), DType::kInt8).reshaped({kDepth, kColumns}))}));
+    for (const cpu::Isa& isa : cpu::usable_isas()) {
+      if (!isa.kernels()) continue;
+      KernelNames kernels;
+      const std::vector<Value> sums =
+          test.load(isa.name)->run(test.feeds(), {.pool = ThreadPool::serial(), .observer = &kernels});
+      EXPECT_EQ(to_ints(sums[0].tensor()), expected) << isa.name;
+      EXPECT_EQ(kernels.names.contains("IntegerMatMul int8 gemm in pairs"),
+                isa.kernels()->int8->byte_pairs != nullptr);
+    }
+  }
+}
+
+TEST(Codes, AreRoundedFromTheTrueQuotient) {
+  check_exactly(120, {"QuantizeLinear elementwise"}, [](KernelCase& test) {
+    // Some scales have a significand of all ones, or nearly, whose reciprocal is the least exact.
+    const int64_t significand =
+        test.one_in(4) ? (1 << 24) - test.between(1, 3) : test.between(1 << 23, 1 << 24);
+    const float step = std::ldexp(static_cast<float>(significand), static_cast<int>(test.between(-95, 50)));
+    std::vector<float> values;
+    for (int code = -128; code < 128; ++code) {
+      float value = (static_cast<float>(code) + 0.5F) * step;
+      for (int i = 0; i < 2; ++i) value = std::nextafter(value, -kInf);
+      // Each lies in several vectors.
+      for (int i = 0; i < 5; ++i, value = std::nextafter(value, kInf)) values.insert(values.end(), 32, value);
+    }
+    Wire* input = test.input(
+        test.sprinkled(Tensor::of<float>({std::ssize(values)}, values), {kInf, -kInf, kNaN, 3e38F, -3e38F}));
+    output_as_float(test, test.add("QuantizeLinear", {input, test.scalar(DType::kFloat32, step),
+                                                      test.scalar(DType::kInt8, 0)}));
+  });
+}
+
+TEST(Codes, MayHaveSixteenBits) {
+  check_exactly(20, {"encode channels"}, [](KernelCase& test) {
+    const Shape each = test.one_in(2) ? Shape{3} : Shape{};
+    const Tensor values = test.sprinkled(test.noise({test.batch, 3, test.between(32, 90)}, 30), {kNaN, kInf, -kInf});
+    const Tensor zeros = converted(converted(test.noise(each, 9000), DType::kInt32), test.one_in(2) ? DType::kInt16 : DType::kUInt16);
+    Wire* scales = test.constant(test.noise(each, 0.001));
+    output_as_float(test, test.add("QuantizeLinear", {test.batch_input(values), scales, test.constant(zeros)}));
+  });
+}
+
+TEST(Codes, AreAveraged) {
+  check_cases(24, {"MeanOfCodes sum of codes"}, [](KernelCase& test) {
+    const Shape shape{test.batch, test.between(1, 20), test.between(1, 20), test.pick({16, 43, 300})};
+    Wire* images = test.batch_input(codes(test, any_byte(test), shape));
+    Wire* values = Coded(test, images->fact.dtype, 0.1).decode(test, images);
+    test.output(test.add("ReduceMean", {values, test.ints(test.one_in(2) ? Ints{1, 2} : Ints{2, 3})}, {{"keepdims", test.between(0, 1)}}));
+  });
 }
 
 TEST(Codes, AreMadeAndReadAsTheStandardSays) {

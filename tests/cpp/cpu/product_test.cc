@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/convert.h"
 #include "cpu/epilogues.h"
@@ -119,6 +120,14 @@ TEST(DeepProduct, AddsALargeResidualLast) {
   });
 }
 
+TEST(MatMul, OfFewRowsWithATransposedMatrix) {
+  check_cases(12, {"MatMul matrix-vector"}, [](KernelCase& test) {
+    const int64_t depth = test.between(1, 90);
+    Wire* rows = test.input(test.noise({test.pick({1, 1, 3, 16}), depth}));
+    test.output(test.add("Gemm", {rows, test.input(test.noise({300, depth}))}, {{"transB", int64_t{1}}}));
+  });
+}
+
 // Rows of whole numbers up to 127 lose nothing by rounding. Many of their pairs would saturate 16 bits.
 TEST(ByteMatrix, SumsExactly) {
   ThreadPool pool(3);
@@ -137,6 +146,9 @@ TEST(ByteMatrix, SumsExactly) {
     const Ints weights = to_ints(codes);
     for (int64_t row = 0; row < count; ++row) {
       float* values = left.data<float>() + row * depth;
+      // Small codes are always safe, so rows with no spares, with some and with too many lie side by side.
+      if (test.one_in(2))
+        std::for_each(values, values + depth, [&](float& x) { x = test.one_in(9) ? x : std::trunc(x / 2); });
       values[0] = -127;
       rows.push_back(values);
       for (int64_t column = 0; column < columns; ++column) {

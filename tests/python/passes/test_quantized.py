@@ -64,7 +64,7 @@ def check_network(quantize, folder):
         assert distance(ours, plain) < 0.006
         assert distance(ours, exact) < min(1.2 * distance(peers, exact), 0.03)
     steps = steps_of(model, IMAGE)
-    kernels = Counter(step["kernel"] for step in steps)
+    kernels = Counter(step["kernel"].removesuffix(" in pairs") for step in steps)
     assert [kernels[f"int8 {name}"] for name in ("direct", "depthwise", "pointwise")] == [2, 1, 1]
     assert kernels["int8 gemm"] == 1
     return steps

@@ -6,16 +6,76 @@ namespace {
 
 using ByteTag = hn::ScalableTag<uint8_t>;
 
-void encode(const Recoding& job) {
+/// Four vectors of values have a whole vector of codes.
+constexpr int kVectorsOfCodes = 4;
+
+/// Divides in three multiplications, of which the last two correct the first. That gives the quotient's very
+/// bits, and leaves the divider free for other vectors.
+class Reciprocal {
+ public:
+  /// The corrections must be fused, and must neither overflow nor underflow.
+  static bool suits(float scale) {
+    return HWY_NATIVE_FMA && HWY_ARCH_X86 && scale > 0x1p-60F && scale < 0x1p60F;
+  }
+
+  HWY_INLINE explicit Reciprocal(float scale)
+      : scale_(splat(scale)), reciprocal_(splat(1 / scale)), limit_(splat(scale * 512)) {}
+
+  /// A quotient beyond the codes is only sure to get the same code.
+  HWY_INLINE Vec in_steps(Vec values) const {
+    const Vec bounded = at_most(values, limit_);
+    const Vec rough = bounded * reciprocal_;
+    return hn::MulAdd(hn::NegMulAdd(rough, scale_, bounded), reciprocal_, rough);
+  }
+
+ private:
+  Vec scale_;
+  Vec reciprocal_;
+  Vec limit_;
+};
+
+template <bool kMultiplies>
+HWY_INLINE void encode_rows(const Recoding job) {
   const Encoder encoder(job.coding);
+  const Reciprocal reciprocal(job.coding.scale);
   for (int64_t row = 0; row < job.rows; ++row) {
     const float* in = static_cast<const float*>(job.in) + row * job.in_pitch;
     uint8_t* out = static_cast<uint8_t*>(job.out) + row * job.out_pitch;
-    for_groups(job.columns, [&]<int kVectors>(int64_t i, auto access) SARDONYX_LAMBDA {
+    for_groups<kVectorsOfCodes>(job.columns, [&]<int kVectors>(int64_t i, auto access) SARDONYX_LAMBDA {
       Vec steps[kVectors];
-      SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) steps[v] =
-          encoder.in_steps(access.load(in + i + v * kLanes));
+      SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Vec values = access.load(in + i + v * kLanes);
+        steps[v] = kMultiplies && v % 2 != 0 ? reciprocal.in_steps(values) : encoder.in_steps(values);
+      }
       encoder.store(steps, out + i, access);
+    });
+  }
+}
+
+void encode(const Recoding& job) {
+  Reciprocal::suits(job.coding.scale) ? encode_rows<true>(job) : encode_rows<false>(job);
+}
+
+void encode_shorts(const Recoding& given) {
+  const Recoding job = given;
+  const Vec scale = splat(job.coding.scale);
+  const Vec lowest = splat(static_cast<float>(job.coding.lowest - job.coding.zero));
+  const Vec highest = splat(static_cast<float>(job.coding.highest - job.coding.zero));
+  const hn::Rebind<uint16_t, Tag> tag;
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const float* in = static_cast<const float*>(job.in) + row * job.in_pitch;
+    uint16_t* out = static_cast<uint16_t*>(job.out) + row * job.out_pitch;
+    for_vectors(job.columns, [&]<class Access>(int64_t i, Access access) SARDONYX_LAMBDA {
+      const Vec steps = hn::Min(raised_to(access.load(in + i) / scale, lowest), highest);
+      const IntVec codes = hn::BitCast(IntTag(), steps + splat(kRounder)) + splat_int(job.coding.zero);
+      const auto shorts = hn::DemoteTo(tag, hn::And(codes, splat_int(UINT16_MAX)));
+      if constexpr (std::is_same_v<Access, Whole>) {
+        hn::StoreU(shorts, tag, out + i);
+      } else {
+        uint16_t lanes[kLanes];
+        hn::StoreU(shorts, tag, lanes);
+        std::memcpy(out + i, lanes, access.count * sizeof(uint16_t));
+      }
     });
   }
 }
@@ -31,32 +91,43 @@ void decode(const Recoding& job) {
   }
 }
 
-/// second(offset, access) gives the values of the second operand.
+/// second(offset, values, access) loads the values of the second operand.
 template <class Second>
 HWY_INLINE void combine_with(const CodePair job, const Second& second) {
   const Decoder decoder(job.a_coding);
   const Encoder encoder(job.out_coding);
-  for_groups(job.count, [&]<int kVectors>(int64_t i, auto access) SARDONYX_LAMBDA {
-    Vec steps[kVectors];
-    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec a = decoder(load_codes(job.a + i + v * kLanes, access));
-      const Vec b = second(i + v * kLanes, access);
-      steps[v] = encoder.in_steps(job.multiplies ? a * b : a + b);
+  const auto take = [&]<int kVectors>(int64_t i, auto access) SARDONYX_LAMBDA {
+    Vec a[kVectors];
+    Vec b[kVectors];
+    decoder.load(job.a + i, a, access);
+    second(i, b, access);
+    if (job.multiplies) {
+      SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) a[v] = encoder.in_steps(a[v] * b[v]);
+    } else {
+      SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) a[v] = encoder.in_steps(a[v] + b[v]);
     }
-    encoder.store(steps, job.out + i, access);
-  });
+    encoder.store(a, job.out + i, access);
+  };
+  int64_t done = 0;
+#if defined(SARDONYX_INTERLEAVES_CODES)
+  for (; done + kVectorsOfCodes * kLanes <= job.count; done += kVectorsOfCodes * kLanes)
+    take.template operator()<kVectorsOfCodes>(done, Interleaved{});
+#endif
+  for_groups(job.count, take, done);
 }
 
 void combine(const CodePair& job) {
   if (const uint8_t* codes = job.b_codes) {
     const Decoder decoder(job.b_coding);
-    return combine_with(
-        job, [&](int64_t i, auto access) SARDONYX_LAMBDA { return decoder(load_codes(codes + i, access)); });
+    return combine_with(job, [&](int64_t i, auto& values, auto access)
+                                 SARDONYX_LAMBDA { decoder.load(codes + i, values, access); });
   }
-  const Operand values = job.b_values;
-  const Vec first = splat(*values.data);
-  combine_with(job, [&](int64_t i, auto access)
-                        SARDONYX_LAMBDA { return values.is_splat ? first : access.load(values.data + i); });
+  const Operand given = job.b_values;
+  const Vec first = splat(*given.data);
+  combine_with(job, [&]<int kVectors>(int64_t i, Vec(&values)[kVectors], auto access) SARDONYX_LAMBDA {
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) values[v] =
+        given.is_splat ? first : load_vector(given.data + i, v, access);
+  });
 }
 
 Extremes find_extremes(const float* values, int64_t count) {
@@ -138,6 +209,46 @@ void look_up(const Recoding& job, const uint8_t* table) {
   }
 }
 
+int64_t sum_row(const uint8_t* in, int64_t count, bool is_signed) {
+  const uint8_t sign = is_signed ? 0x80 : 0;
+  int64_t done = 0;
+  uint64_t total = 0;
+  const auto take = [&](auto tag) SARDONYX_LAMBDA {
+    if constexpr (constexpr auto kBytes = static_cast<int64_t>(hn::MaxLanes(decltype(tag)())); kBytes >= 8) {
+      const hn::Repartition<uint64_t, decltype(tag)> wide;
+      auto sums = hn::Zero(wide);
+      for (; done + kBytes <= count; done += kBytes) sums += hn::SumsOf8(hn::Xor(hn::LoadU(tag, in + done), hn::Set(tag, sign)));
+      total += hn::GetLane(hn::SumOfLanes(wide, sums));
+    }
+  };
+  take(ByteTag());
+  take(hn::CappedTag<uint8_t, 8>());
+  for (; done < count; ++done) total += in[done] ^ sign;
+  return static_cast<int64_t>(total);
+}
+
+void sum_columns(const uint8_t* in, int64_t pitch, int64_t rows, int64_t columns, bool is_signed,
+                 int32_t* out) {
+  // So many bytes fit an int16, and their rows stay in the cache from one vector to the next.
+  constexpr int64_t kRowsOfBlock = 128;
+  std::memset(out, 0, columns * sizeof(int32_t));
+  for (int64_t first = 0; first < rows; first += kRowsOfBlock) {
+    const int64_t end = HWY_MIN(first + kRowsOfBlock, rows);
+    for_bytes(hn::Rebind<uint8_t, hn::ScalableTag<int16_t>>(), columns,
+              [&](auto tag, int64_t i) SARDONYX_LAMBDA {
+                const hn::Rebind<int16_t, decltype(tag)> shorts;
+                const auto sign = hn::Set(tag, is_signed ? 0x80 : 0);
+                auto sums = hn::Zero(shorts);
+#pragma GCC unroll 4
+                for (int64_t row = first; row < end; ++row)
+                  sums += hn::PromoteTo(shorts, hn::Xor(hn::LoadU(tag, in + row * pitch + i), sign));
+                int16_t lanes[hn::MaxLanes(decltype(shorts)())];
+                hn::StoreU(sums, shorts, lanes);
+                for (size_t lane = 0; lane < hn::MaxLanes(shorts); ++lane) out[i + lane] += lanes[lane];
+              });
+  }
+}
+
 void max_pool_segment(const CodePoolSegment& segment) {
   const CodePoolSegment job = segment;
   for (int64_t pixel = 0; pixel < job.pixels; ++pixel) {
@@ -206,12 +317,15 @@ void transpose(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t column
 }
 
 constexpr ByteKernels kKernels{.encode = encode,
-                               .decode = decode,
+                               .encode_shorts = encode_shorts,
+.decode = decode,
                                .combine = combine,
                                .look_up = look_up,
                                .find_extremes = find_extremes,
                                .flip = flip,
                                .widen = widen,
+                               .sum_row = sum_row,
+.sum_columns = sum_columns,
                                .max_pool_segment = max_pool_segment,
                                .transpose = transpose};
 

@@ -120,25 +120,73 @@ struct PanelPlace {
   const int32_t* row_sums = nullptr;
 };
 
+/// Some columns of a matrix of codes, to be packed as one panel. Each weight is its code as a signed byte,
+/// which is 128 less if the codes are unsigned.
+struct CodePanel {
+  const uint8_t* codes;
+  int64_t pitch;
+  /// Nothing is read from here on.
+  const uint8_t* end;
+  /// In codes.
+  int64_t depth;
+  int64_t columns;
+  bool is_signed;
+  /// One for each column, like the weights. They are taken off where words hold shorts.
+  const int32_t* zeros;
+  Word* panel;
+  /// Gets the sum of each column of the panel.
+  int32_t* sums;
+};
+
+/// Consecutive output pixels of a depthwise convolution. Its channels are taken in blocks of four vectors, of
+/// which there is at least one. The last block may overlap the one before it.
+struct CodeWindows {
+  static constexpr int kBlockVectors = 4;
+  /// The channel of its block that a lane of the weights is for.
+  static constexpr int64_t channel_of(int64_t vector, int64_t lane) {
+    return lane / 4 * 16 + vector * 4 + lane % 4;
+  }
+
+  /// Those of the first pixel.
+  const uint8_t* const* taps;
+  int64_t tap_pairs;
+  int64_t pixels;
+  int64_t input_step;
+  int64_t channels;
+  /// Signed codes count as 128 more than they are.
+  bool is_signed;
+  /// [block, pair, vector, lane]. A word has a short for each tap of the pair.
+  const Word* weights;
+  /// [pixels, channels]
+  int32_t* sums;
+};
+
 struct Int8Kernels {
   Tiles tiles;
   IntegerWord word;
   /// As those of Tiles.
   void (*multiply_panel)(const PanelOperands&, const Requantization&, const PanelPlace&);
   void (*multiply_panels)(const PanelOperands&, const Requantization&, const PanelPlace&);
+  void (*pack_panel)(const CodePanel&);
   /// The product of each row with one column, whose words are adjacent. The panel is not read.
   void (*sum_rows)(const PanelOperands&, const Word* column, int32_t* out);
   /// Each weight is an int16 with a zero above it, and the sums that it stores are int32. The zero point is
   /// taken off.
   void (*depthwise_row)(const DepthwiseRow&, const Coding& input);
+  /// Null without vectors.
+  void (*depthwise_windows)(const CodeWindows&);
   void (*requantize)(const Requantization&, const SumBlock&);
   const struct RoundedRowKernels* rounded_rows;
   /// Null unless words hold shorts.
   const struct IntegerWinogradKernels* winograd;
+  /// Null unless words hold shorts, and the processor can also multiply pairs of bytes.
+  const struct BytePairKernels* byte_pairs;
 };
 
 struct ByteKernels {
   void (*encode)(const Recoding&);
+  /// To codes of 16 bits.
+  void (*encode_shorts)(const Recoding&);
   void (*decode)(const Recoding&);
   void (*combine)(const CodePair&);
   /// From codes to codes, through a table of 256. Here `out` may be `in`.
@@ -147,6 +195,10 @@ struct ByteKernels {
   /// out = in ^ mask, as bytes and as 16-bit integers.
   void (*flip)(const uint8_t* in, int64_t count, uint8_t mask, uint8_t* out);
   void (*widen)(const uint8_t* in, int64_t count, uint8_t mask, int16_t* out);
+  /// In these sums, signed codes count as 128 more than they are.
+  int64_t (*sum_row)(const uint8_t* in, int64_t count, bool is_signed);
+  void (*sum_columns)(const uint8_t* in, int64_t pitch, int64_t rows, int64_t columns, bool is_signed,
+                      int32_t* out);
   void (*max_pool_segment)(const CodePoolSegment&);
   /// out[column, row] = in[row, column]
   void (*transpose)(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t columns, uint8_t* out,

@@ -76,11 +76,29 @@ HWY_INLINE void for_groups(int64_t length, const Body& body, int64_t offset = 0)
     body.template operator()<kVectors>(offset, Whole{});
   if (offset == length) return;
   if constexpr (kVectors > 1) {
-    for_groups<kVectors - 1>(length, body, offset);
+    for_groups<kVectors == 4 && kGroup == 2 ? 2 : kVectors - 1>(length, body, offset);
   } else {
     body.template operator()<1>(offset, Part{static_cast<size_t>(length - offset)});
   }
 }
+
+/// Vector `index` of a group.
+template <class Access>
+HWY_INLINE Vec load_vector(const float* group, int index, Access access) {
+  return access.load(group + index * kLanes);
+}
+
+#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+#define SARDONYX_INTERLEAVES_CODES
+/// Access to four vectors, each of which has four elements out of every sixteen. Codes are widened and
+/// narrowed in that order without crossing between the halves of a vector, which is slow on AMD's processors.
+struct Interleaved {};
+
+HWY_INLINE Vec load_vector(const float* group, int index, Interleaved /*access*/) {
+  const float* first = group + int64_t{4} * index;
+  return Vec{_mm256_loadu2_m128(first + 16, first)};
+}
+#endif
 
 class Encoder {
  public:
@@ -104,6 +122,11 @@ class Encoder {
     SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) store_codes(
         hn::BitCast(IntTag(), clamped(steps[v]) + splat(kRounder)) + zero_, to + v * kLanes, access);
   }
+#if defined(SARDONYX_INTERLEAVES_CODES)
+  HWY_INLINE void store(const Vec (&steps)[4], uint8_t* to, Interleaved /*access*/) const {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), packed(steps));
+  }
+#endif
 
  private:
   HWY_INLINE Vec clamped(Vec steps) const { return hn::Min(raised_to(steps, lowest_), highest_); }
@@ -125,15 +148,25 @@ class Encoder {
                              _mm512_maskz_permutexvar_epi32(0xFFFF, order, codes));
   }
 #elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  HWY_INLINE void store_packed(const Vec (&steps)[2], uint8_t* to) const {
-    const __m256i shorts =
-        _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(at_most(steps[0], highest_).raw),
-                                             _mm256_cvtps_epi32(at_most(steps[1], highest_).raw)),
-                          zero_shorts_.raw);
-    const __m256i codes = _mm256_add_epi8(_mm256_packus_epi16(shorts, shorts), lowest_bytes_.raw);
-    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0);
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
-                     _mm256_castsi256_si128(_mm256_permutevar8x32_epi32(codes, order)));
+  template <int kVectors>
+  HWY_INLINE __m256i packed(const Vec (&steps)[kVectors]) const {
+    static_assert(kVectors == 2 || kVectors == 4);
+    const auto shorts = [&](int v) SARDONYX_LAMBDA {
+      return _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(at_most(steps[v], highest_).raw),
+                                                  _mm256_cvtps_epi32(at_most(steps[v + 1], highest_).raw)),
+                               zero_shorts_.raw);
+    };
+    return _mm256_add_epi8(_mm256_packus_epi16(shorts(0), shorts(kVectors - 2)), lowest_bytes_.raw);
+  }
+
+  template <int kVectors>
+  HWY_INLINE void store_packed(const Vec (&steps)[kVectors], uint8_t* to) const {
+    const __m256i codes = _mm256_permutevar8x32_epi32(packed(steps), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    if constexpr (kVectors == 2) {
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_castsi256_si128(codes));
+    } else {
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), codes);
+    }
   }
 #endif
 
@@ -156,6 +189,27 @@ class Decoder {
   HWY_INLINE Vec operator()(IntVec codes) const {
     return (hn::BitCast(Tag(), hn::Xor(codes, bits_)) - zero_) * scale_;
   }
+
+  template <int kVectors, class Access>
+  HWY_INLINE void load(const uint8_t* from, Vec (&values)[kVectors], Access access) const {
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) values[v] =
+        (*this)(load_codes(from + v * kLanes, access));
+  }
+
+#if defined(SARDONYX_INTERLEAVES_CODES)
+  HWY_INLINE void load(const uint8_t* from, Vec (&values)[4], Interleaved /*access*/) const {
+    const __m256i none = _mm256_setzero_si256();
+    const __m256i exponents = _mm256_set1_epi16(0x4B00);
+    const __m256i codes = _mm256_xor_si256(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)),
+                                           _mm256_shuffle_epi8(bits_.raw, none));
+    SARDONYX_UNROLL for (int v = 0; v < 4; ++v) {
+      const __m256i shorts = v < 2 ? _mm256_unpacklo_epi8(codes, none) : _mm256_unpackhi_epi8(codes, none);
+      const IntVec bits{v % 2 == 0 ? _mm256_unpacklo_epi16(shorts, exponents)
+                                   : _mm256_unpackhi_epi16(shorts, exponents)};
+      values[v] = (hn::BitCast(Tag(), bits) - zero_) * scale_;
+    }
+  }
+#endif
 
  private:
   IntVec bits_;

@@ -4,6 +4,8 @@
 
 #if defined(SARDONYX_AVX512_VNNI) || defined(SARDONYX_AVX2_VNNI) || defined(SARDONYX_NEON_DOT)
 #define SARDONYX_BYTE_DOT
+#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+#define SARDONYX_BYTE_PAIRS
 #endif
 
 HWY_BEFORE_NAMESPACE();
@@ -46,7 +48,11 @@ HWY_INLINE void add_short_products(IntVec& sum, IntVec left, IntVec right) {
 }
 
 void depthwise_row_of_codes(const DepthwiseRow& job, const Coding& input);
+void depthwise_windows(const CodeWindows& job);
 extern const RoundedRowKernels kRoundedRowKernels;
+#if defined(SARDONYX_BYTE_PAIRS)
+extern const BytePairKernels kBytePairKernels;
+#endif
 #if !defined(SARDONYX_BYTE_DOT)
 extern const IntegerWinogradKernels kIntegerWinogradKernels;
 #endif

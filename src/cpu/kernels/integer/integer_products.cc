@@ -1,7 +1,7 @@
 // Products of 8-bit integers. Their sums are exact: no instruction here saturates.
 
 #include "cpu/kernels/integer/dot.h"
-#include "cpu/kernels/integer/requantizer.h"
+#include "cpu/kernels/integer/integer_output.h"
 #include "cpu/kernels/tiles.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -38,52 +38,6 @@ struct Integers {
   }
 };
 
-struct IntegerOutput {
-  HWY_INLINE IntegerOutput(const Requantization& requantization, const PanelPlace& panel_place)
-      : job(requantization), place(panel_place), requantizer(job) {}
-
-  template <int kRows, int kVectors>
-  HWY_INLINE void prefetch(int64_t first_row) const {
-    const int64_t row = place.row + first_row;
-    if (const CodeDestination& codes = job.codes; codes.data) {
-      prefetch_tile<kRows, kVectors>(codes.data + row * codes.pitch + place.column, codes.pitch);
-      if (codes.addend && codes.addend != codes.data)
-        prefetch_tile<kRows, kVectors>(codes.addend + row * codes.addend_pitch + place.column,
-                                       codes.addend_pitch);
-    } else {
-      const Destination out = job.reals.at(row, place.column);
-      prefetch_tile<kRows, kVectors>(out.data, out.pitch);
-      if (out.addend && out.addend != out.data) prefetch_tile<kRows, kVectors>(out.addend, out.addend_pitch);
-    }
-  }
-
-  template <int kRows, int kVectors>
-  HWY_INLINE void finish(IntVec (&sums)[kRows][kVectors], int64_t columns, int64_t first_row) const {
-    const int32_t* row_sums = place.row_sums ? place.row_sums + first_row : nullptr;
-    // The rarer shapes go through memory, which keeps the code small.
-    if constexpr (kRows >= 5) {
-      if (columns == kVectors * kLanes)
-        return requantizer.finish(sums, place.row + first_row, 0, row_sums, Whole{});
-    }
-    alignas(kLineBytes) int32_t spilled[kRows * kVectors * kLanes];
-    for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA {
-      hn::Store(sums[r][v], IntTag(), spilled + (r * kVectors + v) * kLanes);
-    });
-    const SumBlock block{.sums = spilled,
-                         .pitch = kVectors * kLanes,
-                         .row = place.row + first_row,
-                         .column = place.column,
-                         .rows = kRows,
-                         .columns = columns,
-                         .row_sums = row_sums};
-    kVectors > kGroup ? requantize(job, block) : requantizer.finish(block);
-  }
-
-  const Requantization& job;
-  const PanelPlace place;
-  Requantizer requantizer;
-};
-
 void multiply_panel(const PanelOperands& operands, const Requantization& job, const PanelPlace& place) {
   IntegerOutput out(job, place);
   out.requantizer.choose_columns(place.column, operands.columns);
@@ -92,6 +46,59 @@ void multiply_panel(const PanelOperands& operands, const Requantization& job, co
 
 void multiply_panels(const PanelOperands& operands, const Requantization& job, const PanelPlace& place) {
   multiply_panels_of<Integers, Integers::kMostVectors>(operands, IntegerOutput(job, place));
+}
+
+constexpr int kCodesOfWord = kWord == IntegerWord::kShorts ? 2 : 4;
+
+/// The words of one vector of columns. Codes beyond the first `rows` are zero, and so is every idle lane.
+template <class Load>
+HWY_INLINE void pack_columns(const CodePanel job, int64_t column, const Load& load) {
+  constexpr int kBits = 32 / kCodesOfWord;
+  constexpr uint32_t kOnes = kCodesOfWord == 2 ? 0x00010001 : 0x01010101;
+  const auto repeated = [](uint32_t code)
+                            SARDONYX_LAMBDA { return splat_int(static_cast<int32_t>(code * kOnes)); };
+  const Part access{static_cast<size_t>(HWY_MIN(job.columns - column, kLanes))};
+  const IntVec in_use = hn::VecFromMask(IntTag(), hn::FirstN(IntTag(), access.count));
+  // Shorts are subtracted as unsigned codes, each with a high bit from which it can borrow.
+  const IntVec flips =
+      repeated(kCodesOfWord == 2 ? (job.is_signed ? 0x8080 : 0x8000) : (job.is_signed ? 0 : 0x80));
+  IntVec zeros = load_ints(job.zeros + column, access) + splat_int(128);
+  zeros = hn::Or(zeros, hn::ShiftLeft<16>(zeros));
+
+  const int64_t width = (job.columns + kLanes - 1) / kLanes * kLanes;
+  const uint8_t* in = job.codes + column;
+  Word* out = job.panel + column;
+  IntVec sums = Integers::zero();
+  const auto pack = [&](int64_t rows, IntVec kept) SARDONYX_LAMBDA {
+    const auto row = [&](int index)
+                         SARDONYX_LAMBDA { return load(in + (index < rows ? index : 0) * job.pitch); };
+    IntVec word = hn::Or(row(0), hn::ShiftLeft<kBits>(row(1)));
+    if constexpr (kCodesOfWord == 2) {
+      word = hn::Xor(hn::Xor(word, flips) - zeros, repeated(0x8000));
+    } else {
+      word = hn::Xor(hn::Or(word, hn::Or(hn::ShiftLeft<16>(row(2)), hn::ShiftLeft<24>(row(3)))), flips);
+    }
+    word = hn::And(word, kept);
+    Integers::add_product(sums, repeated(1), word);
+    Whole::store(hn::BitCast(Tag(), word), out);
+  };
+  int64_t left = job.depth;
+  for (; left >= kCodesOfWord; left -= kCodesOfWord, in += kCodesOfWord * job.pitch, out += width)
+    pack(kCodesOfWord, in_use);
+  if (left > 0) pack(left, hn::And(in_use, splat_int((1 << left * kBits) - 1)));
+  access.store(hn::BitCast(Tag(), sums), reinterpret_cast<float*>(job.sums + column));
+}
+
+void pack_panel(const CodePanel& job) {
+  int64_t column = 0;
+  for (; column + kLanes <= job.columns; column += kLanes)
+    pack_columns(job, column,
+                 [](const uint8_t* codes) SARDONYX_LAMBDA { return load_codes(codes, Whole{}); });
+  if (column == job.columns) return;
+  const Part access{static_cast<size_t>(job.columns - column)};
+  pack_columns(job, column, [access, end = job.end](const uint8_t* codes) SARDONYX_LAMBDA {
+    return end - codes >= kLanes ? load_codes(codes, Whole{}) : load_codes(codes, access);
+  });
 }
 
 void sum_rows(const PanelOperands& given, const Word* ones, int32_t* out) {
@@ -121,15 +128,24 @@ constexpr const IntegerWinogradKernels* kWinograd = nullptr;
 constexpr const IntegerWinogradKernels* kWinograd = &kIntegerWinogradKernels;
 #endif
 
+#if defined(SARDONYX_BYTE_PAIRS)
+constexpr const BytePairKernels* kBytePairs = &kBytePairKernels;
+#else
+constexpr const BytePairKernels* kBytePairs = nullptr;
+#endif
+
 constexpr Int8Kernels kKernels{.tiles = integer_tiles(),
                                .word = kWord,
                                .multiply_panel = multiply_panel,
                                .multiply_panels = multiply_panels,
+                               .pack_panel = pack_panel,
                                .sum_rows = sum_rows,
                                .depthwise_row = depthwise_row_of_codes,
+                               .depthwise_windows = HWY_TARGET == HWY_SCALAR ? nullptr : depthwise_windows,
                                .requantize = requantize,
                                .rounded_rows = &kRoundedRowKernels,
-                               .winograd = kWinograd};
+                               .winograd = kWinograd,
+                               .byte_pairs = kBytePairs};
 
 }  // namespace
 

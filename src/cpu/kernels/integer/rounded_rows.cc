@@ -39,30 +39,67 @@ HWY_INLINE void add_byte_products(IntVec& sum, IntVec weights, IntVec codes) {
 #endif
 }
 
-/// A pair of products with weights of up to 255 fits 16 bits if its codes add up to at most 128 either way.
-/// The second code of any other pair becomes a spare. In a row of normal numbers, few words have one.
-void set_spares_aside(int64_t words, RoundedRow& row) {
+// A pair of products with weights of up to 255 fits 16 bits if its codes add up to at most 128 either way, as
+// any two of opposite signs do. Flipping a weight's bits and negating its code takes 255 times the code from
+// the product. The second weight of each pair is stored so, since neighbouring codes tend to have the same
+// sign.
+constexpr uint32_t kSecondBytes = 0xFF00FF00;
+
+/// Negates the bytes that have their bits set in `chosen`, and adds what they were to `sums`.
+HWY_INLINE IntVec negate_second_codes(IntVec words, IntVec chosen, IntVec& sums) {
+  const IntVec taken = hn::And(words, chosen);
+  const IntVec low = hn::ShiftRight<24>(hn::ShiftLeft<16>(taken));
+  const IntVec high = hn::ShiftRight<24>(taken);
+  sums += low + high;
+  return hn::Or(hn::Xor(words, taken), hn::Or(hn::And(hn::ShiftLeft<8>(hn::Neg(low)), splat_int(0xFF00)),
+                                              hn::ShiftLeft<24>(hn::Neg(high))));
+}
+
+/// The bits of the second code of each pair that could saturate.
+HWY_INLINE IntVec unsafe_codes(IntVec words) {
   constexpr int32_t kSafeSum = 128;
-  int64_t count = 0;
+  const auto of_pair = [&]<int kShift>() SARDONYX_LAMBDA {
+    const IntVec sum = hn::ShiftRight<24>(hn::ShiftLeft<24 - kShift>(words)) +
+                       hn::ShiftRight<24>(hn::ShiftLeft<16 - kShift>(words));
+    return hn::IfThenElseZero(hn::Abs(sum) > splat_int(kSafeSum), hn::ShiftLeft<kShift>(splat_int(0xFF00)));
+  };
+  return hn::Or(of_pair.template operator()<0>(), of_pair.template operator()<16>());
+}
+
+/// In a row of normal numbers, few words have an unsafe code, and it becomes a spare. Otherwise the weights
+/// of such codes are flipped back as they are loaded.
+void make_pairs_safe(int64_t words, RoundedRow& row) {
+  const auto word_at = [&](int64_t first) SARDONYX_LAMBDA { return hn::LoadU(IntTag(), row.words + first); };
+  IntVec negated = splat_int(0);
+  int64_t unsafe = 0;
   for (int64_t first = 0; first < words; first += kLanes) {
-    const IntVec all = hn::LoadU(IntTag(), row.words + first);
-    const auto second_if_unsafe = [&]<int kShift>() SARDONYX_LAMBDA {
-      const IntVec sum = hn::ShiftRight<24>(hn::ShiftLeft<24 - kShift>(all)) +
-                         hn::ShiftRight<24>(hn::ShiftLeft<16 - kShift>(all));
-      return hn::IfThenElseZero(hn::Abs(sum) > splat_int(kSafeSum),
-                                hn::And(all, hn::ShiftLeft<kShift>(splat_int(0xFF00))));
-    };
-    const IntVec spare =
-        hn::Or(second_if_unsafe.template operator()<0>(), second_if_unsafe.template operator()<16>());
-    hn::StoreU(hn::Xor(all, spare), IntTag(), row.words + first);
+    const IntVec all =
+        negate_second_codes(word_at(first), splat_int(static_cast<int32_t>(kSecondBytes)), negated);
+    hn::StoreU(all, IntTag(), row.words + first);
+    unsafe += static_cast<int64_t>(hn::CountTrue(IntTag(), unsafe_codes(all) != splat_int(0)));
+  }
+  constexpr int64_t kLeastWordsOfSpare = 4;
+  auto* flips = unsafe * kLeastWordsOfSpare > words ? reinterpret_cast<int32_t*>(row.spares) : nullptr;
+  int64_t count = 0;
+  for (int64_t first = 0; unsafe != 0 && first < words; first += kLanes) {
+    const IntVec all = word_at(first);
+    const IntVec chosen = unsafe_codes(all);
+    if (flips) {
+      hn::StoreU(negate_second_codes(all, chosen, negated), IntTag(), row.words + first);
+      hn::StoreU(chosen, IntTag(), flips + first);
+      continue;
+    }
+    hn::StoreU(hn::AndNot(chosen, all), IntTag(), row.words + first);
     int32_t lanes[kLanes];
-    hn::StoreU(spare, IntTag(), lanes);
+    hn::StoreU(hn::And(chosen, all), IntTag(), lanes);
     SARDONYX_UNROLL for (int i = 0; i < kLanes; ++i) {
       row.spares[count] = {.position = static_cast<int32_t>(first + i), .codes = lanes[i]};
       count += lanes[i] != 0;
     }
   }
   row.spare_count = count;
+  row.flips = flips;
+  row.shortfall = UINT8_MAX * hn::GetLane(hn::SumOfLanes(IntTag(), negated));
 }
 
 void round_row(const float* values, int64_t length, RoundedRow& row) {
@@ -80,17 +117,20 @@ void round_row(const float* values, int64_t length, RoundedRow& row) {
   const int64_t words = (length + 3) / 4;
   hn::StoreU(hn::Zero(IntTag()), IntTag(), row.words + (words - 1) / kLanes * kLanes);
   const Vec factor = splat(kGreatestCode / range);
-  IntVec sums = hn::Zero(IntTag());
-  for_vectors(length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
-    const Vec steps = raised_to(access.load(values + i) * factor, splat(-kGreatestCode));
-    const IntVec codes = hn::BitCast(IntTag(), lowered_to(steps, splat(kGreatestCode)) + splat(kRounder)) -
-                         hn::BitCast(IntTag(), splat(kRounder));
-    sums += codes;
-    store_codes(codes, reinterpret_cast<uint8_t*>(row.words) + i, Whole{});
+  const Encoder encoder({.lowest = -INT8_MAX, .highest = INT8_MAX, .is_signed = true});
+  for_groups<4>(length, [&]<int kCount>(int64_t i, auto access) SARDONYX_LAMBDA {
+    Vec steps[kCount];
+    SARDONYX_UNROLL for (int v = 0; v < kCount; ++v) steps[v] = access.load(values + i + v * kLanes) * factor;
+    encoder.store(steps, reinterpret_cast<uint8_t*>(row.words) + i, Whole{});
   });
+  IntVec sums = hn::Zero(IntTag());
+  for (int64_t i = 0; i < words; i += kLanes)
+    add_byte_products(sums, splat_int(0x01010101), hn::LoadU(IntTag(), row.words + i));
   row.sum = hn::GetLane(hn::SumOfLanes(IntTag(), sums));
   row.spare_count = 0;
-  if (kSaturatesPairs) set_spares_aside(words, row);
+  row.flips = nullptr;
+  row.shortfall = 0;
+  if (kSaturatesPairs) make_pairs_safe(words, row);
 }
 
 /// Turns sums into values. `out` is that of their first row, and of `column`.
@@ -125,60 +165,87 @@ HWY_NOINLINE void finish_ragged_row(const int32_t* sums, const RoundedRow& row, 
   }
 }
 
-/// `out` is that of the tile's first row and column.
-template <int kRows>
+/// `out` is that of the tile's first row and column. Of several panels, all are whole.
+template <int kRows, int kPanels, bool kFlips>
 HWY_INLINE void multiply_tile(const RoundedRow* rows, const WeightPanels& weights, int64_t column,
                               const Destination& out) {
+  constexpr int kCount = kPanels * kVectors;
   const Word* const panel = weights.words + column * weights.depth;
-  const auto load = [](const Word* line, int v)
-                        SARDONYX_LAMBDA { return hn::BitCast(IntTag(), Whole::load(line + v * kLanes)); };
-  prefetch_tile<kRows, kVectors>(out.data, out.pitch);
-  IntVec sums[kRows][kVectors];
-  for_tile<kRows, kVectors>([&](int r, int v) SARDONYX_LAMBDA { sums[r][v] = hn::Zero(IntTag()); });
+  const auto load = [panel_size = kWidth * weights.depth](const Word* line, int v) SARDONYX_LAMBDA {
+    return hn::BitCast(IntTag(), Whole::load(line + v / kVectors * panel_size + v % kVectors * kLanes));
+  };
+  prefetch_tile<kRows, kCount>(out.data, out.pitch);
+  IntVec sums[kRows][kCount];
+  for_tile<kRows, kCount>([&](int r, int v) SARDONYX_LAMBDA { sums[r][v] = splat_int(rows[r].shortfall); });
   const int32_t* words[kRows];
   SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) words[r] = rows[r].words;
   const Word* line = panel;
+#pragma GCC unroll 2
   for (int64_t position = 0, depth = weights.depth; position < depth; ++position, line += kWidth) {
     IntVec codes[kRows];
-    SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) codes[r] = splat_int(words[r][position]);
-    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
+    IntVec flips[kRows];
+    SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) {
+      codes[r] = splat_int(words[r][position]);
+      flips[r] = splat_int(kFlips ? rows[r].flips[position] : 0);
+    }
+    SARDONYX_UNROLL for (int v = 0; v < kCount; ++v) {
       const IntVec bytes = load(line, v);
-      SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) add_byte_products(sums[r][v], bytes, codes[r]);
+      SARDONYX_UNROLL for (int r = 0; r < kRows; ++r)
+          add_byte_products(sums[r][v], kFlips ? hn::Xor(bytes, flips[r]) : bytes, codes[r]);
     }
   }
   SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) {
-    for (int64_t i = 0; kSaturatesPairs && i < rows[r].spare_count; ++i) {
+    for (int64_t i = 0; kSaturatesPairs && !kFlips && i < rows[r].spare_count; ++i) {
       const SpareWord& spare = rows[r].spares[i];
-      SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v)
+      SARDONYX_UNROLL for (int v = 0; v < kCount; ++v)
           add_byte_products(sums[r][v], load(panel + spare.position * kWidth, v), splat_int(spare.codes));
     }
   }
 
-  if (column + kWidth <= weights.columns) return finish_sums(sums, rows, weights, column, out, Whole{});
+  if (kPanels > 1 || column + kWidth <= weights.columns) return finish_sums(sums, rows, weights, column, out, Whole{});
   int32_t spilled[kRows][kWidth];
   for_tile<kRows, kVectors>(
       [&](int r, int v) SARDONYX_LAMBDA { hn::StoreU(sums[r][v], IntTag(), spilled[r] + v * kLanes); });
   for (int r = 0; r < kRows; ++r) finish_ragged_row(spilled[r], rows[r], weights, column, out.at(r, 0));
 }
 
+template <int kRows, int kPanels = 1>
+HWY_INLINE void multiply_rows(const RoundedRow* rows, const WeightPanels& weights, int64_t column,
+                              const Destination& out) {
+  kSaturatesPairs && rows->flips ? multiply_tile<kRows, kPanels, true>(rows, weights, column, out)
+                                 : multiply_tile<kRows, kPanels, false>(rows, weights, column, out);
+}
+
 void multiply(const RoundedRow* rows, int64_t count, const WeightPanels& weights, const Destination& out,
               bool goes_backwards) {
-  const int64_t panels = (weights.columns + kWidth - 1) / kWidth;
+  // A lone row waits for the cache, which delivers two streams faster than one.
+  const int64_t doubled = count == 1 ? weights.columns / (2 * kWidth) : 0;
+  for (int64_t pair = 0; pair < doubled; ++pair) {
+    const int64_t column = (goes_backwards ? doubled - 1 - pair : pair) * 2 * kWidth;
+    multiply_rows<1, 2>(rows, weights, column, out.at(0, column));
+  }
+  const int64_t panels = (weights.columns + kWidth - 1) / kWidth - 2 * doubled;
   for (int64_t panel = 0; panel < panels; ++panel) {
-    const int64_t column = (goes_backwards ? panels - 1 - panel : panel) * kWidth;
-    int64_t row = 0;
-    for (; row + kTileRows <= count; row += kTileRows)
-      multiply_tile<kTileRows>(rows + row, weights, column, out.at(row, column));
-    for (; row < count; ++row) multiply_tile<1>(rows + row, weights, column, out.at(row, column));
+    const int64_t column = (2 * doubled + (goes_backwards ? panels - 1 - panel : panel)) * kWidth;
+    for (int64_t row = 0; row < count;) {
+      bool is_whole = row + kTileRows <= count;
+      for (int r = 1; kSaturatesPairs && is_whole && r < kTileRows; ++r)
+        is_whole = !rows[row + r].flips == !rows[row].flips;
+      is_whole ? multiply_rows<kTileRows>(rows + row, weights, column, out.at(row, column))
+               : multiply_rows<1>(rows + row, weights, column, out.at(row, column));
+      row += is_whole ? kTileRows : 1;
+    }
   }
 }
 
 }  // namespace
 }  // namespace rounded
 
-const RoundedRowKernels kRoundedRowKernels{.has_signed_weights = HWY_ARCH_ARM && HWY_TARGET != HWY_SCALAR,
-                                           .round_row = rounded::round_row,
-                                           .multiply = rounded::multiply};
+const RoundedRowKernels kRoundedRowKernels{
+    .has_signed_weights = HWY_ARCH_ARM && HWY_TARGET != HWY_SCALAR,
+    .flipped_bits = rounded::kSaturatesPairs ? rounded::kSecondBytes : 0,
+    .round_row = rounded::round_row,
+    .multiply = rounded::multiply};
 
 }  // namespace sardonyx::cpu::SARDONYX_ISA
 HWY_AFTER_NAMESPACE();

@@ -19,8 +19,13 @@ struct RoundedRow {
   int32_t* words;
   SpareWord* spares;
   int64_t spare_count;
+  /// If spares would be too many: for each word, the bits of the weights that are to be flipped. They lie in
+  /// the memory of the spares. Otherwise null.
+  const int32_t* flips;
   /// Of all its codes.
   int32_t sum;
+  /// What flipped weights take away from each of the row's sums.
+  int32_t shortfall;
   /// NaN for a row that is not finite.
   float scale;
 };
@@ -42,6 +47,8 @@ inline constexpr int kRoundedPanelVectors = 4;
 struct RoundedRowKernels {
   /// Whether the bytes of the weights are signed.
   bool has_signed_weights;
+  /// The bits of each word of weights that are stored flipped.
+  uint32_t flipped_bits;
   /// Fills in all of `out` but its pointers.
   void (*round_row)(const float* values, int64_t length, RoundedRow& out);
   /// `out` does not clamp. Going backwards gives the same results, but starts with the panels that a product
