@@ -71,7 +71,7 @@ void convert_native(const void* from, void* to, int64_t count) {
   convert_each<Stored, To>(from, to, count, [](Stored value) { return cast_native<To>(value); });
 }
 
-/// From any type to its wide type. An integer of a byte or more may become a float or a double instead.
+/// From any type to its wide type. An integer may become a float or a double instead.
 template <class Wide>
 void widen(DType dtype, const void* from, void* to, int64_t count) {
   if (dtype == DType::kFloat16) {
@@ -82,12 +82,26 @@ void widen(DType dtype, const void* from, void* to, int64_t count) {
     const float* values = byte_float_values(dtype).data();
     convert_each<uint8_t, float>(from, to, count, [=](uint8_t bits) { return values[bits]; });
   } else if (is_narrow_integer(dtype)) {
-    const int64_t mask = (1 << bit_width(dtype)) - 1;
-    const int64_t sign = is_signed_integer(dtype) ? (mask + 1) / 2 : 0;
-    convert_each<uint8_t, int64_t>(from, to, count,
-                                   [=](uint8_t bits) { return ((bits & mask) ^ sign) - sign; });
+    const int mask = (1 << bit_width(dtype)) - 1;
+    const int sign = is_signed_integer(dtype) ? (mask + 1) / 2 : 0;
+    convert_each<uint8_t, Wide>(from, to, count,
+                                [=](uint8_t bits) { return static_cast<Wide>(((bits & mask) ^ sign) - sign); });
   } else {
     dispatch_native(dtype, [&]<class T>() { convert_native<T, Wide>(from, to, count); });
+  }
+}
+
+/// For many floats, through a table. No byte has more than three bits of fraction, so the first four and a mark
+/// for the rest decide the rounding.
+void narrow_to_bytes(const float* from, DType dtype, uint8_t* to, int64_t count, const Rounding& rounding) {
+  constexpr int kDropped = 18;
+  std::vector<uint8_t> table(size_t{1} << (32 - kDropped));
+  for (uint32_t key = 0; key < table.size(); ++key)
+    table[key] = encode_narrow_float(dtype, std::bit_cast<float>(key << kDropped), rounding);
+  const uint8_t* codes = table.data();
+  for (int64_t i = 0; i < count; ++i) {
+    const auto bits = std::bit_cast<uint32_t>(from[i]);
+    to[i] = codes[bits >> kDropped | uint32_t{bits << (32 - kDropped) != 0}];
   }
 }
 
@@ -99,6 +113,9 @@ void narrow(const Wide* from, DType dtype, void* to, int64_t count, const Roundi
       return convert_each<float, uint16_t>(from, to, count, [](float value) { return to_float16(value); });
     if (dtype == DType::kBFloat16)
       return convert_each<float, uint16_t>(from, to, count, [](float value) { return to_bfloat16(value); });
+    constexpr int64_t kRepaysTable = 1 << 15;
+    if (is_narrow_float(dtype) && dtype != DType::kFloat8E8M0 && count >= kRepaysTable)
+      return narrow_to_bytes(from, dtype, static_cast<uint8_t*>(to), count, rounding);
   }
   if (is_narrow_float(dtype)) {
     const bool is_byte = element_size(dtype) == 1;
@@ -179,7 +196,7 @@ void convert_into(const Tensor& from, Tensor& to, const Rounding& rounding) {
   } else if (from.dtype() == wide) {
     dispatch_numeric(wide,
                      [&]<class T>() { narrow(from.data<T>(), to.dtype(), to.bytes(), to.size(), rounding); });
-  } else if (to.dtype() == DType::kFloat32 && !is_narrow_integer(from.dtype())) {
+  } else if (to.dtype() == DType::kFloat32) {
     widen<float>(from.dtype(), from.bytes(), to.bytes(), to.size());
   } else if (to.dtype() == DType::kFloat64 && is_plain_integer) {
     widen<double>(from.dtype(), from.bytes(), to.bytes(), to.size());

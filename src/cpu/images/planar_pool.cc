@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/cpu_lowering.h"
+#include "cpu/images/tiled_pool.h"
 #include "cpu/images/window_blocks.h"
 #include "cpu/images/window_rows.h"
 #include "cpu/kernels/bytes/bytes.h"
@@ -160,6 +161,7 @@ std::unique_ptr<Kernel> lower_planar_pool(const Lowering& lowering) {
     const Shape input = shapes.input(0);
     const Window window = pool->resolve(spatial_axes(input));
     if (dwarfs_its_image(window)) return {};
+    if (Step step = plan_tiled_pool(kernels, *pool, window, shapes); step.run) return step;
     WindowBlocks blocks(window, 1);
     if (!blocks.is_compact()) return {};
     return {.description = "planar", .run = PlanarPoolStep(kernels, *pool, window, std::move(blocks))};

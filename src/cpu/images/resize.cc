@@ -3,6 +3,7 @@
 #include "ops/image/resize.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "cpu/cpu_lowering.h"
@@ -37,6 +38,57 @@ void double_pixels(const std::byte* in, int64_t count, std::byte* out) {
     std::memcpy(out + 2 * first * sizeof(Pixel) + kBytesOfBlock, pairs + kBlock, kBytesOfBlock);
   }
 }
+
+/// Planar lines of four-byte elements, where most output lines have input lines of their own. It takes
+/// several at a time, which share the work of finding their pixels.
+class LineBatches {
+ public:
+  static bool suits(const Kernels& kernels, const ResizeGeometry& geometry,
+                    const ResizeGeometry::Stretch& stretch) {
+    const bool repeats_lines = geometry.line_taps == 1
+                                   ? geometry.plane_output_lines >= 2 * geometry.plane_input_lines
+                                   : !geometry.loses_lines;
+    return geometry.channels == 1 && geometry.is_ascending && !geometry.doubles_pixels && !repeats_lines &&
+           stretch.outputs.size() >= kernels.lanes;
+  }
+
+  static void run(const ImageKernels& kernels, const ResizeGeometry& geometry, const KernelContext& context,
+                  const ResizeGeometry::Stretch& stretch, Range lines) {
+    constexpr int64_t kMostLines = 8;
+    constexpr int64_t kMostElements = 4096;
+    const int64_t length = stretch.inputs.size();
+    const int64_t together = std::clamp<int64_t>(kMostElements / length, 1, kMostLines);
+    const int64_t taps = geometry.line_taps;
+    const float* weights = geometry.line_weights.of<float>();
+    const float* input = reinterpret_cast<const float*>(context.input(0).bytes()) + stretch.inputs.begin;
+    float* output = reinterpret_cast<float*>(context.output().bytes()) + stretch.outputs.begin;
+    std::vector<float> blends(taps == 1 ? 0 : together * in_whole_lines(length));
+    std::vector<const void*> sources(taps);
+    std::array<const float*, kMostLines> batch{};
+    ResizeGeometry::LineSources from = geometry.sources_of(lines.begin);
+    for (int64_t line = lines.begin; line < lines.end; line += together) {
+      const int64_t count = std::min(together, lines.end - line);
+      for (int64_t i = 0; i < count; ++i, geometry.advance(from)) {
+        batch[i] = input + geometry.source_line(from, 0) * geometry.input_width;
+        if (taps == 1) continue;
+        for (int64_t tap = 0; tap < taps; ++tap)
+          sources[tap] = input + geometry.source_line(from, tap) * geometry.input_width;
+        float* blend = &blends[i * in_whole_lines(length)];
+        kernels.floats.blend_lines({.lines = sources.data(),
+                                    .weights = weights + from.first_tap,
+                                    .count = taps,
+                                    .length = length,
+                                    .out = blend});
+        batch[i] = blend;
+      }
+      kernels.sample_lines(geometry.taps_of<float>(stretch), {.lines = batch.data(),
+                                                              .count = count,
+                                                              .length = length,
+                                                              .out = output + line * geometry.output_width,
+                                                              .out_pitch = geometry.output_width});
+    }
+  }
+};
 
 /// The mode 'nearest', for elements of any size.
 class NearestResize {
@@ -255,7 +307,9 @@ void resize_lines(const Kernels& kernels, const Resize& resize, const ResizeGeom
         for (int64_t index = begin / lines; index * lines < end; ++index) {
           const ResizeGeometry::Stretch& stretch = geometry.stretches[index];
           const Range part{std::max<int64_t>(begin - index * lines, 0), std::min(end - index * lines, lines)};
-          if (resize.mode == Interpolation::kNearest) {
+          if (element_size(dtype) == sizeof(float) && LineBatches::suits(kernels, geometry, stretch)) {
+            LineBatches::run(*kernels.images, geometry, context, stretch, part);
+          } else if (resize.mode == Interpolation::kNearest) {
             NearestResize(kernels, geometry, static_cast<int64_t>(element_size(dtype)), pitch)
                 .run(context, stretch, part);
           } else if (is_byte(dtype)) {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "cpu/cpu_lowering.h"
-#include "cpu/row_math.h"
+#include "cpu/kernels/numbers/numbers.h"
 #include "ops/fused/channels_last.h"
 
 namespace sardonyx::cpu {
@@ -76,25 +76,14 @@ void normalize_in_double(const Group& group, const float* in, float* out) {
 
 /// One group of one channels-first sample.
 void normalize_group(const Kernels& kernels, const Group& group, const float* in, float* out) {
-  const int64_t count = group.channels * group.pixels;
-  const auto average = [&](Reduction kind, const float* data) {
-    float result = 0;
-    kernels.reduce_rows(kind, data, 1, count, static_cast<float>(count), &result);
-    return result;
-  };
-  const float mean = average(Reduction::kSum, in);
-  if (!is_safe_mean(mean)) return normalize_in_double(group, in, out);
-  combine_row(kernels, Opcode::kSub, in, mean, out, count);
-  // What the rounding of a long sum left of the mean would be magnified in a nearly flat channel.
-  const float residue = average(Reduction::kSum, out);
-  const float variance = variance_about(residue, average(Reduction::kSumOfSquares, out)) + group.epsilon;
-  if (!is_safe_variance(variance)) return normalize_in_double(group, out, out);
-  for (int64_t channel = 0; channel < group.channels; ++channel, out += group.pixels) {
-    const float factor = group.scale[channel] / std::sqrt(variance);
-    combine_row(kernels, Opcode::kMul, out, factor, out, group.pixels);
-    const float shift = group.bias[channel] - residue * factor;
-    combine_row(kernels, Opcode::kAdd, out, shift, out, group.pixels);
-  }
+  const PlaneGroup planes{.in = in,
+                          .planes = group.channels,
+                          .pixels = group.pixels,
+                          .scale = group.scale,
+                          .bias = group.bias,
+                          .epsilon = group.epsilon,
+                          .out = out};
+  if (!kernels.numbers->normalize_planes(planes)) normalize_in_double(group, in, out);
 }
 
 /// Channels [first, first + count), which are whole groups, of one channels-last sample.

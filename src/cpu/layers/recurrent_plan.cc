@@ -26,6 +26,10 @@ std::optional<Elementwise> vector_form(const GateActivation& activation) {
     case Function::kSigmoid: return Elementwise{.opcode = Opcode::kSigmoid};
     case Function::kTanh: return Elementwise{.opcode = Opcode::kTanh};
     case Function::kRelu: return Elementwise{.opcode = Opcode::kClamp, .alpha = 0, .beta = kInfinity};
+    case Function::kLeakyRelu: return Elementwise{.opcode = Opcode::kLeakyRelu, .alpha = activation.alpha};
+    case Function::kElu: return Elementwise{.opcode = Opcode::kElu, .alpha = activation.alpha};
+    case Function::kSoftsign: return Elementwise{.opcode = Opcode::kSoftsign};
+    case Function::kSoftplus: return Elementwise{.opcode = Opcode::kSoftplus};
     case Function::kHardSigmoid:
       return Elementwise{.opcode = Opcode::kHardSigmoid, .alpha = activation.alpha, .beta = activation.beta};
     default: return std::nullopt;

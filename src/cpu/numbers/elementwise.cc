@@ -92,7 +92,8 @@ Step plan_function(const NumberKernels& numbers, ElementFunction function, const
   // Among floats these would differ from a Clip, which ignores a bound that is NaN.
   if (function.opcode == Opcode::kClip && inputs.count == 2 && is_integer(dtype))
     function.opcode = shapes.has_input(1) ? Opcode::kMax : Opcode::kMin;
-  if (function.opcode == Opcode::kSquare) {
+  // A real power of an integer does not wrap, as a product would.
+  if (function.opcode == Opcode::kSquare && (is_float(dtype) || is_integer(shapes.inputs[1]->dtype))) {
     function.opcode = Opcode::kMul;
     inputs = {.indices = {0, 0}, .count = 2};
   }
@@ -100,16 +101,11 @@ Step plan_function(const NumberKernels& numbers, ElementFunction function, const
   return plan_loop("elementwise", numbers.element_loop(function.opcode, dtype), inputs, op, shapes);
 }
 
-/// Such a power does not wrap, as a product would.
-bool is_real_power_of_integer(const Node& pow) {
-  return !is_float(pow.input(0)->fact.dtype) && !is_integer(pow.input(1)->fact.dtype);
-}
-
 std::optional<ElementFunction> element_function(const Node& node) {
   if (node.is("Where")) return ElementFunction{Opcode::kWhere};
   if (node.is("IsNaN")) return ElementFunction{Opcode::kIsNaN};
   const std::optional<ElementFunction> function = function_of(node.op.get());
-  if (function && function->opcode == Opcode::kPow && !is_real_power_of_integer(node))
+  if (function && function->opcode == Opcode::kPow)
     return power_by_multiplying(node.input(1)).value_or(*function);
   return function;
 }

@@ -70,7 +70,7 @@ void print_all(const Tensor& numbers, Tensor& strings) {
   dispatch_numeric(wide, [&]<class T>() {
     std::ranges::transform(values.values<T>(), strings.data<std::string>(), [](T value) {
       if constexpr (std::is_integral_v<T>) {
-        return format_text("{}", value);
+        return std::to_string(value);
       } else {
         return print_real(value);
       }

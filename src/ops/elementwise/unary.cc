@@ -1,6 +1,7 @@
 #include "ops/elementwise/unary.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -81,14 +82,22 @@ class FloatTest final : public FloatOp {
       if (finds_nan_)
         return run_broadcast(simple_loop(Opcode::kIsNaN, input.dtype()), {&input}, context.output(),
                              context.pool());
-      // Nothing equals NaN.
-      using Limits = std::numeric_limits<T>;
-      const T negative = finds_negative_ ? -Limits::infinity() : Limits::quiet_NaN();
-      const T positive = finds_positive_ ? Limits::infinity() : Limits::quiet_NaN();
+      // It compares words of 32 bits, since every processor has vectors for that.
+      constexpr int kShift = 8 * sizeof(T) - 32;
+      using Bits = std::conditional_t<kShift == 0, uint32_t, uint64_t>;
+      const T infinity = std::numeric_limits<T>::infinity();
+      const auto wanted =
+          static_cast<uint32_t>(std::bit_cast<Bits>(finds_positive_ ? infinity : -infinity) >> kShift);
+      const uint32_t compared = finds_negative_ && finds_positive_   ? 0x7FFFFFFF
+                                : finds_negative_ || finds_positive_ ? 0xFFFFFFFF
+                                                                     : 0;
       context.pool().for_ranges(input.size(), 1, [&](int64_t begin, int64_t end) {
         const T* in = input.data<T>() + begin;
-        generate_blocked(context.output().data<bool>() + begin, end - begin,
-                         [=](int64_t i) -> bool { return (in[i] == negative) | (in[i] == positive); });
+        generate_blocked(context.output().data<bool>() + begin, end - begin, [=](int64_t i) {
+          const auto bits = std::bit_cast<Bits>(in[i]);
+          const uint32_t low = kShift == 0 ? 0 : static_cast<uint32_t>(bits);
+          return (((static_cast<uint32_t>(bits >> kShift) & compared) ^ wanted) | low) == 0;
+        });
       });
     });
   }

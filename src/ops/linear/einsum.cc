@@ -66,15 +66,25 @@ class Contraction {
         ++first;
         continue;
       }
-      const Ints pair = {static_cast<int64_t>(first), twin - operand.labels.begin()};
-      const Ints perm = pair + without(iota(operand.labels.size()), pair);
-      Wire* square = builder_.transpose(operand.wire, perm);
+      // With the twin moved next to the first, the diagonal is an even stride through the two.
+      const auto axis = static_cast<int64_t>(first);
+      const int64_t twin_axis = twin - operand.labels.begin();
+      Ints perm = iota(operand.labels.size());
+      std::rotate(perm.begin() + axis + 1, perm.begin() + twin_axis, perm.begin() + twin_axis + 1);
+      Wire* square = std::ranges::is_sorted(perm) ? operand.wire : builder_.transpose(operand.wire, perm);
       // The greater length, so that unequal ones are an error in a run too.
-      Wire* side = builder_.add("Max", {length(builder_, square, 0), length(builder_, square, 1)});
-      Wire* steps = unsqueeze(builder_, positions(builder_, side), {1});
-      operand = {builder_.add("GatherND", {square, concat(builder_, {steps, steps}, 1)}),
-                 permuted(operand.labels, perm)};
-      operand.labels.erase(operand.labels.begin());
+      Wire* side = builder_.add("Max", {length(builder_, square, axis), length(builder_, square, axis + 1)});
+      Wire* area = builder_.add("Mul", {side, side});
+      const auto with_length = [&](Wire* input, Wire* middle) {
+        return reshape(input, {builder_.add("Shape", {square}, {{"end", axis}}), middle,
+                               builder_.add("Shape", {square}, {{"start", axis + 2}})});
+      };
+      Wire* diagonal =
+          builder_.add("Slice", {with_length(square, area), builder_.ints({0}), area, builder_.ints({axis}),
+                                 builder_.add("Add", {side, builder_.ints({1})})});
+      // The shape rule of Slice cannot tell how long that is.
+      operand.wire = with_length(diagonal, side);
+      operand.labels.erase(twin);
       first = 0;
     }
     return operand;

@@ -1,14 +1,8 @@
-#include <algorithm>
-#include <cmath>
-#include <utility>
-
-#include "base/convert.h"
-#include "base/interruption.h"
 #include "ops/core/composite.h"
 #include "ops/core/formula.h"
 #include "ops/core/registry.h"
 
-// ONNX Runtime's distances between rows, and its inverse.
+// ONNX Runtime's distances between rows.
 namespace sardonyx {
 namespace {
 
@@ -52,62 +46,8 @@ class CDist final : public CompositeOp {
   bool takes_root_;
 };
 
-/// Gauss-Jordan elimination with partial pivoting, in place. A singular matrix gives infinities and NaNs.
-void invert(double* matrix, int64_t side) {
-  const auto row = [&](int64_t index) { return matrix + index * side; };
-  Ints pivots(side);
-  WorkMeter meter;
-  for (int64_t step = 0; step < side; ++step) {
-    meter.count(side * side);
-    int64_t best = step;
-    for (int64_t i = step + 1; i < side; ++i) {
-      if (std::abs(row(i)[step]) > std::abs(row(best)[step])) best = i;
-    }
-    pivots[step] = best;
-    double* top = row(step);
-    if (best != step) std::swap_ranges(top, top + side, row(best));
-    // The column that is cleared makes room for one of the inverse.
-    const double pivot = std::exchange(top[step], 1);
-    for (int64_t j = 0; j < side; ++j) top[j] /= pivot;
-    for (int64_t i = 0; i < side; ++i) {
-      if (i == step) continue;
-      double* other = row(i);
-      const double ratio = std::exchange(other[step], 0);
-      for (int64_t j = 0; j < side; ++j) other[j] -= ratio * top[j];
-    }
-  }
-  for (int64_t i = 0; i < side; ++i) {
-    for (int64_t step = side; step-- > 0;) std::swap(row(i)[step], row(i)[pivots[step]]);
-  }
-}
-
-class Inverse final : public Op {
- public:
-  void infer(ShapeContext& context) const override {
-    context.require_outputs_at_most(1);
-    require(is_float(context.dtype(0)) || context.dtype(0) == DType::kUndefined,
-            "the input must be floats, but it is {}", context.dtype(0));
-    const Dims& shape = context.shape(0);
-    require(shape.size() >= 2 && may_equal(shape.back(), shape[shape.size() - 2]),
-            "the input must hold square matrices, but its shape is {}", shape);
-    context.set_shape(0, shape);
-  }
-
-  void compute(KernelContext& context) const override {
-    Tensor matrices(DType::kFloat64, context.input(0).shape());
-    convert_into(context.input(0), matrices);
-    const int64_t side = matrices.dim(-1);
-    const int64_t area = side * side;
-    context.pool().for_ranges(matrices.size() / area, area * side, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) invert(matrices.data<double>() + i * area, side);
-    });
-    convert_into(matrices, context.output());
-  }
-};
-
 const OpRegistration kRegistration{
     {"CDist", make_op<CDist>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
-    {"Inverse", make_op<Inverse>, {PrecisionRole::kPrecise}, kMicrosoftDomain},
 };
 
 }  // namespace

@@ -97,13 +97,16 @@ class Binarizer final : public NumericOp {
 
   void compute(KernelContext& context) const override {
     dispatch<float, double, int64_t>(context.input(0).dtype(), [&]<class T>() {
-      std::ranges::transform(context.input(0).values<T>(), context.output().data<T>(),
-                             [&](T x) { return static_cast<T>(static_cast<double>(x) > threshold_); });
+      using Real = std::conditional_t<std::is_same_v<T, float>, float, double>;
+      generate_blocked(context.output().data<T>(), context.output().size(),
+                       [in = context.input(0).data<T>(), threshold = Real{threshold_}](int64_t i) {
+                         return static_cast<Real>(in[i]) > threshold ? T{1} : T{0};
+                       });
     });
   }
 
  private:
-  double threshold_;
+  float threshold_;
 };
 
 class Imputer final : public NumericOp {

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 
 #include "base/blocked_loop.h"
 #include "base/convert.h"
 #include "base/copy.h"
+#include "base/narrow_float.h"
 #include "ops/core/registry.h"
 
 namespace sardonyx {
@@ -89,18 +91,22 @@ struct Range {
   }
 };
 
-/// The common case, in one pass: float32 to int8 or uint8.
-void quantize_to_bytes(const Granularity& granularity, const Tensor& x, const Tensor& scale,
-                       const Tensor& zero_point, Tensor& y, ThreadPool& pool) {
+/// The common case, in one pass: float32 to codes of up to 16 bits, which are written as `Bits`. `rounded`
+/// gives a quotient the precision of the division. A float32 has enough bits for that to round only once.
+template <class Bits, class Rounded = std::identity>
+void quantize_floats(const Granularity& granularity, const Tensor& x, const Tensor& scale,
+                     const Tensor& zero_point, Tensor& y, ThreadPool& pool, Rounded rounded = {}) {
   const Range range = Range::of(y.dtype());
+  const int32_t mask = (1 << bit_width(y.dtype())) - 1;
   const auto quantize = [=](float value, float step, float zero) {
     // The sum has no bits for a fraction, so it rounds to even; where it cannot, the result saturates anyway.
     constexpr float kRounder = 0x1.8p23F;
-    return static_cast<uint8_t>(static_cast<int32_t>(range.clamp(value / step + kRounder - kRounder + zero)));
+    return static_cast<Bits>(
+        static_cast<int32_t>(range.clamp(rounded(value / step) + kRounder - kRounder + zero)) & mask);
   };
   for_each_segment(granularity, x, scale, pool, [&](const Segment& segment) {
     apply_segment(segment, x.data<float>(), scale.data<float>(), zero_point.data<float>(),
-                  reinterpret_cast<uint8_t*>(y.bytes()), quantize);
+                  reinterpret_cast<Bits*>(y.bytes()), quantize);
   });
 }
 
@@ -183,7 +189,8 @@ void DynamicQuantizeLinear::compute(KernelContext& context) const {
   const Tensor scale = Tensor::of<float>({}, {step});
   const Tensor zero_point = Tensor::of<uint8_t>({}, {zero});
   if (context.has_output(0))
-    quantize_to_bytes({}, x, scale, converted(zero_point, DType::kFloat32), context.output(), context.pool());
+    quantize_floats<uint8_t>({}, x, scale, converted(zero_point, DType::kFloat32), context.output(),
+                             context.pool());
   context.set_output(1, scale);
   context.set_output(2, zero_point);
 }
@@ -215,10 +222,36 @@ void QuantizeLinear::compute(KernelContext& context) const {
   const DType division = precision.value_or(!is_float(scale_type)              ? DType::kFloat64
                                             : scale_type == DType::kFloat8E8M0 ? DType::kFloat32
                                                                                : scale_type);
-  if (division == DType::kFloat32 && is_integer(y.dtype()) && bit_width(y.dtype()) == 8) {
-    return quantize_to_bytes(granularity, converted(context.input(0), division),
-                             converted(context.input(1), division), zero_points_as(division, context), y,
-                             context.pool());
+  const auto in_one_pass = [&]<class Bits>(auto rounded) {
+    const auto operand = [&](size_t i) {
+      return converted(converted(context.input(i), division), DType::kFloat32);
+    };
+    quantize_floats<Bits>(granularity, operand(0), operand(1), zero_points_as(DType::kFloat32, context), y,
+                          context.pool(), rounded);
+  };
+  const int bits = is_integer(y.dtype()) ? std::max(bit_width(y.dtype()), 8) : 0;
+  if (division == DType::kFloat32 && bits == 8) return in_one_pass.operator()<uint8_t>(std::identity());
+  if (division == DType::kFloat32 && bits == 16) return in_one_pass.operator()<uint16_t>(std::identity());
+  if (division == DType::kFloat16 && bits == 8) {
+    // Only the rounding of the fraction matters here: what float16 would flush gives 0, and what would
+    // overflow it saturates.
+    return in_one_pass.operator()<uint8_t>([](float quotient) {
+      constexpr int kDropped = 13;
+      const auto all = std::bit_cast<uint32_t>(quotient);
+      const uint32_t raised = all + (1U << (kDropped - 1)) - 1 + (all >> kDropped & 1);
+      return std::bit_cast<float>(select_bits(!std::isnan(quotient), raised >> kDropped << kDropped, all));
+    });
+  }
+  const auto is_zero = [](double zero) { return zero == 0; };
+  if (division == DType::kFloat32 && is_float(y.dtype()) && (!context.has_input(2) || std::ranges::all_of(to_doubles(context.input(2)), is_zero))) {
+    const Tensor x = converted(context.input(0), division);
+    const Tensor steps = converted(context.input(1), division);
+    Tensor ratios(division, x.shape());
+    for_each_segment(granularity, x, steps, context.pool(), [&](const Segment& segment) {
+      apply_segment(segment, x.data<float>(), steps.data<float>(), steps.data<float>(), ratios.data<float>(),
+                    [](float value, float step, float /*zero*/) { return value / step; });
+    });
+    return convert_into(ratios, y, {saturate_});
   }
   // A double has so many more bits that its quotient, rounded again, is the one of any narrower type.
   const auto rounded = [&](const Tensor& tensor) {
@@ -270,10 +303,10 @@ void DequantizeLinear::compute(KernelContext& context) const {
                     [](T code, float step, float zero) { return (static_cast<float>(code) - zero) * step; });
     });
   };
-  if (x.dtype() == DType::kUInt8) {
-    dequantize(x.data<uint8_t>());
-  } else if (x.dtype() == DType::kInt8) {
-    dequantize(x.data<int8_t>());
+  if (is_integer(x.dtype()) && bit_width(x.dtype()) >= 8 && x.dtype() != DType::kUInt32 &&
+      bit_width(x.dtype()) < 64) {
+    dispatch<uint8_t, int8_t, uint16_t, int16_t, int32_t>(x.dtype(),
+                                                          [&]<class T>() { dequantize(x.data<T>()); });
   } else {
     dequantize(converted(x, DType::kFloat32).data<float>());
   }

@@ -103,15 +103,19 @@ inline void for_each_tile(const AxisSplit& split, ThreadPool& pool, int64_t cost
 template <class T, class Result, class Accumulator>
 void reduce_lines(const T* in, Result* out, const AxisSplit& split, ThreadPool& pool,
                   const Accumulator& empty) {
+  if (split.inner == 1) {
+    return pool.for_ranges(split.outer, 2 * split.length + 1, [&](int64_t begin, int64_t end) {
+      const int64_t length = split.length;
+      for (int64_t row = begin; row < end; ++row) {
+        Accumulator line = empty;
+        for (int64_t step = 0; step < length; ++step) line.add(in[row * length + step]);
+        out[row] = line.result();
+      }
+    });
+  }
   for_each_tile(split, pool, 2, [&](const Tile& tile) {
     const T* from = in + tile.offset(split.length, split.inner);
     Result* to = out + tile.offset(1, split.inner);
-    if (split.inner == 1) {
-      Accumulator line = empty;
-      for (int64_t step = 0; step < split.length; ++step) line.add(from[step]);
-      *to = line.result();
-      return;
-    }
     std::array<Accumulator, kTileWidth> lines;
     std::fill_n(lines.begin(), tile.width, empty);
     for (int64_t step = 0; step < split.length; ++step) {

@@ -70,10 +70,14 @@ Wires wrap_to_cancel(const Node& node, Builder& builder) {
   return may_wrap ? wrap_after_transpose(node, builder) : Wires{};
 }
 
-/// Blending each of them alone would cost more than two transpositions.
+/// Blending each of them alone would cost more than two transpositions. Those of an image that shrinks are blended
+/// together, if they fill a vector.
 bool has_many_short_rows(const Dims& input, const Dims& output) {
   constexpr int64_t kManyChannels = 16;
   constexpr int64_t kShortRow = 32;
+  constexpr int64_t kLeastShrunkRow = 8;
+  const size_t down = input.size() - 2;
+  if (output[down].hint() < input[down].hint() && output.back().hint() >= kLeastShrunkRow) return false;
   return input[1] == output[1] && input[1].hint() >= kManyChannels && input.back() != output.back() &&
          output.back().is_known() && output.back().value() <= kShortRow;
 }

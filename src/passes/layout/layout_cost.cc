@@ -127,7 +127,13 @@ LayoutCosts pooling_costs(const Pool& pool, const ImageSize& in, const ImageSize
   for (const int64_t length : pool.window.kernel_shape) taps *= static_cast<double>(length);
   const auto across = static_cast<double>(pool.window.kernel_shape.back());
   const double in_two_passes = (taps / across + kWholeStore) * in.width / out.width + across;
-  return {.planar = planar_window_cost(in, out, std::min(taps, in_two_passes)),
+  // Wide windows that tile the image are reduced where they lie.
+  constexpr double kLeastTileWidth = 4;
+  constexpr double kReducedElement = 0.25;
+  constexpr double kReducedRow = 8;
+  const bool tiles = across >= kLeastTileWidth && in.pixels == out.pixels * taps;
+  return {.planar = tiles ? in.channels * (in.pixels * kReducedElement + out.pixels * kReducedRow)
+                          : planar_window_cost(in, out, std::min(taps, in_two_passes)),
           .channels_last = out.pixels * vectors_for(out.channels) * (taps + store_cost(out.channels))};
 }
 

@@ -75,7 +75,9 @@ class Raiser {
       if (serves_arithmetic(*node)) wanted_.insert(node->inputs().begin(), node->inputs().end());
     }
     for (Node* node : nodes) {
-      if (!should_raise(*node) || !try_to_raise(*node)) restore_inputs(*node);
+      if (should_raise(*node) && try_to_raise(*node)) continue;
+      restore_inputs(*node);
+      if (operator_role(*node) == PrecisionRole::kComparison) widen_operands(*node);
     }
     for (GraphOutput& output : graph_.take_outputs()) {
       output.wire = as_in_file(output.wire, nullptr);
@@ -152,6 +154,14 @@ class Raiser {
     for (size_t i = 0; i < node.inputs().size(); ++i) {
       if (file_types_.contains(node.input(i))) graph_.set_input(node, i, as_in_file(node.input(i), &node));
     }
+  }
+
+  /// They have been rounded as the file says, so this changes no result. It lets a comparison use a tuned
+  /// kernel.
+  void widen_operands(Node& node) {
+    if (!std::ranges::all_of(node.inputs(), [](const Wire* wire) { return is_narrow(wire); })) return;
+    for (size_t i = 0; i < node.inputs().size(); ++i)
+      graph_.set_input(node, i, Builder(graph_, &node).cast(node.input(i), DType::kFloat32));
   }
 
   Wire* in_float32(Wire* wire, Node& reader) {

@@ -451,6 +451,17 @@ TEST(Pool, Planar) {
   });
 }
 
+TEST(Pool, WideWindowsThatTileThePlanes) {
+  check_cases(40, {"MaxPool planar tiles", "AveragePool planar tiles"}, [](KernelCase& test) {
+    const Ints kernel = joined(test.several(test.between(0, 2), 1, 4), {test.between(4, 21)});
+    Shape shape{test.batch, test.between(1, 3)};
+    for (const int64_t length : kernel) shape.push_back(length * test.between(1, 5));
+    Wire* images = test.batch_input(test.sprinkled(test.noise(shape), {kNaN, kInf}));
+    test.output(test.add(test.pick({"MaxPool", "AveragePool"}), {images},
+                         {{"kernel_shape", kernel}, {"strides", kernel}}));
+  });
+}
+
 TEST(Pool, OfPlanesOfBytes) {
   check_cases(20, {"MaxPool planar"}, [](KernelCase& test) {
     const RandomWindow window = wide_window(test);

@@ -60,7 +60,7 @@ Wire* broadcast_input(KernelCase& test, DType dtype, const Shape& whole, bool ha
 TEST(Numbers, ArithmeticAndComparisonsBroadcast) {
   check_cases(150, {"elementwise"}, [](KernelCase& test) {
     test.tolerance = 0;
-    const DType dtype = any_type(test);
+    const DType dtype = test.one_in(8) ? one_of(test, {DType::kInt16, DType::kUInt32}) : any_type(test);
     const Shape whole = shape_of_lines(test);
     const std::string op_type = test.pick(
         {"Add", "Sub", "Mul", "Div", "Mod", "Max", "Min", "Equal", "Less", "GreaterOrEqual", "Where"});
@@ -126,6 +126,14 @@ TEST(Cumulative, AlongAnyAxisHasThePortableBits) {
                        test.input(Tensor::of<int64_t>({}, {sample_axis(test, shape)}))};
     output_as_floats(test, test.add(test.one_in(4) ? "CumProd" : "CumSum", inputs,
                                     {{"exclusive", test.between(0, 1)}, {"reverse", test.between(0, 1)}}));
+  });
+}
+
+TEST(Elimination, HasThePortableBits) {
+  check_cases(30, {"Det elimination"}, [](KernelCase& test) {
+    test.tolerance = 0;
+    const int64_t side = test.between(1, 30);
+    test.output(test.add("Det", {test.batch_input(test.noise({test.batch, side, side}, 0.5))}));
   });
 }
 

@@ -151,3 +151,29 @@ def test_logic():
     x = np.where(b, np.float32(np.nan), np.float32(np.inf))
     check("IsNaN", [x], b)
     check("IsInf", [x], ~b)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("greatest", [100, 46_340])
+def test_a_real_square_of_integers(dtype, greatest):
+    x = np.linspace(-greatest, greatest, 99).astype(dtype)
+    model = make_model([make_node("Pow", ["x", "two"], ["y"])], {"x": x}, ["y"], {"two": np.float32(2)})
+    assert_same(load(model).run(None, {"x": x}), [x * x])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("negative", "positive"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_only_infinities_are_infinite(dtype, negative, positive):
+    x = np.tile(np.array([np.inf, -np.inf, np.nan, 0, np.finfo(dtype).max], dtype), 9)
+    # The bits after an infinity's are a NaN that differs from it only in the last one.
+    x = np.concatenate([x, (x.view(f"i{x.itemsize}") + 1).view(dtype)])
+    model, feeds = node_model("IsInf", [x], detect_negative=negative, detect_positive=positive)
+    expected = (x == -np.inf) & bool(negative) | (x == np.inf) & bool(positive)
+    assert_same(load(model).run(None, feeds), [expected])
+
+
+@pytest.mark.parametrize("side", [1, 5, 37])
+def test_inverses(side):
+    matrices = normal(side, 3, side, side, dtype=np.float64)
+    model, feeds = node_model("Inverse", [matrices], domain="com.microsoft", domains={"com.microsoft": 1})
+    assert_same(load(model).run(None, feeds), [np.linalg.inv(matrices)], rtol=1e-9, atol=1e-9)

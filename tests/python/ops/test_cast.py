@@ -148,3 +148,18 @@ def test_bit_cast_needs_equal_widths():
     assert_same(run_node("BitCast", [np.float32([1])], to=TensorProto.INT32), [np.int32([0x3F800000])])
     with pytest.raises(sardonyx.Error, match="float32 cannot be read as int64"):
         run_node("BitCast", [np.float32([1, 2])], to=TensorProto.INT64)
+
+
+@pytest.mark.parametrize("saturate", [0, 1])
+@pytest.mark.parametrize(
+    "name", ["FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ", "FLOAT4E2M1"]
+)
+def test_many_floats_round_to_a_byte_as_their_doubles_do(name, saturate):
+    # Every tie, and its two neighbours.
+    x = ((np.arange(2**15, dtype=np.uint32)[:, None] << 17) + np.uint32([2**32 - 1, 0, 1])).view(np.float32)
+    with np.errstate(invalid="ignore"):
+        operands = x, np.float64(x)
+    results = [
+        run_node("Cast", [given], to=getattr(TensorProto, name), saturate=saturate)[0] for given in operands
+    ]
+    assert np.array_equal(*(result.view(np.uint8) for result in results))

@@ -117,3 +117,10 @@ BYTES = np.uint8([1, 2, 9])
 def test_bad_arguments(op_type, inputs, attributes, message):
     with pytest.raises(sardonyx.Error, match=message):
         run_node(op_type, inputs, **attributes)
+
+
+@pytest.mark.parametrize("scale", [0.03, 1, 6e-5, 700])
+def test_every_float16_is_divided_in_float16(scale):
+    x, step = np.arange(2**16, dtype=np.uint16).view(np.float16), np.float16(scale)
+    expected = np.nan_to_num(np.rint(np.float64(x / step)) + 3, nan=-128).clip(-128, 127)
+    assert_same(run_node("QuantizeLinear", [x, step, np.int8(3)]), [np.int8(expected)])

@@ -115,6 +115,16 @@ struct PixelSampling {
   const T* factors = nullptr;
 };
 
+/// The same ascending points in each of several lines. No tap is left out.
+struct LineSampling {
+  const float* const* lines;
+  int64_t count;
+  /// Of a line.
+  int64_t length;
+  float* out;
+  int64_t out_pitch;
+};
+
 /// The weighted sum of some lines.
 template <class T>
 struct LineBlend {
@@ -183,6 +193,8 @@ struct ImageKernels {
   /// Takes the greatest of a point's terms and of its floor, in place of their sum. NaN never wins.
   void (*max_of_pixels)(const PointTaps<float>&, const PixelSampling<float>&, const float* floors);
   SamplingKernels<float> floats;
+  /// Gives the bits of sample_planes(), for at least a vector of points.
+  void (*sample_lines)(const PointTaps<float>&, const LineSampling&);
   /// These round each product before they add it.
   SamplingKernels<double> doubles;
   void (*blend_bytes)(const LineBlend<double>&, bool is_signed);

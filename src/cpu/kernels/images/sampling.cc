@@ -84,6 +84,63 @@ void sample_planes(const PointTaps<T>& table, const PlaneSampling<T>& job) {
     sample(table, job.planes + channel * job.area, job.area, job.out + channel * job.out_pitch);
 }
 
+/// On AVX2, a load for each lane is as fast as the best processors' gather, and several times faster than others'.
+HWY_INLINE Vec pick_apart(const float* line, const int32_t (&pixels)[kLanes]) {
+#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+  const auto two = [&]<int kFirst>() SARDONYX_LAMBDA {
+    return _mm256_blend_ps(_mm256_broadcast_ss(line + pixels[kFirst]), _mm256_broadcast_ss(line + pixels[kFirst + 1]), 0xAA);
+  };
+  return Vec{_mm256_blend_ps(_mm256_blend_ps(two.operator()<0>(), two.operator()<2>(), 0xCC),
+                             _mm256_blend_ps(two.operator()<4>(), two.operator()<6>(), 0xCC), 0xF0)};
+#else
+  return hn::GatherIndex(Tag(), line, load_indices<float>(pixels));
+#endif
+}
+
+/// How a vector of points is picked is decided once for all the lines.
+void sample_lines(const PointTaps<float>& given, const LineSampling& given_job) {
+  const PointTaps<float> table = given;
+  const LineSampling job = given_job;
+  const IndexTagOf<float> index_tag;
+  for (int64_t next = 0; next < table.points; next += kLanes) {
+    // The last vector may overlap the one before it.
+    const int64_t point = HWY_MIN(next, table.points - kLanes);
+    for (int64_t at = point; at < table.taps * table.pitch; at += table.pitch) {
+      const auto for_lines = [&](const auto& pick) SARDONYX_LAMBDA {
+        float* out = job.out + point;
+        const Vec weights = table.weights ? Whole::load(table.weights + at) : zero();
+        for (int64_t line = 0; line < job.count; ++line, out += job.out_pitch) {
+          const Vec values = pick(job.lines[line]);
+          Whole::store(
+              table.weights ? add_product(values, weights, at == point ? zero() : Whole::load(out)) : values,
+              out);
+        }
+      };
+      const auto indices = load_indices<float>(table.pixels + at);
+      const int64_t first = HWY_MIN(table.pixels[at], job.length - kLanes);
+      const int64_t second = table.pixels[at + kLanes - 1] + 1 - kLanes;
+      const auto from = [&](int64_t start) SARDONYX_LAMBDA {
+        const auto within = hn::And(indices - hn::Set(index_tag, static_cast<int32_t>(start)),
+                                    hn::Set(index_tag, kLanes - 1));
+        return [start, lanes = hn::IndicesFromVec(Tag(), within)](const float* line)
+                   SARDONYX_LAMBDA { return hn::TableLookupLanes(Whole::load(line + start), lanes); };
+      };
+      if (first < 0 || second > first + kLanes) {
+        int32_t pixels[kLanes];
+        std::memcpy(pixels, table.pixels + at, sizeof(pixels));
+        for_lines([&](const float* line) SARDONYX_LAMBDA { return pick_apart(line, pixels); });
+      } else if (second <= first) {
+        for_lines(from(first));
+      } else {
+        const auto is_early =
+            hn::RebindMask(Tag(), indices < hn::Set(index_tag, static_cast<int32_t>(second)));
+        for_lines([&, early = from(first), late = from(second)](const float* line)
+                      SARDONYX_LAMBDA { return hn::IfThenElse(is_early, early(line), late(line)); });
+      }
+    }
+  }
+}
+
 template <class T, int kVectors>
 HWY_NOINLINE void sample_channels(const PointTaps<T> table, const PixelSampling<T> job, int64_t channel) {
   const TagOf<T> tag;
@@ -324,6 +381,7 @@ void add_sampling_kernels(ImageKernels& table) {
   table.doubles = {.sample_planes = sample_planes<double>,
                    .sample_pixels = sample_pixels<double>,
                    .blend_lines = blend_lines<double>};
+  table.sample_lines = sample_lines;
   table.blend_bytes = blend_bytes;
   table.round_to_bytes = round_to_bytes;
 }

@@ -113,12 +113,13 @@ CheckedLoop conversion_to(DType to) {
 
 template <class T>
 struct HardToDivide {
-  auto operator()(T a, T b) const {
-    using U = std::make_unsigned_t<T>;
+  using U = std::make_unsigned_t<T>;
+  U operator()(T a, T b) const {
     // The least int32 over -1 is no int32.
     const U faults =
         static_cast<U>(b == 0) | static_cast<U>(a == int64_t{std::numeric_limits<int32_t>::min()});
-    if constexpr (sizeof(T) == 8) return faults | BeyondInt32<T>{}(a) | BeyondInt32<T>{}(b);
+    if constexpr (sizeof(T) == 8 || std::is_same_v<T, uint32_t>)
+      return faults | BeyondInt32<T>{}(a) | BeyondInt32<T>{}(b);
     return faults;
   }
 };
@@ -128,7 +129,7 @@ template <class T>
 CheckedLoop integer_division(Opcode function) {
   struct Parts {
     static int32_t quotient(int32_t a, int32_t b) {
-      using Real = std::conditional_t<sizeof(T) == 1, float, double>;
+      using Real = std::conditional_t<sizeof(T) <= 2, float, double>;
       return static_cast<int32_t>(static_cast<Real>(a) / static_cast<Real>(b));
     }
     static int32_t rest(int32_t a, int32_t b) { return a - quotient(a, b) * b; }
@@ -146,6 +147,19 @@ CheckedLoop integer_division(Opcode function) {
     case Opcode::kMod: return checked([](T a, T b) -> T { return Parts::floored_rest(a, b); });
     default: return {};
   }
+}
+
+/// The square of an integer, where neither the integer nor a double would lose any of it.
+template <class T>
+CheckedLoop exact_square() {
+  using U = std::make_unsigned_t<T>;
+  struct TooLarge {
+    U operator()(T x) const {
+      constexpr int kBits = sizeof(T) == 4 ? 15 : 26;
+      return (static_cast<U>(x) + (U{1} << kBits)) >> (kBits + 1);
+    }
+  };
+  return {.run = loop_of<Target>([](U x) -> U { return x * x; }), .accepts = accepts_each<T, TooLarge>};
 }
 
 /// A remainder is easy if the divisor is finite, and the quotient an int32 that division gets right within 1.
@@ -186,8 +200,13 @@ CheckedLoop float_remainder(Opcode function) {
 
 CheckedLoop find_element_loop(Opcode function, DType dtype) {
   if (const ElementLoop loop = SimpleLoops<Target>::find(function, dtype)) return {loop};
+  if (function == Opcode::kSquare && dtype == DType::kInt32) return exact_square<int32_t>();
+  if (function == Opcode::kSquare && dtype == DType::kInt64) return exact_square<int64_t>();
   switch (dtype) {
+    case DType::kInt8: return integer_division<int8_t>(function);
     case DType::kUInt8: return integer_division<uint8_t>(function);
+    case DType::kInt16: return integer_division<int16_t>(function);
+    case DType::kUInt32: return integer_division<uint32_t>(function);
     case DType::kInt32: return integer_division<int32_t>(function);
     case DType::kInt64: return integer_division<int64_t>(function);
     case DType::kFloat32: return float_remainder<float>(function);

@@ -4,6 +4,7 @@
 
 #include "ops/elementwise/element_loop.h"
 #include "ops/elementwise/opcode.h"
+#include "ops/linear/row_subtraction.h"
 #include "sardonyx/dtype.h"
 
 // The kernels for elementwise work on any type, and for work along an axis.
@@ -75,6 +76,18 @@ struct LineKernel {
   bool needs_tiles = false;
 };
 
+/// Adjacent planes of an image that are normalised together. `out` may be `in`.
+struct PlaneGroup {
+  const float* in;
+  int64_t planes;
+  int64_t pixels;
+  /// One of each for a plane.
+  const float* scale;
+  const float* bias;
+  float epsilon;
+  float* out;
+};
+
 /// Each search gives an empty result where the portable kernel is to be used.
 struct NumberKernels {
   /// For kWhere, the type is that of the choices.
@@ -83,6 +96,9 @@ struct NumberKernels {
   /// Returns false for a function that it lacks, even if `count` is zero.
   bool (*map_doubles)(const ElementFunction&, const double* in, int64_t count, double* out);
   LineKernel (*line_kernel)(LineFunction, DType);
+  SubtractRows subtract_rows;
+  /// False if float32 has not held the sums. Nothing has then been written.
+  bool (*normalize_planes)(const PlaneGroup&);
 };
 
 }  // namespace sardonyx::cpu

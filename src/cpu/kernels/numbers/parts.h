@@ -8,6 +8,8 @@ namespace sardonyx::cpu::SARDONYX_ISA {
 CheckedLoop find_element_loop(Opcode function, DType dtype);
 CheckedLoop find_conversion(DType from, DType to);
 bool map_doubles(const ElementFunction& function, const double* in, int64_t count, double* out);
+void subtract_rows(const RowSubtraction& job);
+bool normalize_planes(const PlaneGroup& given);
 
 // The baseline has these for float32 alone, which keeps the build short.
 LineKernel find_fold(LineFunction function, DType dtype);

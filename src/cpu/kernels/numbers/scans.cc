@@ -83,6 +83,45 @@ struct Scan {
 
   static void rows(const Lines& job) { without_vectors(job, Course(job, 1, 1), job.in_pitch, job.out_pitch); }
 
+  HWY_INLINE static VecOf<Total> combined(VecOf<Total> total, VecOf<Total> x) {
+    if constexpr (kMultiplies) {
+      return total * x;
+    } else if constexpr (HWY_ARCH_X86 && std::is_same_v<T, float>) {
+      // It has the bits of an addition, which on AMD's processors would share its units with the conversions.
+      return hn::MulAdd(x, constant<VecOf<Total>>(1), total);
+    } else {
+      return total + x;
+    }
+  }
+
+  template <int kRows, int kVectors>
+  HWY_INLINE static void advance_vectors(Total* totals, const T* in, T* out, const Course& course) {
+    constexpr int64_t kCount = kLanesOf<Total>;
+    const hn::Rebind<T, TagOf<Total>> tag;
+    VecOf<Total> held[kVectors];
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) held[v] = WholeOf<Total>::load(totals + v * kCount);
+    SARDONYX_UNROLL for (int row = 0; row < kRows; ++row) {
+      const auto take = [&](int v) SARDONYX_LAMBDA {
+        const auto x = hn::LoadU(tag, in + row * course.in_step + v * kCount);
+        if constexpr (std::is_same_v<T, Total>) {
+          return held[v] = combined(held[v], x);
+        } else {
+          return hn::DemoteTo(tag, held[v] = combined(held[v], hn::PromoteTo(TagOf<Total>(), x)));
+        }
+      };
+      T* const to = out + row * course.out_step;
+      if constexpr (std::is_same_v<T, Total> || kVectors == 1) {
+        SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) hn::StoreU(take(v), tag, to + v * kCount);
+      } else {
+#if HWY_TARGET != HWY_SCALAR
+        SARDONYX_UNROLL for (int v = 0; v < kVectors; v += 2)
+            WholeOf<T>::store(hn::Combine(TagOf<T>(), take(v + 1), take(v)), to + v * kCount);
+#endif
+      }
+    }
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) WholeOf<Total>::store(held[v], totals + v * kCount);
+  }
+
   /// Takes several rows at once, so that the totals go through memory less often.
   template <int kRows>
   HWY_INLINE static void advance_rows(Total* totals, const T* in, T* out, const Course course,
@@ -90,22 +129,19 @@ struct Scan {
     int64_t i = 0;
     // With a single lane, Highway's conversion would make an infinity finite.
     if constexpr (kLanesOf<Total> > 1) {
-      const hn::Rebind<T, TagOf<Total>> tag;
-      for (; i + kLanesOf<Total> <= count; i += kLanesOf<Total>) {
-        VecOf<Total> total = WholeOf<Total>::load(totals + i);
-        const auto take = [&](VecOf<Total> x)
-                              SARDONYX_LAMBDA { return total = kMultiplies ? total * x : total + x; };
-        SARDONYX_UNROLL for (int row = 0; row < kRows; ++row) {
-          const auto x = hn::LoadU(tag, in + row * course.in_step + i);
-          T* to = out + row * course.out_step + i;
-          if constexpr (std::is_same_v<T, Total>) {
-            hn::StoreU(take(x), tag, to);
-          } else {
-            hn::StoreU(hn::DemoteTo(tag, take(hn::PromoteTo(TagOf<Total>(), x))), tag, to);
-          }
+      constexpr int64_t kLine = 64 / sizeof(T);
+      // The processor does not see that adjacent rows are one stream, so the next ones are fetched as that.
+      const bool is_dense = !std::is_same_v<T, Total> && course.in_step == count && course.out_step == count;
+      for (; i + kLine <= count; i += kLine) {
+        for (int row = 0; is_dense && row < kRows; ++row) {
+          const size_t ahead = (kRows * (count + i) + row * kLine) * sizeof(T);
+          __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(in) + ahead));
+          __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(out) + ahead));
         }
-        WholeOf<Total>::store(total, totals + i);
+        advance_vectors<kRows, kLine / kLanesOf<Total>>(totals + i, in + i, out + i, course);
       }
+      for (; i + kLanesOf<Total> <= count; i += kLanesOf<Total>)
+        advance_vectors<kRows, 1>(totals + i, in + i, out + i, course);
     }
     for (; i < count; ++i) {
       for (int row = 0; row < kRows; ++row)

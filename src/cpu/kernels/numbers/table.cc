@@ -21,7 +21,9 @@ LineKernel find_line_kernel(LineFunction function, DType dtype) {
 constexpr NumberKernels kKernels{.element_loop = find_element_loop,
                                  .conversion = find_conversion,
                                  .map_doubles = map_doubles,
-                                 .line_kernel = find_line_kernel};
+                                 .line_kernel = find_line_kernel,
+                                 .subtract_rows = subtract_rows,
+                                 .normalize_planes = normalize_planes};
 
 LineFunction function_of(Reduction reduction) {
   switch (reduction) {
