@@ -39,7 +39,9 @@ def report(results: list[Result]) -> str:
     timed = sorted((result for result in results if result.is_timed), key=lambda result: result.ratio)
     lines = [f"{'ratio':>7} {'ours, ms':>9} {'ORT, ms':>9}  case"]
     lines += [f"{r.ratio:7.2f} {r.seconds * 1e3:9.3f} {r.peer_seconds * 1e3:9.3f}  {r.name}" for r in timed]
-    lines += [f"ONNX Runtime cannot run {r.name}: {r.peer_error}" for r in results if r.peer_error]
+    lines += [
+        f"{'-':>7} {r.seconds * 1e3:9.3f} {'-':>9}  {r.name}: {r.peer_error}" for r in results if r.peer_error
+    ]
     lines += [f"FAILED {r.name}: {r.error}" for r in results if r.error]
     if timed:
         mean = statistics.geometric_mean(result.ratio for result in timed)

@@ -33,6 +33,19 @@ class Array:
         return np.asarray(self.draw(generator, shape, small)).astype(self.dtype)
 
 
+@dataclasses.dataclass(frozen=True)
+class Map:
+    """A dict from the numbers below `size` to floats."""
+
+    size: int
+
+    def __str__(self) -> str:
+        return f"map[{self.size}]"
+
+    def make(self, generator: np.random.Generator) -> dict[int, float]:
+        return dict(enumerate(generator.random(self.size).tolist()))
+
+
 def constant(array: Array) -> Array:
     return dataclasses.replace(array, is_constant=True)
 

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper, parser
 
-from operator_cases.arrays import Array, resolve
+from operator_cases.arrays import Array, Map, resolve
 
-# Anything but an Array is a constant, in which Python's numbers are int64 and float32. None is omitted.
-Input = Array | np.ndarray | np.generic | list[int] | list[float] | int | float | None
-Feeds = dict[str, np.ndarray]
+# All but an Array or a Map is a constant, in which Python's numbers are int64 and float32. None is omitted.
+Input = Array | Map | np.ndarray | np.generic | list[int] | list[float] | int | float | None
+Feeds = dict[str, Any]
 
 # ONNX Runtime has no kernels for several operators of the next.
 OPSET = 21
@@ -32,29 +32,41 @@ class Case:
     opset: int = OPSET
     # The greatest difference allowed, as a share of the greatest output. The default goes by type.
     tolerance: float | None = None
+    # Versions of domains, beside or in place of the usual ones.
+    domains: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def operators(self) -> set[str]:
         return set(operators_in(self.nodes))
 
     def build(self, small: bool = False) -> tuple[bytes, Feeds]:
         generator = np.random.default_rng(0)
-        feeds, constants = {}, []
+        feeds: Feeds = {}
+        constants = []
         for number, given in enumerate(self.inputs):
             if given is None:
+                continue
+            if isinstance(given, Map):
+                feeds[f"x{number}"] = given.make(generator)
                 continue
             array = given.make(generator, small) if isinstance(given, Array) else literal(given, small)
             if isinstance(given, Array) and not given.is_constant:
                 feeds[f"x{number}"] = array
             else:
                 constants.append(numpy_helper.from_array(array, f"x{number}"))
-        inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-            for name, array in feeds.items()
-        ]
+        inputs = [value_info(name, feed) for name, feed in feeds.items()]
         outputs = [helper.make_empty_tensor_value_info(f"y{number}") for number in range(self.outputs)]
-        opsets = [helper.make_opsetid(*pair) for pair in ({"": self.opset} | OTHER_OPSETS).items()]
+        opsets = [
+            helper.make_opsetid(*pair) for pair in ({"": self.opset} | OTHER_OPSETS | self.domains).items()
+        ]
         graph = helper.make_graph(self.nodes, "case", inputs, outputs, constants)
         return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), feeds
+
+
+def value_info(name: str, feed: np.ndarray | dict[int, float]) -> onnx.ValueInfoProto:
+    if isinstance(feed, dict):
+        item = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
+        return helper.make_value_info(name, helper.make_map_type_proto(onnx.TensorProto.INT64, item))
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(feed.dtype), feed.shape)
 
 
 def operators_in(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
@@ -76,6 +88,8 @@ def literal(given: Any, small: bool) -> np.ndarray:
 def describe(given: Any) -> str:
     if given is None:
         return "-"
+    if isinstance(given, onnx.TensorProto):
+        return "..."
     if isinstance(given, list | np.ndarray):
         return ",".join(map(str, given)) if np.size(given) <= LONGEST_NAMED_LIST else "..."
     return f"{given.dtype}({given})" if isinstance(given, np.generic) else str(given)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from operator_cases.arrays import Free, below, between, flags, floats, values, weights
-from operator_cases.case import MICROSOFT, Case, node
+from operator_cases.case import MICROSOFT, Case, formula, node
 
 ROWS = Free(384)
 MATRIX = (ROWS, 768)
@@ -43,6 +43,8 @@ def unary() -> Iterator[Case]:
     yield node("Gelu", floats(*MATRIX), approximate="tanh")
     yield node("Swish", floats(*MATRIX), opset=24)
     yield node("Sigmoid", floats(*MATRIX, dtype="float16"))
+    yield node("Abs", values("int16", *MATRIX))
+    yield node("IsInf", floats(*MATRIX, dtype="float64"))
     yield node("Not", flags(*MATRIX))
     yield node("BitwiseNot", values("int32", *MATRIX))
     yield node("PRelu", floats(1, 48, SIDE, SIDE), weights(48, 1, 1))
@@ -63,6 +65,9 @@ def binary() -> Iterator[Case]:
     for left, right in BROADCASTS:
         yield from (node("Mul", values(t, *left), values(t, *right)) for t in ["float32", "int64"])
     yield from (node("Add", values(t, *MATRIX), values(t, *MATRIX)) for t in ["float16", "uint8"])
+    yield from (node("Less", values(t, *MATRIX), values(t, *MATRIX)) for t in ["float16", "int16"])
+    yield from (node("Div", values(t, *MATRIX), values(t, *MATRIX)) for t in ["int8", "int16", "uint32"])
+    yield node("Pow", values("int64", *MATRIX), 2.0)
     for op_type in ["And", "Or", "Xor"]:
         yield node(op_type, flags(*MATRIX), flags(*MATRIX))
     yield node("And", flags(4, 1, ROWS, 1), flags(4, 1, 1, ROWS))
@@ -92,10 +97,17 @@ def conversions() -> Iterator[Case]:
     for dtype in ["int32", "bool"]:
         yield from (cast("int64", dtype), cast(dtype, "int64"))
     yield node("CastLike", values("int16", *MATRIX), floats(1))
-    for dtype in ["uint8", "int8"]:
+    yield node(
+        "QuantizeLinear", floats(*MATRIX, dtype="float16"), np.float16(0.03), np.int8(0), tolerance=0.02
+    )
+    for dtype in ["uint8", "int8", "uint16"]:
         zero = np.dtype(dtype).type(3)
         yield node("QuantizeLinear", floats(*MATRIX), 0.03, zero, tolerance=0.01)
         yield node("DequantizeLinear", values(dtype, *MATRIX), 0.03, zero)
+    for name in ["INT4", "FLOAT8E4M3FN"]:
+        number = getattr(TensorProto, name)
+        text = f"q = QuantizeLinear <output_dtype = {number}> (x0, x1) y0 = DequantizeLinear(q, x1)"
+        yield formula(f"QuantizeLinear to {name} and back", text, floats(*MATRIX), 0.3, tolerance=0.2)
     scales, zeros = np.linspace(0.01, 0.05, 48, dtype=np.float32), np.zeros(48, np.int8)
     yield node("QuantizeLinear", floats(1, 48, SIDE, SIDE), scales, zeros, tolerance=0.01)
     yield node("DequantizeLinear", values("int8", 1, 48, SIDE, SIDE), scales, zeros)

@@ -64,6 +64,8 @@ def poolings() -> Iterator[Case]:
             yield node(op_type, floats(*shape), kernel_shape=[5, 5], pads=[2] * 4)
         yield node(op_type, floats(4, 16, SAMPLES), kernel_shape=[4], strides=[4])
         yield node(op_type, floats(1, 16, 16, SMALL, SMALL), kernel_shape=[2] * 3, strides=[2] * 3)
+        yield node(op_type, floats(1, 256, 60, 60), kernel_shape=[20, 20], strides=[20, 20])
+        yield node(op_type, floats(Free(64), 100, 48), kernel_shape=[48])
     yield node("MaxPool", values("uint8", *IMAGES[2]), kernel_shape=[3, 3], strides=[2, 2])
     yield node("MaxPool", floats(1, 32, MEDIUM, MEDIUM), kernel_shape=[2, 2], strides=[2, 2], outputs=2)
     yield node("LpPool", floats(*IMAGES[2]), kernel_shape=[2, 2], strides=[2, 2])
@@ -81,6 +83,8 @@ def resampling() -> Iterator[Case]:
     for mode in ["nearest", "linear", "cubic"]:
         for shape in IMAGES[1:]:
             yield from (node("Resize", floats(*shape), None, [1, 1, s, s], mode=mode) for s in [2.0, 0.625])
+        yield node("Resize", floats(1, Free(768), 14, 14), None, None, [16, 16], axes=[2, 3], mode=mode)
+        yield node("Resize", floats(1, 3, Free(720), Free(1280)), None, None, [1, 3, 224, 224], mode=mode)
         yield node("GridSample", floats(*IMAGES[1]), between(-1, 1, 1, LARGE, LARGE, 2), mode=mode)
     for mode in ["nearest", "linear"]:
         picture = values("uint8", 1, LARGE, LARGE, 3)

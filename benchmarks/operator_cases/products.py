@@ -36,16 +36,20 @@ def matrices() -> Iterator[Case]:
             layer = weights(columns, 40, dtype=dtype), weights(columns, dtype=dtype)
             yield node("Gemm", floats(MANY, 40, dtype=dtype), *layer, transB=1)
     yield node("Gemm", floats(256, TOKENS), floats(256, 300), transA=1, alpha=0.5)
+    yield node("Gemm", floats(1, 1024), floats(Free(1000), 1024), transB=1)
     yield node("FusedMatMul", floats(12, TOKENS, 64), floats(12, TOKENS, 64), transB=1, domain=MICROSOFT)
     yield node("CDist", floats(Free(2000), 32), weights(50, 32), metric="sqeuclidean", domain=MICROSOFT)
     yield node("Det", floats(MANY, 3, 3))
     yield node("Det", floats(4, Free(64), Free(64), deviation=0.2))
+    yield node("Det", floats(Free(300), Free(300), deviation=0.09))
+    yield node("Inverse", floats(Free(128), Free(128)), domain=MICROSOFT, tolerance=0.05)
     yield node("Inverse", floats(Free(100), 4, 4), domain=MICROSOFT, tolerance=0.01)
     for equation, shapes in {
         "bhqd,bhkd->bhqk": [(1, 8, TOKENS, 64), (1, 8, TOKENS, 64)],
         "nctv,vw->nctw": [(1, 64, Free(100), 25), (25, 25)],
         "bd,bd->b": [(Free(2000), 128), (Free(2000), 128)],
         "bi,bj->bij": [(Free(200), 32), (Free(200), 48)],
+        "i,j->ij": [(Free(512),), (64,)],
         "bii->b": [(Free(1000), 16, 16)],
     }.items():
         yield node("Einsum", *[floats(*shape) for shape in shapes], equation=equation)
@@ -70,6 +74,8 @@ def quantised() -> Iterator[Case]:
                 "MatMulNBits", floats(1, rows, 512), *blocks, **sizes, domain=MICROSOFT, tolerance=ROUNDED
             )
     yield node("MatMulInteger", values("uint8", 12, TOKENS, 64), values("uint8", 12, 64, TOKENS))
+    yield node("MatMulInteger", values("uint8", 8, 1, 64), values("int8", 8, 64, Free(200)), zero)
+    yield node("MatMulInteger", values("uint8", Free(192), 49, 32), values("int8", Free(192), 32, 49), zero)
 
 
 def attention() -> Iterator[Case]:
@@ -93,6 +99,8 @@ def recurrent() -> Iterator[Case]:
             layers = [weights(sides, gates * hidden, width) for width in [64, hidden]]
             direction = "bidirectional" if sides == 2 else "forward"
             yield node(op_type, floats(steps, batch, 64), *layers, hidden_size=hidden, direction=direction)
+    layers, functions = [weights(1, 256, 64)] * 2, ["Sigmoid", "Softsign", "Softsign"]
+    yield node("LSTM", floats(Free(40), 4, 64), *layers, hidden_size=64, activations=functions)
     layers = [constant(between(-60, 60, 1, depth, 512, dtype="int8")) for depth in [64, 128]]
     coding = [[0.002], np.zeros(1, np.int8)]
     inputs = [floats(Free(60), 1, 64), *layers, *[None] * 5, *coding, *coding]

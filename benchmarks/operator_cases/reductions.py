@@ -41,6 +41,8 @@ def reductions() -> Iterator[Case]:
         yield from (node(op_type, floats(*shape), axis=axis) for op_type in ["LogSoftmax", "Hardmax"])
         yield node("LpNormalization", floats(*shape), axis=axis)
         yield node("Softmax", floats(*shape, dtype="float64"), axis=axis)
+    yield from (node("ReduceMean", values("int64", Free(20_000), width), [1]) for width in [3, 12])
+    yield node("ArgMax", floats(ROWS, 768, dtype="float16"), axis=1)
     for axes in [[2, 3], [0, 2, 3], [1, 3], [0, 1, 2, 3]]:
         yield node("ReduceMean", between(0, 1, *IMAGES), axes)
     yield node("CumSum", floats(ROWS, 768), 1, exclusive=1, reverse=1)
@@ -60,7 +62,7 @@ def norms() -> Iterator[Case]:
     each, variance = weights(48), constant(between(0.5, 2, 48))
     for shape in [IMAGES, (Free(6000), 48), (8, 48, Free(800))]:
         yield node("BatchNormalization", floats(*shape), each, each, each, variance)
-    for shape in [IMAGES, (8, 48, Free(800))]:
+    for shape in [IMAGES, (8, 48, Free(800)), (Free(10), 48, 4, 4)]:
         yield node("InstanceNormalization", floats(*shape), each, each)
     yield node("GroupNormalization", floats(*IMAGES), each, each, num_groups=8)
     yield node("MeanVarianceNormalization", floats(*IMAGES))

@@ -85,6 +85,8 @@ def summary(error: Exception) -> str:
 
 def measure(case: Case, threads: int, seconds: float) -> Result:
     model, feeds = case.build()
+    # One thread's own clock leaves out the time that other processes take from it.
+    clock = time.thread_time if threads == 1 else time.perf_counter
     try:
         ours = load("sardonyx", model, feeds, threads)
         actual = ours()
@@ -94,13 +96,11 @@ def measure(case: Case, threads: int, seconds: float) -> Result:
         peer = load("onnxruntime", model, feeds, threads)
         expected = peer()
     except Exception as error:
-        return Result(case.name, peer_error=summary(error))
+        return Result(case.name, least_time(ours, seconds, clock), peer_error=summary(error))
     for number, pair in enumerate(zip(actual, expected, strict=True)):
         if difference := disagreement(*pair, case.tolerance):
             return Result(case.name, error=f"output {number}: {difference}")
     del actual, expected
-    # One thread's own clock leaves out the time that other processes take from it.
-    clock = time.thread_time if threads == 1 else time.perf_counter
     times = {ours: math.inf, peer: math.inf}
     for _ in range(ROUNDS):
         for run in times:

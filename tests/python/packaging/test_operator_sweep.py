@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from operator_cases import CASES, FAMILIES, operators_without_a_case
+from operator_cases import CASES, FAMILIES, operators_without_a_case, others
 from operator_cases.timing import Result, disagreement, load
 from operators import report
 
@@ -21,9 +21,9 @@ def test_no_two_cases_have_one_name():
 
 
 def test_operators_in_subgraphs_and_other_domains_count():
-    missing = operators_without_a_case()
-    assert "ai.onnx.preview.training.Adam" in missing
-    assert {"Conv", "SequenceInsert", "ai.onnx.ml.Scaler"}.isdisjoint(missing)
+    missing = operators_without_a_case(others.cases())
+    assert {"Conv", "ai.onnx.preview.training.Adam"} <= set(missing)
+    assert {"SequenceInsert", "ai.onnx.ml.Scaler"}.isdisjoint(missing)
 
 
 def test_answers_are_compared():
