@@ -74,15 +74,14 @@ bool has_valid_layers(const Lowering& lowering, const MixtureOfExperts& mixture)
   }
 }
 
-/// Nothing if the layer cannot be packed, or would grow by it.
+/// Nothing if the layer cannot be packed, or its scales would be repeated too often.
 std::optional<CodedLayer> find_coded_layer(const Lowering& lowering, const ExpertLayer& layer,
                                            bool may_round_rows) {
   constexpr int64_t kLeastRepeatedBlock = 64;
   CodedLayer found{.codes = lowering.weights(layer.weights),
                    .scales = lowering.weights(layer.scales),
                    .zero_points = lowering.weights(layer.zero_points)};
-  if (layer.bits < 4 || !found.codes || !found.scales ||
-      (lowering.has_input(layer.zero_points) && !found.zero_points))
+  if (!found.codes || !found.scales || (lowering.has_input(layer.zero_points) && !found.zero_points))
     return std::nullopt;
   if (found.codes->dtype() != DType::kUInt8 || found.scales->dtype() != DType::kFloat32) return std::nullopt;
   const int64_t columns = found.scales->dim(1);
