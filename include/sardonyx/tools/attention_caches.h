@@ -9,7 +9,7 @@
 
 namespace sardonyx {
 
-/// An input of a model that GroupQueryAttention takes as a cache, with what its stated shape need not tell.
+/// An input of a model that GroupQueryAttention or Concat extends, with what its stated shape need not tell.
 struct AttentionCache {
   std::string input;
   /// The length of its last axis, or zero if that is not known.

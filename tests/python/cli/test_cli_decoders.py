@@ -64,6 +64,21 @@ def test_the_other_lengths_follow_those_that_are_given(cli, flags, past, total):
     assert (inputs["past_key_values.0.key"][2], inputs["attention_mask"][1]) == (past, total)
 
 
+def test_a_joined_cache_has_the_features_of_its_new_rows(cli):
+    inputs = [
+        helper.make_tensor_value_info("inputs_embeds", TensorProto.FLOAT, ["batch", "length", 6]),
+        helper.make_tensor_value_info("past.key", TensorProto.FLOAT, ["batch", 1, "past", "features"]),
+    ]
+    nodes = [
+        helper.make_node("Unsqueeze", ["inputs_embeds"], ["key"], axes=[1]),
+        helper.make_node("Concat", ["past.key", "key"], ["present.key"], axis=2),
+    ]
+    output = helper.make_tensor_value_info("present.key", TensorProto.FLOAT, None)
+    graph = helper.make_graph(nodes, "joined", inputs, [output])
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 11)]), "joined.onnx")
+    assert cli.json("bench", "joined.onnx", *ONCE, "--context", 5)["inputs"]["past.key"] == [1, 1, 5, 6]
+
+
 def test_a_step_of_a_merged_decoder_with_an_encoder():
     ports = {
         "input_ids": (TensorProto.INT64, ["batch", "length"]),
