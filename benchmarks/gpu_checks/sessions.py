@@ -10,9 +10,9 @@ TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2}
 """Of the relative L2 error against a reference in fp32, for each precision."""
 
 
-def open_session(path: Path | str, **options: str) -> sardonyx.InferenceSession:
+def open_session(model: Path | str | bytes, **options: str) -> sardonyx.InferenceSession:
     """Raises if the provider cannot be used, lest the CPU pass in its place."""
-    return sardonyx.InferenceSession(path, providers=[(CUDA, options)], enable_fallback=False)
+    return sardonyx.InferenceSession(model, providers=[(CUDA, options)], enable_fallback=False)
 
 
 def count_replays(session: sardonyx.InferenceSession) -> int:

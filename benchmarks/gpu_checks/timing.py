@@ -85,20 +85,22 @@ def pytorch(module: torch.nn.Module, feeds: Feeds, precision: str, device: str) 
     return contenders
 
 
-def time_round(call: Callable[[], None]) -> float:
+def time_round(call: Callable[[], None], seconds: float) -> float:
     marks = [time.perf_counter()]
-    while marks[-1] - marks[0] < ROUND_SECONDS:
+    while marks[-1] - marks[0] < seconds:
         call()
         marks.append(time.perf_counter())
     return float(np.median(np.diff(marks)))
 
 
-def time_in_turns(contenders: dict[str, Contender]) -> dict[str, float]:
+def time_in_turns(
+    calls: dict[str, Callable[[], None]], round_seconds: float = ROUND_SECONDS
+) -> dict[str, float]:
     """The median of the rounds' medians, in seconds."""
-    for contender in list(contenders.values()) * WARM_UP_CALLS:
-        contender.call()
-    rounds = [{name: time_round(each.call) for name, each in contenders.items()} for _ in range(ROUNDS)]
-    return {name: statistics.median(times[name] for times in rounds) for name in contenders}
+    for call in list(calls.values()) * WARM_UP_CALLS:
+        call()
+    rounds = [{name: time_round(call, round_seconds) for name, call in calls.items()} for _ in range(ROUNDS)]
+    return {name: statistics.median(times[name] for times in rounds) for name in calls}
 
 
 def describe(seconds: dict[str, float]) -> str:
@@ -151,7 +153,7 @@ def main() -> int:
             earlier_replays = count_replays(session)
             contenders["sardonyx"] = ours(session, feeds[batch], expected[batch].shape)
             row = f"{path.stem} {precision} batch {batch}"
-            times = describe(time_in_turns(contenders))
+            times = describe(time_in_turns({name: each.call for name, each in contenders.items()}))
             faults = wrong_outputs(contenders, expected[batch], TOLERANCES[precision])
             faults += graph_faults(session, earlier_replays) + slow_fallbacks(session)
             state_finding("; ".join([f"{row}: {times}", *faults]))
