@@ -19,8 +19,10 @@ SHORT_TEXT = ["--length", "40"]
 
 TESTS = "tests/python/gpu"
 NODE_CASES = f"{TESTS}/test_gpu_standard.py"
-KERNEL_TESTS = [f"{TESTS}/test_gpu_{name}.py" for name in ("kernels", "special_values", "narrow_attention")]
-COOPERATING = "(attention or queries or keys or reductions or pooling)"
+KERNEL_TESTS = [
+    f"{TESTS}/test_gpu_{name}.py" for name in ("kernels", "tiles", "special_values", "narrow_attention")
+]
+COOPERATING = "(attention or queries or keys or reductions or pooling or tiles_of or in_tiles)"
 """Selects the tests of the kernels whose threads share memory or wait for each other."""
 MOST_WORKERS = 8
 
@@ -83,6 +85,8 @@ class Plan:
         steps = [
             self._on_models(f"time {name}", "timing", [name], ["--kernels", *options], 80) for name in names
         ]
+        if not self.is_rehearsal:
+            steps.append(Step("time operators", program("operators"), self._limit(60), [SELF_TEST]))
         return Stage("timings", steps, is_serial=True)
 
     def _tests(self) -> Stage:

@@ -15,7 +15,8 @@ gpu::GpuFeatures features_of(int device) {
   check(cudaGetDeviceProperties(&properties, device), "describe the GPU");
   return {.name = properties.name,
           .capability = 10 * properties.major + properties.minor,
-          .most_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin)};
+          .most_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
+          .processors = properties.multiProcessorCount};
 }
 
 /// Gives the capability that they were written for.
@@ -121,6 +122,12 @@ std::shared_ptr<const gpu::Routine> CudaBackend::prepare(const gpu::ProductProbl
   Routines candidates = find_products(cublas(), problem, limits);
   pass_over(candidates, limits.passed_over);
   return fastest(candidates, problem, *this, preparation_stream_);
+}
+
+std::vector<double> CudaBackend::time(const Routines& candidates, const gpu::ConvProblem& problem) {
+  const DeviceScope scope(device_);
+  const std::lock_guard lock(preparation_);
+  return time_routines(candidates, problem, *this, preparation_stream_);
 }
 
 cublasLtHandle_t CudaBackend::cublas() {

@@ -30,6 +30,7 @@ class CudaBackend final : public gpu::Backend {
                                               gpu::RoutineLimits limits) override;
   std::shared_ptr<const gpu::Routine> prepare(const gpu::ProductProblem& problem,
                                               gpu::RoutineLimits limits) override;
+  std::vector<double> time(const gpu::Routines& candidates, const gpu::ConvProblem& problem) override;
 
  private:
   cublasLtHandle_t cublas();

@@ -21,23 +21,33 @@ struct Bounds<gpu::AttentionKernel<T, kFeatures>> {
   static constexpr int kBlocks = kFeatures == 128 ? 2 : kFeatures == 64 && gpu::kIsNarrow<T> ? 3 : 4;
 };
 
-/// Turing has no tensor cores for bfloat16, and too little shared memory for the widest heads. The engine
-/// never asks it for those kernels.
+template <class T, int kTile, bool kIsPacked>
+struct Bounds<gpu::TiledKernel<T, kTile, kIsPacked>> {
+  static constexpr gpu::TiledJob::Tile kShape = gpu::TiledJob::kTiles[kTile];
+  static constexpr int kThreads = gpu::TiledJob::kThreads;
+  static constexpr int kBlocks = kShape.rows * kShape.columns > 128 * 64 ? 2 : 3;
+};
+
+template <class Kernel>
+[[maybe_unused]] constexpr bool kAwaitsItself = false;
+template <class T, int kTile, bool kIsPacked>
+constexpr bool kAwaitsItself<gpu::TiledKernel<T, kTile, kIsPacked>> = true;
+
+/// Turing has no tensor cores for bfloat16, and too little shared memory for the widest heads and for tiled
+/// products. The engine never asks it for those kernels.
 template <class Kernel>
 [[maybe_unused]] constexpr bool kRunsOnTuring = true;
 template <class T, int kFeatures>
 constexpr bool kRunsOnTuring<gpu::AttentionKernel<T, kFeatures>> =
     !std::is_same_v<T, gpu::Brain> && kFeatures < 128;
+template <class T, int kTile, bool kIsPacked>
+constexpr bool kRunsOnTuring<gpu::TiledKernel<T, kTile, kIsPacked>> = false;
 
 // __grid_constant__ lets threads index the job where it lies, instead of each copying it to local memory.
 template <class Kernel, class Job>
 __global__ void __launch_bounds__(Bounds<Kernel>::kThreads, Bounds<Kernel>::kBlocks)
     run_kernel(const __grid_constant__ Job job) {
-#if __CUDA_ARCH__ >= 900
-  // Waits for the kernel before, and lets the one after be set up. That one then waits in the same way.
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+  if constexpr (!kAwaitsItself<Kernel>) gpu::await_earlier_kernels();
 #if __CUDA_ARCH__ == 750
   if constexpr (!kRunsOnTuring<Kernel>)
     __trap();

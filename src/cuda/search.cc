@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <limits>
 #include <numeric>
 
 #include "cuda/status.h"
@@ -11,7 +12,8 @@ namespace sardonyx::cuda {
 namespace {
 
 using gpu::Routine;
-using Duration = std::chrono::steady_clock::duration;
+
+constexpr double kNever = std::numeric_limits<double>::infinity();
 
 /// In elements.
 struct Sizes {
@@ -20,34 +22,33 @@ struct Sizes {
   bool has_addend;
 };
 
-/// The longest of all if the routine fails or cannot be recorded.
-Duration time_routine(const Routine& routine, Stream& stream, const Routine::Arguments& arguments) {
-  constexpr int kCallsInRound = 6;
-  constexpr int kRounds = 4;
+/// Of one among so many calls in a graph. Called directly, a small convolution takes less time than its
+/// launch.
+double seconds_of_call(const Routine& routine, Stream& stream, const Routine::Arguments& arguments,
+                       int calls) {
+  constexpr int kRounds = 3;
   std::unique_ptr<Recording> round;
   try {
     routine.enqueue(stream, arguments);
-    // Called directly, a small convolution takes less time than its launch.
     round = stream.record([&] {
-      for (int call = 0; call < kCallsInRound; ++call) routine.enqueue(stream, arguments);
+      for (int call = 0; call < calls; ++call) routine.enqueue(stream, arguments);
     });
   } catch (const Error&) {
     round = nullptr;
   }
   stream.synchronize();
-  Duration least = Duration::max();
+  double least = kNever;
   for (int index = 0; round && index < kRounds; ++index) {
     const auto start = std::chrono::steady_clock::now();
     round->replay();
     stream.synchronize();
-    least = std::min(least, std::chrono::steady_clock::now() - start);
+    least = std::min(least, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
-  return least;
+  return least / calls;
 }
 
-std::shared_ptr<const Routine> choose(const Routines& candidates, const Sizes& sizes, Device& device,
-                                      CudaStream& stream) {
-  if (candidates.size() < 2) return candidates.empty() ? nullptr : candidates.front();
+std::vector<double> time_all(const Routines& candidates, const Sizes& sizes, Device& device,
+                             CudaStream& stream) {
   std::vector<std::shared_ptr<void>> blocks;
   const auto zeros = [&](size_t bytes) {
     void* block = blocks.emplace_back(device.allocate(bytes)).get();
@@ -67,28 +68,46 @@ std::shared_ptr<const Routine> choose(const Routines& candidates, const Sizes& s
                                      .y = tensor(sizes.y),
                                      .workspace = zeros(workspace_bytes)};
   stream.synchronize();
-  if (std::ranges::count(blocks, nullptr) > 0) return candidates.front();
+  std::vector<double> seconds(candidates.size(), kNever);
+  if (std::ranges::count(blocks, nullptr) > 0) return seconds;
 
-  std::vector<Duration> times;
-  for (const auto& candidate : candidates) times.push_back(time_routine(*candidate, stream, arguments));
-  return candidates[std::ranges::min_element(times) - times.begin()];
+  // Short calls need to be many, to outweigh the jitter of the graph's own launch.
+  constexpr int64_t kFewResults = 1 << 22;
+  const int calls = sizes.y < kFewResults ? 16 : 6;
+  for (size_t i = 0; i < candidates.size(); ++i)
+    seconds[i] = seconds_of_call(*candidates[i], stream, arguments, calls);
+  return seconds;
+}
+
+std::shared_ptr<const Routine> choose(const Routines& candidates, const Sizes& sizes, Device& device,
+                                      CudaStream& stream) {
+  if (candidates.size() < 2) return candidates.empty() ? nullptr : candidates.front();
+  const std::vector<double> seconds = time_all(candidates, sizes, device, stream);
+  return candidates[std::ranges::min_element(seconds) - seconds.begin()];
+}
+
+Sizes sizes_of(const gpu::ConvProblem& problem) {
+  const auto volume = [&](int64_t count, const std::array<int64_t, 3>& spatial) {
+    return std::accumulate(spatial.begin(), spatial.begin() + problem.spatial_rank, count, std::multiplies());
+  };
+  return {.type = problem.type,
+          .x = volume(problem.batch * problem.channels, problem.input),
+          .weights = volume(problem.filters * (problem.channels / problem.groups), problem.kernel),
+          .bias = problem.filters,
+          .y = volume(problem.batch * problem.filters, problem.output),
+          .has_addend = problem.finish.has_addend};
 }
 
 }  // namespace
 
+std::vector<double> time_routines(const Routines& candidates, const gpu::ConvProblem& problem, Device& device,
+                                  CudaStream& stream) {
+  return time_all(candidates, sizes_of(problem), device, stream);
+}
+
 std::shared_ptr<const Routine> fastest(const Routines& candidates, const gpu::ConvProblem& problem,
                                        Device& device, CudaStream& stream) {
-  const auto volume = [&](int64_t count, const std::array<int64_t, 3>& spatial) {
-    return std::accumulate(spatial.begin(), spatial.begin() + problem.spatial_rank, count, std::multiplies());
-  };
-  return choose(candidates,
-                {.type = problem.type,
-                 .x = volume(problem.batch * problem.channels, problem.input),
-                 .weights = volume(problem.filters * (problem.channels / problem.groups), problem.kernel),
-                 .bias = problem.filters,
-                 .y = volume(problem.batch * problem.filters, problem.output),
-                 .has_addend = problem.finish.has_addend},
-                device, stream);
+  return choose(candidates, sizes_of(problem), device, stream);
 }
 
 std::shared_ptr<const Routine> fastest(const Routines& candidates, const gpu::ProductProblem& problem,

@@ -7,11 +7,14 @@
 
 namespace sardonyx::cuda {
 
-/// The most promising comes first.
-using Routines = std::vector<std::shared_ptr<const gpu::Routine>>;
+using gpu::Routines;
 
 /// How many of a library's suggestions to ask for.
 inline size_t candidates_wanted(bool searches) { return searches ? 12 : 1; }
+
+/// As gpu::Backend::time.
+std::vector<double> time_routines(const Routines& candidates, const gpu::ConvProblem& problem, Device& device,
+                                  CudaStream& stream);
 
 /// Times the candidates, if there are several. Gives the first if there is no memory for that, and null if
 /// there is none.

@@ -4,6 +4,7 @@
 #include <compare>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "gpu/kernels/jobs.h"
 #include "runtime/device/device.h"
@@ -72,7 +73,7 @@ struct ProductProblem {
   auto operator<=>(const ProductProblem&) const = default;
 };
 
-/// A library's way to solve one problem. Any number of threads may use it, each with its own stream.
+/// A way to solve one problem. Any number of threads may use it, each with its own stream.
 class Routine {
  public:
   static constexpr size_t kWorkspaceAlignment = 256;
@@ -95,16 +96,22 @@ class Routine {
   virtual void enqueue(Stream& stream, const Arguments& arguments) const = 0;
 };
 
+/// The most promising comes first.
+using Routines = std::vector<std::shared_ptr<const Routine>>;
+
 struct GpuFeatures {
   std::string name;
   /// 86 for compute capability 8.6.
   int capability = 0;
   /// For one block.
   int most_shared_bytes = 0;
+  /// NVIDIA's streaming multiprocessors.
+  int processors = 0;
 
   /// In its tensor cores. Every GPU can convert to and from that type.
   bool has_bfloat16() const { return capability >= 80; }
   bool has_tf32() const { return capability >= 80; }
+  bool has_asynchronous_copies() const { return capability >= 80; }
 };
 
 /// Which of a library's ways to solve a problem may be taken.
@@ -122,10 +129,12 @@ class Backend : public Device {
   /// Null if the library has no way within the limits.
   virtual std::shared_ptr<const Routine> prepare(const ConvProblem& problem, RoutineLimits limits) = 0;
   virtual std::shared_ptr<const Routine> prepare(const ProductProblem& problem, RoutineLimits limits) = 0;
+  /// The seconds that each takes. They are infinite for one that fails, and for all if memory is short.
+  virtual std::vector<double> time(const Routines& candidates, const ConvProblem& problem) = 0;
 };
 
 /// Changes with every change to this file, to runtime/device/device.h or to the jobs.
-inline constexpr int kBackendVersion = 4;
+inline constexpr int kBackendVersion = 5;
 
 /// The library's one function, `extern "C"` and named kEntryName. It gives the same Backend for the same
 /// device every time. If the device cannot be used or the version is another, it gives null and a sentence

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpu/arithmetic.h"
+#include "gpu/straight_chain.h"
 #include "ops/elementwise/cast.h"
 #include "passes/fuse/term_function.h"
 
@@ -81,6 +82,17 @@ std::optional<Activation> activation_of(const Node& node, const Fused& fused, si
   return is_activation(function.opcode) ? std::optional(function) : std::nullopt;
 }
 
+ActivationJob activation_job(const Memory& in, const Memory& out, const Activation& activation,
+                             int64_t packs) {
+  const int64_t packs_of_thread =
+      std::clamp<int64_t>(packs / kAmpleThreads, 1, ActivationJob::kMostPacksOfThread);
+  return {in, out, activation, packs, static_cast<int>(packs_of_thread)};
+}
+
+LaunchShape shape_of(const ActivationJob& job) {
+  return thread_for_each(ceil_div(job.packs, job.packs_of_thread));
+}
+
 Chain::Source Chain::operand(size_t position) {
   const size_t index = std::ranges::find(positions_, position) - positions_.begin();
   if (index == positions_.size()) positions_.push_back(position);
@@ -134,12 +146,14 @@ Step Chain::finish() {
   }
   merge_axes(shape, strides);
   job_.axes = to_axes(shape);
-  job_.packs = element_count(shape) / shape.back() * ceil_div(shape.back(), kPack);
+  job_.packs_of_row = ceil_div(shape.back(), kPack);
+  job_.packs = element_count(shape) / shape.back() * job_.packs_of_row.value;
   for (size_t i = 0; i < positions_.size(); ++i) {
     job_.operands[i].strides = to_strides(strides[i]);
     job_.operands[i].is_packed = strides[i].back() == 1 && (shape.size() == 1 || shape.back() % kPack == 0);
   }
   if (is_one_activation()) return plan_activation();
+  if (std::optional<Step> straight = plan_straight()) return *std::move(straight);
   return planning_.step("elementwise", job_, thread_for_each(job_.packs),
                         [positions = positions_](MapJob& job, const DeviceCall& call) {
                           for (size_t i = 0; i < positions.size(); ++i)
@@ -155,23 +169,33 @@ bool Chain::is_one_activation() const {
   const MapJob::Operand& in = job_.operands[first.sources[0].index];
   const Type type = in.memory.type;
   const bool is_real = type == Type::kFloat32 || type == Type::kFloat16 || type == Type::kBFloat16;
-  return job_.axes.rank == 1 && job_.axes.lengths[0] % kPack == 0 && in.is_packed && is_real;
+  return job_.axes.rank == 1 && job_.axes.lengths[0].value % kPack == 0 && in.is_packed && is_real;
 }
 
 Step Chain::plan_activation() const {
   const MapJob::Instruction& only = job_.instructions[0];
-  const ActivationJob job{.in = job_.operands[only.sources[0].index].memory,
-                          .out = job_.operands[only.target.index].memory,
-                          .activation = only.function,
-                          .packs = job_.packs,
-                          .packs_of_thread = static_cast<int>(std::clamp<int64_t>(
-                              job_.packs / kAmpleThreads, 1, ActivationJob::kMostPacksOfThread))};
-  return planning_.step("activation", job, thread_for_each(ceil_div(job.packs, job.packs_of_thread)),
+  const ActivationJob job =
+      activation_job(job_.operands[only.sources[0].index].memory, job_.operands[only.target.index].memory,
+                     only.function, job_.packs);
+  return planning_.step("activation", job, shape_of(job),
                         [from = positions_[only.sources[0].index], to = positions_[only.target.index]](
                             ActivationJob& bound, const DeviceCall& call) {
                           bound.in.data = address_at(call, from);
                           bound.out.data = address_at(call, to);
                         });
+}
+
+std::optional<Step> Chain::plan_straight() const {
+  const std::optional<StraightChain> chain = straightened(job_);
+  if (!chain) return std::nullopt;
+  return planning_.step(
+      "elementwise", chain->job, thread_for_each(chain->job.packs),
+      [positions = positions_, roles = chain->roles](StraightJob& job, const DeviceCall& call) {
+        job.in.data = address_at(call, positions[roles.in]);
+        job.out.data = address_at(call, positions[roles.out]);
+        for (int i = 0; i < job.operand_count; ++i)
+          job.operands[i].data = address_at(call, positions[roles.operands[i]]);
+      });
 }
 
 }  // namespace sardonyx::gpu

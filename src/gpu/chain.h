@@ -16,6 +16,10 @@ std::optional<size_t> output_of_term(const Fused& fused, size_t term);
 /// An elementwise term of a fused node as a function of its first argument, if it is an activation.
 std::optional<Activation> activation_of(const Node& node, const Fused& fused, size_t index);
 
+ActivationJob activation_job(const Memory& in, const Memory& out, const Activation& activation,
+                             int64_t packs);
+LaunchShape shape_of(const ActivationJob& job);
+
 /// Builds one pass over a node's outputs, which all have one shape.
 class Chain {
  public:
@@ -44,6 +48,7 @@ class Chain {
   Source operand(size_t position);
   bool is_one_activation() const;
   Step plan_activation() const;
+  std::optional<Step> plan_straight() const;
 
   const Planning& planning_;
   MapJob job_{};

@@ -92,8 +92,9 @@ class PaddedConvolution final : public Routine {
   static constexpr int64_t kAlignment = Routine::kWorkspaceAlignment;
 
   void clear(Stream& stream, void* image) const {
+    const int64_t packs = ceil_div(image_size_, kPack);
     MapJob job{
-        .axes = to_axes(Ints{image_size_}), .packs = ceil_div(image_size_, kPack), .instruction_count = 1};
+        .axes = to_axes(Ints{image_size_}), .packs_of_row = packs, .packs = packs, .instruction_count = 1};
     // Without a source, this gives zeros.
     job.instructions[0] = {.function = {Opcode::kCopy}, .target = {.kind = MapJob::Source::Kind::kOperand}};
     job.operands[0] = {

@@ -1,7 +1,6 @@
 #include "gpu/gpu_lowering.h"
 
 #include <algorithm>
-#include <bit>
 #include <list>
 
 #include "ops/fused/channels_last.h"
@@ -76,11 +75,6 @@ LaunchShape in_blocks(int64_t blocks, int threads, int shared_bytes) {
 
 LaunchShape thread_for_each(int64_t count) {
   return in_blocks(ceil_div(count, kBlockThreads), kBlockThreads, 0);
-}
-
-LaunchShape block_for_each(int64_t count, int64_t items) {
-  const auto threads = static_cast<int>(std::bit_floor(std::clamp<uint64_t>(items, kWarp, kBlockThreads)));
-  return in_blocks(count, threads, threads * static_cast<int>(sizeof(float)));
 }
 
 Axes to_axes(std::span<const int64_t> lengths) {

@@ -84,8 +84,6 @@ inline constexpr int kBlockThreads = 256;
 inline constexpr int64_t kAmpleThreads = 1 << 17;
 LaunchShape in_blocks(int64_t blocks, int threads, int shared_bytes);
 LaunchShape thread_for_each(int64_t count);
-/// A block for each of `count` sums, whose threads take a few of the `items` each.
-LaunchShape block_for_each(int64_t count, int64_t items);
 
 Axes to_axes(std::span<const int64_t> lengths);
 Strides to_strides(std::span<const int64_t> strides);

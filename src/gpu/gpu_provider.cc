@@ -17,8 +17,7 @@ class FamilyKernel final : public Kernel {
  public:
   FamilyKernel(const Family& family, const Node& node, const Target& target)
       : family_(family), node_(node), target_(target) {
-    if (family.pack && node.input(1)->constant())
-      packed_ = target.memory.upload(family.pack(*node.input(1)->constant()));
+    if (family.pack && node.input(1)->constant()) packed_ = target.packed(*node.input(1), family.pack);
   }
 
   Step plan(const StepShapes& shapes) const override {

@@ -20,6 +20,10 @@ struct LibraryOp {
   /// Where the weights are in a run, which may have to put them into this much scratch memory.
   std::function<const void*(const DeviceCall&)> weights;
   size_t weights_scratch_bytes = 0;
+  /// The term as a convolution, if its weights are constant and lie as that wants them.
+  std::optional<ConvProblem> as_convolution;
+  /// Whether the library has any routine for Finish::activation.
+  bool takes_activation = false;
 };
 
 /// For LibraryOp::fallback, from a ConvJob or a ProductJob.
@@ -34,7 +38,8 @@ auto plain_sums(const Planning& planning, const Given& job) {
   };
 }
 
-/// Gives the library as much of the fused node as it takes well, and computes the rest in one more pass.
+/// Gives the library or our tiled kernel as much of the fused node as it takes well, and computes the rest in
+/// one more pass.
 Step plan_with_library(const Planning& planning, const LibraryOp& main_op);
 
 }  // namespace sardonyx::gpu

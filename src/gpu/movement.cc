@@ -1,6 +1,7 @@
 #include "gpu/movement.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "gpu/chain.h"
 #include "ops/index/gather.h"
@@ -152,6 +153,37 @@ std::string tile_obstacle(const Node& node) {
              : format_text("the GPU tiles at most {} axes", kMostAxes / 2);
 }
 
+/// Nothing unless the source and the target are adjacent along different axes, whose plane fills tiles well.
+std::optional<TransposeJob> as_transposition(int unit, Shape box, std::array<Ints, 2> strides) {
+  constexpr int kTileBits = TransposeJob::kTileBits;
+  auto& [from, to] = strides;
+  const size_t across = std::ranges::find(from, 1) - from.begin();
+  const size_t down = box.size() - 1;
+  if (across >= down || to[down] != 1 || unit == kWidestUnit) return std::nullopt;
+  const auto bits_for = [](int64_t length) {
+    return static_cast<int>(std::bit_width(static_cast<uint64_t>(length - 1)));
+  };
+  const int column_bits =
+      std::min(bits_for(box[across]), std::max(kTileBits / 2, kTileBits - bits_for(box[down])));
+  if (column_bits + bits_for(box[down]) < kTileBits - 1) return std::nullopt;
+  TransposeJob job{.unit = unit,
+                   .rows = box[down],
+                   .columns = box[across],
+                   .from_pitch = from[down],
+                   .to_pitch = to[across],
+                   .column_bits = column_bits,
+                   // One more bank for each row.
+                   .tile_pitch = (1 << column_bits) + std::max(4 / unit, 1),
+                   .tiles_down = ceil_div(box[down], int64_t{1} << (kTileBits - column_bits)),
+                   .tiles_across = ceil_div(box[across], int64_t{1} << column_bits)};
+  box[across] = box[down] = 1;
+  merge_axes(box, strides);
+  job.planes = to_axes(box);
+  job.from_strides = to_strides(from);
+  job.to_strides = to_strides(to);
+  return job;
+}
+
 const FamilyRegistration kRegistration{
     {has_main_op<Transpose>, plan_transpose},
     {has_main_op<Slice>, plan_slice, nullptr, {1, 2, 3, 4}},
@@ -173,33 +205,44 @@ const FamilyRegistration kRegistration{
 BoxCopy::BoxCopy(DType dtype, Shape box, Strided source, Strided target) {
   std::array<Ints, 2> strides{std::move(source.strides), std::move(target.strides)};
   merge_axes(box, strides);
-  job_.unit = static_cast<int>(element_size(dtype));
-  from_offset_ = source.offset * job_.unit;
-  to_offset_ = target.offset * job_.unit;
+  auto unit = static_cast<int>(element_size(dtype));
+  from_offset_ = source.offset * unit;
+  to_offset_ = target.offset * unit;
   const auto can_pair = [](const Ints& steps) {
     return steps.back() == 1 &&
            std::all_of(steps.begin(), steps.end() - 1, [](int64_t step) { return step % 2 == 0; });
   };
-  while (job_.unit < kWidestUnit && box.back() % 2 == 0 &&
-         (from_offset_ | to_offset_) % (int64_t{2} * job_.unit) == 0 &&
-         std::ranges::all_of(strides, can_pair)) {
-    job_.unit *= 2;
+  while (unit < kWidestUnit && box.back() % 2 == 0 &&
+         (from_offset_ | to_offset_) % (int64_t{2} * unit) == 0 && std::ranges::all_of(strides, can_pair)) {
+    unit *= 2;
     box.back() /= 2;
     for (Ints& steps : strides)
       std::for_each(steps.begin(), steps.end() - 1, [](int64_t& step) { step /= 2; });
   }
-  job_.count = element_count(box);
-  job_.axes = to_axes(box);
-  job_.from_strides = to_strides(strides[0]);
-  job_.to_strides = to_strides(strides[1]);
-  shape_ = thread_for_each(job_.count);
+  if (const std::optional<TransposeJob> turned = as_transposition(unit, box, strides)) {
+    const int64_t planes = element_count(box) / turned->rows / turned->columns;
+    const int tile_rows = 1 << (TransposeJob::kTileBits - turned->column_bits);
+    job_ = *turned;
+    shape_ = in_blocks(planes * turned->tiles_down.value * turned->tiles_across.value, TransposeJob::kThreads,
+                       tile_rows * turned->tile_pitch * unit);
+    return;
+  }
+  job_ = CopyJob{.unit = unit,
+                 .count = element_count(box),
+                 .axes = to_axes(box),
+                 .from_strides = to_strides(strides[0]),
+                 .to_strides = to_strides(strides[1])};
+  shape_ = thread_for_each(element_count(box));
 }
 
 void BoxCopy::enqueue(Backend& backend, Stream& stream, const void* from, void* to) const {
-  CopyJob job = job_;
-  job.from = static_cast<const std::byte*>(from) + from_offset_;
-  job.to = static_cast<std::byte*>(to) + to_offset_;
-  backend.launch(stream, job, shape_);
+  std::visit(
+      [&](auto job) {
+        job.from = static_cast<const std::byte*>(from) + from_offset_;
+        job.to = static_cast<std::byte*>(to) + to_offset_;
+        backend.launch(stream, job, shape_);
+      },
+      job_);
 }
 
 BoxCopy transposition(DType dtype, const Shape& shape, const Ints& perm) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <variant>
+
 #include "base/copy.h"
 #include "gpu/gpu_lowering.h"
 
@@ -13,7 +15,7 @@ class BoxCopy {
   void enqueue(Backend& backend, Stream& stream, const void* from, void* to) const;
 
  private:
-  CopyJob job_{};
+  std::variant<CopyJob, TransposeJob> job_;
   int64_t from_offset_;
   int64_t to_offset_;
   LaunchShape shape_{};

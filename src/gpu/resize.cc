@@ -48,9 +48,10 @@ Step plan(const Planning& planning) {
     job.axes[tables.size() - 1] = {axis.input_length, axis.output_length,
                                    static_cast<const ResizeJob::Tap*>(table.get()), table ? axis.taps : 1};
   }
-  const int64_t length = axes.back().output_length;
-  job.threads =
-      element_count(planning.shapes.output()) / length * (tables.back() ? length : ceil_div(length, kPack));
+  job.row_length = axes.back().output_length;
+  const int64_t threads_of_row = tables.back() ? job.row_length : ceil_div(job.row_length, kPack);
+  job.axes[ResizeJob::kAxes - 1].places = threads_of_row;
+  job.threads = element_count(planning.shapes.output()) / job.row_length * threads_of_row;
   return planning.step("resize", job, thread_for_each(job.threads),
                        [tables](ResizeJob& bound, const DeviceCall& call) { kBindInAndOut(bound, call); });
 }

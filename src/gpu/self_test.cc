@@ -33,6 +33,7 @@ class CheckGraph {
   explicit CheckGraph(const GpuFeatures& gpu) {
     add_own_kernels();
     add_library_calls();
+    if (gpu.has_asynchronous_copies()) add_tiled_checks();
     add_attention_check(DType::kFloat32);
     add_attention_check(DType::kFloat16);
     if (gpu.has_bfloat16()) add_attention_check(DType::kBFloat16);
@@ -76,9 +77,11 @@ class CheckGraph {
   void add_own_kernels() {
     const Shape image{2, 8, 5, 6};
     check("activation", "Gelu", {input({64})});
+    check("straight chain", "Mul", {builder_.add("Add", {input({4, 16}), input({16})}), input({4, 1})});
     check("elementwise", "Mul", {builder_.add("Add", {input({3, 9}), input({9})}), input({3, 1})});
     check("integers", "Sub", {input({40}, DType::kInt64), builder_.ints({3})});
     check("copy", builder_.transpose(input({5, 7}), {1, 0}));
+    check("transposition", builder_.transpose(input({50, 70}), {1, 0}));
     check("gather", "Gather", {input({5, 4}), builder_.ints({4, 0, -3})});
     check("softmax", "Softmax", {input({2, 300})});
     check("layer norm", "LayerNormalization", {input({3, 64}), weights({64}), weights({64})});
@@ -94,6 +97,7 @@ class CheckGraph {
     check(kPlainProduct, "MatMul", {input({2, 1, 3, 4}), input({3, 4, 2})});
   }
 
+  /// The 16-bit weights are inputs, since our tiles would take constant ones.
   void add_library_calls() {
     const Shape image{1, 8, 6, 6};
     const Attributes padded{{"pads", Ints{1, 1, 1, 1}}};
@@ -102,14 +106,23 @@ class CheckGraph {
     check("cuDNN transposed", "ConvTranspose", {input(image), weights({8, 8, 2, 2})},
           {{"strides", Ints{2, 2}}});
     Wire* block = input(image, kHalf);
-    Wire* sums = builder_.add("Conv", {block, weights({8, 8, 3, 3}, kHalf), weights({8}, kHalf)}, padded);
+    Wire* sums = builder_.add("Conv", {block, input({8, 8, 3, 3}, kHalf), weights({8}, kHalf)}, padded);
     check("cuDNN in float16", "Add", {sums, block});
-    check("cuBLASLt pointwise", "Conv", {input(image, kHalf), weights({16, 8, 1, 1}, kHalf)});
+    check("cuBLASLt pointwise", "Conv", {input(image, kHalf), input({16, 8, 1, 1}, kHalf)});
     for (const DType dtype : {DType::kFloat32, kHalf}) {
-      Wire* product = builder_.add("MatMul", {input({8, 32}, dtype), weights({32, 16}, dtype)});
+      Wire* product = builder_.add("MatMul", {input({8, 32}, dtype), input({32, 16}, dtype)});
       check(format_text("cuBLASLt in {}", dtype), "Gelu",
             {builder_.add("Add", {product, weights({16}, dtype)})}, {{"approximate", std::string("tanh")}});
     }
+  }
+
+  /// The second is deep enough to be cut into parts.
+  void add_tiled_checks() {
+    constexpr DType kHalf = DType::kFloat16;
+    const Wires layer{input({1, 8, 6, 6}, kHalf), weights({8, 8, 3, 3}, kHalf), weights({8}, kHalf)};
+    check("tiles", "Relu", {builder_.add("Conv", layer, {{"pads", Ints{1, 1, 1, 1}}})});
+    check("tiles in parts", "Relu",
+          {builder_.add("MatMul", {input({2, 2048}, kHalf), weights({2048, 8}, kHalf)})});
   }
 
   /// It has more than one tile of keys. In float32, it needs more shared memory than a kernel gets unasked.

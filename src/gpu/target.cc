@@ -4,6 +4,13 @@
 
 namespace sardonyx::gpu {
 
+namespace {
+
+/// Bounds what a model keeps whose shapes never repeat. Plans keep their own routines alive.
+constexpr size_t kMostProblems = 4096;
+
+}  // namespace
+
 class Target::Candidate final : public Routine {
  public:
   Candidate(const Target& target, const Problem& problem, size_t rank, std::shared_ptr<const Routine> routine)
@@ -30,12 +37,25 @@ class Target::Candidate final : public Routine {
 };
 
 std::shared_ptr<const Routine> Target::routine(const Problem& problem) const {
-  // Bounds what a model keeps whose shapes never repeat. Plans keep their own routines alive.
-  constexpr size_t kMostRoutines = 4096;
   const std::lock_guard lock(mutex_);
   if (const auto found = routines_.find(problem); found != routines_.end()) return found->second;
-  if (routines_.size() == kMostRoutines) routines_.clear();
+  if (routines_.size() == kMostProblems) routines_.clear();
   return routines_[problem] = next_candidate(problem);
+}
+
+std::optional<Tiling> Target::searched(const Search& key, FunctionRef<std::optional<Tiling>()> search) const {
+  const std::lock_guard lock(search_mutex_);
+  if (const auto found = searches_.find(key); found != searches_.end()) return found->second;
+  if (searches_.size() == kMostProblems) searches_.clear();
+  return searches_[key] = search();
+}
+
+std::shared_ptr<void> Target::packed(const Wire& constant, Packer pack) const {
+  const std::lock_guard lock(mutex_);
+  std::weak_ptr<void>& known = packed_[{&constant, pack}];
+  std::shared_ptr<void> block = known.lock();
+  if (!block) known = block = memory.upload(pack(*constant.constant()));
+  return block;
 }
 
 std::shared_ptr<const Routine> Target::next_candidate(const Problem& problem) const {

@@ -49,6 +49,17 @@ std::string window_obstacle(const Node& node) {
                                                 : "the GPU takes at most three spatial axes";
 }
 
+bool is_plain(const Window3& window) {
+  constexpr int64_t kLongest = 1 << 28;
+  if (window.input[0] != 1 || window.output[0] != 1 || window.kernel[0] != 1 || window.pads_begin[0] != 0)
+    return false;
+  return std::ranges::all_of(std::array{1, 2}, [&](int axis) {
+    return window.dilations[axis] == 1 &&
+           std::max({window.input[axis], window.kernel[axis], window.strides[axis],
+                     std::abs(window.pads_begin[axis]), std::abs(window.pads_end[axis])}) < kLongest;
+  });
+}
+
 Step plan_pool(const Planning& planning) {
   const Pool& op = *main_op_as<Pool>(planning.node);
   const Shape input = image_lengths(planning.node, planning.shapes.input(0));
@@ -58,10 +69,14 @@ Step plan_pool(const Planning& planning) {
               .out = planning.output_memory(),
               .channels = channels,
               .packs = element_count(planning.shapes.output()) / channels * ceil_div(channels, kPack),
+              .packs_of_pixel = ceil_div(channels, kPack),
               .is_packed = channels % kPack == 0,
               .is_max = op.function == Pool::Function::kMax,
               .counts_padding = op.count_include_pad};
   widen(op.resolve(spatial_lengths(input)), 3, job.window);
+  job.output_height = job.window.output[1];
+  job.output_width = job.window.output[2];
+  job.is_plain = (job.is_packed || channels == 1) && is_plain(job.window);
   return planning.step("pool", job, thread_for_each(job.packs), kBindInAndOut);
 }
 
@@ -164,6 +179,7 @@ Step plan_convolution(const Planning& planning) {
 
   LibraryOp main_op{"cuDNN", own_bias(planning), routine, plain_sums(planning, plain),
                     [packed = planning.packed](const DeviceCall&) { return packed; }};
+  if (planning.packed && suits_library) main_op.as_convolution = problem;
   if (problem.is_channels_first) {
     main_op.weights = [](const DeviceCall& call) { return call.inputs[1]; };
   } else if (!planning.packed && element_count(weights) > 0) {

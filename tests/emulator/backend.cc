@@ -130,15 +130,21 @@ class EmulatedBackend final : public gpu::Backend {
   gpu::GpuFeatures features() const override {
     return {.name = "Emulator",
             .capability = static_cast<int>(words.capability),
-            .most_shared_bytes = words.capability == kTuring ? 64 << 10 : 99 << 10};
+            .most_shared_bytes = words.capability == kTuring ? 64 << 10 : 99 << 10,
+            .processors = 132};
   }
 
   void launch(Stream& stream, const gpu::Job& job, const gpu::LaunchShape& shape) override {
     const auto* attention = std::get_if<gpu::AttentionJob>(&job);
-    const bool needs_ampere = attention && attention->type == gpu::Type::kBFloat16;
+    const bool needs_ampere =
+        (attention && attention->type == gpu::Type::kBFloat16) || std::holds_alternative<gpu::TiledJob>(job);
     refuse_if(words.refuses_launches != 0 || (needs_ampere && words.capability == kTuring),
               "no kernel image is available.");
     refuse_if(shape.shared_bytes > features().most_shared_bytes, "a block asks for too much shared memory");
+    if (const auto* tiled = std::get_if<gpu::TiledJob>(&job)) {
+      words.launched_tiles |= int64_t{1} << tiled->tile;
+      words.added_parts += tiled->adds_parts;
+    }
     words.attentions += attention != nullptr;
     words.narrow_attentions += attention && attention->type != gpu::Type::kFloat32;
     static_cast<QueueStream&>(stream).add([job, shape] {
@@ -157,6 +163,12 @@ class EmulatedBackend final : public gpu::Backend {
   std::shared_ptr<const gpu::Routine> prepare(const gpu::ProductProblem& problem,
                                               gpu::RoutineLimits limits) override {
     return offer(problem, limits);
+  }
+  std::vector<double> time(const gpu::Routines& candidates, const gpu::ConvProblem& /*problem*/) override {
+    words.timed_candidates = std::ssize(candidates);
+    std::vector<double> seconds(candidates.size(), 2);
+    seconds[std::min<size_t>(words.fastest_candidate, seconds.size() - 1)] = 1;
+    return seconds;
   }
 };
 
@@ -199,6 +211,10 @@ extern "C" SARDONYX_API void* sardonyx_emulator_word(const char* name) {
       {"attentions", &words.attentions},
       {"narrow_attentions", &words.narrow_attentions},
       {"launched_jobs", &words.launched_jobs},
+      {"launched_tiles", &words.launched_tiles},
+      {"added_parts", &words.added_parts},
+      {"timed_candidates", &words.timed_candidates},
+      {"fastest_candidate", &words.fastest_candidate},
       {"user_stream_tasks", &words.user_stream_tasks},
       {"capacity", &words.capacity},
       {"capability", &words.capability},

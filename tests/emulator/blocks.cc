@@ -45,8 +45,9 @@ struct Barrier {
 /// What a lane shows the rest of its warp.
 struct Exchange {
   float value;
-  uint32_t a[4];
-  uint32_t b[2];
+  /// The elements of its fragments.
+  float a[8];
+  float b[4];
   const void* row;
 };
 
@@ -54,6 +55,8 @@ struct Copy {
   void* to;
   /// Null for zeros.
   const void* from;
+  /// How many groups the thread has made since it began this.
+  int age = 0;
 };
 
 struct Block {
@@ -160,20 +163,24 @@ const Exchange* own_warp() { return &block.exchanges[block.thread - block.thread
 /// the depths 2t, 2t + 1, 2t + 8 and 2t + 9.
 template <class T>
 void multiply(float (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
-  std::ranges::copy(a, block.exchanges[block.thread].a);
-  std::ranges::copy(b, block.exchanges[block.thread].b);
+  const auto element = [](const uint32_t* pairs, int index) {
+    return gpu::to_float(T{static_cast<uint16_t>(pairs[index / 2] >> (16 * (index % 2)))});
+  };
+  Exchange& own = block.exchanges[block.thread];
+  for (int i = 0; i < 8; ++i) own.a[i] = element(a, i);
+  for (int i = 0; i < 4; ++i) own.b[i] = element(b, i);
   gpu::sync_warp();
   const int lane = block.thread % kWarp;
   for (int i = 0; i < 4; ++i) {
-    const int row = lane / 4 + 8 * (i / 2);
-    const int column = 2 * (lane % 4) + i % 2;
-    for (int k = 0; k < 16; ++k) {
-      const auto element = [k](uint32_t pair) {
-        return gpu::to_float(T{static_cast<uint16_t>(pair >> (16 * (k % 2)))});
-      };
-      sums[i] += element(own_warp()[4 * (row % 8) + k % 8 / 2].a[row / 8 + 2 * (k / 8)]) *
-                 element(own_warp()[4 * column + k % 8 / 2].b[k / 8]);
+    const Exchange* row = own_warp() + lane / 4 * 4;
+    const Exchange* column = own_warp() + 4 * (2 * (lane % 4) + i % 2);
+    float sum = sums[i];
+    for (int t = 0; t < 4; ++t) {
+      const float* left = row[t].a + i / 2 * 2;
+      const float* right = column[t].b;
+      sum += left[0] * right[0] + left[1] * right[1] + left[4] * right[2] + left[5] * right[3];
     }
+    sums[i] = sum;
   }
   gpu::sync_warp();
 }
@@ -208,9 +215,21 @@ void start_copy(void* to, const void* from, bool reads) {
   block.copies[block.thread].push_back({to, reads ? from : nullptr});
 }
 
+void group_copies() {
+  for (Copy& copy : block.copies[block.thread]) ++copy.age;
+}
+
+void finish_groups_before(int recent) {
+  std::erase_if(block.copies[block.thread], [&](const Copy& copy) {
+    if (copy.age <= recent) return false;
+    copy.from ? std::memcpy(copy.to, copy.from, kUnitBytes) : std::memset(copy.to, 0, kUnitBytes);
+    return true;
+  });
+}
+
 void finish_copies() {
-  for (const auto [to, from] : std::exchange(block.copies[block.thread], {}))
-    from ? std::memcpy(to, from, kUnitBytes) : std::memset(to, 0, kUnitBytes);
+  group_copies();
+  finish_groups_before(0);
 }
 
 void load_matrices(uint32_t (&pairs)[4], const void* row, bool transposes) {

@@ -160,8 +160,9 @@ void solve(const gpu::ProductProblem& problem, const gpu::Routine::Arguments& ar
   const Operands operands(problem.type, problem.allows_tf32, memory);
   const std::vector<float> x =
       operands.factors(arguments.x, (problem.count - 1) * problem.x_stride + problem.rows * problem.depth);
-  const std::vector<float> weights = operands.factors(
+  std::vector<float> weights = operands.factors(
       arguments.weights, (problem.count - 1) * problem.weights_stride + problem.depth * problem.columns);
+  if (problem.has_transposed_weights) weights = swap_last_axes(weights, problem.columns, problem.depth);
   std::vector<float> sums(problem.count * problem.rows * problem.columns);
   for (int64_t row = 0; row < problem.count * problem.rows; ++row) {
     const int64_t matrix = row / problem.rows;

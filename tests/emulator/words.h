@@ -17,6 +17,10 @@ struct Words {
   Word attentions, narrow_attentions;
   /// A bit for each alternative of gpu::Job that has been launched.
   Word launched_jobs;
+  /// A bit for each of TiledJob::kTiles that has been launched, and the jobs that have added up parts.
+  Word launched_tiles, added_parts;
+  /// How many were last timed, and the index of the one that is to win. Beyond them, that is the last.
+  Word timed_candidates, fastest_candidate;
   /// The copies, kernels and calls that were put on the user's stream.
   Word user_stream_tasks;
 

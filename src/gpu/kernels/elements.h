@@ -55,15 +55,15 @@ SARDONYX_DEVICE void store(const Memory& memory, int64_t offset, float value) {
 }
 
 /// Its alignment lets the compiler move it with the widest instructions.
-template <class T>
-struct alignas(sizeof(T) == 1 ? kPack : 16) Pack {
-  T items[kPack];
+template <class T, int kCount = kPack>
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
+  T items[kCount];
 };
 
-template <class To, class From>
-SARDONYX_DEVICE Pack<To> cast_pack(const Pack<From>& values) {
-  Pack<To> result;
-  SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) result.items[i] = cast_to<To>(values.items[i]);
+template <class To, class From, int kCount>
+SARDONYX_DEVICE Pack<To, kCount> cast_pack(const Pack<From, kCount>& values) {
+  Pack<To, kCount> result;
+  SARDONYX_UNROLLED for (int i = 0; i < kCount; ++i) result.items[i] = cast_to<To>(values.items[i]);
   return result;
 }
 
@@ -123,11 +123,28 @@ SARDONYX_DEVICE int64_t take_digit(int64_t& index, int64_t length) {
   return digit;
 }
 
+// An index is never negative.
+SARDONYX_DEVICE int quotient(int index, const Divisor& length) {
+  const auto bits = static_cast<uint32_t>(index);
+  return static_cast<int>((high_product(bits, length.multiplier) + bits) >> length.shift);
+}
+SARDONYX_DEVICE int64_t quotient(int64_t index, const Divisor& length) {
+  return index < Divisor::kLimit ? quotient(static_cast<int>(index), length) : index / length.value;
+}
+
+template <class Index>
+SARDONYX_DEVICE Index take_digit(Index& index, const Divisor& length) {
+  const Index outer = quotient(index, length);
+  const Index digit = index - outer * static_cast<Index>(length.value);
+  index = outer;
+  return digit;
+}
+
 /// The offset of the element that is number `index` in the first `rank` axes.
 SARDONYX_DEVICE int64_t offset_at(int64_t index, const Axes& axes, int rank, const Strides& strides) {
   int64_t offset = 0;
-  for (int axis = rank - 1; axis > 0; --axis)
-    offset += take_digit(index, axes.lengths[axis]) * strides.along[axis];
+  SARDONYX_ROLLED for (int axis = rank - 1; axis > 0; --axis) offset +=
+      take_digit(index, axes.lengths[axis]) * strides.along[axis];
   return rank > 0 ? offset + index * strides.along[0] : 0;
 }
 

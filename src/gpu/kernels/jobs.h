@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <variant>
 
+#include "gpu/kernels/divisor.h"
 #include "ops/elementwise/opcode.h"
 
 // The arguments of our own GPU kernels. They know nothing of graphs, and every job has elements to write.
@@ -32,7 +33,7 @@ struct Memory {
 
 struct Axes {
   int rank = 0;
-  int64_t lengths[kMostAxes];
+  Divisor lengths[kMostAxes];
 };
 
 struct Strides {
@@ -50,6 +51,37 @@ struct ActivationJob {
   Activation activation;
   int64_t packs;
   int packs_of_thread;
+};
+
+/// A chain of sums, products and activations in which each step reads the one before, on whole packs of one
+/// float type. It too keeps up with the memory, since a thread starts all its loads at once.
+struct StraightJob {
+  static constexpr int kMostSteps = 5;
+  static constexpr int kMostOperands = 3;
+
+  struct Operand {
+    enum class Kind : uint8_t {
+      /// It has the result's shape.
+      kDense,
+      /// Its rows are whole packs.
+      kRows,
+      /// It has one element for each row, and rows are no shorter than a pack.
+      kRepeated
+    };
+
+    const void* data;
+    Kind kind;
+    Axes axes;
+    Strides strides;
+  };
+
+  Memory in, out;
+  int64_t packs;
+  int step_count;
+  int operand_count;
+  /// Each kAdd and kMul takes the next operand.
+  ElementFunction steps[kMostSteps];
+  Operand operands[kMostOperands];
 };
 
 /// A chain of elementwise operators, which a thread interprets on one pack of a row at a time.
@@ -80,6 +112,7 @@ struct MapJob {
 
   /// At least one. Rows lie along the last.
   Axes axes;
+  Divisor packs_of_row;
   int64_t packs;
   /// Whether to compute in int64, or else in float32.
   bool is_integral;
@@ -99,6 +132,26 @@ struct CopyJob {
   Strides to_strides;
 };
 
+/// Copies planes whose rows are adjacent units in the source, and whose columns are in the target. A block
+/// turns one tile over in shared memory. Units take 1, 2, 4 or 8 bytes.
+struct TransposeJob {
+  static constexpr int kThreads = 256;
+  static constexpr int kTileBits = 12;
+
+  const void* from;
+  void* to;
+  int unit;
+  int64_t rows, columns;
+  int64_t from_pitch, to_pitch;
+  /// A tile has 2^column_bits columns, and 2^kTileBits units.
+  int column_bits;
+  /// The units between a tile's rows in shared memory.
+  int tile_pitch;
+  Divisor tiles_down, tiles_across;
+  Axes planes;
+  Strides from_strides, to_strides;
+};
+
 /// to[outer, tuple, inner] = from[outer, position of the tuple, inner], in units like those of CopyJob.
 struct GatherJob {
   const void* from;
@@ -106,22 +159,39 @@ struct GatherJob {
   int unit;
   int64_t count;
   Memory indices;
-  int64_t tuples;
+  Divisor tuples;
   /// Zero if all of `outer` share their tuples, and otherwise `tuples`.
   int64_t outer_tuples;
   /// The axes among which a tuple chooses.
   Axes chosen;
-  int64_t inner;
+  Divisor inner;
   /// Set to 1 for an index that is out of range.
   int32_t* fault;
 };
 
-/// Along the middle axis of [outer, length, inner], with a block for each line.
+/// The lines along the middle axis of [outer, length, inner]. A long one may be cut into parts.
+struct Lines {
+  /// The elements that a thread keeps in registers.
+  static constexpr int kHeld = 4 * kPack;
+
+  int64_t length;
+  Divisor inner;
+  Divisor parts;
+  int64_t part_length;
+  /// The parts of all the lines.
+  int64_t pieces;
+  /// For each piece. A power of two: part of a warp, or the whole block.
+  int threads;
+  Divisor threads_divisor;
+  /// Whether every piece is whole, adjacent packs.
+  bool is_packed;
+};
+
+/// Its lines have one part.
 struct SoftmaxJob {
   Memory in;
   Memory out;
-  int64_t length;
-  int64_t inner;
+  Lines lines;
   bool is_logarithmic;
 };
 
@@ -139,27 +209,43 @@ struct RowNormJob {
   float epsilon;
 };
 
-/// With a block for each group of each sample.
+/// One job measures the parts of each group of each sample, and a second normalises the planes.
 struct GroupNormJob {
+  /// Of a part's differences from its group's first element.
+  struct Moments {
+    float mean;
+    float squared_deviations;
+  };
+
   Memory in, scale, bias, out;
-  int64_t groups;
-  int64_t group_channels;
-  int64_t pixels;
+  Moments* moments;
+  Lines groups, planes;
+  Divisor channels, group_channels;
   float epsilon;
+  bool measures;
 };
 
-/// A block reduces `width` adjacent outputs, which is a power of two that is at most its threads.
+/// Lengths and strides count items, which are elements or packs. If the terms are cut into parts, the result
+/// is [parts, outputs].
 struct ReduceJob {
   enum class Function : uint8_t { kSum, kSumOfMagnitudes, kSumOfSquares, kMax, kMin };
+  /// What lies side by side in an item.
+  enum class Packing : uint8_t { kNone, kTerms, kOutputs };
 
   Memory in, out;
   Function function;
+  Packing packing;
   /// The result is divided by this, and then perhaps replaced by its square root.
   float divisor;
   bool takes_root;
-  int width;
-  int64_t outputs;
-  int64_t terms;
+  /// A power of two that is at most the block's threads.
+  int threads_of_sum;
+  /// Whether those threads are adjacent, or else the threads of adjacent sums.
+  bool sums_rows;
+  Divisor outputs;
+  /// The outputs times the parts.
+  int64_t sums;
+  int64_t terms, part_terms;
   Axes kept, reduced;
   Strides kept_strides, reduced_strides;
 };
@@ -175,9 +261,13 @@ struct PoolJob {
   Window3 window;
   int64_t channels;
   int64_t packs;
+  Divisor packs_of_pixel, output_width, output_height;
   bool is_packed;
   bool is_max;
   bool counts_padding;
+  /// Whether the leaner kernel will do: the window has two axes and no dilation, 32 bits hold its positions,
+  /// and a pixel is one element or whole packs.
+  bool is_plain;
 };
 
 /// A convolution of channels-last images with one filter for each channel, and no dilation. A thread has one
@@ -207,7 +297,9 @@ struct ResizeJob {
     float weight;
   };
   struct Axis {
-    int64_t input, output;
+    int64_t input;
+    /// Of the last axis, this counts threads.
+    Divisor places;
     /// Those of each output position in turn. Null if the axis is unchanged, and then there is one.
     const Tap* taps;
     int64_t tap_count;
@@ -215,6 +307,7 @@ struct ResizeJob {
 
   Memory in, out;
   Axis axes[kAxes];
+  int64_t row_length;
   float outside;
   int64_t threads;
 };
@@ -241,6 +334,7 @@ struct ProductJob {
   /// The strides count matrices.
   Axes batch;
   Strides x_strides, weights_strides;
+  bool has_transposed_weights;
 };
 
 /// FusedAttention, with a block for each kQueries queries of a head. The scores never reach global memory.
@@ -281,7 +375,45 @@ struct AttentionJob {
   bool zeros_if_masked, zeros_if_undefined;
 };
 
-using Job = std::variant<ActivationJob, MapJob, CopyJob, GatherJob, SoftmaxJob, RowNormJob, GroupNormJob,
-                         ReduceJob, PoolJob, DepthwiseJob, ResizeJob, ConvJob, ProductJob, AttentionJob>;
+/// A convolution of 16-bit channels-last images on the tensor cores, as a product of [rows, depth] by the
+/// transpose of [columns, depth]: y = activation(sum + bias + addend). A block computes one tile of y, over
+/// one part of the depth. If there are several parts, a second job adds them up. 32 bits hold every offset.
+struct TiledJob {
+  struct Tile {
+    int rows, columns;
+    /// The steps that shared memory holds at once.
+    int stages;
+  };
+  /// Only the first can take channels that are not whole packs.
+  static constexpr Tile kTiles[] = {{128, 64, 3}, {128, 128, 3}, {64, 64, 4}, {64, 32, 6}, {32, 32, 8}};
+  static constexpr int kThreads = 4 * kWarp;
+  /// The depth of one step.
+  static constexpr int kStep = 64;
+  /// Added to each row of sums in shared memory, so that the rows that a warp writes lie in different banks.
+  static constexpr int kPadding = 8;
+
+  struct Axis {
+    int input, stride, dilation, padding;
+    Divisor output;
+  };
+
+  /// The weights never change. The bias and the addend may be null.
+  Memory x, weights, bias, addend, y;
+  /// [parts, rows, columns], or null for one part.
+  float* partial_sums;
+  Activation activation;
+  /// The columns are whole packs.
+  int rows, columns, depth;
+  Divisor channels, window_width;
+  Axis down, across;
+  int tile;
+  Divisor tiles_down, tiles_across;
+  int parts, part_steps;
+  bool adds_parts;
+};
+
+using Job = std::variant<ActivationJob, StraightJob, MapJob, CopyJob, TransposeJob, GatherJob, SoftmaxJob,
+                         RowNormJob, GroupNormJob, ReduceJob, PoolJob, DepthwiseJob, ResizeJob, ConvJob,
+                         ProductJob, AttentionJob, TiledJob>;
 
 }  // namespace sardonyx::gpu

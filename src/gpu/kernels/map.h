@@ -102,9 +102,8 @@ template <class T>
 SARDONYX_DEVICE void interpret(const MapJob& job, int64_t pack) {
   using Kind = MapJob::Source::Kind;
   const int last = job.axes.rank - 1;
-  const int64_t packs_of_row = (job.axes.lengths[last] + kPack - 1) / kPack;
-  const int64_t row = last == 0 ? 0 : pack / packs_of_row;
-  const Span within = span_of(0, pack - row * packs_of_row, job.axes.lengths[last], false);
+  int64_t row = pack;
+  const Span within = span_of(0, take_digit(row, job.packs_of_row), job.axes.lengths[last].value, false);
   const auto locate = [&](const MapJob::Operand& operand) -> Span {
     const int64_t stride = operand.strides.along[last];
     return {offset_at(row, job.axes, last, operand.strides) + within.offset * stride, stride, within.count,

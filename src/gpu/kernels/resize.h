@@ -24,17 +24,17 @@ SARDONYX_DEVICE void run(const ResizeJob& job) {
   constexpr int kLast = ResizeJob::kAxes - 1;
   int64_t rest = global_index();
   if (rest >= job.threads) return;
-  const int64_t length = job.axes[kLast].output;
+  const int64_t length = job.row_length;
   const int width = job.axes[kLast].taps ? 1 : kPack;
   int64_t positions[ResizeJob::kAxes];
-  positions[kLast] = take_digit(rest, (length + width - 1) / width) * width;
+  positions[kLast] = take_digit(rest, job.axes[kLast].places) * width;
   const Span target{rest * length + positions[kLast], 1,
                     static_cast<int>(lesser_of<int64_t>(length - positions[kLast], width)),
                     width == kPack && length % kPack == 0};
   bool is_outside = false;
   SARDONYX_UNROLLED for (int index = kLast; index >= 0; --index) {
     const ResizeJob::Axis& axis = job.axes[index];
-    if (index < kLast) positions[index] = take_digit(rest, axis.output);
+    if (index < kLast) positions[index] = take_digit(rest, axis.places);
     is_outside |= axis.taps && axis.taps[positions[index] * axis.tap_count].index < 0;
   }
   Pack<float> sums;

@@ -42,6 +42,16 @@ SARDONYX_DEVICE void sync_block() { __syncthreads(); }
 SARDONYX_DEVICE void sync_warp() { __syncwarp(); }
 SARDONYX_DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
 
+SARDONYX_DEVICE uint32_t high_product(uint32_t a, uint32_t b) { return __umulhi(a, b); }
+
+SARDONYX_DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  // The kernel after may then be set up, and waits in the same way.
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 SARDONYX_DEVICE float power_of_two(float exponent) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
@@ -62,6 +72,9 @@ SARDONYX_DEVICE void start_copy(void* to, const void* from, bool reads) {
   *static_cast<uint4*>(to) = reads ? *static_cast<const uint4*>(from) : uint4{};
 }
 SARDONYX_DEVICE void finish_copies() {}
+SARDONYX_DEVICE void group_copies() {}
+template <int kRecent>
+SARDONYX_DEVICE void finish_older_groups() {}
 #else
 SARDONYX_DEVICE void start_copy(void* to, const void* from, bool reads) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
@@ -69,6 +82,11 @@ SARDONYX_DEVICE void start_copy(void* to, const void* from, bool reads) {
                : "memory");
 }
 SARDONYX_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+SARDONYX_DEVICE void group_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kRecent>
+SARDONYX_DEVICE void finish_older_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kRecent) : "memory");
+}
 #endif
 
 SARDONYX_DEVICE float to_float(Half value) { return __half2float(__ushort_as_half(value.bits)); }
@@ -144,6 +162,11 @@ void sync_warp();
 /// The value of the lane whose number differs from this one's in these bits.
 float shuffle_xor(float value, int lanes);
 
+inline uint32_t high_product(uint32_t a, uint32_t b) { return uint64_t{a} * b >> 32; }
+
+/// Until this returns, a kernel may read only constants, and may write only to shared memory.
+inline void await_earlier_kernels() {}
+
 // These two are within 2 ulps, and take and give zero for a denormal.
 float power_of_two(float exponent);
 float reciprocal(float value);
@@ -152,6 +175,14 @@ float reciprocal(float value);
 void start_copy(void* to, const void* from, bool reads);
 /// Waits for this thread's copies.
 void finish_copies();
+/// Makes a group of the copies that this thread has begun since the last group.
+void group_copies();
+void finish_groups_before(int recent);
+/// Waits for all this thread's groups but the most recent.
+template <int kRecent>
+void finish_older_groups() {
+  finish_groups_before(kRecent);
+}
 
 float to_float(Half value);
 float to_float(Brain value);

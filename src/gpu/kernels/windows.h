@@ -53,9 +53,8 @@ SARDONYX_DEVICE void for_transposed_taps(const Window3& window, int64_t pixel, c
 
 SARDONYX_DEVICE void run(const PoolJob& job) {
   if (global_index() >= job.packs) return;
-  const int64_t packs_of_pixel = (job.channels + kPack - 1) / kPack;
-  const int64_t pixel = global_index() / packs_of_pixel;
-  const auto span_at = [&, pack = global_index() % packs_of_pixel](int64_t at) {
+  int64_t pixel = global_index();
+  const auto span_at = [&, pack = take_digit(pixel, job.packs_of_pixel)](int64_t at) {
     return span_of(at * job.channels, pack, job.channels, job.is_packed);
   };
   Pack<float> result;
@@ -72,6 +71,56 @@ SARDONYX_DEVICE void run(const PoolJob& job) {
     SARDONYX_UNROLLED for (int i = 0; i < kPack; ++i) result.items[i] /= divisor;
   }
   store_pack(job.out, span_at(pixel), result);
+}
+
+/// For PoolJob::is_plain. A thread has kCount channels of one pixel.
+template <class T, int kCount>
+SARDONYX_DEVICE void run_plain_pool(const PoolJob& job) {
+  constexpr int kAtOnce = 4;
+  struct Reach {
+    int begin, end;
+    /// The taps in the input or its padding.
+    int padded;
+  };
+  const Window3& window = job.window;
+  const auto reach = [&](int axis, int64_t place) -> Reach {
+    const auto start = static_cast<int>(place * window.strides[axis] - window.pads_begin[axis]);
+    const int stop = start + static_cast<int>(window.kernel[axis]);
+    const auto length = static_cast<int>(window.input[axis]);
+    const int begin = greater_of(start, 0);
+    return {begin, greater_of(lesser_of(stop, length), begin),
+            greater_of(lesser_of(stop, length + static_cast<int>(window.pads_end[axis])) - start, 0)};
+  };
+  int64_t image = global_index();
+  if (image >= job.packs) return;
+  const int64_t pitch = job.packs_of_pixel.value;
+  const auto* in = static_cast<const Pack<T, kCount>*>(job.in.data) + take_digit(image, job.packs_of_pixel);
+  const Reach across = reach(2, take_digit(image, job.output_width));
+  const Reach down = reach(1, take_digit(image, job.output_height));
+  Pack<float, kCount> result;
+  SARDONYX_UNROLLED for (float& item : result.items) item = job.is_max ? -kInfinity : 0;
+  SARDONYX_ROLLED for (int row = down.begin; row < down.end; ++row) {
+    const Pack<T, kCount>* line = in + (image * window.input[1] + row) * window.input[2] * pitch;
+    SARDONYX_ROLLED for (int first = across.begin; first < across.end; first += kAtOnce) {
+      Pack<T, kCount> pixels[kAtOnce]{};
+      SARDONYX_UNROLLED for (int at = 0; at < kAtOnce; ++at) {
+        if (first + at < across.end) pixels[at] = line[(first + at) * pitch];
+      }
+      SARDONYX_UNROLLED for (int at = 0; at < kAtOnce; ++at) {
+        if (first + at >= across.end) break;
+        const Pack<float, kCount> x = cast_pack<float>(pixels[at]);
+        SARDONYX_UNROLLED for (int i = 0; i < kCount; ++i) result.items[i] =
+            job.is_max ? greater_of(result.items[i], x.items[i]) : result.items[i] + x.items[i];
+      }
+    }
+  }
+  if (!job.is_max) {
+    const int64_t taps = job.counts_padding ? int64_t{down.padded} * across.padded
+                                            : int64_t{down.end - down.begin} * (across.end - across.begin);
+    const auto divisor = static_cast<float>(greater_of<int64_t>(taps, 1));
+    SARDONYX_UNROLLED for (float& item : result.items) item /= divisor;
+  }
+  static_cast<Pack<T, kCount>*>(job.out.data)[global_index()] = cast_pack<T>(result);
 }
 
 SARDONYX_DEVICE void run(const ConvJob& job) {
@@ -117,10 +166,10 @@ SARDONYX_DEVICE void run(const ProductJob& job) {
   const int64_t matrix = row / job.rows;
   const int64_t left = (offset_at(matrix, job.batch, job.x_strides) * job.rows + row % job.rows) * job.depth;
   const int64_t right = offset_at(matrix, job.batch, job.weights_strides) * job.depth * job.columns +
-                        global_index() % job.columns;
+                        global_index() % job.columns * (job.has_transposed_weights ? job.depth : 1);
+  const int64_t step = job.has_transposed_weights ? 1 : job.columns;
   float sum = 0;
-  for (int64_t i = 0; i < job.depth; ++i)
-    sum += load(job.x, left + i) * load(job.weights, right + i * job.columns);
+  for (int64_t i = 0; i < job.depth; ++i) sum += load(job.x, left + i) * load(job.weights, right + i * step);
   store(job.y, global_index(), sum);
 }
 

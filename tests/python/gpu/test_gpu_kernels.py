@@ -20,6 +20,33 @@ def test_a_chain_with_branches_and_several_outputs(shape, dtype):
     check(text, feeds, {"low": -0.5, "high": 0.25}, dtype, outputs=["y", "g"])
 
 
+@every_float
+@pytest.mark.parametrize(
+    ("shape", "other"),
+    [
+        ((2, 4, 7, 7), (4, 1, 1)),
+        ((2, 4, 3, 3), (2, 1, 1, 1)),
+        ((3, 5, 16), (16,)),
+        ((3, 5, 16), (3, 1, 16)),
+        ((2, 3, 4, 2), (3, 4, 2)),
+        ((3, 8, 9), (8, 1)),
+        ((8, 7), (8, 1)),
+        ((8, 12), (12,)),
+        ((40,), ()),
+    ],
+)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "s = Add(other, x)  t = Add(same, s)  y = Relu(t)",
+        "s = Swish(x)  t = Mul(s, other)  u = Add(t, other)  v = Tanh(u)  y = Mul(v, x)",
+        "s = Mul(x, x)  y = Add(s, s)",
+    ],
+)
+def test_a_straight_chain_with_each_way_of_broadcasting(text, shape, other, dtype):
+    check(text, {"x": normal(0, *shape), "same": normal(1, *shape), "other": normal(2, *other)}, dtype=dtype)
+
+
 def test_a_chain_longer_than_one_kernel_takes():
     text = "  ".join(f"v{i + 1} = Add(v{i}, c{i})" for i in range(25)) + "  y = Mul(v25, v1)"
     check(text, {"v0": normal(0, 4, 9)}, {f"c{i}": normal(i, 4, 1) for i in range(25)})
@@ -97,6 +124,54 @@ def test_movement(text, dtype):
     check(text, {"x": normal(0, 3, 5, 24), "picks": ints([2, -5], [0, 4])}, constants, dtype)
 
 
+@pytest.mark.parametrize("dtype", [np.bool_, np.float16, np.int32, np.int64])
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [
+        ((70, 131), [1, 0]),
+        ((2, 3, 1100), [0, 2, 1]),
+        ((2, 2100, 2), [0, 2, 1]),
+        ((40, 3, 2, 50), [2, 3, 1, 0]),
+        ((33, 65, 2), [1, 0, 2]),
+    ],
+)
+def test_transpositions_in_tiles(shape, order, dtype):
+    feeds = {"x": (np.abs(normal(0, *shape)) * 3).astype(np.int64).astype(dtype)}
+    text = f"t = Transpose<perm = {order}>(x)  y = Concat<axis = -1>(t, t)"
+    (y,) = load_on_gpu(formula_model(text, feeds, {})).run(None, feeds)
+    np.testing.assert_array_equal(y, np.concatenate([feeds["x"].transpose(order)] * 2, -1))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_reductions_over_random_axes(seed):
+    random = np.random.default_rng(seed)
+    shape = [*random.choice([1, 2, 3, 8, 24], 3), random.choice([7, 16, 40, 1001, 4096])]
+    shape = random.permutation(shape) if seed % 2 else np.array(shape)
+    shape[np.argsort(shape)[1]] = 1
+    axes = ints(*np.flatnonzero(random.random(4) < 0.6)) if seed % 5 else ints(0, 1, 2, 3)
+    name = ["Sum", "Mean", "L1", "L2", "SumSquare", "Max", "Min"][seed % 7]
+    dtype = np.float16 if name in ("Mean", "L2", "Max") else np.float32
+    check(f"y = Reduce{name}(x, axes)", {"x": normal(seed, *shape) + 1}, {"axes": axes}, dtype)
+
+
+@pytest.mark.parametrize("name", ["Mean", "L2", "Min"])
+@pytest.mark.parametrize("shape", [(70001, 1), (70000, 1), (9000, 16), (5000, 3)])
+def test_reductions_in_parts(name, shape):
+    check(f"y = Reduce{name}(x, first)", {"x": normal(0, *shape) + 1}, {"first": [0]}, np.float16)
+
+
+@pytest.mark.parametrize("shape", [(2, 6), (1, 4, 9001), (2, 4, 5000), (3, 6, 2, 4)])
+def test_reductions_of_groups_with_a_large_offset(shape):
+    x = normal(0, *shape) + np.linspace(1000, 1010, math.prod(shape), dtype=np.float32).reshape(shape)
+    constants = {"scale": normal(1, shape[1]), "bias": normal(2, shape[1])}
+    check("y = GroupNormalization<num_groups = 2>(x, scale, bias)", {"x": x}, constants)
+
+
+@pytest.mark.parametrize("shape", [(2, 21, 70), (1, 40, 16400), (3, 300, 5)])
+def test_reductions_of_softmax_down_columns(shape):
+    check("y = Softmax<axis = 1>(x)", {"x": normal(0, *shape)})
+
+
 @every_float
 @pytest.mark.parametrize("length", [1, 7, 96, 769, 2600, 8600])
 @pytest.mark.parametrize(
@@ -132,10 +207,13 @@ def test_reductions(text, length, dtype):
         "AveragePool<kernel_shape = [3, 3], strides = [3, 2], pads = [1, 1, 0, 1], ceil_mode = 1,"
         " count_include_pad = 1>",
         "GlobalAveragePool",
+        "MaxPool<kernel_shape = [3, 6], strides = [2, 1], pads = [1, 2, 1, 1]>",
     ],
 )
 def test_pooling(operator, channels, dtype):
-    check(f"y = {operator}(x)", {"x": normal(0, 2, channels, 9, 7)}, dtype=dtype)
+    feeds = {"x": normal(0, 2, channels, 9, 7)}
+    check(f"y = {operator}(x)", feeds, dtype=dtype)
+    check(f"c = Conv(x, w)  y = {operator}(c)", feeds, {"w": normal(1, channels, channels, 1, 1)}, dtype)
 
 
 LAYERS = {

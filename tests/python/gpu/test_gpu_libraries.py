@@ -14,7 +14,9 @@ from sardonyx._tooling.internals import gpu_activity
 FEEDS = {"x": normal(0, 2, 8, 6, 6)}
 WEIGHTS = {"w": normal(1, 8, 8, 3, 3) / 8, "b": normal(2, 8), "m": normal(3, 6, 6), "row": normal(4, 6)}
 WEIGHTS |= {"pointwise": normal(5, 8, 8, 1, 1), "depthwise": normal(6, 8, 1, 3, 3)}
-TWO_LAYERS = """[conv] c = Conv<pads = [1, 1, 1, 1]>(x, w, b)  r = Relu(c)
+WEIGHTS |= {"grouped": normal(7, 8, 4, 3, 3) / 8}
+# Neither suits our tiles.
+TWO_LAYERS = """[conv] c = Conv<pads = [1, 1, 1, 1], group = 2>(x, grouped, b)  r = Relu(c)
                 [dense] p = MatMul(r, m)  y = Add(p, row)"""
 MODEL = formula_model(TWO_LAYERS, FEEDS, WEIGHTS)
 
@@ -141,5 +143,7 @@ def test_mixed_layouts_agree_with_the_cpu(text, level):
     ],
 )
 def test_padding_that_changes_nothing_is_evened_out(call, uneven, dtype, emulator):
+    # Turing has no tiles to take the library's place.
+    emulator.set("capability", 75)
     counts = emulator.count(lambda: check(f"y = {call}(x, w)", FEEDS, WEIGHTS, dtype), "uneven_calls")
     assert (counts["uneven_calls"] > 0) == uneven

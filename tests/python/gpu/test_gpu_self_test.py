@@ -12,8 +12,10 @@ MODEL, FEEDS = node_model("Tanh", [normal(0, 2, 8)])
 # In the order of gpu::Job.
 FIRST_CHECK_OF_EACH_JOB = [
     "activation",
+    "straight chain",
     "elementwise",
     "copy",
+    "transposition",
     "gather",
     "softmax",
     "layer norm",
@@ -25,6 +27,7 @@ FIRST_CHECK_OF_EACH_JOB = [
     "plain convolution",
     "plain product",
     "attention in float32",
+    "tiles",
 ]
 
 

@@ -1,11 +1,10 @@
-// Softmax, the norms and the Reduce operators.
+// Softmax and the norms.
 
 #include <algorithm>
 #include <bit>
 
 #include "gpu/gpu_lowering.h"
 #include "ops/nn/normalization.h"
-#include "ops/reduce/reduce.h"
 #include "ops/reduce/softmax.h"
 
 namespace sardonyx::gpu {
@@ -16,6 +15,33 @@ const auto kBindNorm = [](auto& job, const DeviceCall& call) {
   job.scale.data = call.inputs[1];
   job.bias.data = call.inputs.size() > 2 ? call.inputs[2] : nullptr;
 };
+
+/// The lines of [count / inner, length, inner], each in at most `most_parts`.
+Lines lines_of(int64_t count, int64_t length, int64_t inner = 1, int64_t most_parts = 1) {
+  constexpr int64_t kHeldByBlock = int64_t{Lines::kHeld} * kBlockThreads;
+  // Enough threads for adjacent columns to keep the memory busy, although each has a whole line.
+  constexpr int64_t kManyColumns = 1 << 14;
+  const int64_t part_length = std::min(length, round_up(ceil_div(length, most_parts), kHeldByBlock));
+  const int64_t parts = ceil_div(length, part_length);
+  const int64_t share = count * length >= kAmpleThreads * Lines::kHeld ? Lines::kHeld : kPack;
+  const bool takes_whole_columns = inner > 1 && (length <= Lines::kHeld || count >= kManyColumns);
+  const auto threads = static_cast<int>(
+      takes_whole_columns ? 1
+                          : std::bit_ceil(std::min<uint64_t>(ceil_div(part_length, share), kBlockThreads)));
+  return {.length = length,
+          .inner = inner,
+          .parts = parts,
+          .part_length = part_length,
+          .pieces = count * parts,
+          .threads = threads,
+          .threads_divisor = threads,
+          .is_packed = inner == 1 && length % kPack == 0};
+}
+
+LaunchShape shape_of(const Lines& lines) {
+  const int threads = lines.threads > kWarp ? lines.threads : 4 * kWarp;
+  return in_blocks(ceil_div(lines.pieces, threads / lines.threads), threads, kWarp * sizeof(float));
+}
 
 std::string softmax_obstacle(const Node& node) {
   return node.as<Softmax>()->function == Softmax::Function::kHardmax
@@ -28,10 +54,10 @@ Step plan_softmax(const Planning& planning) {
   const Shape shape = planning.shapes.input(0);
   AxisSplit split = split_at_axis(shape, normalize_axis(op.axis, shape.size()));
   if (op.flattens) split.length *= std::exchange(split.inner, 1);
-  const SoftmaxJob job{planning.input_memory(0), planning.output_memory(), split.length, split.inner,
+  const SoftmaxJob job{planning.input_memory(0), planning.output_memory(),
+                       lines_of(split.outer * split.inner, split.length, split.inner),
                        op.function == Softmax::Function::kLogSoftmax};
-  return planning.step("softmax", job, block_for_each(split.outer * split.inner, split.length / 4),
-                       kBindInAndOut);
+  return planning.step("softmax", job, shape_of(job.lines), kBindInAndOut);
 }
 
 std::string layer_norm_obstacle(const Node& node) {
@@ -78,71 +104,34 @@ Step plan_group_norm(const Planning& planning) {
   const GroupNorm& op = *planning.node.as<GroupNorm>();
   const Shape shape = planning.shapes.input(0);
   const int64_t groups = op.groups == 0 ? shape[1] : op.groups;
-  const GroupNormJob job{planning.input_memory(0),
-                         planning.input_memory(1),
-                         planning.input_memory(2),
-                         planning.output_memory(),
-                         groups,
-                         shape[1] / groups,
-                         element_count(shape, 2, shape.size()),
-                         op.epsilon};
-  return planning.step("normalize", job,
-                       block_for_each(shape[0] * groups, job.group_channels * job.pixels / 4), kBindNorm);
-}
-
-std::optional<ReduceJob::Function> function_of(const Node& node) {
-  switch (node.as<Reduce>()->function) {
-    case Reduce::Function::kSum:
-    case Reduce::Function::kMean: return ReduceJob::Function::kSum;
-    case Reduce::Function::kL1: return ReduceJob::Function::kSumOfMagnitudes;
-    case Reduce::Function::kL2:
-    case Reduce::Function::kSumSquare: return ReduceJob::Function::kSumOfSquares;
-    case Reduce::Function::kMax: return ReduceJob::Function::kMax;
-    case Reduce::Function::kMin: return ReduceJob::Function::kMin;
-    default: return std::nullopt;
-  }
-}
-
-Step plan_reduce(const Planning& planning) {
-  const Reduce& op = *planning.node.as<Reduce>();
-  const Shape shape = planning.shapes.input(0);
-  const Ints axes = op.axes(planning.shapes.context());
-  const auto part = [&](bool is_reduced, Axes& lengths, Strides& strides) {
-    Shape box = shape;
-    for (size_t axis = 0; axis < box.size(); ++axis) {
-      if (std::ranges::binary_search(axes, static_cast<int64_t>(axis)) != is_reduced) box[axis] = 1;
-    }
-    Ints steps = strides_of(shape);
-    merge_axes(box, {&steps, 1});
-    lengths = to_axes(box);
-    strides = to_strides(steps);
-    return element_count(box);
+  const int64_t pixels = element_count(shape, 2, shape.size());
+  // Each piece of a plane reads the moments of all its group's parts.
+  constexpr int64_t kMostParts = 256;
+  GroupNormJob job{
+      .in = planning.input_memory(0),
+      .scale = planning.input_memory(1),
+      .bias = planning.input_memory(2),
+      .out = planning.output_memory(),
+      .groups = lines_of(shape[0] * groups, shape[1] / groups * pixels, 1, std::min(kMostParts, pixels)),
+      .planes = lines_of(shape[0] * shape[1], pixels, 1, pixels),
+      .channels = shape[1],
+      .group_channels = shape[1] / groups,
+      .epsilon = op.epsilon,
+      .measures = true};
+  const auto bind = [](GroupNormJob& bound, const DeviceCall& call) {
+    kBindNorm(bound, call);
+    bound.moments = reinterpret_cast<GroupNormJob::Moments*>(call.scratch);
   };
-  ReduceJob job{.in = planning.input_memory(0),
-                .out = planning.output_memory(),
-                .function = *function_of(planning.node),
-                .takes_root = op.function == Reduce::Function::kL2};
-  job.outputs = part(false, job.kept, job.kept_strides);
-  job.terms = part(true, job.reduced, job.reduced_strides);
-  job.divisor = op.function == Reduce::Function::kMean && job.terms > 0 ? static_cast<float>(job.terms) : 1;
-  // Adjacent threads should read adjacent elements: of one sum if the last axis is reduced, and otherwise of
-  // several.
-  const bool sums_rows = job.reduced_strides.along[job.reduced.rank - 1] == 1;
-  const uint64_t threads_of_sum = std::bit_floor(
-      std::clamp<uint64_t>(job.terms / 4, 1, sums_rows ? kBlockThreads : kBlockThreads / kWarp));
-  job.width = static_cast<int>(kBlockThreads / threads_of_sum);
-  return planning.step("reduce", job, block_for_each(ceil_div(job.outputs, job.width), kBlockThreads),
-                       kBindInAndOut);
+  Step measuring = planning.step("", job, shape_of(job.groups), bind);
+  measuring.scratch_bytes = job.groups.pieces * sizeof(GroupNormJob::Moments);
+  job.measures = false;
+  return in_sequence("normalize", {measuring, planning.step("", job, shape_of(job.planes), bind)});
 }
 
 const FamilyRegistration kRegistration{
     {has_main_op<Softmax>, plan_softmax, softmax_obstacle},
     {has_main_op<LayerNorm>, plan_layer_norm, layer_norm_obstacle},
     {has_main_op<GroupNorm>, plan_group_norm},
-    {[](const Node& node) { return node.as<Reduce>() && function_of(node); },
-     plan_reduce,
-     needs_one_float_result,
-     {1}},
 };
 
 }  // namespace
