@@ -23,10 +23,6 @@ struct Mean {
   T result() const {
     if (count == 0) return 0;
     if constexpr (std::is_integral_v<T>) {
-      // Doubles divide sooner, and up to here their quotient has the right whole part.
-      constexpr int64_t kExact = int64_t{1} << 52;
-      if (total > -kExact && total < kExact)
-        return static_cast<T>(static_cast<int64_t>(static_cast<double>(static_cast<int64_t>(total)) / static_cast<double>(count)));
       // A division of 128 bits is a slow call.
       if (const auto narrow = static_cast<int64_t>(total); narrow == total)
         return static_cast<T>(narrow / count);
