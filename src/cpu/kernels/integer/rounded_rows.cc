@@ -180,7 +180,7 @@ HWY_INLINE void multiply_tile(const RoundedRow* rows, const WeightPanels& weight
   const int32_t* words[kRows];
   SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) words[r] = rows[r].words;
   const Word* line = panel;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (int64_t position = 0, depth = weights.depth; position < depth; ++position, line += kWidth) {
     IntVec codes[kRows];
     IntVec flips[kRows];
