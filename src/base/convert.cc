@@ -84,15 +84,15 @@ void widen(DType dtype, const void* from, void* to, int64_t count) {
   } else if (is_narrow_integer(dtype)) {
     const int mask = (1 << bit_width(dtype)) - 1;
     const int sign = is_signed_integer(dtype) ? (mask + 1) / 2 : 0;
-    convert_each<uint8_t, Wide>(from, to, count,
-                                [=](uint8_t bits) { return static_cast<Wide>(((bits & mask) ^ sign) - sign); });
+    convert_each<uint8_t, Wide>(
+        from, to, count, [=](uint8_t bits) { return static_cast<Wide>(((bits & mask) ^ sign) - sign); });
   } else {
     dispatch_native(dtype, [&]<class T>() { convert_native<T, Wide>(from, to, count); });
   }
 }
 
-/// For many floats, through a table. No byte has more than three bits of fraction, so the first four and a mark
-/// for the rest decide the rounding.
+/// For many floats, through a table. No byte has more than three bits of fraction, so the first four and a
+/// mark for the rest decide the rounding.
 void narrow_to_bytes(const float* from, DType dtype, uint8_t* to, int64_t count, const Rounding& rounding) {
   constexpr int kDropped = 18;
   std::vector<uint8_t> table(size_t{1} << (32 - kDropped));

@@ -53,10 +53,10 @@ std::unique_ptr<Kernel> lower_channel_encoding(const Lowering& lowering) {
           const int64_t column = task % pieces * kLongestPiece;
           const int64_t first = task / pieces * split.inner + column;
           encode({.in = floats(context, 0) + first,
-                         .out = context.output().bytes() + first * code_size,
-                         .rows = 1,
-                         .columns = std::min(kLongestPiece, split.inner - column),
-                         .coding = coding_of_channel(context, task / pieces % split.length)});
+                  .out = context.output().bytes() + first * code_size,
+                  .rows = 1,
+                  .columns = std::min(kLongestPiece, split.inner - column),
+                  .coding = coding_of_channel(context, task / pieces % split.length)});
         }
       });
     };

@@ -125,19 +125,23 @@ IntegerWeights IntegerWeights::of_convolution(const Kernels& kernels, const Tens
   const auto numbers = [&](int64_t filter) {
     return [bytes = reinterpret_cast<const uint8_t*>(codes.bytes()) + filter * box.length * box.inner,
             mask = codes.dtype() == DType::kInt8 ? 0x80 : 0,
-            offset = 128 + (is_short ? result.zeros_[filter] : 0)](size_t i) { return (bytes[i] ^ mask) - offset; };
+            offset = 128 + (is_short ? result.zeros_[filter] : 0)](size_t i) {
+      return (bytes[i] ^ mask) - offset;
+    };
   };
   is_short ? fill_words<int16_t>(box, numbers, words.get(), result.sums_.data(), pool)
            : fill_words<int8_t>(box, numbers, words.get(), result.sums_.data(), pool);
   const auto pack = [&](WeightMemory* into) {
-    return DirectWeights::of_convolution(kernels, kernels.int8->tiles, words.get(), shape, window, groups, pool, into);
+    return DirectWeights::of_convolution(kernels, kernels.int8->tiles, words.get(), shape, window, groups,
+                                         pool, into);
   };
   if (may_pair(kernels, box.length)) {
     const DirectWeights shorts = pack(nullptr);
     const auto panels = [&](int64_t group, int64_t panel, std::vector<Word>& /*room*/) {
       return shorts.group(group) + panel * shorts.layout.panel_width() * shorts.layout.depth();
     };
-    result.paired_ = PairedWeights::of(kernels, shorts, box.inner / shorts.taps_per_segment, panels, pool, memory);
+    result.paired_ =
+        PairedWeights::of(kernels, shorts, box.inner / shorts.taps_per_segment, panels, pool, memory);
   }
   if (!result.paired_) result.packed_ = pack(&memory);
   result.keep_zeros(box.length, box.inner);
@@ -150,7 +154,8 @@ IntegerWeights IntegerWeights::of_matrix(const Kernels& kernels, const Tensor& c
   IntegerWeights result(kernels, codes.dtype(), zeros);
   const int64_t depth = codes.dim(0);
   const int64_t filters = codes.dim(1);
-  const PanelLayout layout(kernels, kernels.int8->tiles, ceil_div(depth, elements_of_word(kernels.int8->word)), filters);
+  const PanelLayout layout(kernels, kernels.int8->tiles,
+                           ceil_div(depth, elements_of_word(kernels.int8->word)), filters);
   const int64_t panel_size = layout.depth() * layout.panel_width();
   const auto* bytes = reinterpret_cast<const uint8_t*>(codes.bytes());
   const auto fill = [&](int64_t panel, Word* out) {

@@ -16,7 +16,8 @@ namespace {
 /// Its inputs are those of the DequantizeLinear, and then the axes, if the ReduceMean has them as an input.
 class MeanOfCodes final : public Op {
  public:
-  MeanOfCodes(const Node& decoder, const Node& mean, const LinearCode& code, bool is_planar) : code(code), is_planar(is_planar) {
+  MeanOfCodes(const Node& decoder, const Node& mean, const LinearCode& code, bool is_planar)
+      : code(code), is_planar(is_planar) {
     whole_.input_count = static_cast<int>(decoder.inputs().size() + mean.inputs().size()) - 1;
     whole_.terms = {{decoder.op, {0, 1, 2}}, {mean.op, {whole_.result_of(0)}}};
     if (mean.inputs().size() > 1) whole_.terms.back().arguments.push_back(3);
@@ -50,12 +51,14 @@ Wires join_decoder_to_mean(const Node& node, Builder& builder) {
   if ((is_planar ? product(spatial_axes(shape)) : shape.back()).hint() < kLeastRow) return {};
   Wires inputs = decoder->inputs();
   inputs.insert(inputs.end(), node.inputs().begin() + 1, node.inputs().end());
-  return builder.add_op("MeanOfCodes", std::make_shared<MeanOfCodes>(*decoder, node, *code, is_planar), inputs);
+  return builder.add_op("MeanOfCodes", std::make_shared<MeanOfCodes>(*decoder, node, *code, is_planar),
+                        inputs);
 }
 
 /// The mean of `count` codes, from their sum as the kernels give it.
 auto mean_of_sum(const LinearCode& code, int64_t count) {
-  return [zeros = count * (code.zero - code.lowest()), step = double{code.scale} / static_cast<double>(count)](int64_t sum) {
+  return [zeros = count * (code.zero - code.lowest()),
+          step = double{code.scale} / static_cast<double>(count)](int64_t sum) {
     return static_cast<float>(static_cast<double>(sum - zeros) * step);
   };
 }
@@ -92,8 +95,7 @@ Step plan_pixels(const ByteKernels& kernels, const LinearCode& code, const StepS
             kernels.sum_columns(codes + task / parts * pixels * channels + first, channels, pixels, count,
                                 code.dtype == DType::kInt8, sums.data());
             float* out = context.output().data<float>() + task / parts * channels + first;
-            for (int64_t i = 0; i < count; ++i)
-              out[i] = mean(sums[i]);
+            for (int64_t i = 0; i < count; ++i) out[i] = mean(sums[i]);
           }
         });
   };

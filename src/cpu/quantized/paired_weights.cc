@@ -79,10 +79,11 @@ class Splitter {
     int64_t spares = 0;
     int64_t vectors = 0;
     for (int64_t i = 0; i < samples; ++i) {
-      for_vectors(i * panels_ / samples, together, [&](const WeightSplit& job, int64_t /*vector*/, int64_t /*column*/) {
-        spares += kernels_.split(job);
-        ++vectors;
-      });
+      for_vectors(i * panels_ / samples, together,
+                  [&](const WeightSplit& job, int64_t /*vector*/, int64_t /*column*/) {
+                    spares += kernels_.split(job);
+                    ++vectors;
+                  });
     }
     return cost(together, spares, vectors);
   }
@@ -99,10 +100,11 @@ class Splitter {
 }  // namespace
 
 std::optional<PairedWeights> PairedWeights::of(const Kernels& kernels, const DirectWeights& shorts,
-                                               int64_t segments, ShortPanels panels, ThreadPool& pool, WeightMemory& memory) {
+                                               int64_t segments, ShortPanels panels, ThreadPool& pool,
+                                               WeightMemory& memory) {
   const BytePairKernels& pairs = *kernels.int8->byte_pairs;
-  const PanelLayout layout(kernels, pairs.tiles, shorts.layout.depth() / segments / 2, shorts.layout.columns(),
-                           segments);
+  const PanelLayout layout(kernels, pairs.tiles, shorts.layout.depth() / segments / 2,
+                           shorts.layout.columns(), segments);
   if (layout.depth() > INT32_MAX) return std::nullopt;
   Splitter splitter(pairs, layout, shorts.groups, segments, panels);
   const int together = splitter.choose(pool);
@@ -116,14 +118,17 @@ std::optional<PairedWeights> PairedWeights::of(const Kernels& kernels, const Dir
     for (int64_t i = 0; i < piece_panels; ++i)
       splitter.write(index * piece_panels + i, together, piece + i * panel_size, spares.data());
   };
-  const Pieces pieces{.count = shorts.groups * layout.size(), .length = shorts.groups == 1 ? panel_size : layout.size(), .fill = fill};
+  const Pieces pieces{.count = shorts.groups * layout.size(),
+                      .length = shorts.groups == 1 ? panel_size : layout.size(),
+                      .fill = fill};
   PairedWeights result(pairs, {.layout = layout,
                                .taps_per_segment = shorts.taps_per_segment,
                                .groups = shorts.groups,
                                .data = pack_into(&memory, pieces, pool)});
   result.words_together_ = together;
   result.starts_ = splitter.starts();
-  if (!spares.empty()) result.spares_ = memory.pack(std::ssize(spares), [&](Word* block) { std::ranges::copy(spares, block); });
+  if (!spares.empty())
+    result.spares_ = memory.pack(std::ssize(spares), [&](Word* block) { std::ranges::copy(spares, block); });
   return result;
 }
 

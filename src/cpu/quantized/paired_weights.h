@@ -14,10 +14,11 @@ class PairedWeights {
   /// Gives a panel of a group. It may use `room` for that, and is called on any thread.
   using ShortPanels = FunctionRef<const Word*(int64_t group, int64_t panel, std::vector<Word>& room)>;
 
-  /// `shorts` needs no data, and each of its `segments` has an even number of words. Nothing if so many spares
-  /// are needed that the shorts are faster.
-  static std::optional<PairedWeights> of(const Kernels& kernels, const DirectWeights& shorts, int64_t segments,
-                                         ShortPanels panels, ThreadPool& pool, WeightMemory& memory);
+  /// `shorts` needs no data, and each of its `segments` has an even number of words. Nothing if so many
+  /// spares are needed that the shorts are faster.
+  static std::optional<PairedWeights> of(const Kernels& kernels, const DirectWeights& shorts,
+                                         int64_t segments, ShortPanels panels, ThreadPool& pool,
+                                         WeightMemory& memory);
 
   const DirectWeights& bytes() const { return bytes_; }
   void multiply(const DirectProduct::Task& task, const Requantization& job) const;

@@ -243,7 +243,8 @@ void QuantizeLinear::compute(KernelContext& context) const {
     });
   }
   const auto is_zero = [](double zero) { return zero == 0; };
-  if (division == DType::kFloat32 && is_float(y.dtype()) && (!context.has_input(2) || std::ranges::all_of(to_doubles(context.input(2)), is_zero))) {
+  if (division == DType::kFloat32 && is_float(y.dtype()) &&
+      (!context.has_input(2) || std::ranges::all_of(to_doubles(context.input(2)), is_zero))) {
     const Tensor x = converted(context.input(0), division);
     const Tensor steps = converted(context.input(1), division);
     Tensor ratios(division, x.shape());

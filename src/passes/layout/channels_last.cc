@@ -70,8 +70,8 @@ Wires wrap_to_cancel(const Node& node, Builder& builder) {
   return may_wrap ? wrap_after_transpose(node, builder) : Wires{};
 }
 
-/// Blending each of them alone would cost more than two transpositions. Those of an image that shrinks are blended
-/// together, if they fill a vector.
+/// Blending each of them alone would cost more than two transpositions. Those of an image that shrinks are
+/// blended together, if they fill a vector.
 bool has_many_short_rows(const Dims& input, const Dims& output) {
   constexpr int64_t kManyChannels = 16;
   constexpr int64_t kShortRow = 32;

@@ -110,7 +110,8 @@ std::vector<Rule> rules_for_moving_codes() {
   return {
       {"state_zero_point", {"DequantizeLinear", "QuantizeLinear"}, state_zero_point},
       {"move_before_decoding",
-       {"Expand", "Flatten", "Gather", "MaxPool", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"},
+       {"Expand", "Flatten", "Gather", "MaxPool", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose",
+        "Unsqueeze"},
        move_before_decoding},
       {"transpose_before_decoding", {"Transpose"}, transpose_before_decoding},
       {"drop_same_code", {"QuantizeLinear"}, drop_same_code},

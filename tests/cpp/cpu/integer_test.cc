@@ -341,10 +341,13 @@ TEST(Codes, AreRoundedFromTheTrueQuotient) {
 TEST(Codes, MayHaveSixteenBits) {
   check_exactly(20, {"encode channels"}, [](KernelCase& test) {
     const Shape each = test.one_in(2) ? Shape{3} : Shape{};
-    const Tensor values = test.sprinkled(test.noise({test.batch, 3, test.between(32, 90)}, 30), {kNaN, kInf, -kInf});
-    const Tensor zeros = converted(converted(test.noise(each, 9000), DType::kInt32), test.one_in(2) ? DType::kInt16 : DType::kUInt16);
+    const Tensor values =
+        test.sprinkled(test.noise({test.batch, 3, test.between(32, 90)}, 30), {kNaN, kInf, -kInf});
+    const Tensor zeros = converted(converted(test.noise(each, 9000), DType::kInt32),
+                                   test.one_in(2) ? DType::kInt16 : DType::kUInt16);
     Wire* scales = test.constant(test.noise(each, 0.001));
-    output_as_float(test, test.add("QuantizeLinear", {test.batch_input(values), scales, test.constant(zeros)}));
+    output_as_float(test,
+                    test.add("QuantizeLinear", {test.batch_input(values), scales, test.constant(zeros)}));
   });
 }
 
@@ -353,7 +356,8 @@ TEST(Codes, AreAveraged) {
     const Shape shape{test.batch, test.between(1, 20), test.between(1, 20), test.pick({16, 43, 300})};
     Wire* images = test.batch_input(codes(test, any_byte(test), shape));
     Wire* values = Coded(test, images->fact.dtype, 0.1).decode(test, images);
-    test.output(test.add("ReduceMean", {values, test.ints(test.one_in(2) ? Ints{1, 2} : Ints{2, 3})}, {{"keepdims", test.between(0, 1)}}));
+    test.output(test.add("ReduceMean", {values, test.ints(test.one_in(2) ? Ints{1, 2} : Ints{2, 3})},
+                         {{"keepdims", test.between(0, 1)}}));
   });
 }
 

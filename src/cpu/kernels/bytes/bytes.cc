@@ -217,7 +217,8 @@ int64_t sum_row(const uint8_t* in, int64_t count, bool is_signed) {
     if constexpr (constexpr auto kBytes = static_cast<int64_t>(hn::MaxLanes(decltype(tag)())); kBytes >= 8) {
       const hn::Repartition<uint64_t, decltype(tag)> wide;
       auto sums = hn::Zero(wide);
-      for (; done + kBytes <= count; done += kBytes) sums += hn::SumsOf8(hn::Xor(hn::LoadU(tag, in + done), hn::Set(tag, sign)));
+      for (; done + kBytes <= count; done += kBytes)
+        sums += hn::SumsOf8(hn::Xor(hn::LoadU(tag, in + done), hn::Set(tag, sign)));
       total += hn::GetLane(hn::SumOfLanes(wide, sums));
     }
   };
@@ -318,14 +319,14 @@ void transpose(const uint8_t* in, int64_t in_pitch, int64_t rows, int64_t column
 
 constexpr ByteKernels kKernels{.encode = encode,
                                .encode_shorts = encode_shorts,
-.decode = decode,
+                               .decode = decode,
                                .combine = combine,
                                .look_up = look_up,
                                .find_extremes = find_extremes,
                                .flip = flip,
                                .widen = widen,
                                .sum_row = sum_row,
-.sum_columns = sum_columns,
+                               .sum_columns = sum_columns,
                                .max_pool_segment = max_pool_segment,
                                .transpose = transpose};
 

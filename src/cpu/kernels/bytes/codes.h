@@ -161,7 +161,8 @@ class Encoder {
 
   template <int kVectors>
   HWY_INLINE void store_packed(const Vec (&steps)[kVectors], uint8_t* to) const {
-    const __m256i codes = _mm256_permutevar8x32_epi32(packed(steps), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    const __m256i codes =
+        _mm256_permutevar8x32_epi32(packed(steps), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
     if constexpr (kVectors == 2) {
       _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_castsi256_si128(codes));
     } else {

@@ -84,11 +84,13 @@ void sample_planes(const PointTaps<T>& table, const PlaneSampling<T>& job) {
     sample(table, job.planes + channel * job.area, job.area, job.out + channel * job.out_pitch);
 }
 
-/// On AVX2, a load for each lane is as fast as the best processors' gather, and several times faster than others'.
+/// On AVX2, a load for each lane is as fast as the best processors' gather, and several times faster than
+/// others'.
 HWY_INLINE Vec pick_apart(const float* line, const int32_t (&pixels)[kLanes]) {
 #if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
   const auto two = [&]<int kFirst>() SARDONYX_LAMBDA {
-    return _mm256_blend_ps(_mm256_broadcast_ss(line + pixels[kFirst]), _mm256_broadcast_ss(line + pixels[kFirst + 1]), 0xAA);
+    return _mm256_blend_ps(_mm256_broadcast_ss(line + pixels[kFirst]),
+                           _mm256_broadcast_ss(line + pixels[kFirst + 1]), 0xAA);
   };
   return Vec{_mm256_blend_ps(_mm256_blend_ps(two.operator()<0>(), two.operator()<2>(), 0xCC),
                              _mm256_blend_ps(two.operator()<4>(), two.operator()<6>(), 0xCC), 0xF0)};

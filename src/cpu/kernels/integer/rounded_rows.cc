@@ -202,7 +202,8 @@ HWY_INLINE void multiply_tile(const RoundedRow* rows, const WeightPanels& weight
     }
   }
 
-  if (kPanels > 1 || column + kWidth <= weights.columns) return finish_sums(sums, rows, weights, column, out, Whole{});
+  if (kPanels > 1 || column + kWidth <= weights.columns)
+    return finish_sums(sums, rows, weights, column, out, Whole{});
   int32_t spilled[kRows][kWidth];
   for_tile<kRows, kVectors>(
       [&](int r, int v) SARDONYX_LAMBDA { hn::StoreU(sums[r][v], IntTag(), spilled[r] + v * kLanes); });
