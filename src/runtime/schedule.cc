@@ -123,8 +123,14 @@ void fail_in_node(const Node& node, std::span<const Fact* const> inputs, const E
     throw Error(error.code(), describe_failure(to_string(node), inputs, error.what()));
   // The name and inputs of an internal operator, whose axes may be in another order, would only mislead.
   const std::vector<std::string> origins = origins_of(node);
-  const std::string nodes = format_text("node{} '{}'", origins.size() == 1 ? "" : "s", join(origins, "', '"));
-  throw Error(error.code(), describe_failure(nodes, {}, error.what()));
+  const std::string names = join(origins, "', '");
+  // More names than this would bury the cause, so they follow it.
+  constexpr size_t kMostLeadingNames = 2;
+  if (origins.size() <= kMostLeadingNames) {
+    const std::string nodes = format_text("node{} '{}'", origins.size() == 1 ? "" : "s", names);
+    throw Error(error.code(), describe_failure(nodes, {}, error.what()));
+  }
+  throw Error(error.code(), format_text("In fused nodes: {} (the nodes are '{}')", error.what(), names));
 }
 
 }  // namespace sardonyx

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 import sardonyx
-from formulas import operators
+from formulas import formula_model, operators
 from microsoft import MICROSOFT
 from models import LEVELS, assert_same, ints, load, make_model, node_model, normal, run
 from peer import load_peer
@@ -141,6 +141,19 @@ def test_a_full_buffer_is_an_error(level):
         run_in_place(session, last | shared, CACHES)
     # The plan for a shared buffer must not serve a run without one.
     assert session.run(None, last | shared)[1].shape == (1, 2, 9, 16)
+
+
+def test_an_error_in_many_fused_nodes_gives_its_cause_before_their_names():
+    text = """new_k = Concat<axis = 2>(k, fresh)  new_v = Concat<axis = 2>(v, fresh)
+        t = Transpose<perm = [0, 1, 3, 2]>(new_k)  p = MatMul(q, t)  w = Softmax(p)  y = MatMul(w, new_v)"""
+    feeds = {name: normal(i, 1, 2, 5, 8) for i, name in enumerate("kv")}
+    feeds |= {"q": normal(2, 1, 2, 3, 8), "fresh": normal(3, 1, 2, 3, 8)}
+    model = formula_model(text, feeds, {}, outputs=["y", "new_k", "new_v"], symbols={5: "past"})
+    with pytest.raises(sardonyx.Error) as raised:
+        load(model).run(None, feeds | {"v": normal(4, 1, 2, 6, 8)})
+    cause, names = str(raised.value).split(" (the nodes are ")
+    assert cause.endswith("In fused nodes: there are 8 keys, but 9 values")
+    assert sorted(names.removesuffix(")").split(", ")) == ["'new_k'", "'new_v'", "'p'", "'t'", "'w'", "'y'"]
 
 
 def test_a_past_that_is_not_bound_as_the_present_stays_as_it_is():
