@@ -74,9 +74,21 @@ bool has_valid_layers(const Lowering& lowering, const MixtureOfExperts& mixture)
   }
 }
 
+/// Rows are rounded only where ONNX Runtime rounds them, and never more coarsely.
+MatMulNBits::Rounding choose_rounding(const MixtureOfExperts& mixture, int bits, int64_t columns,
+                                      int64_t block_size) {
+  using enum MatMulNBits::Rounding;
+  if (block_size != mixture.stated_block_size()) return kNone;
+  // For these shapes it looks sums up in tables of bytes, which err about as much as one byte here would.
+  if (bits == 2) return block_size % 32 == 0 && columns % 128 == 0 ? kTwoBytes : kNone;
+  // It has no float kernel for 8 bits, and no integer one for deeper blocks.
+  return (bits == 8 || mixture.accuracy_level() == 4) && block_size <= 256 ? kOneByte : kNone;
+}
+
 /// Nothing if the layer cannot be packed, or its scales would be repeated too often.
-std::optional<CodedLayer> find_coded_layer(const Lowering& lowering, const ExpertLayer& layer,
-                                           bool may_round_rows) {
+std::optional<CodedLayer> find_coded_layer(const Lowering& lowering, const MixtureOfExperts& mixture,
+                                           size_t index) {
+  const ExpertLayer& layer = mixture.layer(index);
   constexpr int64_t kLeastRepeatedBlock = 64;
   CodedLayer found{.codes = lowering.weights(layer.weights),
                    .scales = lowering.weights(layer.scales),
@@ -90,7 +102,9 @@ std::optional<CodedLayer> find_coded_layer(const Lowering& lowering, const Exper
   // The greatest power of two that divides it.
   const int64_t block = std::min(stored_block & -stored_block, kMostBlock);
   if (block < (block == stored_block ? kLeastBlock : kLeastRepeatedBlock)) return std::nullopt;
-  found.settings = {depth, columns, layer.bits, block, may_round_rows && found.scales->rank() == 3};
+  found.settings = {depth, columns, layer.bits, block};
+  if (found.scales->rank() == 3)
+    found.settings.rounding = choose_rounding(mixture, layer.bits, columns, stored_block);
   return found;
 }
 
@@ -136,8 +150,8 @@ class PackedExperts {
 
 std::unique_ptr<Kernel> lower_packed_experts(const Lowering& lowering, const MixtureOfExperts& mixture) {
   if (!has_valid_layers(lowering, mixture)) return nullptr;
-  const auto first = find_coded_layer(lowering, mixture.layer(0), mixture.may_round_rows());
-  const auto second = find_coded_layer(lowering, mixture.layer(1), mixture.may_round_rows());
+  const auto first = find_coded_layer(lowering, mixture, 0);
+  const auto second = find_coded_layer(lowering, mixture, 1);
   if (!first || !second) return nullptr;
   std::vector<size_t> packed;
   for (const ExpertLayer* layer : {&mixture.layer(0), &mixture.layer(1)}) {

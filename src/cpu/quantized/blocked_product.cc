@@ -25,18 +25,25 @@ BlockedProduct::BlockedProduct(const Lowering& lowering, const MatMulNBits::Sett
       layout_(lowering.kernels, settings.depth, settings.columns) {}
 
 const char* BlockedProduct::description(int64_t rows) const {
-  if (settings_.may_round_left) return "blocked gemm in int8";
+  if (rounded_parts() > 0) return "blocked gemm in int8";
   return rows == 1 ? "blocked matrix-vector" : "blocked gemm";
 }
 
 int64_t BlockedProduct::scratch_floats(int64_t rows, int threads) const {
-  if (settings_.may_round_left) return rows * rounded_row_bytes(weights_.matrix()) / int64_t{sizeof(float)};
-  return rows == 1 ? weights_.padded_depth() : panel_floats() * threads;
+  if (rounded_parts() > 0)
+    return rounded_parts() * rows * rounded_row_bytes(weights_.matrix()) / int64_t{sizeof(float)};
+  return rows <= kFewRows ? rows * weights_.padded_depth() : panel_floats() * threads;
 }
 
 void BlockedProduct::multiply(const Call& call) const {
-  if (settings_.may_round_left) return multiply_in_bytes(call);
-  return call.rows == 1 ? multiply_one_row(call) : multiply_with_panels(call);
+  if (call.rows == 0) return;
+  if (rounded_parts() > 0) return multiply_in_bytes(call);
+  return call.rows <= kFewRows ? multiply_few_rows(call) : multiply_with_panels(call);
+}
+
+int64_t BlockedProduct::rounded_parts() const {
+  using enum MatMulNBits::Rounding;
+  return settings_.rounding == kTwoBytes ? 2 : settings_.rounding == kOneByte ? 1 : 0;
 }
 
 int64_t BlockedProduct::column_parts(int64_t rows, int threads) const {
@@ -57,19 +64,21 @@ int64_t BlockedProduct::panel_floats() const {
   return in_whole_lines(round_up(layout_.block_depth(), kLeastBlock) * layout_.panel_width());
 }
 
-void BlockedProduct::multiply_one_row(const Call& call) const {
-  const float* row = call.left;
-  if (weights_.padded_depth() != settings_.depth) {
-    std::fill(std::copy_n(row, settings_.depth, call.scratch), call.scratch + weights_.padded_depth(), 0.0F);
-    row = call.scratch;
+void BlockedProduct::multiply_few_rows(const Call& call) const {
+  FewRows left{call.left, call.rows, settings_.depth, layout_.block_depth()};
+  if (const int64_t pitch = weights_.padded_depth(); pitch != left.depth) {
+    for (int64_t row = 0; row < call.rows; ++row) {
+      float* padded = call.scratch + row * pitch;
+      std::fill(std::copy_n(call.left + row * left.depth, left.depth, padded), padded + pitch, 0.0F);
+    }
+    left.data = call.scratch;
   }
-  const int64_t parts = column_parts(1, call.pool.threads());
+  const int64_t parts = column_parts(call.rows, call.pool.threads());
   call.pool.for_each(parts, [&](int64_t part, int /*thread*/) {
     const Range columns = columns_of(parts, part);
-    kernels_.blocked_floats->multiply_row(weights_.matrix(), row, settings_.depth, layout_.block_depth(),
-                                          columns.begin / weights_.bundle_columns(), columns.size(),
-                                          call.out.at(0, columns.begin));
-    call.finish({0, 1}, columns);
+    kernels_.blocked_floats->multiply(weights_.matrix(), left, columns.begin / weights_.bundle_columns(),
+                                      columns.size(), call.out.at(0, columns.begin));
+    call.finish({0, call.rows}, columns);
   });
 }
 
@@ -102,22 +111,24 @@ void BlockedProduct::multiply_panels(const LeftRows& left, Range columns, const 
 
 void BlockedProduct::multiply_in_bytes(const Call& call) const {
   const BlockedMatrix& matrix = weights_.matrix();
-  const int64_t pitch = rounded_row_bytes(matrix);
+  const int64_t pitch = rounded_parts() * rounded_row_bytes(matrix);
+  const int64_t most_rows = kMostRoundedRows / rounded_parts();
   auto* rounded = reinterpret_cast<std::byte*>(call.scratch);
   call.pool.for_ranges(call.rows, settings_.depth, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      kernels_.blocked_bytes->round_row(call.left + row * settings_.depth, settings_.depth, matrix.block,
-                                        rounded + row * pitch);
+      kernels_.blocked_bytes->round_row(matrix, call.left + row * settings_.depth, settings_.depth,
+                                        rounded_parts(), rounded + row * pitch);
     }
   });
   const int64_t parts = column_parts(call.rows, call.pool.threads());
-  call.pool.for_each(ceil_div(call.rows, kMostRoundedRows) * parts, [&](int64_t task, int /*thread*/) {
-    const int64_t first = task / parts * kMostRoundedRows;
-    const RoundedRows left{rounded + first * pitch, std::min(kMostRoundedRows, call.rows - first)};
+  call.pool.for_each(ceil_div(call.rows, most_rows) * parts, [&](int64_t task, int /*thread*/) {
+    const int64_t first = task / parts * most_rows;
+    const int64_t rows = std::min(most_rows, call.rows - first);
+    const RoundedRows left{rounded + first * pitch, rows * rounded_parts(), rounded_parts()};
     const Range columns = columns_of(parts, task % parts);
     kernels_.blocked_bytes->multiply(matrix, left, columns.begin / weights_.bundle_columns(), columns.size(),
                                      call.out.at(first, columns.begin));
-    call.finish({first, first + left.count}, columns);
+    call.finish({first, first + rows}, columns);
   });
 }
 

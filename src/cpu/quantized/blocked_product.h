@@ -30,13 +30,15 @@ class BlockedProduct {
   void multiply(const Call& call) const;
 
  private:
+  /// Into how many rows of bytes each row is rounded, if any.
+  int64_t rounded_parts() const;
   /// Into how many parts the columns are cut.
   int64_t column_parts(int64_t rows, int threads) const;
   Range columns_of(int64_t parts, int64_t part) const;
   /// The room for one thread's unpacked panel.
   int64_t panel_floats() const;
 
-  void multiply_one_row(const Call& call) const;
+  void multiply_few_rows(const Call& call) const;
   void multiply_with_panels(const Call& call) const;
   /// Unpacks each panel just before the tiles read it.
   void multiply_panels(const LeftRows& left, Range columns, const Destination& out, float* panel) const;

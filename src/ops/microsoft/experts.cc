@@ -178,10 +178,10 @@ void MixtureOfExperts::read_quantization(AttributeReader& attributes) {
   given_weights_ = 14;
   // Without those, ONNX Runtime's QMoE normalises whatever the attribute says.
   normalizes_ |= !attributes.node().input(given_weights_);
-  may_round_rows_ = attributes.get<int64_t>("accuracy_level", 0) == 4;
-  // The scales' shape gives the blocks, and only GPUs pack weights.
-  for (const char* name : {"block_size", "weights_prepacked", "fc3_expert_weight_bits"})
-    attributes.ignore(name);
+  accuracy_level_ = attributes.get<int64_t>("accuracy_level", 0);
+  stated_block_size_ = attributes.get<int64_t>("block_size", 0);
+  // Only GPUs pack weights.
+  for (const char* name : {"weights_prepacked", "fc3_expert_weight_bits"}) attributes.ignore(name);
 }
 
 Dim MixtureOfExperts::inner_size(const Dims& second_weights, const Dim& hidden) const {

@@ -43,8 +43,9 @@ class MixtureOfExperts final : public FloatOp {
   const ExpertLayer& layer(size_t index) const { return index == 0 ? first_ : second_; }
   /// The part of the shape rule that concerns the weights, for tokens of this size.
   void check_layers(const ShapeContext& context, const Dim& hidden) const;
-  /// Whether a layer's input may be rounded to 8 bits, if its weights are quantised in blocks.
-  bool may_round_rows() const { return may_round_rows_; }
+  int64_t accuracy_level() const { return accuracy_level_; }
+  /// As the attribute states it, or zero. The weights are read by the shape of their scales.
+  int64_t stated_block_size() const { return stated_block_size_; }
 
   int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t output_size) const override;
   void infer(ShapeContext& context) const override;
@@ -72,7 +73,8 @@ class MixtureOfExperts final : public FloatOp {
   int64_t chosen_;
   /// Whether the weights of the chosen experts add up to 1.
   bool normalizes_;
-  bool may_round_rows_ = false;
+  int64_t accuracy_level_ = 0;
+  int64_t stated_block_size_ = 0;
   ExpertLayer first_{.name = "fc1", .weights = 2, .bias = 3};
   ExpertLayer second_{.name = "fc2", .weights = 4, .bias = 5};
   /// The input that may give the weights, in place of the softmax of the scores.

@@ -29,7 +29,7 @@ MatMulNBits::Settings read_settings(AttributeReader& attributes) {
     fail(ErrorCode::kNotImplemented,
          "weights that are packed for a GPU ('weight_prepacked') are not supported");
   return {read_length(attributes, "K"), read_length(attributes, "N"), read_bit_count(attributes), block_size,
-          level == 4};
+          level == 4 ? MatMulNBits::Rounding::kOneByte : MatMulNBits::Rounding::kNone};
 }
 
 /// Files differ in the rank that they give these inputs, so only the number of elements counts.

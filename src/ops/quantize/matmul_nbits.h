@@ -19,6 +19,10 @@ class MatMulNBits final : public Op {
  public:
   enum Input : uint8_t { kLeft, kCodes, kScales, kZeroPoints, kBlockOfRow, kBias };
 
+  /// To what the left operand may be rounded, with a scale for each block. A second byte holds what the first
+  /// leaves over.
+  enum class Rounding : uint8_t { kNone, kOneByte, kTwoBytes };
+
   struct Settings {
     int64_t blocks() const { return ceil_div(depth, block_size); }
     int64_t column_bytes() const { return blocks() * (block_size * bits / 8); }
@@ -28,8 +32,7 @@ class MatMulNBits final : public Op {
     int bits;
     /// A power of two, and at least 16.
     int64_t block_size;
-    /// Whether the left operand may be rounded to 8 bits, with a scale for each block.
-    bool may_round_left = false;
+    Rounding rounding = Rounding::kNone;
   };
 
   /// Reads inputs that the shape rule has accepted.

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <bit>
 
 #include "cpu/epilogues.h"
@@ -8,6 +9,8 @@
 
 namespace sardonyx {
 namespace {
+
+using Rounding = MatMulNBits::Rounding;
 
 Tensor random_bytes(KernelCase& test, Shape shape) {
   Tensor bytes(DType::kUInt8, std::move(shape));
@@ -32,16 +35,32 @@ Tensor byte_rows(KernelCase& test, const Shape& shape) {
   return rows;
 }
 
-void add_product(KernelCase& test, bool may_round_left) {
+/// Rows of which one byte would lose up to 0.4% of the greatest element, and two lose nothing.
+Tensor two_byte_rows(KernelCase& test, const Shape& shape) {
+  Tensor rows = byte_rows(test, shape);
+  const Tensor rest = byte_rows(test, shape);
+  for (int64_t i = 0; i < rows.size(); ++i) {
+    // The greatest of the first bytes must stay as it is, so that of the second lies beside it.
+    if (i % shape.back() % 16 == 0) continue;
+    float& value = rows.data<float>()[i];
+    value = std::clamp(value, -1.5F, 1.5F) + rest.data<float>()[i - 1] / 256;
+  }
+  return rows;
+}
+
+void add_product(KernelCase& test, Rounding rounding) {
   const int64_t depth = test.one_in(4) ? test.between(700, 1700) : test.between(1, 100);
   const MatMulNBits::Settings settings{depth, test.between(1, depth > 100 ? 70 : 400),
                                        static_cast<int>(test.pick({2, 4, 4, 8})),
-                                       test.pick({16, 32, 32, 64, 128, 256, 512}), may_round_left};
+                                       test.pick({16, 32, 32, 64, 128, 256, 512}), rounding};
   const Shape shape = joined(joined({test.batch}, test.several(test.between(0, 1), 1, 9)), {depth});
   const Shape blocks = {settings.columns, settings.blocks()};
   const int64_t most = test.pick({100, 1000, 100000});
   const float step = 1.0F / static_cast<float>(std::bit_ceil<uint64_t>(most) << (settings.bits + 2));
-  Wires inputs = {test.batch_input(may_round_left ? byte_rows(test, shape) : test.noise(shape)),
+  const Tensor left = rounding == Rounding::kNone      ? test.noise(shape)
+                      : rounding == Rounding::kOneByte ? byte_rows(test, shape)
+                                                       : two_byte_rows(test, shape);
+  Wires inputs = {test.batch_input(left),
                   test.constant(random_bytes(test, {settings.columns, settings.column_bytes()})),
                   test.constant(multiples(test, blocks, -most, most, step)),
                   nullptr,
@@ -58,13 +77,19 @@ void add_product(KernelCase& test, bool may_round_left) {
 
 TEST(MatMulNBits, InFloats) {
   check_cases(90, {"blocked matrix-vector", "FusedMatMulNBits blocked gemm"},
-              [](KernelCase& test) { add_product(test, false); });
+              [](KernelCase& test) { add_product(test, Rounding::kNone); });
 }
 
 TEST(MatMulNBits, InBytes) {
   check_cases(
-      90, {"FusedMatMulNBits blocked gemm in int8"}, [](KernelCase& test) { add_product(test, true); },
-      isa_variants());
+      90, {"FusedMatMulNBits blocked gemm in int8"},
+      [](KernelCase& test) { add_product(test, Rounding::kOneByte); }, isa_variants());
+}
+
+TEST(MatMulNBits, InTwoBytes) {
+  check_cases(
+      30, {"FusedMatMulNBits blocked gemm in int8"},
+      [](KernelCase& test) { add_product(test, Rounding::kTwoBytes); }, isa_variants());
 }
 
 }  // namespace

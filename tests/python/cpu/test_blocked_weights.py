@@ -88,7 +88,7 @@ def test_product_agrees_with_the_peer(bits, zero_points):
     assert_same(run(model, feeds), run_peer(model, feeds))
 
 
-@pytest.mark.parametrize("rows", [1, 2, 3, 300])
+@pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 300])
 def test_product_has_the_bits_of_a_float_one(isa, rows):
     product = Product(1000, 270, zero_points="packed")
     model, feeds = product.model(normal(3, rows, 1000))

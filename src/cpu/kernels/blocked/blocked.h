@@ -41,15 +41,26 @@ struct BlockedMatrix {
   const float* levels;
 };
 
+/// Up to this many rows, decoding weights in registers is faster than unpacking them into panels.
+inline constexpr int64_t kFewRows = 4;
+
+/// At most kFewRows, one right after another, which zeros fill up to whole blocks.
+struct FewRows {
+  const float* data;
+  int64_t count;
+  int64_t depth;
+  /// The bits are those of tiles that take this many unpacked rows of weights at a time.
+  int64_t panel_depth;
+};
+
 struct BlockedFloatKernels {
   /// Writes the weights as a panel of float tiles. `first_row` and `rows` are multiples of kLeastBlock, and
   /// `first_column` of the lanes.
   void (*unpack)(const BlockedMatrix&, int64_t first_row, int64_t rows, int64_t first_column, int64_t columns,
                  float* panel);
-  /// One row, which zeros fill up to whole blocks, times `columns` from a bundle on. `out` is that of the
-  /// first of them. The bits are those of tiles that take `panel_depth` unpacked rows at a time.
-  void (*multiply_row)(const BlockedMatrix&, const float* row, int64_t depth, int64_t panel_depth,
-                       int64_t bundle, int64_t columns, const Destination& out);
+  /// Takes `columns` from a bundle on. `out` is that of the first of them.
+  void (*multiply)(const BlockedMatrix&, const FewRows&, int64_t bundle, int64_t columns,
+                   const Destination& out);
 };
 
 /// A block of a left row that is rounded to signed bytes: element = code * scale.
@@ -62,6 +73,8 @@ struct BlockSummary {
 struct RoundedRows {
   const std::byte* data;
   int64_t count;
+  /// How many adjacent rows add up to one row of the operand: 1, or 2 with what the first leaves over.
+  int64_t parts;
 };
 
 constexpr int64_t rounded_row_bytes(const BlockedMatrix& matrix) {
@@ -70,8 +83,8 @@ constexpr int64_t rounded_row_bytes(const BlockedMatrix& matrix) {
 
 /// The sums within a block are exact, so a row's result does not depend on the other rows.
 struct BlockedByteKernels {
-  /// Zeros fill up the last block.
-  void (*round_row)(const float* row, int64_t depth, int64_t block, std::byte* out);
+  /// Writes `parts` rounded rows. Zeros fill up the last block.
+  void (*round_row)(const BlockedMatrix&, const float* row, int64_t depth, int64_t parts, std::byte* out);
   /// Takes `columns` from a bundle on. `out` is that of the first of them.
   void (*multiply)(const BlockedMatrix&, const RoundedRows&, int64_t bundle, int64_t columns,
                    const Destination& out);

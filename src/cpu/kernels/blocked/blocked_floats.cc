@@ -129,32 +129,52 @@ void unpack_with(const BlockedMatrix& given, int64_t first_row, int64_t rows, in
   }
 }
 
-template <class Decoder>
-void multiply_bundle(const BlockedMatrix& matrix, const float* left, int64_t depth, int64_t panel_depth,
-                     const std::byte* record, int64_t columns, const Destination& out) {
+/// Takes `kVectors` of a bundle from `first` on. `columns` and `out` start at that vector.
+template <class Decoder, int kRows, int kVectors>
+void multiply_vectors(const BlockedMatrix& matrix, const FewRows& left, const std::byte* row, int64_t first,
+                      int64_t columns, const Destination& out) {
   constexpr int kStep = Decoder::kCodesPerWord;
-  Decoder decoders[kBundleVectors];
-  const std::byte* row = record;
-  for (int64_t k = 0, block_end = 0; k < depth;) {
+  const float* values = left.data;
+  const int64_t pitch = matrix.blocks * matrix.block;
+  Decoder decoders[kVectors];
+  for (int64_t k = 0, block_end = 0; k < left.depth;) {
     const bool is_first = k == 0;
-    Vec sums[kBundleVectors];
-    for_bundle([&](int v) SARDONYX_LAMBDA { sums[v] = zero(); });
-    for (const int64_t end = HWY_MIN(k + panel_depth, depth); k < end; k += kStep, row += kWordRowBytes) {
+    Vec sums[kRows][kVectors];
+    for_each_of<kRows * kVectors>([&](int i) SARDONYX_LAMBDA { sums[i / kVectors][i % kVectors] = zero(); });
+    for (const int64_t end = HWY_MIN(k + left.panel_depth, left.depth); k < end;
+         k += kStep, row += kWordRowBytes) {
       if (k == block_end) {
-        for_bundle([&](int v) SARDONYX_LAMBDA { decoders[v].read(matrix, row, v); });
+        for_each_of<kVectors>([&](int v) SARDONYX_LAMBDA { decoders[v].read(matrix, row, first + v); });
         prefetch_beyond(row, matrix.codes_offset);
         row += matrix.codes_offset;
         block_end += matrix.block;
       }
       prefetch_beyond(row, kWordRowBytes);
-      Words words[kBundleVectors];
-      for_bundle([&](int v) SARDONYX_LAMBDA { words[v] = load_vector_of<int32_t>(row, v); });
+      Words words[kVectors];
+      for_each_of<kVectors>([&](int v)
+                                SARDONYX_LAMBDA { words[v] = load_vector_of<int32_t>(row, first + v); });
       SARDONYX_UNROLL for (int i = 0; i < kStep; ++i) {
-        const Vec x = splat(left[k + i]);
-        for_bundle([&](int v) SARDONYX_LAMBDA { accumulate(sums[v], x, decoders[v].weights(words[v], i)); });
+        for_each_of<kVectors>([&](int v) SARDONYX_LAMBDA {
+          const Vec weights = decoders[v].weights(words[v], i);
+          for_each_of<kRows>([&](int r) SARDONYX_LAMBDA {
+            accumulate(sums[r][v], splat(values[r * pitch + k + i]), weights);
+          });
+        });
       }
     }
-    finish_bundle(sums, out.partial(is_first, k >= depth), 0, columns);
+    const Destination part = out.partial(is_first, k >= left.depth);
+    for_each_of<kRows>([&](int r) SARDONYX_LAMBDA { finish_vectors(sums[r], part, r, columns); });
+  }
+}
+
+template <class Decoder, int kRows>
+void multiply_rows(const BlockedMatrix& matrix, const FewRows& left, int64_t bundle, int64_t columns,
+                   const Destination& out) {
+  constexpr int kVectors = kRegisters == 32 || kRows <= 2 ? kBundleVectors : kBundleVectors / 2;
+  for (int64_t done = 0; done < columns; done += kVectors * kLanes) {
+    multiply_vectors<Decoder, kRows, kVectors>(
+        matrix, left, matrix.record(bundle + done / kBundleColumns, 0),
+        kVectors == kBundleVectors ? 0 : done % kBundleColumns / kLanes, columns - done, out.at(0, done));
   }
 }
 
@@ -179,13 +199,13 @@ void unpack(const BlockedMatrix& matrix, int64_t first_row, int64_t rows, int64_
   });
 }
 
-void multiply_row(const BlockedMatrix& matrix, const float* row, int64_t depth, int64_t panel_depth,
-                  int64_t bundle, int64_t columns, const Destination& out) {
-  with_decoder(matrix, [&](auto decoder) SARDONYX_LAMBDA {
-    for (int64_t done = 0; done < columns; done += kBundleColumns) {
-      multiply_bundle<decltype(decoder)>(matrix, row, depth, panel_depth, matrix.record(bundle++, 0),
-                                         columns - done, out.at(0, done));
-    }
+void multiply_few_rows(const BlockedMatrix& matrix, const FewRows& left, int64_t bundle, int64_t columns,
+                       const Destination& out) {
+  with_decoder(matrix, [&]<class Decoder>(Decoder /*decoder*/) SARDONYX_LAMBDA {
+    constexpr std::array<decltype(BlockedFloatKernels::multiply), kFewRows> kByHeight = {
+        multiply_rows<Decoder, 1>, multiply_rows<Decoder, 2>, multiply_rows<Decoder, 3>,
+        multiply_rows<Decoder, 4>};
+    kByHeight[left.count - 1](matrix, left, bundle, columns, out);
   });
 }
 
@@ -193,7 +213,7 @@ void multiply_row(const BlockedMatrix& matrix, const float* row, int64_t depth, 
 }  // namespace blocked
 
 void add_blocked_float_kernels(Kernels& table) {
-  static constexpr BlockedFloatKernels kKernels{blocked::unpack, blocked::multiply_row};
+  static constexpr BlockedFloatKernels kKernels{blocked::unpack, blocked::multiply_few_rows};
   table.blocked_floats = &kKernels;
 }
 

@@ -14,9 +14,9 @@ using Words = hn::Vec<WordTag>;
 inline constexpr int64_t kBundleColumns = kBundleVectors * kLanes;
 inline constexpr int64_t kWordRowBytes = kBundleColumns * sizeof(int32_t);
 
-template <class Body>
-HWY_INLINE void for_bundle(const Body& body) {
-  SARDONYX_UNROLL for (int vector = 0; vector < kBundleVectors; ++vector) body(vector);
+template <int kCount, class Body>
+HWY_INLINE void for_each_of(const Body& body) {
+  SARDONYX_UNROLL for (int index = 0; index < kCount; ++index) body(index);
 }
 
 HWY_INLINE Words low_halves(Words words) { return hn::And(words, hn::Set(WordTag(), 0x0F0F0F0F)); }
@@ -52,10 +52,11 @@ HWY_INLINE void prefetch_beyond(const std::byte* bytes, int64_t count) {
   }
 }
 
-/// Stores a row of a bundle, of which only `columns` may exist.
-HWY_INLINE void finish_bundle(const Vec (&sums)[kBundleVectors], const Destination& out, int64_t row,
-                              int64_t columns) {
-  for_bundle([&](int v) SARDONYX_LAMBDA {
+/// Stores a row of adjacent vectors, of which only `columns` may exist.
+template <int kVectors>
+HWY_INLINE void finish_vectors(const Vec (&sums)[kVectors], const Destination& out, int64_t row,
+                               int64_t columns) {
+  for_each_of<kVectors>([&](int v) SARDONYX_LAMBDA {
     const int64_t rest = columns - v * kLanes;
     if (rest >= kLanes) {
       finish(sums[v], out, row, v * kLanes, Whole{});

@@ -246,6 +246,7 @@ TileFunction tile_of_height(const BlockedMatrix& matrix) {
 /// `columns` and `out` start at the first stream's bundle.
 void multiply_streams(const BlockedMatrix& matrix, const Streams& streams, const RoundedRows& left,
                       int64_t columns, const Destination& out) {
+  static_assert(kTileRows % 2 == 0, "the two parts of a row must share a tile");
   HWY_ALIGN float totals[kMostStreams * kTileRows * kBundleColumns];
   for (int64_t row = 0, rows = 0; row < left.count; row += rows) {
     const int64_t rest = left.count - row;
@@ -258,11 +259,14 @@ void multiply_streams(const BlockedMatrix& matrix, const Streams& streams, const
     const float* total = totals;
     for (int64_t stream = 0; stream < streams.count; ++stream) {
       const int64_t column = stream * streams.gap * kBundleColumns;
-      const Destination part = out.at(row, column);
-      for (int64_t r = 0; r < rows; ++r, total += kBundleColumns) {
+      const Destination part = out.at(row / left.parts, column);
+      for (int64_t r = 0; r < rows / left.parts; ++r, total += left.parts * kBundleColumns) {
         Vec sums[kBundleVectors];
-        for_bundle([&](int v) SARDONYX_LAMBDA { sums[v] = Whole::load(total + v * kLanes); });
-        finish_bundle(sums, part, r, columns - column);
+        for_each_of<kBundleVectors>([&](int v) SARDONYX_LAMBDA {
+          sums[v] = Whole::load(total + v * kLanes);
+          if (left.parts == 2) sums[v] += Whole::load(total + kBundleColumns + v * kLanes);
+        });
+        finish_vectors(sums, part, r, columns - column);
       }
     }
   }
@@ -299,11 +303,32 @@ HWY_INLINE BlockSummary round_block(const float* values, int64_t count, int8_t* 
   return {greatest / kMostCode, sum_of_lanes(sums)};
 }
 
-void round_row(const float* row, int64_t depth, int64_t block, std::byte* out) {
+/// What a block's codes leave over.
+HWY_INLINE void subtract_codes(const float* values, int64_t count, const int8_t* codes, float scale,
+                               float* rest) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec rounded =
+        hn::ConvertTo(Tag(), hn::PromoteTo(WordTag(), hn::LoadU(hn::Rebind<int8_t, Tag>(), codes + i)));
+    Whole::store(hn::NegMulAdd(rounded, splat(scale), Whole::load(values + i)), rest + i);
+  }
+}
+
+void round_row(const BlockedMatrix& matrix, const float* row, int64_t depth, int64_t parts, std::byte* out) {
+  const int64_t block = matrix.block;
+  const int64_t pitch = rounded_row_bytes(matrix);
+  const auto write = [&](const float* values, std::byte* to) SARDONYX_LAMBDA {
+    const BlockSummary summary = round_block(values, block, reinterpret_cast<int8_t*>(to));
+    std::memcpy(to + block, &summary, sizeof(summary));
+    return summary.scale;
+  };
   const auto append = [&](const float* values) SARDONYX_LAMBDA {
-    const BlockSummary summary = round_block(values, block, reinterpret_cast<int8_t*>(out));
-    std::memcpy(out + block, &summary, sizeof(summary));
-    out += block + sizeof(summary);
+    const float scale = write(values, out);
+    if (parts == 2) {
+      float rest[kMostBlock];
+      subtract_codes(values, block, reinterpret_cast<const int8_t*>(out), scale, rest);
+      write(rest, out + pitch);
+    }
+    out += block + sizeof(BlockSummary);
   };
   for (; depth >= block; depth -= block, row += block) append(row);
   if (depth == 0) return;

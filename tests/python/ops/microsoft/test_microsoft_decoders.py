@@ -75,17 +75,62 @@ def test_packed_experts(bits, block_size, has_zero_points):
     model, feeds = constant_experts(inputs, **arguments)
     assert [step["kernel"] for step in load(model)._profile_steps(feeds)] == ["blocked experts"]
     [together] = run(model, feeds, threads=2)
-    # ONNX Runtime rounds its sums for large blocks of 2 bits, so there our unpacked form is the reference.
-    reference = run if (bits, block_size) == (2, 64) else run_peer
-    assert_same([together], reference(*node_model("QMoE", inputs, **MICROSOFT, **arguments)), 1e-4, 2e-4)
     assert_same(run(model, {name: array[-1:] for name, array in feeds.items()}), [together[-1:]], 0, 0)
+    if bits == 8 and block_size:
+        # A float's last bit may change a byte, and with it the rest of that token.
+        errors = np.abs(together - run_peer(model, feeds)[0]).max(axis=1)
+        assert np.mean(errors < 2e-4) >= 0.8
+        assert errors.max() < 0.05
+    elif (bits, block_size) == (2, 64):
+        # ONNX Runtime rounds more coarsely here, so our unpacked form is the reference.
+        assert_same([together], run_microsoft("QMoE", inputs, **arguments), 1e-4, 1e-3)
+    else:
+        assert_same([together], run_peer(model, feeds), 1e-4, 2e-4)
 
 
-def test_experts_round_their_rows_only_if_the_model_allows_it():
-    inputs = [TOKENS, SCORES, *quantized_layers(4, 32)]
-    exact, rounded = (run(*constant_experts(inputs, k=2, block_size=32, accuracy_level=n))[0] for n in (0, 4))
-    [peers] = run_peer(*constant_experts(inputs, k=2, block_size=32, accuracy_level=4))
-    assert 0 < np.linalg.norm(rounded - exact) < 1.5 * np.linalg.norm(peers - exact)
+@pytest.mark.parametrize(
+    ("bits", "block_size", "level", "hidden", "least", "most"),
+    [
+        (8, 32, 0, 128, 1e-3, 3e-2),
+        (8, 256, 1, 256, 1e-3, 3e-2),
+        (8, 512, 4, 512, 0, 2e-6),
+        (8, None, 4, 128, 0, 2e-6),
+        (4, 32, 0, 128, 0, 2e-6),
+        (4, 32, 4, 128, 1e-3, 3e-2),
+        (4, 512, 4, 512, 0, 2e-6),
+        (2, 32, 0, 128, 2e-6, 1e-4),
+        (2, 512, 4, 512, 2e-6, 1e-4),
+        (2, 16, 4, 128, 0, 2e-6),
+        (2, 32, 4, 96, 0, 2e-6),
+    ],
+)
+def test_experts_round_their_rows_only_where_the_peer_does(bits, block_size, level, hidden, least, most):
+    layers = quantized_layers(bits, block_size, width=hidden, hidden=hidden, inner=hidden)
+    inputs = [normal(0, 6, hidden), SCORES, *layers]
+    arguments = {"k": 2, "expert_weight_bits": bits, "block_size": block_size, "accuracy_level": level}
+    [exact] = run_microsoft("QMoE", inputs, **arguments)
+    ours, peers = (
+        np.linalg.norm(runner(*constant_experts(inputs, **arguments))[0] - exact) / np.linalg.norm(exact)
+        for runner in (run, run_peer)
+    )
+    assert least <= ours < most
+    # The peer has tables for 2 bits only on some processors.
+    assert ours < 1.05 * peers + (most if bits == 2 else 2e-6)
+
+
+@pytest.mark.parametrize("bits", [2, 8])
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_rounded_tokens_do_not_affect_one_another(bits, special):
+    tokens, scores = normal(0, 150, 128), normal(1, 150, EXPERTS)
+    tokens[1] = 0
+    tokens[2, 5] = special
+    layers = quantized_layers(bits, 32, True, width=128, hidden=128, inner=128)
+    model, feeds = constant_experts([tokens, scores, *layers], k=4, expert_weight_bits=bits, block_size=32)
+    [together] = run(model, feeds, threads=3)
+    assert np.isnan(together[2]).all()
+    assert np.isfinite(np.delete(together, 2, axis=0)).all()
+    for part in (slice(1), slice(1, 4), slice(64, 69), slice(140, 150)):
+        assert_same(run(model, {name: array[part] for name, array in feeds.items()}), [together[part]], 0, 0)
 
 
 @pytest.mark.parametrize("index", [2, 3, 4, 5, 6, 7, 11, 12])
