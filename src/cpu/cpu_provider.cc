@@ -7,6 +7,7 @@
 #include "base/platform/mutex.h"
 #include "cpu/conv/banded.h"
 #include "cpu/conv/gated.h"
+#include "cpu/conv/idle_taps.h"
 #include "cpu/cpu_lowering.h"
 #include "cpu/epilogue.h"
 #include "cpu/isa.h"
@@ -52,6 +53,7 @@ class CpuProvider final : public Provider {
 
   void rewrite(Graph& graph, OptimizationLevel level) const override {
     if (!kernels_) return;
+    if (level >= OptimizationLevel::kExtended) cpu::drop_idle_taps(graph);
     use_channels_last(graph, level >= OptimizationLevel::kLayout);
     if (level < OptimizationLevel::kExtended) return;
     fuse_caches_into_attention(graph);

@@ -1,11 +1,9 @@
 #include "cpu/conv/banded.h"
 
-#include <algorithm>
-
 #include "cpu/conv/chunked.h"
-#include "cpu/conv/joined.h"
-#include "cpu/kernels/float/depthwise_chunks.h"
 #include "cpu/product/sparse_product.h"
+#include "ops/fused/channels_last.h"
+#include "ops/shape/transpose.h"
 #include "passes/core/pattern.h"
 #include "passes/core/rule.h"
 #include "passes/fuse/term_function.h"
@@ -15,17 +13,28 @@ namespace {
 
 // Each image is a product of its own, which needs this many rows to be fast.
 constexpr int64_t kLeastPixels = 36;
+// Skipping zeros saves less time than the result's trip to memory costs, if a product is no deeper than this
+// and its result fills this many second-level caches.
+constexpr int64_t kMostDepthBoundByMemory = 128;
+constexpr double kLeastCachesBoundByMemory = 20;
+// Threads can divide only the lines of a convolution that is continued.
+constexpr int64_t kLeastContinuedLines = 64;
 
-/// A pointwise convolution, and then a depthwise one.
-class Banded final : public Joined {
- public:
-  using Joined::Joined;
+/// The typical size of one sample, in second-level caches.
+double caches_filled_by(const Wire& images) {
+  return static_cast<double>(product(std::span(shape_of(&images)).subspan(1)).hint()) * sizeof(float) /
+         static_cast<double>(l2_cache_bytes());
+}
 
-  int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t output_size) const override {
-    return inputs[0]->size() * inputs[split + 1]->shape->front().value() +
-           second->multiply_adds(inputs, output_size);
-  }
-};
+bool leaves_the_cache(const Wire& images) {
+  constexpr double kCaches = 2;
+  return caches_filled_by(images) > kCaches;
+}
+
+bool is_transpose(const Node& node, const Ints& perm) {
+  const auto* transpose = node.as<Transpose>();
+  return transpose && transpose->perm(perm.size()) == perm;
+}
 
 /// Whether a value is the result of a Relu, or of a Clip from zero.
 bool is_rectified(const Wire& value) {
@@ -49,123 +58,47 @@ Wires join(const Kernels& kernels, const Node& node, Builder& builder) {
   // Alone, the product is faster still if it can skip zeros or round its operands. A chunk is too narrow to
   // skip.
   const Shape& filters = between.producer()->input(1)->constant()->shape();
-  if (is_rectified(*between.producer()->input(0)) && suits_sparse_product(kernels, filters[1], filters[0]))
+  const Wire& input = *between.producer()->input(0);
+  const bool is_bound_by_memory =
+      filters[1] <= kMostDepthBoundByMemory && caches_filled_by(between) > kLeastCachesBoundByMemory;
+  if (!is_bound_by_memory && is_rectified(input) && suits_sparse_product(kernels, filters[1], filters[0]))
     return {};
-  const double bytes = static_cast<double>(product(std::span(shape).subspan(1)).hint()) * sizeof(float);
-  if (bfloat16_for(kernels, filters[1]) && bytes <= static_cast<double>(l2_cache_bytes())) return {};
-  return Joined::add(builder, "BandedConv", std::make_shared<Banded>(node), node);
+  if (bfloat16_for(kernels, filters[1]) && caches_filled_by(between) <= 1) return {};
+  const bool reads_planes = input.has_one_use() && input.producer() &&
+                            is_transpose(*input.producer(), to_channels_last(4)) && leaves_the_cache(input);
+  return Joined::add(builder, "BandedConv", std::make_shared<Banded>(node, reads_planes), node);
 }
 
-struct BandedWeights {
-  const Kernels& kernels;
-  const Banded& op;
-  const Conv& depthwise_conv;
-  PanelLayout layout;
-  PackedFloats pointwise;
-  PackedFloats depthwise;
-  Epilogue pointwise_epilogue;
-  Epilogue depthwise_epilogue;
-};
-
-/// Computes pieces of the pointwise result for one task.
-class PointwiseSource {
- public:
-  PointwiseSource(const BandedWeights& weights, const Epilogue::Bound& epilogue, const KernelContext& outer,
-                  int64_t most_pixels)
-      : weights_(weights),
-        epilogue_(epilogue),
-        inputs_(inputs_from(outer, weights.op.split)),
-        context_(inputs_, {}, ThreadPool::serial()),
-        finishing_(epilogue.destination_aside(context_)),
-        rows_(most_pixels) {
-    const float* image = floats(context_, 0);
-    for (int64_t i = 0; i < most_pixels; ++i) rows_[i] = image + i * weights.layout.depth();
-  }
-
-  void operator()(Range pixels, Range channels, float* out, int64_t pitch) const {
-    const PanelLayout& layout = weights_.layout;
-    Destination sums = finishing_;
-    sums.data = out;
-    sums.pitch = pitch;
-    if (sums.bias) sums.bias += channels.begin;
-    layout.multiply_from(
-        {.rows = std::span(rows_).first(pixels.size()), .shift = pixels.begin * layout.depth()},
-        weights_.pointwise.get(), channels, sums);
-    epilogue_.finish_aside(context_, pixels, channels, out, pitch);
-  }
-
- private:
-  static std::vector<const Value*> inputs_from(const KernelContext& outer, size_t first) {
-    std::vector<const Value*> inputs;
-    for (size_t i = first; i < outer.input_count(); ++i)
-      inputs.push_back(outer.has_input(i) ? &outer.input_value(i) : nullptr);
-    return inputs;
-  }
-
-  const BandedWeights& weights_;
-  const Epilogue::Bound& epilogue_;
-  std::vector<const Value*> inputs_;
-  KernelContext context_;
-  Destination finishing_;
-  std::vector<const Word*> rows_;
-};
-
-Step plan(const BandedWeights& weights, const StepShapes& shapes) {
-  const Shape input = shapes.input(0);
-  const int64_t channels = weights.layout.columns();
-  const ConvShapes depthwise{.batch = input[0],
-                             .channels = channels,
-                             .window = weights.depthwise_conv.window.resolve(std::span(input).subspan(1, 2),
-                                                                             spatial_axes(shapes.input(1))),
-                             .threads = shapes.threads,
-                             .epilogue = weights.depthwise_epilogue.bind(shapes)};
-  const Fact between = Fact::tensor(DType::kFloat32, Dims{input[0], input[1], input[2], channels});
-  const Epilogue::Bound pointwise =
-      weights.pointwise_epilogue.bind({shapes.inputs.subspan(weights.op.split), {&between, 1}});
-  const ChunkedConv conv(weights.kernels, weights.depthwise.get(), 1, depthwise, weights.layout.depth());
-  const auto run = [&weights, pointwise, conv](KernelContext& context) {
-    context.pool().for_each(conv.tasks(), [&](int64_t task, int thread) {
-      conv.run(context, task, thread,
-               PointwiseSource(weights, pointwise, context, conv.most_source_pixels()));
-    });
-  };
-  return depthwise.epilogue.step("pointwise and depthwise", run, conv.scratch_floats());
+bool is_worth_continuing_with(const Kernels& kernels, const Node& node) {
+  if (is_transpose(node, to_channels_first(4))) return true;
+  const Conv* conv = convolution_of(&node);
+  if (!conv || !is_pointwise(node, *conv)) return false;
+  // Each strip reads all the weights, and fewer filters would leave most lanes idle.
+  const Tensor& filters = *node.input(1)->constant();
+  return filters.size() * int64_t{sizeof(float)} <= l2_cache_bytes() / 4 &&
+         filters.dim(0) * 4 >= kernels.lanes && !bfloat16_for(kernels, filters.dim(1));
 }
 
-std::unique_ptr<Kernel> lower_banded(const Lowering& lowering) {
-  const auto* op = lowering.as<Banded>();
-  if (!op) return nullptr;
-  const JoinedNodes nodes(lowering, *op);
-  const Tensor& filters = *lowering.node.input(op->split + 1)->constant();
-  const Conv& conv = *convolution_of(&nodes.second());
-  const PanelLayout layout(lowering.kernels, lowering.kernels.chunks->tiles, filters.dim(1), filters.dim(0));
-  const auto fill_pointwise = [&](float* packed) {
-    layout.pack({filters.data<float>(), 1, layout.depth()}, packed, lowering.pool);
-  };
-  const BandedWeights weights{.kernels = lowering.kernels,
-                              .op = *op,
-                              .depthwise_conv = conv,
-                              .layout = layout,
-                              .pointwise = lowering.memory.pack(layout.size(), fill_pointwise),
-                              .depthwise = pack_chunks({.kernels = lowering.kernels,
-                                                        .tensor = *lowering.weights(1),
-                                                        .window = conv.window,
-                                                        .groups = conv.groups,
-                                                        .pool = lowering.pool,
-                                                        .memory = &lowering.memory}),
-                              .pointwise_epilogue = nodes.epilogue_of(nodes.first(), false),
-                              .depthwise_epilogue = nodes.epilogue_of(nodes.second(), false)};
-  return make_kernel([weights](const StepShapes& shapes) { return plan(weights, shapes); },
-                     {1, op->split + 1});
+Wires continue_banded(const Kernels& kernels, const Node& node, Builder& builder) {
+  const Wire& between = *node.input(0);
+  if (!between.has_one_use() || !between.producer() || !between.producer()->as<Banded>() ||
+      !leaves_the_cache(between) || shape_of(&between)[1].hint() < kLeastContinuedLines ||
+      !is_worth_continuing_with(kernels, node))
+    return {};
+  return Joined::add(builder, "BandedConv", std::make_shared<ContinuedBanded>(node), node);
 }
-
-const KernelRegistration kRegistration{lower_banded};
 
 }  // namespace
 
 void join_pointwise_to_depthwise(Graph& graph, const Kernels& kernels) {
   const auto rule = [&](const Node& node, Builder& builder) { return join(kernels, node, builder); };
   apply_rules(graph, Stage::kLower, {{"join", {"ConvChannelsLast", "FusedConvChannelsLast"}, rule}});
+  // Afterwards, since a pointwise convolution gains more by a depthwise one that follows it.
+  const auto next_rule = [&](const Node& node, Builder& builder) {
+    return continue_banded(kernels, node, builder);
+  };
+  apply_rules(graph, Stage::kLower,
+              {{"continue", {"ConvChannelsLast", "FusedConvChannelsLast", "Transpose"}, next_rule}});
 }
 
 }  // namespace sardonyx::cpu

@@ -50,7 +50,7 @@ PackedFloats pack_chunks(const ConvWeights& weights) {
 }
 
 ChunkedConv::ChunkedConv(const Kernels& kernels, const float* weights, int64_t group_size,
-                         const ConvShapes& shapes, int64_t source_depth)
+                         const ConvShapes& shapes, int64_t source_depth, bool hands_on)
     : kernels_(*kernels.chunks),
       lanes_(kernels.lanes),
       weights_(weights),
@@ -61,6 +61,7 @@ ChunkedConv::ChunkedConv(const Kernels& kernels, const float* weights, int64_t g
       channels_(shapes.channels),
       chunks_(ceil_div(channels_, kernels_.width)),
       threads_(shapes.threads),
+      hands_on_(hands_on),
       reach_((window_.kernel[0] - 1) * window_.dilations[0] + 1) {
   const int64_t height = window_.output[0];
   const int64_t width = window_.output[1];
@@ -81,8 +82,9 @@ ChunkedConv::ChunkedConv(const Kernels& kernels, const float* weights, int64_t g
   // Every chunk reads the input of a strip, and writes a little of each of its outputs.
   const int64_t cache = l2_cache_bytes() / int64_t{sizeof(float)};
   const int64_t line_inputs = stride * input_width() * (source_depth > 0 ? source_depth : channels_);
+  const int64_t output_room = hands_on ? cache / 4 : cache;
   const int64_t fitting_lines =
-      std::min(cache / 4 / std::max<int64_t>(line_inputs, 1), cache / (width * channels_));
+      std::min(cache / 4 / std::max<int64_t>(line_inputs, 1), output_room / (width * channels_));
   strip_lines_ = round_up(std::max<int64_t>(fitting_lines, 1), lines_at_once_);
 
   // The share of the time for an output line that goes into getting its input.
@@ -94,6 +96,7 @@ ChunkedConv::ChunkedConv(const Kernels& kernels, const float* weights, int64_t g
   slots_ = std::min(slots_, (lines_at_once_ - 1) * stride + reach_);
   const bool has_strips = strip_lines_ < std::min(height, ceil_div(batch_ * height, bands_));
   rings_ = has_strips ? ceil_div(chunks_, channel_parts_) : 1;
+  if (hands_on) strip_size_ = std::min(strip_lines_, height) * width * channels_;
 }
 
 /// A band leaves its pixels with the core that the steps before and after give them to. But it starts by
@@ -116,7 +119,7 @@ void ChunkedConv::divide_work(double halo_lines) {
       lines * window_.output[1] * channels_ / kLeastOutputsOfChunkTask, 1, int64_t{2} * threads_);
   for (int64_t bands = std::min(most_tasks, lines); bands > 0; --bands) {
     for (const int64_t tasks : {std::min<int64_t>(most_tasks, threads_), most_tasks}) {
-      const int64_t most_parts = std::clamp<int64_t>(tasks / bands, 1, chunks_);
+      const int64_t most_parts = hands_on_ ? 1 : std::clamp<int64_t>(tasks / bands, 1, chunks_);
       const int64_t parts = ceil_div(chunks_, ceil_div(chunks_, most_parts));
       if (cost(bands, parts) >= cost(bands_, channel_parts_)) continue;
       bands_ = bands;
@@ -127,14 +130,21 @@ void ChunkedConv::divide_work(double halo_lines) {
 
 class ChunkedConv::Task {
  public:
-  Task(const ChunkedConv& conv, const KernelContext& context, Source source, float* scratch)
+  Task(const ChunkedConv& conv, const KernelContext& context, Source source, const StripEnds* ends,
+       float* scratch)
       : conv_(conv),
         window_(conv.window_),
         context_(context),
         source_(source),
-        out_(conv.epilogue_.destination(context)),
+        ends_(ends),
+        out_(conv.hands_on_ ? conv.epilogue_.destination_aside(context)
+                            : conv.epilogue_.destination(context)),
         spare_(scratch),
-        rings_(scratch + in_whole_lines(conv.spare_size_)) {
+        rings_(scratch + in_whole_lines(conv.spare_size_) + in_whole_lines(conv.strip_size_)) {
+    if (conv.hands_on_) {
+      out_.data = scratch + in_whole_lines(conv.spare_size_);
+      out_.pitch = conv.channels_;
+    }
     std::fill_n(rings_, conv.rings_ * conv.ring_size(), 0.0F);
   }
 
@@ -143,25 +153,36 @@ class ChunkedConv::Task {
     const int64_t chunk_width = conv_.kernels_.width;
     for (int64_t strip = lines.begin; strip < lines.end; strip += conv_.strip_lines_) {
       const int64_t strip_end = std::min(strip + conv_.strip_lines_, lines.end);
+      const Range outputs = pixels_of(window_.output, image, {strip, strip_end});
+      if (ends_) ends_->start(pixels_of(window_.input, image, new_lines(lines, {strip, strip_end})));
       for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
         const Range channels{chunk * chunk_width, std::min((chunk + 1) * chunk_width, conv_.channels_)};
         float* ring = rings_ + (conv_.rings_ == 1 ? 0 : chunk - chunks.begin) * conv_.ring_size();
         for (int64_t line = strip; line < strip_end; line += conv_.lines_at_once_) {
           const Range part{line, std::min(line + conv_.lines_at_once_, strip_end)};
-          const int64_t held_end = line == lines.begin ? 0 : top_of(line - 1) + conv_.reach_;
-          fill(image,
-               {std::max({top_of(line), held_end, int64_t{0}}),
-                std::min(top_of(part.end - 1) + conv_.reach_, window_.input[0])},
-               channels, ring);
-          convolve(image, part, channels, ring);
+          fill(image, new_lines(lines, part), channels, ring);
+          convolve(image, part, channels, ring, conv_.hands_on_ ? outputs.begin : 0);
         }
       }
+      if (conv_.hands_on_) ends_->finish(outputs, out_.data);
     }
   }
 
  private:
   int64_t top_of(int64_t output_line) const {
     return output_line * window_.strides[0] - window_.pads_begin[0];
+  }
+
+  /// The input lines that a part of a band needs, but for those that the lines above it have left in the
+  /// ring.
+  Range new_lines(Range band, Range part) const {
+    const int64_t held_end = part.begin == band.begin ? 0 : top_of(part.begin - 1) + conv_.reach_;
+    const int64_t begin = std::max({top_of(part.begin), held_end, int64_t{0}});
+    return {begin, std::max(begin, std::min(top_of(part.end - 1) + conv_.reach_, window_.input[0]))};
+  }
+
+  static Range pixels_of(const Ints& size, int64_t image, Range lines) {
+    return {(image * size[0] + lines.begin) * size[1], (image * size[0] + lines.end) * size[1]};
   }
 
   void fill(int64_t image, Range lines, Range channels, float* ring) const {
@@ -181,15 +202,15 @@ class ChunkedConv::Task {
     }
   }
 
-  void convolve(int64_t image, Range lines, Range channels, const float* ring) const {
+  /// `first_row` is the pixel at which `out_` starts.
+  void convolve(int64_t image, Range lines, Range channels, const float* ring, int64_t first_row) const {
     const Epilogue::Bound& epilogue = conv_.epilogue_;
     const int64_t width = window_.output[1];
-    const int64_t first = (image * window_.output[0] + lines.begin) * width;
-    const Range rows{first, first + lines.size() * width};
-    const Destination place = out_.at(rows.begin, channels.begin);
+    const Range rows = pixels_of(window_.output, image, lines);
+    const Destination place = out_.at(rows.begin - first_row, channels.begin);
     const int64_t stored = round_up(channels.size(), conv_.lanes_);
     // Functions are faster on adjacent rows, and the kernel writes only whole vectors.
-    const bool finishes_aside = epilogue.has_instructions() && context_.output_count() == 1;
+    const bool finishes_aside = epilogue.has_instructions() && context_.output_count() <= 1;
     const bool goes_aside = finishes_aside || stored != channels.size();
 
     Destination out = place;
@@ -228,15 +249,17 @@ class ChunkedConv::Task {
   const Window& window_;
   const KernelContext& context_;
   Source source_;
+  const StripEnds* ends_;
   Destination out_;
   float* spare_;
   float* rings_;
 };
 
-void ChunkedConv::run(const KernelContext& context, int64_t task, int thread, Source source) const {
+void ChunkedConv::run(const KernelContext& context, int64_t task, int thread, Source source,
+                      const StripEnds* ends) const {
   const int64_t height = window_.output[0];
   const Range band = share_of(batch_ * height, bands_, task / channel_parts_);
-  const Task work(*this, context, source, cpu::scratch_floats(context) + thread * slice());
+  const Task work(*this, context, source, ends, cpu::scratch_floats(context) + thread * slice());
   for (int64_t image = band.begin / height; image * height < band.end; ++image) {
     work.run(image,
              {std::max<int64_t>(band.begin - image * height, 0), std::min(band.end - image * height, height)},

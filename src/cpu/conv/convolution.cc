@@ -79,7 +79,8 @@ bool has_shallow_filters(const Kernels& kernels, const Wire& weights) {
 bool suits_copied_lines(const Ints& output_size) {
   constexpr int64_t kLeastSide = 5;
   constexpr int64_t kMostWidth = 512;
-  return std::ranges::min(output_size) >= kLeastSide && output_size.back() <= kMostWidth;
+  return output_size.back() >= kLeastSide && output_size.back() <= kMostWidth &&
+         element_count(output_size) >= kLeastSide * kLeastSide;
 }
 
 /// Whether each input has enough uses to repay its copy into a chunk.

@@ -7,25 +7,31 @@
 
 namespace sardonyx::cpu {
 
-Joined::Joined(const Node& convolution)
-    : first(convolution.input(0)->producer()->op),
-      second(convolution.op),
-      split(convolution.inputs().size()) {
-  std::vector<int> first_arguments(convolution.input(0)->producer()->inputs().size());
+Joined::Joined(const Node& reader, bool takes_transpose)
+    : transpose(takes_transpose ? reader.input(0)->producer()->input(0)->producer()->op : nullptr),
+      first(reader.input(0)->producer()->op),
+      second(reader.op),
+      split(reader.inputs().size()) {
+  std::vector<int> first_arguments(reader.input(0)->producer()->inputs().size());
   std::iota(first_arguments.begin(), first_arguments.end(), static_cast<int>(split));
   std::vector<int> second_arguments(split);
   std::iota(second_arguments.begin(), second_arguments.end(), 0);
   whole_.input_count = static_cast<int>(split + first_arguments.size());
-  second_arguments.front() = whole_.result_of(0);
-  whole_.terms = {{first, first_arguments}, {second, second_arguments}};
-  whole_.outputs = {whole_.result_of(1)};
+  const auto add_term = [&](const std::shared_ptr<const Op>& op, const std::vector<int>& arguments) {
+    whole_.terms.push_back({op, arguments});
+    return whole_.result_of(whole_.terms.size() - 1);
+  };
+  if (transpose) first_arguments.front() = add_term(transpose, {0});
+  second_arguments.front() = add_term(first, first_arguments);
+  whole_.outputs = {add_term(second, second_arguments)};
   whole_.is_uniform = false;
 }
 
 Wires Joined::add(Builder& builder, const std::string& op_type, std::shared_ptr<const Joined> op,
-                  const Node& convolution) {
-  const Wires& earlier = convolution.input(0)->producer()->inputs();
-  Wires inputs = convolution.inputs();
+                  const Node& reader) {
+  Wires earlier = reader.input(0)->producer()->inputs();
+  if (op->transpose) earlier[0] = earlier[0]->producer()->input(0);
+  Wires inputs = reader.inputs();
   inputs[0] = earlier[0];
   inputs.insert(inputs.end(), earlier.begin(), earlier.end());
   return builder.add_op(op_type, std::move(op), inputs);
@@ -40,12 +46,13 @@ JoinedNodes::JoinedNodes(const Lowering& lowering, const Joined& op) : lowering_
     wire->fact = fact;
   }
   Builder builder(graph_);
-  const Wires first_inputs(inputs.begin() + static_cast<ptrdiff_t>(op.split), inputs.end());
+  Wires first_inputs(inputs.begin() + static_cast<ptrdiff_t>(op.split), inputs.end());
+  if (op.transpose) first_inputs[0] = builder.add_op("Transpose", op.transpose, {first_inputs[0]}).front();
   inputs[0] = builder.add_op("First", op.first, first_inputs).front();
   inputs.resize(op.split);
+  first_ = builder.added().back();
   builder.add_op("Second", op.second, inputs);
-  first_ = builder.added()[0];
-  second_ = builder.added()[1];
+  second_ = builder.added().back();
 }
 
 Epilogue JoinedNodes::epilogue_of(const Node& node, bool takes_addend) const {

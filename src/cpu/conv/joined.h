@@ -7,16 +7,16 @@
 
 namespace sardonyx::cpu {
 
-/// Two nodes as one, where a convolution with one output is the only reader of its input 0. The inputs are
-/// those of the convolution, with the other node's input 0 in place of the first, and then those of that
-/// node.
+/// Two nodes as one, where a node with one output is the only reader of its input 0. The inputs are those of
+/// that reader, with the other node's input 0 in place of the first, and then those of the other node.
 class Joined : public Op {
  public:
-  explicit Joined(const Node& convolution);
+  /// It can also take in a Transpose that the first node reads, whose input then stands for that node's.
+  explicit Joined(const Node& reader, bool takes_transpose = false);
 
-  /// Builds the node for an operator that was made from `convolution`.
+  /// Builds the node for an operator that was made from `reader`.
   static Wires add(Builder& builder, const std::string& op_type, std::shared_ptr<const Joined> op,
-                   const Node& convolution);
+                   const Node& reader);
 
   int64_t multiply_adds(std::span<const Fact* const> inputs, int64_t output_size) const override {
     return second->multiply_adds(inputs, output_size);
@@ -24,6 +24,8 @@ class Joined : public Op {
   void infer(ShapeContext& context) const override { whole_.infer(context); }
   void compute(KernelContext& context) const override { whole_.compute(context); }
 
+  /// Or null.
+  const std::shared_ptr<const Op> transpose;
   const std::shared_ptr<const Op> first;
   const std::shared_ptr<const Op> second;
   /// Where the first node's inputs start.

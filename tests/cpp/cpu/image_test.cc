@@ -284,6 +284,56 @@ TEST(Convolution, PointwiseWithDepthwise) {
   });
 }
 
+/// Images that are typically huge are joined with their neighbours at any size. The largest here take several
+/// strips.
+TEST(Convolution, PointwiseWithDepthwiseAndTheirNeighbours) {
+  check_cases(50, {"from planes", "to planes", "then pointwise"}, [](KernelCase& test) {
+    const bool has_residual = test.one_in(4);
+    const Ints size =
+        test.one_in(6) ? Ints{test.between(20, 30), test.between(200, 230)} : test.several(2, 5, 30);
+    const RandomWindow window =
+        has_residual     ? RandomWindow(size, 3, 1, {1, 1, 1, 1})
+        : test.one_in(3) ? RandomWindow(test, 2, 5)
+        : test.one_in(8) ? RandomWindow(test.several(2, 0, 1), 3, 1, {4, 2, 4, 2})
+                         : RandomWindow(size, test.pick({3, 5}), test.between(1, 2), test.several(4, 0, 2));
+    const int64_t channels = test.between(8, 20);
+    const int64_t expanded = window.size[1] < 30 && test.one_in(10) ? 800 : test.between(17, 50);
+    const bool is_planar = test.one_in(2);
+    Wire* feed =
+        test.batch_input(test.noise(is_planar ? joined({test.batch, channels}, window.size)
+                                              : joined(joined({test.batch}, window.size), {channels})));
+    for (const size_t axis : {1, 2})
+      (*feed->fact.shape)[axis + (is_planar ? 1 : 0)] = Dim::symbol("side", 4000);
+    const auto activated = [&](Wire* images, int64_t count) {
+      if (test.one_in(3)) images = test.add("PRelu", {images, test.weights(test.noise({count, 1, 1}))});
+      return test.one_in(4) ? images : test.add(test.pick({"Relu", "HardSwish"}), {images});
+    };
+    const RandomWindow single(window.size, 1, 1, {0, 0, 0, 0});
+    Wire* input = is_planar ? feed : test.transpose(feed, {0, 3, 1, 2});
+    Wire* images = activated(convolve(test, input, single, {channels, expanded}), expanded);
+    images = activated(convolve(test, images, window, {1, 1, expanded}), expanded);
+    if (has_residual) {
+      images = test.add("Add", {convolve(test, images, single, {expanded, channels}), input});
+    } else if (test.one_in(2)) {
+      const int64_t filters = test.between(4, 70);
+      images = activated(convolve(test, images, single, {expanded, filters}), filters);
+      if (test.one_in(3))
+        images = test.add("Concat", {test.add("Tanh", {images}), images}, {{"axis", int64_t{1}}});
+    }
+    test.output(images);
+  });
+}
+
+TEST(Convolution, InGroupsOnAFewRows) {
+  check_cases(30, {"narrow groups in chunks", "direct in small groups"}, [](KernelCase& test) {
+    const int64_t width = test.pick({3, 5, 7});
+    const RandomWindow window({test.between(1, 3), test.between(50, 80)}, width, test.between(1, 2),
+                              Ints(4, width / 2));
+    const int64_t size = test.pick({2, 4, 8, 16, 24});
+    output_convolution(test, window, {size, size, test.between(2, 5)});
+  });
+}
+
 /// F(4,3) pays on large images, and F(2,3) on small ones.
 TEST(Convolution, Winograd) {
   check_cases(40, {"winograd F(2,3)", "winograd F(4,3)"}, [](KernelCase& test) {
