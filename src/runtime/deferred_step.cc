@@ -21,8 +21,10 @@ void DeferredStep::fit(const ScheduledNode& node, std::span<const Value* const> 
   }
   if (still_fits(inputs, threads)) return;
   threads_ = 0;
-  if (!needs_more_than_shapes_ && plan_from_shapes(node, inputs, threads)) return;
-  needs_more_than_shapes_ = true;
+  while (need_ != Need::kEverything) {
+    if (plan_to_keep(node, inputs, threads)) return;
+    need_ = need_ == Need::kShapes ? Need::kShortLists : Need::kEverything;
+  }
   const InputFacts known(inputs);
   plan(node, known.pointers, infer_outputs(*node.node->op, known.pointers, node.outputs.size()), threads);
 }
@@ -31,14 +33,20 @@ bool DeferredStep::still_fits(std::span<const Value* const> inputs, int threads)
   const auto matches = [](const Value* input, const SizedSlot& expected) {
     return !input || (input->is_tensor() && expected.describes(input->tensor()));
   };
-  return threads == threads_ && std::ranges::equal(inputs, signature_, matches);
+  const auto is_unchanged = [&](const ShortList& list) {
+    const std::span<const int64_t> now = inputs[list.input]->tensor().values<int64_t>();
+    return now.data() == list.place && std::equal(now.begin(), now.end(), list.elements.begin());
+  };
+  return threads == threads_ && std::ranges::equal(inputs, signature_, matches) &&
+         std::ranges::all_of(lists_, is_unchanged);
 }
 
-bool DeferredStep::plan_from_shapes(const ScheduledNode& node, std::span<const Value* const> inputs,
-                                    int threads) {
+bool DeferredStep::plan_to_keep(const ScheduledNode& node, std::span<const Value* const> inputs,
+                                int threads) {
   std::vector<Fact> facts(inputs.size());
   std::vector<const Fact*> pointers(inputs.size());
   signature_.resize(inputs.size());
+  lists_.clear();
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
     if (!inputs[i]->is_tensor()) return false;
@@ -46,8 +54,16 @@ bool DeferredStep::plan_from_shapes(const ScheduledNode& node, std::span<const V
     signature_[i].dtype = tensor.dtype();
     signature_[i].shape = tensor.shape();
     const Fact& loaded = node.node->input(i)->fact;
-    pointers[i] =
-        loaded.constant ? &loaded : &(facts[i] = Fact::tensor(tensor.dtype(), to_dims(tensor.shape())));
+    pointers[i] = loaded.constant ? &loaded : &facts[i];
+    if (loaded.constant) continue;
+    if (need_ == Need::kShortLists && tensor.dtype() == DType::kInt64 &&
+        tensor.size() <= ShortList::kMostLength) {
+      lists_.push_back({.input = i, .place = tensor.data<int64_t>()});
+      std::ranges::copy(tensor.values<int64_t>(), lists_.back().elements.begin());
+      facts[i] = Fact::of(tensor);
+    } else {
+      facts[i] = Fact::tensor(tensor.dtype(), to_dims(tensor.shape()));
+    }
   }
   const std::vector<Fact> outputs = infer_outputs(*node.node->op, pointers, node.outputs.size());
   if (!std::ranges::all_of(outputs, &Fact::is_sized)) return false;

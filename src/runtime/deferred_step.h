@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -16,7 +17,8 @@ struct InputFacts {
 };
 
 /// Plans a node during a run. In a loop the same shapes tend to come again, so the step is kept for as long
-/// as they do, unless the node's planning reads elements too.
+/// as they do. If the node's planning reads short lists of integers, such as lengths, those must stay too. If
+/// it reads any other elements, nothing is kept.
 class DeferredStep {
  public:
   void fit(const ScheduledNode& node, std::span<const Value* const> inputs, int threads);
@@ -27,9 +29,20 @@ class DeferredStep {
   const std::vector<SizedSlot>& outputs() const { return outputs_; }
 
  private:
+  /// What planning has been found to need.
+  enum class Need : uint8_t { kShapes, kShortLists, kEverything };
+  /// An input whose elements the step was planned for. The step may point to them.
+  struct ShortList {
+    static constexpr int64_t kMostLength = 8;
+
+    size_t input;
+    const int64_t* place;
+    std::array<int64_t, kMostLength> elements;
+  };
+
   bool still_fits(std::span<const Value* const> inputs, int threads) const;
-  /// Returns whether the shapes were enough.
-  bool plan_from_shapes(const ScheduledNode& node, std::span<const Value* const> inputs, int threads);
+  /// Returns whether `need_` was enough.
+  bool plan_to_keep(const ScheduledNode& node, std::span<const Value* const> inputs, int threads);
   void plan(const ScheduledNode& node, std::span<const Fact* const> inputs, std::span<const Fact> outputs,
             int threads);
 
@@ -37,8 +50,9 @@ class DeferredStep {
   std::vector<SizedSlot> outputs_;
   /// What the step is for. `threads_` is zero unless it may be used again.
   Signature signature_;
+  std::vector<ShortList> lists_;
   int threads_ = 0;
-  bool needs_more_than_shapes_ = false;
+  Need need_ = Need::kShapes;
 };
 
 }  // namespace sardonyx

@@ -179,3 +179,14 @@ def test_it_keeps_initializers_that_are_replaced_or_fed():
     session = load(model)
     assert_both_ways(session)
     assert_both_ways(session, {"w": -WEIGHTS}, -WEIGHTS)
+
+
+def test_a_step_is_planned_again_when_only_the_lengths_that_it_reads_change():
+    x = normal(0, 24)
+    feeds = {"x": x, "narrow": np.int32([4, 6])}
+    session = load(formula_model("lengths = Cast<to = 7>(narrow)  y = Reshape(x, lengths)", feeds))
+    for shape in [(4, 6), (4, 6), (6, 4), (6, 4), (2, -1), (4, 6)]:
+        assert_same(session.run(None, feeds | {"narrow": np.int32(shape)})[0], x.reshape(shape))
+    with pytest.raises(sardonyx.Error):
+        session.run(None, feeds | {"narrow": np.int32([4, 7])})
+    assert_same(session.run(None, feeds)[0], x.reshape(4, 6))
