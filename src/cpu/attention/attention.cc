@@ -10,10 +10,13 @@ bool has_few_queries(const AttentionPlan& plan, const StepShapes& shapes) {
   constexpr int64_t kMostQueries = 3;
   constexpr int64_t kMostQueriesOfManyKeys = 6;
   constexpr int64_t kManyKeys = 256;
+  constexpr int64_t kLeastWideFeatures = 64;
   // Where the keys in use are counted, the bits must not depend on a buffer's capacity.
   const bool has_many_keys = shapes.has_input(FusedAttention::kKeyCounts) || plan.geometry.keys >= kManyKeys;
+  // A score that is not packed ends with a sum across lanes, which is most of the work in a narrow head.
+  const bool has_wide_heads = plan.geometry.key_features >= kLeastWideFeatures;
   return plan.geometry.queries <=
-         (has_many_keys && !plan.kernels.bfloat16 ? kMostQueriesOfManyKeys : kMostQueries);
+         (has_many_keys && has_wide_heads && !plan.kernels.bfloat16 ? kMostQueriesOfManyKeys : kMostQueries);
 }
 
 /// A cache that is not an output is never allocated, so nothing else has refused a length that would overflow

@@ -77,6 +77,7 @@ AttentionRun::AttentionRun(const AttentionPlan& chosen, const KernelContext& con
       values(chosen, context, CachedAttention::kValues, may_copy_later),
       context_(context),
       query_factor_(chosen.geometry.query_factor()),
+      score_scale_(chosen.geometry.scale / query_factor_),
       queries_(floats(context, FusedAttention::kQuery)),
       out_(context.output().data<float>()) {
   if (const Tensor* bias = context.optional_input(FusedAttention::kBias)) bias_ = bias->data<float>();
@@ -87,6 +88,11 @@ void AttentionRun::read_queries(const Row& first, int64_t count, float* out) con
   const int64_t features = plan.geometry.key_features;
   const FusedAttention::View& view = plan.geometry.query;
   const float* source = queries_ + start_of(first, view);
+  if (view.column_stride == 1 && count == 1) {
+    const StoredRows row{reinterpret_cast<const std::byte*>(source), 0, 1, features};
+    plan.kernels.matrices->caches->combine_rows(&query_factor_, row, out);
+    return;
+  }
   if (view.column_stride == 1) {
     return plan.kernels.elementwise({.opcode = Opcode::kMul,
                                      .a = {source, view.row_stride},
@@ -105,10 +111,10 @@ void AttentionRun::read_queries(const Row& first, int64_t count, float* out) con
 Exponentials AttentionRun::exponentiate(const Row& row, Range seen, float* scores, float* spare) const {
   const FusedAttention::Geometry& geometry = plan.geometry;
   const int64_t count = seen.size();
-  const double scale = geometry.scale / query_factor_;
-  Scores how{.scale = static_cast<float>(scale), .fill = static_cast<float>(plan.settings.fill)};
+  Scores how{.scale = static_cast<float>(score_scale_), .fill = static_cast<float>(plan.settings.fill)};
   if (const double softcap = plan.settings.softcap; softcap != 0) {
-    combine_row(plan.kernels, Opcode::kMul, scores, static_cast<float>(scale / softcap), scores, count);
+    combine_row(plan.kernels, Opcode::kMul, scores, static_cast<float>(score_scale_ / softcap), scores,
+                count);
     map_row(plan.kernels, Opcode::kTanh, scores, scores, count);
     how.scale = static_cast<float>(softcap);
   }
@@ -131,17 +137,10 @@ Exponentials AttentionRun::exponentiate(const Row& row, Range seen, float* score
   return plan.kernels.exponentiate(how, scores, count, scores);
 }
 
-float AttentionRun::divisor(int64_t head, const Exponentials& found) const {
-  if (plan.settings.sinks.empty()) return found.sum;
+float AttentionRun::sink_share(int64_t head, float greatest) const {
   // It stays finite, so that no weight is exactly zero.
   constexpr float kMostExponent = 87;
-  return found.sum + std::exp(std::min(plan.settings.sinks.at(head) - found.greatest, kMostExponent));
-}
-
-bool AttentionRun::has_zero_weights(const Exponentials& found) const {
-  using Undefined = FusedAttention::Undefined;
-  return (plan.settings.undefined == Undefined::kZeros && std::isnan(found.sum)) ||
-         (plan.settings.undefined == Undefined::kZerosIfMasked && found.greatest == -kInfinity);
+  return std::exp(std::min(plan.settings.sinks.at(head) - greatest, kMostExponent));
 }
 
 }  // namespace sardonyx::cpu

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "cpu/cpu_lowering.h"
 #include "cpu/kernels/matrices/cache_rows.h"
 #include "cpu/product/gemm.h"
@@ -71,9 +73,15 @@ class AttentionRun {
   /// room for as many.
   Exponentials exponentiate(const Row& row, Range seen, float* scores, float* spare) const;
   /// What a row's weights are divided by: their sum, with the share of the head's sink.
-  float divisor(int64_t head, const Exponentials& found) const;
+  float divisor(int64_t head, const Exponentials& found) const {
+    return plan.settings.sinks.empty() ? found.sum : found.sum + sink_share(head, found.greatest);
+  }
   /// Whether a row whose scores are these gets weights of zero in place of NaN.
-  bool has_zero_weights(const Exponentials& found) const;
+  bool has_zero_weights(const Exponentials& found) const {
+    using Undefined = FusedAttention::Undefined;
+    return (plan.settings.undefined == Undefined::kZeros && std::isnan(found.sum)) ||
+           (plan.settings.undefined == Undefined::kZerosIfMasked && found.greatest == -kInfinity);
+  }
   float* output(const Row& row) const { return out_ + start_of(row, plan.geometry.output); }
 
   const AttentionPlan& plan;
@@ -84,9 +92,12 @@ class AttentionRun {
   static int64_t start_of(const Row& row, const FusedAttention::View& view) {
     return view.matrix(row.sample, row.head) + row.query * view.row_stride;
   }
+  float sink_share(int64_t head, float greatest) const;
 
   const KernelContext& context_;
   float query_factor_;
+  /// What is left of the scale for the scores.
+  double score_scale_;
   const float* queries_;
   const float* bias_ = nullptr;
   const bool* keep_ = nullptr;

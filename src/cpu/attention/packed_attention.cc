@@ -54,6 +54,21 @@ struct ScratchLayout {
   int64_t pairs;
 };
 
+/// How a head's keys and values are packed.
+struct HeadPanels {
+  HeadPanels(const AttentionPlan& plan, bool rounds, int64_t key_count)
+      : keys(panels_for(plan.kernels, rounds, plan.geometry.key_features, key_count)),
+        values(panels_for(plan.kernels, rounds, key_count, plan.geometry.value_features)) {}
+
+  static PanelLayout panels_for(const Kernels& kernels, bool rounds, int64_t depth, int64_t columns) {
+    if (rounds) return {kernels, kernels.bfloat16->tiles, ceil_div(depth, 2), columns};
+    return {kernels, depth, columns};
+  }
+
+  PanelLayout keys;
+  PanelLayout values;
+};
+
 /// Some queries of one head.
 class HeadTask {
  public:
@@ -69,13 +84,16 @@ class HeadTask {
         // Keys that no query sees may hold anything, so they are never read.
         seen_{visibility_.range(0).begin, visibility_.range(geometry_.queries - 1).end} {}
 
-  void run(Range queries) {
+  /// `usual` is for a sample that sees all its keys.
+  void run(Range queries, const HeadPanels& usual) {
     if (seen_.size() > 0) {
+      const bool sees_all = seen_.size() == geometry_.keys;
+      panels_ = sees_all ? &usual : &own_panels_.emplace(run_.plan, layout_.rounds, seen_.size());
       const MatrixSource keys = seen_rows(run_.keys);
-      key_layout_ = pack({keys.data, keys.column_stride, keys.depth_stride}, geometry_.key_features,
-                         seen_.size(), scratch_ + layout_.keys);
+      pack(panels_->keys, {keys.data, keys.column_stride, keys.depth_stride}, geometry_.key_features,
+           scratch_ + layout_.keys);
       values_ = seen_rows(run_.values);
-      value_layout_ = pack(values_, seen_.size(), geometry_.value_features, scratch_ + layout_.values);
+      pack(panels_->values, values_, seen_.size(), scratch_ + layout_.values);
     }
     for (int64_t first = queries.begin; first < queries.end; first += kBlockQueries)
       run_block({first, std::min(first + kBlockQueries, queries.end)});
@@ -107,15 +125,11 @@ class HeadTask {
     return {gathered, operand.features, 1};
   }
 
-  PanelLayout pack(MatrixSource source, int64_t depth, int64_t columns, Word* packed) const {
-    if (layout_.rounds) {
-      source = pair_along_depth(*kernels_.bfloat16, source, depth, columns, scratch_ + layout_.pairs);
-      depth = ceil_div(depth, 2);
-    }
-    PanelLayout panels(kernels_, layout_.rounds ? kernels_.bfloat16->tiles : kernels_.float_tiles, depth,
-                       columns);
+  void pack(const PanelLayout& panels, MatrixSource source, int64_t depth, Word* packed) const {
+    if (layout_.rounds)
+      source =
+          pair_along_depth(*kernels_.bfloat16, source, depth, panels.columns(), scratch_ + layout_.pairs);
     panels.pack(source, packed);
-    return panels;
   }
 
   void run_block(Range queries) {
@@ -154,9 +168,9 @@ class HeadTask {
     run_.read_queries({sample_, head_, queries.begin}, queries.size(), rows);
     if (layout_.rounds)
       kernels_.bfloat16->narrow_rows(rows, features, queries.size(), features, rows, features);
-    const int64_t columns = std::min(round_up(key_count, key_layout_->panel_width()), seen_.size());
-    key_layout_->multiply(rows, features, queries.size(), scratch_ + layout_.keys, {0, columns},
-                          {score_row(0), layout_.score_pitch});
+    const int64_t columns = std::min(round_up(key_count, panels_->keys.panel_width()), seen_.size());
+    panels_->keys.multiply(rows, features, queries.size(), scratch_ + layout_.keys, {0, columns},
+                           {score_row(0), layout_.score_pitch});
   }
 
   /// Turns a row of scores into weights. Returns what normalises them, or zero if the query sees no key.
@@ -211,9 +225,9 @@ class HeadTask {
     }
     std::array<const Word*, kBlockQueries> pointers;
     for (int64_t row = 0; row < rows; ++row) pointers[row] = score_row(row);
-    value_layout_->multiply({.rows = std::span(pointers).first(rows),
-                             .depth = layout_.rounds ? ceil_div(key_count, 2) : key_count},
-                            scratch_ + layout_.values, {0, features}, {sum_row(0), features});
+    panels_->values.multiply({.rows = std::span(pointers).first(rows),
+                              .depth = layout_.rounds ? ceil_div(key_count, 2) : key_count},
+                             scratch_ + layout_.values, {0, features}, {sum_row(0), features});
   }
 
   const AttentionRun& run_;
@@ -226,8 +240,8 @@ class HeadTask {
   FusedAttention::Visibility visibility_;
   Range seen_;
   MatrixSource values_{};
-  std::optional<PanelLayout> key_layout_;
-  std::optional<PanelLayout> value_layout_;
+  const HeadPanels* panels_ = nullptr;
+  std::optional<HeadPanels> own_panels_;
 };
 
 }  // namespace
@@ -240,12 +254,13 @@ Step plan_packed_attention(const AttentionPlan& plan) {
   const auto run_all = [plan, layout, heads, blocks, parts](KernelContext& context) {
     const Geometry& geometry = plan.geometry;
     const AttentionRun run(plan, context, false);
+    const HeadPanels panels(plan, layout.rounds, geometry.keys);
     context.pool().for_each(heads * parts, [&](int64_t task, int thread) {
       const int64_t head = task / parts;
       const Range part = share_of(blocks, parts, task % parts);
       HeadTask(run, layout, head / geometry.heads, head % geometry.heads,
                scratch_floats(context) + thread * layout.size)
-          .run({part.begin * kBlockQueries, std::min(part.end * kBlockQueries, geometry.queries)});
+          .run({part.begin * kBlockQueries, std::min(part.end * kBlockQueries, geometry.queries)}, panels);
     });
   };
   return {layout.rounds ? "attention bf16" : "attention", run_all,

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "cpu/attention/attention_run.h"
+#include "cpu/kernels/matrices/matrices.h"
 #include "cpu/row_math.h"
 
 namespace sardonyx::cpu {
@@ -130,10 +131,12 @@ class GroupTask {
   float* scores() const { return scratch_ + layout_.scores; }
   float* spare() const { return scratch_ + layout_.spare; }
   int64_t totals_of(int64_t row) const { return layout_.rows * geometry_.value_features + 2 * row; }
-  void for_rows(FunctionRef<void(int64_t row, const AttentionRun::Row&)> body) const {
+  template <class Body>
+  void for_rows(const Body& body) const {
     int64_t row = 0;
     for (int64_t head = head_; head < head_ + layout_.heads; ++head) {
-      for (int64_t query = 0; query < geometry_.queries; ++query) body(row++, {sample_, head, query});
+      for (int64_t query = 0; query < geometry_.queries; ++query)
+        body(row++, AttentionRun::Row{sample_, head, query});
     }
   }
   Range seen_by(const AttentionRun::Row& place) const {
@@ -147,36 +150,36 @@ class GroupTask {
     run_.keys.scale(head_, out, count);
   }
 
-  /// Calls a kernel for each run of the rows. `job.copy` is the place of row 0.
+  /// Calls a kernel for each run of the rows, changing `job` to suit. `job.copy` is the place of row 0.
   void multiply(void (*kernel)(const CacheProduct&), const CacheRows& rows, Range keys,
-                const CacheProduct& job) const {
+                CacheProduct& job) const {
+    std::byte* const copy = job.copy;
     for (int64_t key = keys.begin; key < keys.end;) {
       const auto [data, count] = rows.run(key, keys.end);
-      CacheProduct part = job;
-      part.rows = {data, rows.pitch_bytes, count, job.rows.features};
-      part.scores += key - keys.begin;
-      if (job.copy) part.copy += key * rows.pitch_bytes;
+      job.rows = {data, rows.pitch_bytes, count, job.rows.features};
+      job.scores = scores() + (key - keys.begin);
+      if (copy) job.copy = copy + key * rows.pitch_bytes;
       if (!data) {
-        if (job.copy) rows.copy(key, key + count, std::exchange(part.copy, nullptr));
+        if (copy) rows.copy(key, key + count, std::exchange(job.copy, nullptr));
         std::fill_n(spare(), job.rows.features, 0.0F);
-        part.rows.data = reinterpret_cast<const std::byte*>(spare());
-        part.rows.pitch_bytes = 0;
+        job.rows.data = reinterpret_cast<const std::byte*>(spare());
+        job.rows.pitch_bytes = 0;
       }
-      kernel(part);
+      kernel(job);
       key += count;
     }
   }
 
   void score(Range keys, int64_t rows, std::byte* copy, const std::byte* upcoming) const {
-    multiply(
-        run_.keys.kernels.score_keys, keys_, keys,
-        {{.features = geometry_.key_features}, rows, queries(), scores(), kChunkScorePitch, copy, upcoming});
+    CacheProduct job{
+        {.features = geometry_.key_features}, rows, queries(), scores(), kChunkScorePitch, copy, upcoming};
+    multiply(run_.keys.kernels.score_keys, keys_, keys, job);
   }
 
   void weigh(Range keys, int64_t rows, float* sums, std::byte* copy, const std::byte* upcoming) const {
-    multiply(
-        run_.values.kernels.weigh_values, values_, keys,
-        {{.features = geometry_.value_features}, rows, sums, scores(), kChunkScorePitch, copy, upcoming});
+    CacheProduct job{
+        {.features = geometry_.value_features}, rows, sums, scores(), kChunkScorePitch, copy, upcoming};
+    multiply(run_.values.kernels.weigh_values, values_, keys, job);
   }
 
   /// Keys that are all masked get weights of zero, since another chunk may have some that are not.
@@ -191,7 +194,6 @@ class GroupTask {
 
   void merge_row(int64_t row, const AttentionRun::Row& place, const float* found, int64_t chunks,
                  float* result) const {
-    const Kernels& kernels = run_.plan.kernels;
     const int64_t features = geometry_.value_features;
     const auto totals = [&](int64_t chunk) { return found + chunk * layout_.task_size + totals_of(row); };
     Exponentials whole{-kInfinity, 0};
@@ -207,11 +209,10 @@ class GroupTask {
     whole.sum = run_.divisor(place.head, whole);
     const bool has_weights = !run_.has_zero_weights(whole);
     for (int64_t i = 0; i < chunks; ++i) factors[i] = has_weights ? factors[i] / whole.sum : 0;
-    kernels.weigh_rows(factors, found + row * features, layout_.task_size, chunks, features, result);
-    // The square of a large number overflows too, which costs only time.
-    float total = 0;
-    kernels.dot_rows(result, result, 0, 1, features, &total);
-    if (!std::isfinite(total) && !(has_weights && std::isnan(whole.sum)))
+    const StoredRows sums{reinterpret_cast<const std::byte*>(found + row * features),
+                          layout_.task_size * int64_t{sizeof(float)}, chunks, features};
+    const bool is_finite = run_.plan.kernels.matrices->caches->combine_rows(factors, sums, result);
+    if (!is_finite && !(has_weights && std::isnan(whole.sum)))
       sum_again(place, has_weights ? &whole : nullptr, result);
   }
 
@@ -273,9 +274,19 @@ void run_streamed(const AttentionPlan& plan, const GroupLayout& layout, const Ke
                                                                           : ThreadPool::serial();
   };
   const int64_t cost = keys.size() * (geometry.key_features + geometry.value_features);
-  pool_for(cost).for_each(tasks, [&](int64_t task, int thread) {
+  // Tasks go in the order of memory, in which the heads of one position may lie side by side.
+  const bool goes_by_chunk = count > 1 && geometry.key.head_stride < geometry.key.row_stride;
+  const int64_t sample_groups = geometry.heads / layout.heads;
+  const auto in_group_order = [&](int64_t turn) {
+    const int64_t place = turn % (sample_groups * count);
+    return turn - place + place % sample_groups * count + place / sample_groups;
+  };
+  pool_for(cost).for_each(tasks, [&](int64_t turn, int thread) {
+    const int64_t task = goes_by_chunk ? in_group_order(turn) : turn;
     float* own = scratch + thread * layout.thread_size;
-    const GroupTask group(run, layout, task / count, own);
+    // A division is a fair part of a tiny head's time.
+    const int64_t index = count == 1 ? task : task / count;
+    const GroupTask group(run, layout, index, own);
     const int64_t next = task + 1;
     const std::byte* upcoming = nullptr;
     if (next < tasks && keys.size() >= kLeastPrefetchedKeys) {
@@ -285,7 +296,7 @@ void run_streamed(const AttentionPlan& plan, const GroupLayout& layout, const Ke
                      .data;
     }
     float* place = count == 1 ? own + layout.found : found + task * layout.task_size;
-    group.sum_chunk(chunks.begin + task % count, place, upcoming);
+    group.sum_chunk(chunks.begin + task - index * count, place, upcoming);
     if (count == 1) group.merge(place, chunks.begin);
   });
   if (count == 1) return;

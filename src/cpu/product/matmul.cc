@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/product/float_product.h"
+#include "cpu/product/narrow_weights.h"
 #include "cpu/product/unpacked_products.h"
 
 namespace sardonyx::cpu {
@@ -166,6 +167,15 @@ std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
       return plan_without_weights({kernels, *products, epilogue.get(), shapes},
                                   has_fixed_columns || shapes.input(1).size() == 1);
     });
+  }
+  if (epilogue && !bfloat16) {
+    if (auto narrow = NarrowWeights::of_matrix(kernels, *right, lowering.pool, lowering.memory)) {
+      return make_kernel(
+          [&kernels, products, epilogue, weights = std::move(*narrow)](const StepShapes& shapes) {
+            return weights.plan({kernels, *products, epilogue.get(), shapes});
+          },
+          {1});
+    }
   }
   return make_kernel(
       [&kernels, products, epilogue, weights = pack(lowering, *products, *right, bfloat16), bfloat16,

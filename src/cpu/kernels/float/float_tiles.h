@@ -44,9 +44,15 @@ HWY_NOINLINE inline void finish_ragged_tile(const float* sums, int rows, int vec
   if (column < columns) finish_column(column, LastColumns{{static_cast<size_t>(columns - column)}});
 }
 
+/// Copies a field at a time. Wider loads would wait for the stores that have just made the Destination, which
+/// shows in a shallow panel.
+HWY_INLINE Destination copy_by_fields(const volatile Destination& from) {
+  return {from.data, from.pitch, from.bias, from.addend, from.addend_pitch, from.lowest, from.highest};
+}
+
 struct FloatOutput {
   explicit FloatOutput(const Destination& destination)
-      : out(destination),
+      : out(copy_by_fields(destination)),
         has_floor(out.lowest != -kInfinity),
         has_ceiling(out.highest != kInfinity),
         has_far_addend(out.addend && out.addend != out.data) {}

@@ -1,3 +1,4 @@
+#include "cpu/kernels/first_lanes.h"
 #include "cpu/kernels/float/vector_math.h"
 #include "cpu/kernels/numbers/folds.h"
 
@@ -58,18 +59,30 @@ HWY_INLINE hn::Mask<Tag> load_flags(const bool* flags, PartOf<float> access) {
 
 Exponentials exponentiate(const Scores& given, const float* in, int64_t length, float* out) {
   const Scores scores = given;
+  // A partial vector is slow to store and load again.
+  Vec rest = zero();
   const float greatest = fold_row<Greatest<float>>(length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
     Vec x = access.load(in + i) * splat(scores.scale);
     if (scores.keep != nullptr)
       x = hn::IfThenElse(load_flags(scores.keep + i, access), x, splat(scores.fill));
     if (scores.bias) x += access.load(scores.bias + i);
-    access.store(x, out + i);
+    if constexpr (std::is_same_v<decltype(access), WholeOf<float>>) {
+      access.store(x, out + i);
+    } else {
+      rest = x;
+    }
     return x;
   });
   const float sum = fold_row<Sum<float>>(length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
-    const Vec power = exp_bounded(access.load(out + i) - splat(greatest));
-    access.store(power, out + i);
-    return power;
+    if constexpr (std::is_same_v<decltype(access), WholeOf<float>>) {
+      const Vec power = exp_bounded(access.load(out + i) - splat(greatest));
+      access.store(power, out + i);
+      return power;
+    } else {
+      const Vec power = exp_bounded(rest - splat(greatest));
+      store_first_lanes(power, Tag(), out + i, static_cast<int64_t>(access.count));
+      return power;
+    }
   });
   return {greatest, sum};
 }

@@ -2,7 +2,9 @@
 
 #include <hwy/cache_control.h>
 
-#include "cpu/kernels/simd.h"
+#include "cpu/kernels/first_lanes.h"
+#include "cpu/kernels/matrices/narrow_tiles.h"
+#include "cpu/kernels/matrices/stored_types.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
@@ -10,49 +12,6 @@ namespace {
 
 /// With four keys, or four vectors of a value, the sums of this many queries fill 16 registers.
 constexpr int kMostTileQueries = 3;
-constexpr int64_t kLineBytes = 64;
-
-using WordTag = hn::Rebind<int32_t, Tag>;
-
-struct Float32Rows {
-  using Element = float;
-  HWY_INLINE static Vec load(const Element* from) { return Whole::load(from); }
-};
-
-struct Float16Rows {
-  using Element = uint16_t;
-  HWY_INLINE static Vec load(const Element* from) {
-#ifdef SARDONYX_BASELINE
-    // Without instructions for it, Highway's conversion does not keep infinities.
-    const WordTag words;
-    const auto bits = hn::PromoteTo(words, hn::LoadU(hn::Rebind<Element, Tag>(), from));
-    const auto size = bits & hn::Set(words, 0x7FFF);
-    const auto bias =
-        hn::IfThenElse(size > hn::Set(words, 0x7BFF), hn::Set(words, 224 << 23), hn::Set(words, 112 << 23));
-    const auto tiny = hn::BitCast(words, hn::ConvertTo(Tag(), size) * splat(0x1p-24F));
-    const auto wide = hn::IfThenElse(size < hn::Set(words, 0x400), tiny, hn::ShiftLeft<13>(size) + bias);
-    return hn::BitCast(Tag(), wide | hn::ShiftLeft<16>(bits ^ size));
-#else
-    return hn::PromoteTo(
-        Tag(), hn::LoadU(hn::Rebind<hwy::float16_t, Tag>(), reinterpret_cast<const hwy::float16_t*>(from)));
-#endif
-  }
-};
-
-struct Bfloat16Rows {
-  using Element = uint16_t;
-  HWY_INLINE static Vec load(const Element* from) {
-    return hn::BitCast(
-        Tag(), hn::ShiftLeft<16>(hn::PromoteTo(WordTag(), hn::LoadU(hn::Rebind<Element, Tag>(), from))));
-  }
-};
-
-struct Int8Rows {
-  using Element = int8_t;
-  HWY_INLINE static Vec load(const Element* from) {
-    return hn::ConvertTo(Tag(), hn::PromoteTo(WordTag(), hn::LoadU(hn::Rebind<Element, Tag>(), from)));
-  }
-};
 
 template <class Rows>
 HWY_INLINE Vec load_features(const std::byte* row, int64_t first, Whole /*access*/) {
@@ -72,10 +31,16 @@ HWY_INLINE Vec load_features(const std::byte* row, int64_t first, Part access) {
   }
 }
 
+HWY_INLINE void store_features(Vec v, float* to, Whole /*access*/) { Whole::store(v, to); }
+HWY_INLINE void store_features(Vec v, float* to, Part access) {
+  store_first_lanes(v, Tag(), to, static_cast<int64_t>(access.count));
+}
+
 /// Brings the next job's rows into the second cache, at an even pace. It reads several parts of them side by
 /// side, because memory serves one core a third faster that way. The addresses may lie beyond the rows.
 struct RowPrefetcher {
   static constexpr int64_t kParts = 4;
+  static constexpr int64_t kLineBytes = 64;
 
   HWY_INLINE static void fetch(uintptr_t address) {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
@@ -96,6 +61,10 @@ struct RowPrefetcher {
   int64_t part_bytes;
   int64_t step;
   int64_t owed_bytes = 0;
+};
+
+struct NoPrefetcher {
+  HWY_INLINE static void advance() {}
 };
 
 #if HWY_TARGET != HWY_SCALAR
@@ -135,9 +104,10 @@ struct CacheTile {
   int64_t end;
 };
 
-template <class Rows, int kQueries>
-HWY_NOINLINE void score_tile(const CacheProduct& job, CacheTile tile, RowPrefetcher& progress) {
-  RowPrefetcher prefetcher = progress;
+template <class Rows, int kQueries, class Prefetcher>
+HWY_NOINLINE void score_tile(const CacheProduct& job, const CacheTile& given, Prefetcher& progress) {
+  const CacheTile tile = given;
+  Prefetcher prefetcher = progress;
   const StoredRows rows = job.rows;
   const int64_t score_pitch = job.score_pitch;
   const float* queries = job.vectors + tile.first_query * rows.features;
@@ -165,17 +135,44 @@ HWY_NOINLINE void score_tile(const CacheProduct& job, CacheTile tile, RowPrefetc
   progress = prefetcher;
 }
 
-template <class Rows, int kQueries, int kVectors, class Access>
-HWY_INLINE void weigh_band(const CacheProduct& job, const CacheTile& tile, RowPrefetcher& prefetcher,
-                           int64_t column, Access access) {
+/// One query does so little with a key that prefetching would slow it down whenever the keys are in a cache.
+/// It reads four parts of them side by side instead, which the processor's own prefetcher follows.
+void score_lone_query(const CacheProduct& job) {
+  const StoredRows rows = job.rows;
+  const float* query = job.vectors;
+  float* scores = job.scores;
+  const int64_t part = (rows.count + kScoreGroup - 1) / kScoreGroup;
+  for (int64_t row = 0; row < part; ++row) {
+    const std::byte* keys[kScoreGroup];
+    Vec sums[kScoreGroup];
+    SARDONYX_UNROLL for (int k = 0; k < kScoreGroup; ++k) {
+      keys[k] = rows.data + HWY_MIN(row + k * part, rows.count - 1) * rows.pitch_bytes;
+      sums[k] = zero();
+    }
+    for_vectors(rows.features, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+      const Vec left = access.load(query + i);
+      SARDONYX_UNROLL for (int k = 0; k < kScoreGroup; ++k)
+          accumulate(sums[k], left, load_features<Float32Rows>(keys[k], i, access));
+    });
+    float found[kScoreGroup];
+    store_four_sums(sums, found);
+    SARDONYX_UNROLL for (int k = 0; k < kScoreGroup; ++k) scores[row + k * part] = found[k];
+  }
+}
+
+/// Only the last vector may be partial.
+template <class Rows, int kQueries, int kVectors, class Prefetcher, class Access>
+HWY_INLINE void weigh_band(const CacheProduct& job, const CacheTile& tile, Prefetcher& prefetcher,
+                           int64_t column, Access last) {
   constexpr int64_t kElementBytes = sizeof(typename Rows::Element);
   const StoredRows rows = job.rows;
   float* out = job.vectors + tile.first_query * rows.features + column;
   const float* weights = job.scores + tile.first_query * job.score_pitch;
   Vec sums[kQueries][kVectors];
   SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) {
+    const float* from = out + q * rows.features;
     SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) sums[q][v] =
-        access.load(out + q * rows.features + v * kLanes);
+        v + 1 < kVectors ? Whole::load(from + v * kLanes) : last.load(from + v * kLanes);
   }
   for (int64_t row = tile.begin; row < tile.end; ++row) {
     const std::byte* values = rows.data + row * rows.pitch_bytes + column * kElementBytes;
@@ -184,21 +181,54 @@ HWY_INLINE void weigh_band(const CacheProduct& job, const CacheTile& tile, RowPr
     Vec factors[kQueries];
     SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) factors[q] = splat(weights[q * job.score_pitch + row]);
     SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec value = load_features<Rows>(values, v * kLanes, access);
-      SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) accumulate(sums[q][v], factors[q], value);
+      const Vec value = v + 1 < kVectors ? load_features<Rows>(values, v * kLanes, Whole{})
+                                         : load_features<Rows>(values, v * kLanes, last);
+      SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) {
+        // With registers to spare, a fixed order only makes GCC keep a sum in memory.
+        if constexpr (kQueries < kMostTileQueries) {
+          sums[q][v] = hn::MulAdd(factors[q], value, sums[q][v]);
+        } else {
+          accumulate(sums[q][v], factors[q], value);
+        }
+      }
     }
   }
   SARDONYX_UNROLL for (int q = 0; q < kQueries; ++q) {
-    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v)
-        access.store(sums[q][v], out + q * rows.features + v * kLanes);
+    float* to = out + q * rows.features;
+    SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
+      v + 1 < kVectors ? Whole::store(sums[q][v], to + v * kLanes)
+                       : store_features(sums[q][v], to + v * kLanes, last);
+    }
   }
 }
 
-template <class Rows, int kQueries>
-HWY_NOINLINE void weigh_tile(const CacheProduct& given, CacheTile tile, RowPrefetcher& progress) {
+/// Takes fewer than four vectors.
+template <class Rows, int kQueries, class Prefetcher>
+HWY_NOINLINE void weigh_last_bands(const CacheProduct& job, const CacheTile& tile, Prefetcher& progress,
+                                   int64_t done) {
+  Prefetcher prefetcher = progress;
+  const int64_t features = job.rows.features;
+  if (done + 2 * kLanes <= features) {
+    weigh_band<Rows, kQueries, 2>(job, tile, prefetcher, done, Whole{});
+    done += 2 * kLanes;
+  }
+  const auto rest = static_cast<size_t>(features - done);
+  if (rest > kLanes) {
+    weigh_band<Rows, kQueries, 2>(job, tile, prefetcher, done, Part{rest - kLanes});
+  } else if (rest == kLanes) {
+    weigh_band<Rows, kQueries, 1>(job, tile, prefetcher, done, Whole{});
+  } else if (rest > 0) {
+    weigh_band<Rows, kQueries, 1>(job, tile, prefetcher, done, Part{rest});
+  }
+  progress = prefetcher;
+}
+
+template <class Rows, int kQueries, class Prefetcher>
+HWY_NOINLINE void weigh_tile(const CacheProduct& given, const CacheTile& given_tile, Prefetcher& progress) {
   constexpr int kVectors = 4;
   const CacheProduct job = given;
-  RowPrefetcher prefetcher = progress;
+  const CacheTile tile = given_tile;
+  Prefetcher prefetcher = progress;
   int64_t done = 0;
   if constexpr (kQueries == 1) {
     for (; done + 2 * kVectors * kLanes <= job.rows.features; done += 2 * kVectors * kLanes)
@@ -206,12 +236,8 @@ HWY_NOINLINE void weigh_tile(const CacheProduct& given, CacheTile tile, RowPrefe
   }
   for (; done + kVectors * kLanes <= job.rows.features; done += kVectors * kLanes)
     weigh_band<Rows, kQueries, kVectors>(job, tile, prefetcher, done, Whole{});
-  for_vectors(
-      job.rows.features,
-      [&](int64_t i, auto access)
-          SARDONYX_LAMBDA { weigh_band<Rows, kQueries, 1>(job, tile, prefetcher, i, access); },
-      done);
   progress = prefetcher;
+  if (done < job.rows.features) weigh_last_bands<Rows, kQueries>(given, given_tile, progress, done);
 }
 
 void stream_bytes(const std::byte* in, size_t bytes, std::byte* out) {
@@ -228,7 +254,7 @@ void stream_bytes(const std::byte* in, size_t bytes, std::byte* out) {
   if (done < bytes) std::memcpy(out + done, in + done, bytes - done);
 }
 
-using TileFunction = void (*)(const CacheProduct&, CacheTile, RowPrefetcher&);
+using TileFunction = void (*)(const CacheProduct&, const CacheTile&, RowPrefetcher&);
 
 void run_cache_tiles(const CacheProduct& job, int64_t element_bytes,
                      const TileFunction (&tiles)[kMostTileQueries]) {
@@ -258,14 +284,35 @@ void run_cache_tiles(const CacheProduct& job, int64_t element_bytes,
   if (job.copy) hwy::FlushStream();
 }
 
+/// Whether floats are read once, by one tile, and nothing is gained by prefetching the next ones.
+bool is_single_pass(const CacheProduct& job) {
+  return !job.copy && (job.queries == 1 || (job.queries <= kMostTileQueries && !job.upcoming));
+}
+
 template <class Rows>
 void score_keys(const CacheProduct& job) {
+  if constexpr (std::is_same_v<Rows, Float32Rows>) {
+    if (is_single_pass(job)) {
+      if (job.queries == 1) return score_lone_query(job);
+      NoPrefetcher none;
+      const CacheTile all{.first_query = 0, .begin = 0, .end = job.rows.count};
+      return job.queries == 2 ? score_tile<Rows, 2>(job, all, none) : score_tile<Rows, 3>(job, all, none);
+    }
+  }
   run_cache_tiles(job, sizeof(typename Rows::Element),
                   {score_tile<Rows, 1>, score_tile<Rows, 2>, score_tile<Rows, 3>});
 }
 
 template <class Rows>
 void weigh_values(const CacheProduct& job) {
+  if constexpr (std::is_same_v<Rows, Float32Rows>) {
+    if (is_single_pass(job)) {
+      NoPrefetcher none;
+      const CacheTile all{.first_query = 0, .begin = 0, .end = job.rows.count};
+      if (job.queries == 1) return weigh_tile<Rows, 1>(job, all, none);
+      return job.queries == 2 ? weigh_tile<Rows, 2>(job, all, none) : weigh_tile<Rows, 3>(job, all, none);
+    }
+  }
   run_cache_tiles(job, sizeof(typename Rows::Element),
                   {weigh_tile<Rows, 1>, weigh_tile<Rows, 2>, weigh_tile<Rows, 3>});
 }
@@ -280,16 +327,34 @@ void widen_rows(const StoredRows& given, float* out) {
   }
 }
 
+bool combine_rows(const float* factors, const StoredRows& given, float* out) {
+  const StoredRows rows = given;
+  auto is_finite = zero() == zero();
+  for_vectors(rows.features, [&](int64_t i, auto access) SARDONYX_LAMBDA {
+    Vec sum = splat(factors[0]) * load_features<Float32Rows>(rows.data, i, access);
+    for (int64_t row = 1; row < rows.count; ++row) {
+      accumulate(sum, splat(factors[row]),
+                 load_features<Float32Rows>(rows.data + row * rows.pitch_bytes, i, access));
+    }
+    store_features(sum, out + i, access);
+    is_finite = hn::And(is_finite, hn::Abs(sum) < splat(kInfinity));
+  });
+  return hn::AllTrue(Tag(), is_finite);
+}
+
 template <class Rows>
 constexpr RowKernels kRowKernelsOf{score_keys<Rows>, weigh_values<Rows>, widen_rows<Rows>};
 
 }  // namespace
 
+extern const NarrowTiles kNarrowTiles;
 extern const CacheKernels kCacheKernels;
 const CacheKernels kCacheKernels{.float32 = kRowKernelsOf<Float32Rows>,
                                  .float16 = kRowKernelsOf<Float16Rows>,
                                  .bfloat16 = kRowKernelsOf<Bfloat16Rows>,
-                                 .int8 = kRowKernelsOf<Int8Rows>};
+                                 .int8 = kRowKernelsOf<Int8Rows>,
+                                 .combine_rows = combine_rows,
+                                 .narrow = &kNarrowTiles};
 
 }  // namespace sardonyx::cpu::SARDONYX_ISA
 HWY_AFTER_NAMESPACE();

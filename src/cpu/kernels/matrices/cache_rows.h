@@ -51,6 +51,10 @@ struct CacheKernels {
   RowKernels float16;
   RowKernels bfloat16;
   RowKernels int8;
+  /// out = the sum of factors[i] * rows[i], for one or more rows of floats. Returns whether it is finite.
+  bool (*combine_rows)(const float* factors, const StoredRows&, float* out);
+  /// For weights that are stored as float16.
+  const struct NarrowTiles* narrow;
 };
 
 }  // namespace sardonyx::cpu
