@@ -329,7 +329,7 @@ void widen_rows(const StoredRows& given, float* out) {
 
 bool combine_rows(const float* factors, const StoredRows& given, float* out) {
   const StoredRows rows = given;
-  auto is_finite = zero() == zero();
+  auto is_finite = hn::FirstN(Tag(), kLanes);
   for_vectors(rows.features, [&](int64_t i, auto access) SARDONYX_LAMBDA {
     Vec sum = splat(factors[0]) * load_features<Float32Rows>(rows.data, i, access);
     for (int64_t row = 1; row < rows.count; ++row) {
