@@ -193,6 +193,9 @@ struct Normalization {
   const float* bias;
   float epsilon;
   bool subtracts_mean;
+  /// If not null, these get each row's mean and the inverse of its deviation.
+  float* means = nullptr;
+  float* factors = nullptr;
 };
 
 /// Whether float32 has held the sums behind it. False for NaN.

@@ -13,8 +13,10 @@ namespace {
 
 std::unique_ptr<Kernel> lower_layer_norm(const Lowering& lowering) {
   const auto* norm = lowering.as<LayerNorm>();
-  if (!norm || !lowering.has_one_result()) return nullptr;
-  return make_kernel([&kernels = lowering.kernels, norm](const StepShapes& shapes) -> Step {
+  if (!norm || !lowering.node.output()) return nullptr;
+  const bool gives_statistics = !lowering.has_one_result();
+  if (gives_statistics && norm->stash_type != DType::kFloat32) return nullptr;
+  return make_kernel([&kernels = lowering.kernels, norm, gives_statistics](const StepShapes& shapes) -> Step {
     const Shape shape = shapes.input(0);
     if (norm->axis >= std::ssize(shape) || shapes.outputs[0].dtype != DType::kFloat32) return {};
     const size_t axis = normalize_axis(norm->axis, shape.size());
@@ -26,10 +28,18 @@ std::unique_ptr<Kernel> lower_layer_norm(const Lowering& lowering) {
              element_count(given, 0, leading) == 1;
     };
     if (length == 0 || !is_row(1) || (shapes.has_input(2) && !is_row(2))) return {};
-    const auto run = [&kernels, norm, length](KernelContext& context) {
-      const Normalization job{floats(context, 1), context.has_input(2) ? floats(context, 2) : nullptr,
-                              norm->epsilon, !norm->is_rms};
+    const auto run = [&kernels, norm, length, gives_statistics](KernelContext& context) {
       context.pool().for_ranges(context.output().size() / length, length, [&](int64_t begin, int64_t end) {
+        const auto statistic = [&](size_t output) {
+          return gives_statistics && context.has_output(output) ? context.output(output).data<float>() + begin
+                                                                : nullptr;
+        };
+        const Normalization job{.scale = floats(context, 1),
+                                .bias = context.has_input(2) ? floats(context, 2) : nullptr,
+                                .epsilon = norm->epsilon,
+                                .subtracts_mean = !norm->is_rms,
+                                .means = norm->is_rms ? nullptr : statistic(1),
+                                .factors = statistic(norm->is_rms ? 1 : 2)};
         kernels.normalize_rows(job, floats(context, 0) + begin * length, end - begin, length,
                                context.output().data<float>() + begin * length);
       });

@@ -72,3 +72,18 @@ def test_a_reduction_whose_sum_overflows_on_the_way(operator, row, result, axis)
     feeds = {"x": rows if axis == 1 else rows.T.copy()}
     model = formula_model(f"y = {operator}<keepdims = 0>(x, axes)", feeds, {"axes": [axis]})
     assert_at_every_level(model, feeds, [np.float32([result, np.nan, result])])
+
+
+@pytest.mark.parametrize("outputs", [["y", "mean", "factor"], ["factor"], ["y", "mean"]])
+def test_the_statistics_of_a_layer_norm_with_an_offset_and_an_overflow(outputs):
+    x = normal(0, 5, 16) + 100
+    x[3, 2] = -1e30
+    mean = x.astype(np.float64).mean(1, keepdims=True)
+    factor = 1 / np.sqrt(x.astype(np.float64).var(1, keepdims=True) + 1e-5)
+    expected = {"y": (x - mean) * factor, "mean": mean, "factor": factor}
+    model = formula_model(
+        "y, mean, factor = LayerNormalization(x, one, zero)", {"x": x}, ONES, outputs, opset=21
+    )
+    for level in LEVELS:
+        for name, result in zip(outputs, run(model, {"x": x}, level), strict=True):
+            np.testing.assert_allclose(result, expected[name], rtol=1e-5, atol=2e-5 if name == "y" else 0)

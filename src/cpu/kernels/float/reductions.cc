@@ -7,7 +7,8 @@ namespace sardonyx::cpu::SARDONYX_ISA {
 namespace {
 
 /// For a row whose sums overflow or underflow float32.
-HWY_NOINLINE void normalize_in_double(const Normalization& job, const float* in, int64_t length, float* out) {
+HWY_NOINLINE void normalize_in_double(const Normalization& job, int64_t row, const float* in, int64_t length,
+                                      float* out) {
   const auto count = static_cast<double>(length);
   double mean = 0;
   for (int64_t i = 0; i < length && job.subtracts_mean; ++i) mean += in[i];
@@ -15,6 +16,8 @@ HWY_NOINLINE void normalize_in_double(const Normalization& job, const float* in,
   double squares = 0;
   for (int64_t i = 0; i < length; ++i) squares += (in[i] - mean) * (in[i] - mean);
   const double factor = 1 / __builtin_sqrt(squares / count + job.epsilon);
+  if (job.means) job.means[row] = static_cast<float>(mean);
+  if (job.factors) job.factors[row] = static_cast<float>(factor);
   for (int64_t i = 0; i < length; ++i)
     out[i] = static_cast<float>((in[i] - mean) * factor * job.scale[i] + (job.bias ? job.bias[i] : 0));
 }
@@ -35,10 +38,12 @@ void normalize_rows(const Normalization& given, const float* in, int64_t rows, i
     const auto centred = [&](int64_t i, auto access) SARDONYX_LAMBDA { return access.load(in + i) - mean; };
     const float variance = fold_row<SumOfSquares<float>>(length, centred) / count;
     if (!is_safe_variance(variance + job.epsilon)) {
-      normalize_in_double(job, in, length, out);
+      normalize_in_double(job, row, in, length, out);
       continue;
     }
     const Vec factor = splat(1 / __builtin_sqrtf(variance + job.epsilon));
+    if (job.means) job.means[row] = hn::GetLane(mean);
+    if (job.factors) job.factors[row] = hn::GetLane(factor);
     for_vectors(length, [&](int64_t i, auto access) SARDONYX_LAMBDA {
       const Vec bias = job.bias ? access.load(job.bias + i) : zero();
       access.store(hn::MulAdd(centred(i, access) * factor, access.load(job.scale + i), bias), out + i);
