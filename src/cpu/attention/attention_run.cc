@@ -125,7 +125,7 @@ Exponentials AttentionRun::exponentiate(const Row& row, Range seen, float* score
     if (!is_by_key) std::fill_n(spare, count, *bias);
     how.bias = is_by_key ? bias + seen.begin : spare;
   }
-  if (keep_) {
+  if (keep_ != nullptr) {
     const bool* keep = keep_ + start_of(row, geometry.keep);
     if (geometry.keep.column_stride != 0) {
       how.keep = keep + seen.begin;
