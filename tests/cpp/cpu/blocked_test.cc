@@ -10,8 +10,6 @@
 namespace sardonyx {
 namespace {
 
-using Rounding = MatMulNBits::Rounding;
-
 Tensor random_bytes(KernelCase& test, Shape shape) {
   Tensor bytes(DType::kUInt8, std::move(shape));
   for (uint8_t& byte : bytes.values<uint8_t>()) byte = static_cast<uint8_t>(test.between(0, 255));
@@ -48,7 +46,7 @@ Tensor two_byte_rows(KernelCase& test, const Shape& shape) {
   return rows;
 }
 
-void add_product(KernelCase& test, Rounding rounding) {
+void add_product(KernelCase& test, MatMulNBits::Rounding rounding) {
   const int64_t depth = test.one_in(4) ? test.between(700, 1700) : test.between(1, 100);
   const MatMulNBits::Settings settings{depth, test.between(1, depth > 100 ? 70 : 400),
                                        static_cast<int>(test.pick({2, 4, 4, 8})),
@@ -57,9 +55,9 @@ void add_product(KernelCase& test, Rounding rounding) {
   const Shape blocks = {settings.columns, settings.blocks()};
   const int64_t most = test.pick({100, 1000, 100000});
   const float step = 1.0F / static_cast<float>(std::bit_ceil<uint64_t>(most) << (settings.bits + 2));
-  const Tensor left = rounding == Rounding::kNone      ? test.noise(shape)
-                      : rounding == Rounding::kOneByte ? byte_rows(test, shape)
-                                                       : two_byte_rows(test, shape);
+  const Tensor left = rounding == MatMulNBits::Rounding::kNone      ? test.noise(shape)
+                      : rounding == MatMulNBits::Rounding::kOneByte ? byte_rows(test, shape)
+                                                                    : two_byte_rows(test, shape);
   Wires inputs = {test.batch_input(left),
                   test.constant(random_bytes(test, {settings.columns, settings.column_bytes()})),
                   test.constant(multiples(test, blocks, -most, most, step)),
@@ -77,19 +75,19 @@ void add_product(KernelCase& test, Rounding rounding) {
 
 TEST(MatMulNBits, InFloats) {
   check_cases(90, {"blocked matrix-vector", "FusedMatMulNBits blocked gemm"},
-              [](KernelCase& test) { add_product(test, Rounding::kNone); });
+              [](KernelCase& test) { add_product(test, MatMulNBits::Rounding::kNone); });
 }
 
 TEST(MatMulNBits, InBytes) {
   check_cases(
       90, {"FusedMatMulNBits blocked gemm in int8"},
-      [](KernelCase& test) { add_product(test, Rounding::kOneByte); }, isa_variants());
+      [](KernelCase& test) { add_product(test, MatMulNBits::Rounding::kOneByte); }, isa_variants());
 }
 
 TEST(MatMulNBits, InTwoBytes) {
   check_cases(
       30, {"FusedMatMulNBits blocked gemm in int8"},
-      [](KernelCase& test) { add_product(test, Rounding::kTwoBytes); }, isa_variants());
+      [](KernelCase& test) { add_product(test, MatMulNBits::Rounding::kTwoBytes); }, isa_variants());
 }
 
 }  // namespace
