@@ -325,13 +325,18 @@ TEST(Convolution, PointwiseWithDepthwiseAndTheirNeighbours) {
 }
 
 TEST(Convolution, InGroupsOnAFewRows) {
-  check_cases(30, {"narrow groups in chunks", "direct in small groups"}, [](KernelCase& test) {
+  const auto build = [](KernelCase& test) {
     const int64_t width = test.pick({3, 5, 7});
     const RandomWindow window({test.between(1, 3), test.between(50, 80)}, width, test.between(1, 2),
                               Ints(4, width / 2));
     const int64_t size = test.pick({2, 4, 8, 16, 24});
     output_convolution(test, window, {size, size, test.between(2, 5)});
-  });
+  };
+  check_cases(10, {"direct in small groups"}, build, {"baseline"});
+  // The baseline may have a single lane, for which no group is narrow.
+  std::vector<std::string> vector_isas = available_isas();
+  std::erase(vector_isas, "baseline");
+  check_cases(30, {"narrow groups in chunks", "direct in small groups"}, build, vector_isas);
 }
 
 /// F(4,3) pays on large images, and F(2,3) on small ones.
