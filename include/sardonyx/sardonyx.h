@@ -3,6 +3,7 @@
 // The whole public API, but for the headers in sardonyx/tools.
 #include "sardonyx/background.h"
 #include "sardonyx/config.h"
+#include "sardonyx/custom_operator.h"
 #include "sardonyx/device.h"
 #include "sardonyx/dtype.h"
 #include "sardonyx/environment.h"

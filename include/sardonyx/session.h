@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "sardonyx/config.h"
+#include "sardonyx/custom_operator.h"
 #include "sardonyx/device.h"
 #include "sardonyx/environment.h"
 #include "sardonyx/error.h"
@@ -46,6 +47,8 @@ struct SessionOptions {
   std::map<std::string, int64_t> denotation_overrides;
   Config config;
   ExternalDataSource external_data;
+  /// Operators for this session alone.
+  std::vector<CustomOperator> custom_operators;
 
   /// Its log receives the session's warnings and, at lower severities, a description of the loading.
   std::optional<Environment> environment;

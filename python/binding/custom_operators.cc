@@ -6,6 +6,7 @@
 
 #include "binding/convert.h"
 #include "binding/gil.h"
+#include "sardonyx/error.h"
 
 namespace sardonyx::python {
 namespace {
@@ -47,12 +48,43 @@ nb::object attribute_to_python(const AttributeValue& attribute) {
       attribute);
 }
 
+nb::dict attributes_of(const CustomNode& node) {
+  nb::dict attributes;
+  for (const auto& [name, value] : node.attributes) attributes[to_text(name)] = attribute_to_python(value);
+  return attributes;
+}
+
+nb::object shape_to_python(const CustomShape& shape) {
+  if (!shape) return nb::none();
+  nb::list lengths;
+  for (const auto& [length, name] : *shape) length ? lengths.append(*length) : lengths.append(to_text(name));
+  return lengths;
+}
+
+/// `rule` is a sardonyx._session.custom_operators.Function.shapes_for, which checks what the user's gives.
+std::vector<CustomShape> call_rule(nb::handle rule, const CustomNode& node) {
+  nb::list inputs;
+  for (const Port& input : node.inputs) {
+    if (!input.name.empty() && !input.type.content && !input.type.shape) return {};
+    inputs.append(shape_to_python(input.type.shape));
+  }
+  std::vector<CustomShape> shapes;
+  for (const nb::handle given : rule(inputs, attributes_of(node))) {
+    CustomShape& shape = shapes.emplace_back();
+    if (given.is_none()) continue;
+    shape.emplace();
+    for (const nb::handle length : given) {
+      shape->push_back(nb::isinstance<nb::str>(length) ? Dimension{.name = nb::cast<std::string>(length)}
+                                                       : Dimension{.length = nb::cast<int64_t>(length)});
+    }
+  }
+  return shapes;
+}
+
 std::vector<Value> call_function(nb::handle function, const CustomNode& node, const CustomCall& call) {
   nb::list inputs;
   for (const Value& input : call.inputs) inputs.append(to_python(private_copy(input)));
-  nb::dict attributes;
-  for (const auto& [name, value] : node.attributes) attributes[to_text(name)] = attribute_to_python(value);
-  const nb::object result = function(*inputs, **attributes);
+  const nb::object result = function(*inputs, **attributes_of(node));
   std::vector<Value> outputs;
   for (const nb::handle output :
        nb::isinstance<nb::tuple>(result) ? nb::borrow<nb::tuple>(result) : nb::make_tuple(result))
@@ -63,14 +95,17 @@ std::vector<Value> call_function(nb::handle function, const CustomNode& node, co
 CustomOperator python_operator(nb::handle given) {
   std::vector<DType> stated;
   for (const nb::handle type : given.attr("output_types")) stated.push_back(to_dtype(type));
-  const auto make_kernel = [stated, function = keep_alive(given.attr("function"))](const CustomNode& node) {
+  const auto make_kernel = [stated, function = keep_alive(given.attr("function")),
+                            rule = keep_alive(given.attr("shapes_for"))](const CustomNode& node) {
     const bool has_tensor = !node.inputs.empty() && !node.inputs[0].type.content;
     const DType first = has_tensor ? node.inputs[0].type.dtype : DType::kUndefined;
     const auto run = [function, node](const CustomCall& call) {
       const nb::gil_scoped_acquire gil;
       return call_function(static_cast<PyObject*>(function.get()), node, call);
     };
-    return CustomKernel{stated.empty() ? std::vector(node.outputs.size(), first) : stated, run};
+    const nb::gil_scoped_acquire gil;
+    return CustomKernel{stated.empty() ? std::vector(node.outputs.size(), first) : stated, run,
+                        call_rule(static_cast<PyObject*>(rule.get()), node)};
   };
   return {nb::cast<std::string>(given.attr("domain")), nb::cast<std::string>(given.attr("op_type")),
           make_kernel};

@@ -2,7 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "sardonyx/tools/custom_operators.h"
+#include "sardonyx/custom_operator.h"
 
 namespace sardonyx::python {
 

@@ -110,9 +110,12 @@ Session load_session(nb::handle model, nb::handle source, const Providers& provi
   options.log_severity = to_severity(log_severity);
   const ModelSource given = to_model_source(model);
   const ModelLender lender = to_lender(std::move(lend));
-  const std::vector<CustomOperator> operators = to_operators(source.attr("operators"));
+  options.custom_operators = to_operators(source.attr("operators"));
   const LoadingScope loading;
-  return without_gil([&] { return load_with_operators(given, options, operators, lender); });
+  const auto* path = std::get_if<std::string>(&given);
+  return without_gil([&] {
+    return path && !lender ? Session::from_file(*path, options) : Session::from_lent(given, options, lender);
+  });
 }
 
 void save_optimized(nb::handle model, nb::handle source, nb::handle path) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "c_api/values.h"
-#include "sardonyx/tools/custom_operators.h"
+#include "sardonyx/custom_operator.h"
 
 // What the code of a custom operator sees.
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "c_api/options.h"
-#include "sardonyx/tools/custom_operators.h"
+#include "sardonyx/custom_operator.h"
 
 namespace sardonyx::c_api {
 

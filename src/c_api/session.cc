@@ -31,11 +31,14 @@ SessionOptions settle(const OrtEnv& env, const OrtSessionOptions* given) {
 }
 
 OrtSession* open_model(const OrtEnv& env, const ModelSource& source, const OrtSessionOptions* given) {
-  const SessionOptions options = settle(env, given);
-  std::vector<CustomOperator> operators;
-  if (given)
-    operators = operators_of(*given, options.environment->logger(options.log_severity, options.log_id));
-  return new OrtSession{load_with_operators(source, options, std::move(operators))};
+  SessionOptions options = settle(env, given);
+  if (given) {
+    const Logger logger = options.environment->logger(options.log_severity, options.log_id);
+    options.custom_operators = operators_of(*given, logger);
+  }
+  if (const auto* path = std::get_if<std::string>(&source))
+    return new OrtSession{Session::from_file(*path, options)};
+  return new OrtSession{Session::from_bytes(std::get<std::span<const std::byte>>(source), options)};
 }
 
 OrtSession* open_bytes(const OrtEnv& env, const void* data, size_t size, const OrtSessionOptions* options) {

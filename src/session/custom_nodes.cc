@@ -6,6 +6,7 @@
 #include "base/platform/mutex.h"
 #include "onnx/functions.h"
 #include "ops/core/registry.h"
+#include "session/stated_shapes.h"
 #include "session/value_types.h"
 
 namespace sardonyx {
@@ -50,16 +51,22 @@ Value unshared(const Value& value) {
   return Value::sequence(std::move(items));
 }
 
+void give_output(const KernelContext& context, size_t index, const Value& output) {
+  if (!context.is_allocated(index)) return context.set_output(index, unshared(output));
+  if (output.tensor().bytes() != context.output(index).bytes()) context.set_output(index, output);
+}
+
 class CustomOp final : public Op {
  public:
   CustomOp(const Node& node, CustomOperator definition)
       : definition_(std::move(definition)), node_(public_node(node)) {}
 
-  /// It states no shape, so the kernel sizes its outputs in each run.
+  /// The kernel sizes, in each run, the outputs whose shapes it has left open.
   void infer(ShapeContext& context) const override {
     const CustomKernel* kernel = kernel_for(context);
     for (size_t i = 0; i < context.output_count(); ++i)
       context.set_dtype(i, kernel ? kernel->output_types[i] : DType::kUndefined);
+    if (kernel) shapes_.infer(context);
   }
 
   void compute(KernelContext& context) const override {
@@ -69,15 +76,20 @@ class CustomOp final : public Op {
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (context.has_input(i)) inputs[i] = context.input_value(i);
     }
+    std::vector<Value> allocated(context.output_count());
+    for (size_t i = 0; i < allocated.size(); ++i) {
+      if (context.is_allocated(i)) allocated[i] = context.output(i);
+    }
     const auto parallel_for = [&](int64_t count, const std::function<void(int64_t)>& body) {
       context.pool().for_each(count, [&](int64_t task, int /*thread*/) { body(task); });
     };
-    const std::vector<Value> outputs = kernel->run({inputs, parallel_for});
+    const std::vector<Value> outputs = kernel->run({inputs, allocated, parallel_for});
     require(outputs.size() == context.output_count(), "its kernel gave {} outputs, but the node has {}",
             outputs.size(), context.output_count());
+    shapes_.check(inputs, outputs);
     for (size_t i = 0; i < outputs.size(); ++i) {
       check_output(i, outputs[i], kernel->output_types[i]);
-      context.set_output(i, unshared(outputs[i]));
+      give_output(context, i, outputs[i]);
     }
   }
 
@@ -98,10 +110,11 @@ class CustomOp final : public Op {
   const CustomKernel* kernel_for(const ShapeContext& context) const {
     if (const CustomKernel* kernel = made_) return kernel;
     CustomNode node = node_;
+    LengthNames names;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!context.has_input(i)) continue;
       if (context.input(i).is_blank()) return nullptr;
-      node.inputs[i].type = type_of(context.input(i));
+      node.inputs[i].type = names.type_of(context.input(i));
     }
     const std::scoped_lock lock(mutex_);
     if (!made_) {
@@ -110,6 +123,7 @@ class CustomOp final : public Op {
       require(kernel_.output_types.size() == node.outputs.size(),
               "its kernel has {} outputs, but the node has {}", kernel_.output_types.size(),
               node.outputs.size());
+      shapes_ = StatedShapes(node, kernel_);
       made_ = &kernel_;
     }
     return made_;
@@ -119,6 +133,7 @@ class CustomOp final : public Op {
   CustomNode node_;
   mutable Mutex mutex_;
   mutable CustomKernel kernel_;
+  mutable StatedShapes shapes_;
   mutable std::atomic<const CustomKernel*> made_ = nullptr;
 };
 

@@ -1,14 +1,13 @@
 #pragma once
 
 #include "graph/model.h"
-#include "sardonyx/tools/custom_operators.h"
+#include "sardonyx/custom_operator.h"
 
 namespace sardonyx {
 
 /// Binds the nodes that use a session's own operators.
 class CustomNodes {
  public:
-  CustomNodes() = default;
   /// Throws if an operator is given twice, or lacks its function.
   explicit CustomNodes(std::vector<CustomOperator> operators);
 

@@ -58,16 +58,15 @@ void log_loading(const LoadedModel& model, const std::string& name) {
 }
 
 /// `read_again` may be empty.
-Session open_session(const ModelSource& source, const SessionOptions& options, const CustomNodes& custom,
-                     const Reader& read, const Reader& read_again) {
+Session open_session(const ModelSource& source, const SessionOptions& options, const Reader& read,
+                     const Reader& read_again) {
   std::optional<Profiler> profiler;
   if (options.profile_prefix)
     profiler.emplace(ProfilerOptions{.counters_file = config_value(options.config, kCountersFileKey)});
   const auto* path = std::get_if<std::string>(&source);
   const LoadedModel::Loading loading{.is_file = path != nullptr};
-  const auto adapt = [custom, exposure = Exposure(options)](Model model) {
-    return custom.applied_to(exposure.applied_to(std::move(model)));
-  };
+  const auto adapt = [custom = CustomNodes(options.custom_operators), exposure = Exposure(options)](
+                         Model model) { return custom.applied_to(exposure.applied_to(std::move(model))); };
   Reader adapt_again;
   if (read_again) adapt_again = [adapt, read_again] { return adapt(read_again()); };
 
@@ -82,51 +81,31 @@ Session open_session(const ModelSource& source, const SessionOptions& options, c
 }
 
 /// For what the caller may free after the loading.
-Session open_reading_once(const ModelSource& source, const SessionOptions& options,
-                          const CustomNodes& custom) {
-  return open_session(source, options, custom, [&] { return read_model(source, options.external_data); }, {});
-}
-
-Session open_path(const std::string& path, const SessionOptions& options, const CustomNodes& custom) {
-  if (!options.external_data.files.empty() || !options.external_data.tensors.empty())
-    return open_reading_once(path, options, custom);
-  const auto held = std::make_shared<HeldModel>(path);
-  return open_session(
-      path, options, custom, [&] { return held->read(); }, [held] { return held->read_again(); });
-}
-
-Session open_lent(const ModelSource& source, const SessionOptions& options, const CustomNodes& custom,
-                  ModelLender lender) {
-  if (!lender) return open_reading_once(source, options, custom);
-  const auto borrow = [external = options.external_data, lender = std::move(lender)] {
-    Model model;
-    lender([&](const ModelSource& lent) { model = read_model(lent, external); });
-    return model;
-  };
-  return open_session(
-      source, options, custom, [&] { return read_model(source, options.external_data); }, borrow);
+Session open_reading_once(const ModelSource& source, const SessionOptions& options) {
+  return open_session(source, options, [&] { return read_model(source, options.external_data); }, {});
 }
 
 }  // namespace
 
 Session Session::from_file(const std::string& path, const SessionOptions& options) {
-  return open_path(path, options, {});
+  if (!options.external_data.files.empty() || !options.external_data.tensors.empty())
+    return open_reading_once(path, options);
+  const auto held = std::make_shared<HeldModel>(path);
+  return open_session(path, options, [&] { return held->read(); }, [held] { return held->read_again(); });
 }
 
 Session Session::from_bytes(std::span<const std::byte> bytes, const SessionOptions& options) {
-  return open_reading_once(bytes, options, {});
+  return open_reading_once(bytes, options);
 }
 
 Session Session::from_lent(const ModelSource& source, const SessionOptions& options, ModelLender lender) {
-  return open_lent(source, options, {}, std::move(lender));
-}
-
-Session load_with_operators(const ModelSource& source, const SessionOptions& options,
-                            std::vector<CustomOperator> operators, ModelLender lender) {
-  const CustomNodes custom(std::move(operators));
-  const auto* path = std::get_if<std::string>(&source);
-  return path && !lender ? open_path(*path, options, custom)
-                         : open_lent(source, options, custom, std::move(lender));
+  if (!lender) return open_reading_once(source, options);
+  const auto borrow = [external = options.external_data, lender = std::move(lender)] {
+    Model model;
+    lender([&](const ModelSource& lent) { model = read_model(lent, external); });
+    return model;
+  };
+  return open_session(source, options, [&] { return read_model(source, options.external_data); }, borrow);
 }
 
 }  // namespace sardonyx

@@ -1,7 +1,8 @@
 """The operators that a session's options bring."""
 
+import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,12 +10,27 @@ from typing import Any, ClassVar, NamedTuple, Self
 from sardonyx import _core
 from sardonyx._session.ort_value import ElementType
 
+#: A length is a number, a name, or None if nothing is known of it.
+Shape = Sequence[int | str | None]
+ShapeRule = Callable[..., Sequence[Shape | None]]
+
+
+def _checked(shape: Shape) -> list[int | str]:
+    if not isinstance(shape, list | tuple):
+        raise TypeError(f"A shape rule must give a list of lengths for each output, not {shape!r}.")
+    return ["" if n is None else n if isinstance(n, str) else operator.index(n) for n in shape]
+
 
 class Function(NamedTuple):
     domain: str
     op_type: str
     function: Callable[..., Any]
     output_types: tuple[ElementType, ...]
+    output_shapes: ShapeRule | None = None
+
+    def shapes_for(self, inputs: list[Shape | None], attributes: dict[str, Any]) -> list[Shape | None]:
+        shapes = self.output_shapes(*inputs, **attributes) if self.output_shapes else []
+        return [None if shape is None else _checked(shape) for shape in shapes]
 
 
 @dataclass(frozen=True)
@@ -37,6 +53,8 @@ class CustomOperators:
     def with_function(self, added: Function) -> Self:
         if not callable(added.function):
             raise TypeError(f"The operator {added.op_type!r} needs a function, not {added.function!r}.")
+        if added.output_shapes is not None and not callable(added.output_shapes):
+            raise TypeError(f"A shape rule must be a function, not {added.output_shapes!r}.")
         _core.check_custom_operators(CustomOperators(functions=(added,)))
         return replace(self, functions=(*self.functions, added))
 

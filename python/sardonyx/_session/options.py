@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sardonyx import _core, _errors
 from sardonyx._session import old_pickles, pickling
-from sardonyx._session.custom_operators import CustomOperators, Function
+from sardonyx._session.custom_operators import CustomOperators, Function, ShapeRule
 from sardonyx._session.ort_value import ElementType, OrtValue
 
 
@@ -173,13 +173,15 @@ class SessionOptions:
         op_type: str,
         function: Callable[..., Any],
         output_types: Sequence[ElementType] = (),
+        output_shapes: ShapeRule | None = None,
     ) -> None:
         """Runs an operator's nodes as `function(*inputs, **attributes)`.
 
         It gives an array, or a tuple of them. Without `output_types`, they have the type of the first input.
+        `output_shapes(*input_shapes, **attributes)` is called on loading, and lists the outputs' shapes.
         """
         self._operators = self._operators.with_function(
-            Function(domain, op_type, function, tuple(output_types))
+            Function(domain, op_type, function, tuple(output_types), output_shapes)
         )
 
     def __getstate__(self) -> pickling.State:

@@ -18,9 +18,9 @@ def model(body, outputs="float[n, 2] y", functions=""):
     return parser.parse_model(text).SerializeToString()
 
 
-def load(source, function, *types, name=("my", "Op"), **settings):
+def load(source, function, *types, name=("my", "Op"), shapes=None, **settings):
     options = sardonyx.SessionOptions(**settings)
-    options.register_custom_op(*name, function, types)
+    options.register_custom_op(*name, function, types, shapes)
     return sardonyx.InferenceSession(source, options)
 
 
@@ -29,9 +29,10 @@ def scale(x, factor=1):
 
 
 @pytest.mark.parametrize("level", list(sardonyx.GraphOptimizationLevel))
-def test_it_runs_among_other_nodes(level):
+@pytest.mark.parametrize("shapes", [None, lambda x, factor: [x]])
+def test_it_runs_among_other_nodes(level, shapes):
     body = "a = Abs(x) b = my.Op<factor = -2.0>(a) c = MatMul(b, x) y = Add(c, b)"
-    session = load(model(body), scale, graph_optimization_level=level)
+    session = load(model(body), scale, shapes=shapes, graph_optimization_level=level)
     for x in (X, 2 * X):
         np.testing.assert_array_equal(session.run(None, {"x": x})[0], -2 * abs(x) @ x - 2 * abs(x))
 
@@ -42,6 +43,87 @@ def test_fusions_go_on_around_it():
     session = load(model(body), scale)
     steps = [step["op_type"] for step in session._profile_steps({"x": X})]
     assert steps == ["Swish", "Op", "Reshape", "Swish"]
+
+
+def same_shape(x, **attributes):
+    return [x]
+
+
+def test_norms_and_attention_are_fused_after_one_that_states_its_shape():
+    text = """<ir_version: 10, opset_import: ["" : 17, "my" : 1]>
+    g (float[batch, n, 16] x) => (float[batch, n, 16] y)
+        <float two = {2}, float epsilon = {1e-5}, int64 zero = {0}, int64 one = {1}, int64[1] first = {0},
+         int64[2] heads = {2, 8}> {
+        o = OPERATOR(x)
+        mean = ReduceMean<axes = [2]>(o)  centred = Sub(o, mean)  squares = Pow(centred, two)
+        variance = ReduceMean<axes = [2]>(squares)  padded = Add(variance, epsilon)  deviation = Sqrt(padded)
+        h = Div(centred, deviation)
+        shape = Shape(h)  outer = Shape<end = 2>(h)  target = Concat<axis = 0>(outer, heads)
+        split = Reshape(h, target)
+        q = Transpose<perm = [0, 2, 1, 3]>(split)  k = Transpose<perm = [0, 2, 3, 1]>(split)
+        scores = MatMul(q, k)  weights = Softmax<axis = -1>(scores)  mixed = MatMul(weights, q)
+        merged = Transpose<perm = [0, 2, 1, 3]>(mixed)  y = Reshape(merged, shape)
+    }"""
+    custom, plain = (
+        parser.parse_model(text.replace("OPERATOR", name)).SerializeToString() for name in ("my.Op", "Sin")
+    )
+    session, expected = load(custom, np.sin, shapes=same_shape), sardonyx.InferenceSession(plain)
+    for shape in [(2, 5, 16), (1, 3, 16)]:
+        feeds = {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
+        np.testing.assert_allclose(session.run(None, feeds)[0], expected.run(None, feeds)[0], atol=1e-4)
+    steps = [step["op_type"] for step in session._profile_steps(feeds)]
+    assert steps[:2] == ["Op", "LayerNormalization"]
+    assert "FusedAttention" in steps
+    assert steps[1:] == [step["op_type"] for step in expected._profile_steps(feeds)][1:]
+
+
+def test_a_shape_rule_is_called_once_with_names_that_tell_lengths_apart():
+    calls = []
+
+    def rule(*shapes, **attributes):
+        calls.append((shapes, attributes))
+        return [["kept", 2], ["kept"]]
+
+    def positive_rows(x, *others, least):
+        return x[x[:, 1] > least], np.flatnonzero(x[:, 1] > least)
+
+    body = "t = Transpose(x) c = Concat<axis = 0>(x, x) y, z = my.Op<least = 0>(x, , t, c)"
+    session = load(model(body, "float[k, 2] y, int64[k] z"), positive_rows, np.float32, np.int64, shapes=rule)
+    for x, rows in [(X, [1]), (abs(X), [0, 1]), (X[:1], [])]:
+        y, z = session.run(None, {"x": x})
+        assert (y.tolist(), z.tolist()) == (x[rows].tolist(), rows)
+    assert calls == [((["n", 2], None, [2, "n"], ["#1", 2]), {"least": 0})]
+
+
+@pytest.mark.parametrize("stated", [["n", 2], [None, 3], ["k", "k"], [None], []])
+def test_a_wrong_shape_ends_the_run(stated):
+    session = load(model("a = my.Op(x) y = Abs(a)"), lambda x: x[:1], shapes=lambda x: [stated])
+    with pytest.raises(sardonyx.Error, match=r"gave \[1, 2\] for output 0, but had stated the shape"):
+        session.run(None, {"x": X})
+
+
+def test_a_shape_holds_only_for_the_inputs_that_it_was_stated_for():
+    body = """count = Constant<value_int = 3>() on = Constant<value = bool {1}>()
+        start = Constant<value = float[1] {1}>()
+        y = Loop<body = b (int64 i, bool c, float[] a) => (bool d, float[] e)
+            { d = Identity(c) e = my.Op(a) }>(count, on, start)"""
+    doubled = load(model(body, "float[k] y"), lambda a: np.tile(a, 2), shapes=lambda a: [[2 * a[0]]])
+    assert doubled.run(None, {"x": X})[0].tolist() == [1] * 8
+
+
+@pytest.mark.parametrize(
+    ("rule", "error", "message"),
+    [
+        (3, TypeError, "must be a function"),
+        (lambda x: x, TypeError, "a list of lengths for each output"),
+        (lambda x: [[0.5]], TypeError, "integer"),
+        (lambda x: [[-1]], sardonyx.InvalidGraph, "negative length"),
+        (lambda x: [x, x], sardonyx.InvalidGraph, "states 2 shapes, but the node has 1"),
+    ],
+)
+def test_a_faulty_shape_rule_is_refused(rule, error, message):
+    with pytest.raises(error, match=message):
+        load(model("y = my.Op(x)"), scale, shapes=rule)
 
 
 def test_inputs_attributes_and_outputs():
@@ -109,7 +191,7 @@ def test_it_may_have_the_name_of_a_standard_operator(domain, operator):
 
 def test_it_belongs_to_one_session_and_its_pickles():
     source = model("y = my.Op<factor = 2.0>(x)")
-    session = pickle.loads(pickle.dumps(load(source, scale)))
+    session = pickle.loads(pickle.dumps(load(source, scale, shapes=same_shape)))
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda k: session.run(None, {"x": X * k})[0].tolist(), range(40))
         assert list(results) == [(2 * X * k).tolist() for k in range(40)]

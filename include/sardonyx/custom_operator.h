@@ -2,13 +2,14 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "sardonyx/export.h"
-#include "sardonyx/session.h"
+#include "sardonyx/model_info.h"
+#include "sardonyx/value.h"
 
 // Operators that a program brings for one session.
 namespace sardonyx {
@@ -24,7 +25,8 @@ struct CustomNode {
   int opset = 0;
   std::string name;
   std::map<std::string, AttributeValue> attributes;
-  /// One that the node omits has no name. Their element types are those that the kernel will get.
+  /// One that the node omits has no name. Their element types are those that the kernel will get. A length
+  /// that is not fixed has a name, which it shares only with lengths that are sure to equal it.
   std::vector<Port> inputs;
   /// With the types that the file states, if it does.
   std::vector<Port> outputs;
@@ -36,9 +38,15 @@ struct CustomNode {
 struct CustomCall {
   /// They are on the host, may only be read, and last until the kernel returns. An omitted one is nothing.
   std::span<const Value> inputs;
+  /// For each output whose shape is known already, a tensor that is not initialised, and otherwise nothing.
+  /// To fill and return it saves a copy. The kernel must not keep it.
+  std::span<const Value> outputs;
   /// Calls its second argument with each number below its first, on the session's threads.
   std::function<void(int64_t, const std::function<void(int64_t)>&)> parallel_for;
 };
+
+/// Absent if even the rank is not known.
+using CustomShape = std::optional<std::vector<Dimension>>;
 
 struct CustomKernel {
   /// The element type of each of the node's outputs, or kUndefined where only a run can tell.
@@ -46,6 +54,9 @@ struct CustomKernel {
   /// Gives a value for each of the node's outputs. Concurrent runs call it at once. The run ends with
   /// whatever it throws.
   std::function<std::vector<Value>(const CustomCall&)> run;
+  /// A shape for each output, so that the nodes after it can be fused, or else empty. Lengths with the same
+  /// name are equal, here and among the node's inputs. A run fails if the kernel gives other shapes.
+  std::vector<CustomShape> output_shapes;
 };
 
 /// Its nodes are never folded, merged or fused, and it takes the place of Sardonyx's operator of the same
@@ -57,9 +68,5 @@ struct CustomOperator {
   /// Called once for each node, as soon as the types of its inputs are known, which is usually on loading.
   std::function<CustomKernel(const CustomNode&)> make_kernel;
 };
-
-/// Loads a model that uses these operators. `lender` is as for Session::from_lent, and may be empty.
-SARDONYX_API Session load_with_operators(const ModelSource& source, const SessionOptions& options,
-                                         std::vector<CustomOperator> operators, ModelLender lender = {});
 
 }  // namespace sardonyx
