@@ -1,7 +1,9 @@
 #include "optimizer/catalog.h"
 
+#include <algorithm>
 #include <initializer_list>
 
+#include "base/error.h"
 #include "optimizer/constants.h"
 #include "optimizer/housekeeping.h"
 #include "optimizer/interface.h"
@@ -132,6 +134,16 @@ std::vector<Pass> make_passes() {
 
 const std::vector<Pass>& all_passes() {
   static const std::vector<Pass> passes = make_passes();
+  return passes;
+}
+
+std::vector<const Pass*> find_passes(const std::vector<std::string>& names) {
+  std::vector<const Pass*> passes;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(all_passes(), name, &Pass::name);
+    if (found == all_passes().end()) fail(ErrorCode::kInvalidArgument, "There is no pass named '{}'.", name);
+    passes.push_back(&*found);
+  }
   return passes;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -39,5 +40,8 @@ struct Pass {
 
 /// In the order in which they run by default.
 const std::vector<Pass>& all_passes();
+
+/// Throws for a name that no pass has.
+std::vector<const Pass*> find_passes(const std::vector<std::string>& names);
 
 }  // namespace sardonyx

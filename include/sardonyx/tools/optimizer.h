@@ -18,6 +18,7 @@
 namespace sardonyx {
 
 class StagedFile;
+struct Model;
 
 struct PassInfo {
   std::string name;
@@ -73,6 +74,8 @@ struct OptimizerReport {
 class SARDONYX_API OptimizedModel {
  public:
   OptimizedModel(const ModelSource& source, const OptimizerOptions& options);
+  /// For the engine's other tools: a model that they have rewritten. Only the report's "after" is filled in.
+  explicit OptimizedModel(Model&& model);
 
   const OptimizerReport& report() const { return report_; }
   /// Fills report().bytes_after bytes.
@@ -81,6 +84,8 @@ class SARDONYX_API OptimizedModel {
   void write_to(StagedFile& file, StagedFile* data) const;
 
  private:
+  void encode();
+
   struct State;
   std::shared_ptr<State> state_;
   OptimizerReport report_;

@@ -27,16 +27,6 @@
 namespace sardonyx {
 namespace {
 
-std::vector<const Pass*> find_passes(const std::vector<std::string>& names) {
-  std::vector<const Pass*> passes;
-  for (const std::string& name : names) {
-    const auto found = std::ranges::find(all_passes(), name, &Pass::name);
-    if (found == all_passes().end()) fail(ErrorCode::kInvalidArgument, "There is no pass named '{}'.", name);
-    passes.push_back(&*found);
-  }
-  return passes;
-}
-
 uint64_t encoded_size(const Model& model) {
   WriteContext context;
   return encode_model(model, context).size();
@@ -154,10 +144,19 @@ OptimizedModel::OptimizedModel(const ModelSource& source, const OptimizerOptions
   }
   if (options.infer_shapes) state_inferred_types(model.graph, fixes_inputs);
 
+  encode();
+  report_.steps = runner.steps();
+}
+
+OptimizedModel::OptimizedModel(Model&& model) : state_(std::make_shared<State>(State{std::move(model)})) {
+  encode();
+}
+
+void OptimizedModel::encode() {
+  const Model& model = state_->model;
   WriteContext written;
   state_->encoded = encode_model(model, written);
   report_.has_narrow_floats = has_narrow_floats(model.graph);
-  report_.steps = runner.steps();
   report_.overridable_count = std::ranges::count_if(
       model.graph.inputs(), [](const Wire* wire) { return wire->default_value.has_value(); });
   report_.operators_after = take_census(model).operators;
