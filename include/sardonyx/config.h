@@ -7,7 +7,8 @@
 
 #include "sardonyx/export.h"
 
-// Settings as pairs of strings, under ONNX Runtime's keys. Any other key gives a warning and has no effect.
+// Settings as pairs of strings, under ONNX Runtime's keys and a few of our own. Any other key gives a warning
+// and has no effect.
 namespace sardonyx {
 
 using Config = std::map<std::string, std::string, std::less<>>;
@@ -17,6 +18,8 @@ using Config = std::map<std::string, std::string, std::less<>>;
 inline constexpr char kDenormalsAsZeroKey[] = "session.set_denormal_as_zero";
 /// For a session. The path of ProfilerOptions::counters_file.
 inline constexpr char kCountersFileKey[] = "session.profiler.perf_config_file_name";
+/// For a session. The megabytes that the intermediate values of a slice of a big batch should take.
+inline constexpr char kSliceMegabytesKey[] = "sardonyx.slice_megabytes";
 /// For a run. With any value but "", the run ends with Session::release_memory().
 inline constexpr char kArenaShrinkageKey[] = "memory.enable_memory_arena_shrinkage";
 

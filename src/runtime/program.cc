@@ -10,6 +10,7 @@
 #include "passes/pipeline.h"
 #include "passes/simplify/captures.h"
 #include "runtime/batch/batch_runner.h"
+#include "runtime/batch/slicer.h"
 #include "runtime/device/region.h"
 #include "runtime/executor.h"
 #include "runtime/reuse.h"
@@ -42,7 +43,8 @@ struct Program::State {
   State(Graph source, const ProgramOptions& options)
       : providers(options.providers),
         graph(rewritten(std::move(source), options, declined)),
-        schedule(graph) {}
+        schedule(graph),
+        slicer(schedule, assumptions, buffers, options.slices) {}
 
   std::shared_ptr<const Plan> plan_for(std::span<const Value> inputs, int threads,
                                        const std::vector<size_t>& in_place, Growth& growth) {
@@ -66,6 +68,20 @@ struct Program::State {
         });
   }
 
+  std::vector<Value> run_at_once(std::span<const Value> inputs, const RunContext& context,
+                                 const std::vector<size_t>& in_place) {
+    std::unique_ptr<Executor> executor = executors.take(schedule, buffers);
+    const Plan* last = executor->plan().get();
+    if (!last || !last->fits(inputs, context.pool.threads()) || last->states_in_place != in_place)
+      executor->use(plan_for(inputs, context.pool.threads(), in_place, executor->growth()));
+    const std::shared_ptr<const BatchPlan> batch = batches.plan_for(executor->plan(), inputs, context);
+    std::vector<Value> outputs =
+        batch ? batches.run(*batch, inputs, context) : executor->run(inputs, context);
+    buffers.age();
+    executors.give_back(std::move(executor));
+    return outputs;
+  }
+
   /// Kernels may point into their provider.
   std::vector<std::shared_ptr<const Provider>> providers;
   Assumptions assumptions;
@@ -77,6 +93,7 @@ struct Program::State {
   PlanCache<Plan> open_plans;
   IdleExecutors<Executor> executors;
   BatchRunner batches{schedule, assumptions, buffers};
+  Slicer slicer;
 };
 
 Program::Program(Graph graph, const ProgramOptions& options, ThreadPool& pool, Assumptions assumptions) {
@@ -133,6 +150,7 @@ void Program::release_memory() const {
   state_->plans.clear();
   state_->open_plans.clear();
   state_->batches.release_memory();
+  state_->slicer.release_memory();
   state_->buffers.clear();
   for (const ScheduledNode& scheduled : state_->schedule.nodes) {
     for (const auto& subprogram : scheduled.subprograms) subprogram->release_memory();
@@ -153,20 +171,16 @@ std::vector<Value> Program::run(std::span<const Value> inputs, const RunContext&
   State& state = *state_;
   require(inputs.size() == state.schedule.inputs.size(), "the graph '{}' takes {} values, but is given {}",
           state.graph.name, state.schedule.inputs.size(), inputs.size());
-  std::unique_ptr<Executor> executor = state.executors.take(state.schedule, state.buffers);
   std::vector<size_t> in_place;
   for (size_t i = 0; i < state.schedule.states.size(); ++i) {
     if (is_bound_in_place(state.schedule.states[i], inputs, context.outputs)) in_place.push_back(i);
   }
-  const Plan* last = executor->plan().get();
-  if (!last || !last->fits(inputs, context.pool.threads()) || last->states_in_place != in_place)
-    executor->use(state.plan_for(inputs, context.pool.threads(), in_place, executor->growth()));
-  const std::shared_ptr<const BatchPlan> batch = state.batches.plan_for(executor->plan(), inputs, context);
-  std::vector<Value> outputs =
-      batch ? state.batches.run(*batch, inputs, context.pool) : executor->run(inputs, context);
-  state.buffers.age();
-  state.executors.give_back(std::move(executor));
-  return outputs;
+  const auto run_at_once = [&](std::span<const Value> values, const RunContext& own) {
+    return state.run_at_once(values, own, in_place);
+  };
+  const std::shared_ptr<const SlicePlan> slices =
+      in_place.empty() ? state.slicer.plan_for(inputs, context) : nullptr;
+  return slices ? state.slicer.run(*slices, inputs, context, run_at_once) : run_at_once(inputs, context);
 }
 
 }  // namespace sardonyx

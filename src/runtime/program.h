@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,12 +20,21 @@ namespace sardonyx {
 class Provider;
 struct DeclinedRewrite;
 
+/// How a big batch is taken in slices.
+struct SliceOptions {
+  /// What a slice's intermediate values should take, in place of the default.
+  std::optional<double> bytes;
+  /// Is told what becomes of each new shape of big batch, and why.
+  std::function<void(const std::string&)> report;
+};
+
 struct ProgramOptions {
   OptimizationLevel optimization = OptimizationLevel::kAll;
   /// In order of preference. A node that none takes runs on its portable kernel.
   std::vector<std::shared_ptr<const Provider>> providers;
   /// Uses tuned kernels even without optimisation.
   bool tunes_each_node = false;
+  SliceOptions slices;
 };
 
 /// One step of a run, for observers.
@@ -63,8 +74,8 @@ struct RunContext {
   /// Wishes, which a run follows where that saves a copy. No memory of theirs may overlap another's or an
   /// input's, except that one of Program::states() may be bound in place.
   std::span<const OutputBinding> outputs;
-  /// Lets a run without an observer or bound memory take parts of a large batch side by side. Not for a
-  /// subgraph, whose inputs' lengths may depend on each other.
+  /// Lets a run without an observer take a large batch in slices and parts. Not for a subgraph, whose inputs'
+  /// lengths may depend on each other.
   bool may_split_batch = false;
 };
 

@@ -32,6 +32,11 @@ Logger logger_for(const SessionOptions& options) {
   return {nullptr, options.log_severity.value_or(Severity::kWarning), options.log_id};
 }
 
+SliceOptions slice_options(const Config& config, const Logger& logger) {
+  return {.bytes = parse_megabytes(config_value(config, kSliceMegabytesKey), kSliceMegabytesKey),
+          .report = [logger](const std::string& line) { logger.write(Severity::kInfo, line); }};
+}
+
 /// Preparing a model holds locks. A poll under them could wait for a thread that is in fork(), or take them
 /// again.
 Interruption uninterrupted() {
@@ -80,6 +85,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read
   ProviderSelection selection = select_providers(options.providers, options.enable_fallback);
   providers_ = std::move(selection.chosen);
   program_options_.tunes_each_node = tunes_each_node(providers_.front());
+  program_options_.slices = slice_options(options.config, logger_);
   warnings_.insert(warnings_.end(), selection.warnings.begin(), selection.warnings.end());
   for (const ProviderChoice& choice : providers_) {
     program_options_.providers.push_back(make_provider(choice));

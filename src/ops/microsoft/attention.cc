@@ -63,11 +63,10 @@ class PaddedAttention : public CompositeOp {
     // start.
     Wire* samples = length(builder, call.query, 0);
     Wire* twice = builder.add("Add", {samples, samples});
-    Wire* has_starts = builder.add("Equal", {length(builder, mask, 0), twice});
-    Wire* ends = slice(builder, mask, 0, builder.ints({0}), samples);
-    Wire* starts = builder.add(
-        "Where",
-        {has_starts, slice(builder, concat(builder, {mask, mask}, 0), 0, samples, twice), builder.ints({0})});
+    Wire* entries = length(builder, mask, 0);
+    Wire* ends = builder.add("Reshape", {slice(builder, mask, 0, builder.ints({0}), samples), samples});
+    Wire* last = slice(builder, mask, 0, builder.add("Sub", {entries, samples}), entries);
+    Wire* starts = builder.add("Where", {builder.add("Equal", {entries, twice}), last, builder.ints({0})});
     Wire* keys = positions(builder, length(builder, call.key, 2));
     return builder.add("And", {builder.add("GreaterOrEqual", {keys, unsqueeze(builder, starts, {1, 2, 3})}),
                                builder.add("Less", {keys, unsqueeze(builder, ends, {1, 2, 3})})});

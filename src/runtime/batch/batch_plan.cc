@@ -1,8 +1,9 @@
 #include "runtime/batch/batch_plan.h"
 
 #include <algorithm>
+#include <cstring>
 
-#include "base/interruption.h"
+#include "runtime/batch/batch.h"
 #include "runtime/batch/samples.h"
 #include "runtime/batch/split_cost.h"
 #include "runtime/device/region.h"
@@ -11,24 +12,38 @@
 namespace sardonyx {
 namespace {
 
-bool has_open_first_axis(const Schedule& schedule, std::span<const Value> inputs, size_t index) {
-  if (schedule.inputs[index] == kNoSlot || !inputs[index].is_tensor() || inputs[index].tensor().rank() == 0)
-    return false;
-  const std::optional<Dims>& shape = schedule.wires[schedule.inputs[index]]->fact.shape;
-  return !shape || !shape->front().is_known();
+bool repeats(const Tensor& whole, const Tensor& part) {
+  if (whole.bytes() == part.bytes() && whole.size() == part.size()) return true;
+  if (whole.dtype() == DType::kString) return false;
+  for (size_t offset = 0; offset < whole.byte_size(); offset += part.byte_size()) {
+    if (std::memcmp(whole.bytes() + offset, part.bytes(), part.byte_size()) != 0) return false;
+  }
+  return true;
 }
 
-/// Inputs that have the shapes of a part, and no elements.
-std::vector<Value> shapes_of_part(const Schedule& schedule, std::span<const Value> inputs, int64_t parts) {
-  const int64_t batch = batch_size(schedule, inputs);
-  std::vector<Value> part(inputs.begin(), inputs.end());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!has_open_first_axis(schedule, inputs, i) || inputs[i].tensor().dim(0) != batch) continue;
-    Shape shape = inputs[i].tensor().shape();
-    shape.front() /= parts;
-    part[i] = Tensor(inputs[i].tensor().dtype(), std::move(shape), nullptr);
+/// What follows from shapes alone is worked out anew for a part, and may then be something else.
+bool has_same_elements(const BatchFacts& facts, Slot slot) {
+  const std::optional<Tensor>& whole = facts.whole(slot).constant;
+  const std::optional<Tensor>& part = facts.part(slot).constant;
+  return whole && part ? repeats(*whole, *part) : !whole && !part;
+}
+
+/// Whether the value is cut along its first axis, with a slice for each part.
+bool is_sliced(const BatchFacts& facts, Slot slot) {
+  return facts.batch_axis(slot) == 0 && facts.part(slot).size() > 0 && has_same_elements(facts, slot);
+}
+
+/// A stage may begin or end at any node, so each operand is taken as the whole batch has computed it.
+bool may_run_in_parts(const BatchFacts& facts, const ScheduledNode& node) {
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Slot slot = node.inputs[i];
+    if (slot == kNoSlot || facts.is_target_shape(node, i)) continue;
+    if (facts.has_same_shape(slot) ? !has_same_elements(facts, slot) : !is_sliced(facts, slot)) return false;
   }
-  return part;
+  const auto is_computed_in_slices = [&](Slot slot) {
+    return slot == kNoSlot || (is_sliced(facts, slot) && !facts.whole(slot).constant);
+  };
+  return std::ranges::all_of(node.outputs, is_computed_in_slices) && facts.keeps_samples_apart(node);
 }
 
 class StagePlanner {
@@ -78,7 +93,7 @@ class StagePlanner {
       const Wire& wire = *schedule_.wires[slot];
       if (made_at_[slot] < stretch.begin || (wire.is_graph_input() && !wire.constant())) {
         plan.inputs.push_back(slot);
-        stage.is_sliced.push_back(slices && slices->is_sliced(slot));
+        stage.is_sliced.push_back(slices && is_sliced(*slices, slot));
         if (last_read_[slot] < stretch.end) stage.releases.push_back(slot);
       } else if (made_at_[slot] == kNever && wire.producer()) {
         plan.constants.emplace_back(slot, *facts.by_slot()[slot]->constant);
@@ -110,12 +125,13 @@ void add_stages(const Schedule& schedule, const Assumptions& assumptions, std::s
   if (!parts || !planner.makes_all_outputs()) return;
   plan.parts = *parts;
 
-  const std::vector<Value> part_inputs = shapes_of_part(schedule, inputs, *parts);
+  const std::vector<Value> part_inputs =
+      shapes_of_part(schedule, inputs, batch_size(schedule, inputs) / *parts);
   assumptions.check(part_inputs);
   const ConcreteFacts part(schedule, signature_of(part_inputs));
-  const BatchFacts slices(whole.by_slot(), part.by_slot(), *parts);
+  const BatchFacts slices(whole.by_slot(), *parts, part.by_slot(), 1);
   std::vector<bool> may_split;
-  for (const size_t index : nodes) may_split.push_back(slices.keeps_samples_apart(schedule.nodes[index]));
+  for (const size_t index : nodes) may_split.push_back(may_run_in_parts(slices, schedule.nodes[index]));
 
   size_t done = 0;
   for (const Stretch stretch : cost.choose_stretches(*parts, may_split)) {
@@ -130,30 +146,12 @@ void add_stages(const Schedule& schedule, const Assumptions& assumptions, std::s
 
 }  // namespace
 
-int64_t batch_size(const Schedule& schedule, std::span<const Value> inputs) {
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (has_open_first_axis(schedule, inputs, i)) return inputs[i].tensor().dim(0);
-  }
-  return 1;
-}
-
 BatchPlan make_batch_plan(const Schedule& schedule, const Assumptions& assumptions,
                           std::shared_ptr<const Plan> whole, std::span<const Value> inputs) {
   BatchPlan plan{std::move(whole)};
   const auto is_on_device = [](const ScheduledNode& node) { return node.node->as<Region>() != nullptr; };
   if (std::ranges::any_of(schedule.nodes, is_on_device)) return plan;
-  // The model need not be valid for a part.
-  try {
-    add_stages(schedule, assumptions, inputs, plan);
-  } catch (const BrokenAssumption&) {
-    plan.stages.clear();
-  } catch (const NotKnownYet&) {
-    plan.stages.clear();
-  } catch (const Error&) {
-    // Unless the run is being stopped.
-    Interruption::check();
-    plan.stages.clear();
-  }
+  if (!try_part([&] { add_stages(schedule, assumptions, inputs, plan); })) plan.stages.clear();
   return plan;
 }
 

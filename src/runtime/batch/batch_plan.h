@@ -29,9 +29,6 @@ struct BatchPlan {
   std::vector<BatchStage> stages;
 };
 
-/// The length of the first input's first axis that the model leaves open, or 1.
-int64_t batch_size(const Schedule& schedule, std::span<const Value> inputs);
-
 /// `whole` must have been made for exactly these inputs.
 BatchPlan make_batch_plan(const Schedule& schedule, const Assumptions& assumptions,
                           std::shared_ptr<const Plan> whole, std::span<const Value> inputs);

@@ -19,13 +19,14 @@ class BatchRunner {
   /// Null if the run is to follow `whole`, the usual plan for these inputs.
   std::shared_ptr<const BatchPlan> plan_for(const std::shared_ptr<const Plan>& whole,
                                             std::span<const Value> inputs, const RunContext& context);
-  std::vector<Value> run(const BatchPlan& plan, std::span<const Value> inputs, ThreadPool& pool);
+  std::vector<Value> run(const BatchPlan& plan, std::span<const Value> inputs, const RunContext& context);
   void release_memory();
 
  private:
-  std::vector<Value> run_whole(const BatchStage& stage, std::span<const Value> inputs, ThreadPool& pool);
+  std::vector<Value> run_whole(const BatchStage& stage, std::span<const Value> inputs,
+                               const RunContext& context);
   std::vector<Value> run_in_parts(const BatchStage& stage, int64_t parts, std::span<const Value> inputs,
-                                  ThreadPool& pool);
+                                  const RunContext& context);
 
   const Schedule& schedule_;
   const Assumptions& assumptions_;
