@@ -191,8 +191,12 @@ void fuse_caches_into_attention(Graph& graph) {
   if (std::ranges::none_of(graph.nodes(), is_attention)) return;
   for (Node& node : graph.nodes()) {
     if (!is_attention(node)) continue;
-    for (const size_t input : {FusedAttention::kKey, FusedAttention::kValue})
-      graph.set_input(node, input, before_idle_views(node.input(input)));
+    // With a single head, a view can swap the heads and the positions.
+    const FusedAttention::Settings& settings = node.as<FusedAttention>()->settings;
+    for (const size_t input : {FusedAttention::kKey, FusedAttention::kValue}) {
+      if (is_read_whole(input == FusedAttention::kKey ? settings.key : settings.value))
+        graph.set_input(node, input, before_idle_views(node.input(input)));
+    }
   }
   graph.remove_unused();
   NodeSet earlier;
