@@ -117,13 +117,17 @@ bool merge_equal_constants(Graph& graph, size_t largest_bytes) {
 bool merge_equal_nodes(Graph& graph) {
   bool changed = merge_equal_constants(graph, kMostComparedBytes);
   std::unordered_map<std::string, const Node*> nodes;
+  NodeSet may_have_twins;
   for (auto position = graph.nodes().begin(); position != graph.nodes().end();) {
     Node& node = *position++;
-    // A twin would read the same wires.
-    const auto is_unshared = [](const Wire* wire) { return wire && wire->uses().size() == 1; };
+    // A twin would read the same wires, or those of their producers' twins, which may be yet to come.
+    const auto is_unshared = [&](const Wire* wire) {
+      return wire && wire->uses().size() == 1 && !may_have_twins.contains(wire->producer());
+    };
     Key key;
     if (std::ranges::any_of(node.inputs(), is_unshared) || !key.add(node)) continue;
     const auto [first, is_new] = nodes.try_emplace(key.take(), &node);
+    if (is_new) may_have_twins.insert(&node);
     // One value under two outputs' names needs a node too, and in a file the opset may have none for it.
     const auto gives_output = [](const Node& twin) {
       return std::ranges::any_of(twin.outputs(),
