@@ -14,6 +14,7 @@ using Input = FusedAttention::Input;
 
 std::string obstacle(const Node& node) {
   if (!node.as<FusedAttention>()->settings.sinks.empty()) return "the GPU has no attention with sinks";
+  if (node.as<FusedAttention>()->settings.band) return "the GPU has no attention with a band";
   if (head_features(node).value_or(INT64_MAX) > AttentionJob::kMostFeatures)
     return format_text("the GPU needs heads of a fixed size, of at most {}", AttentionJob::kMostFeatures);
   return needs_one_float_result(node);

@@ -82,6 +82,8 @@ AttentionRun::AttentionRun(const AttentionPlan& chosen, const KernelContext& con
       out_(context.output().data<float>()) {
   if (const Tensor* bias = context.optional_input(FusedAttention::kBias)) bias_ = bias->data<float>();
   if (const Tensor* keep = context.optional_input(FusedAttention::kKeep)) keep_ = keep->data<bool>();
+  if (const Tensor* bias = context.optional_input(FusedAttention::kOuterBias))
+    outer_bias_ = bias->data<float>();
 }
 
 void AttentionRun::read_queries(const Row& first, int64_t count, float* out) const {
@@ -108,7 +110,8 @@ void AttentionRun::read_queries(const Row& first, int64_t count, float* out) con
   }
 }
 
-Exponentials AttentionRun::exponentiate(const Row& row, Range seen, float* scores, float* spare) const {
+Exponentials AttentionRun::exponentiate(const Row& row, Range seen, Range band, float* scores,
+                                        float* spare) const {
   const FusedAttention::Geometry& geometry = plan.geometry;
   const int64_t count = seen.size();
   Scores how{.scale = static_cast<float>(score_scale_), .fill = static_cast<float>(plan.settings.fill)};
@@ -134,7 +137,54 @@ Exponentials AttentionRun::exponentiate(const Row& row, Range seen, float* score
       how.scale = 1;
     }
   }
+  if (band.size() != count) apply_band(row, seen, band, scores, spare, how);
   return plan.kernels.exponentiate(how, scores, count, scores);
+}
+
+RowMask AttentionRun::mask(const Row& row, bool is_inside_band) const {
+  static constexpr float kNoBias = 0;
+  static constexpr bool kKept = true;
+  static constexpr bool kFilled = false;
+  RowMask found{&kNoBias, 0, &kKept, 0, static_cast<float>(plan.settings.fill)};
+  const bool has_outer_bias = !is_inside_band && outer_bias_;
+  if (const float* bias = has_outer_bias ? outer_bias_ : bias_) {
+    const FusedAttention::View& view = has_outer_bias ? plan.geometry.outer_bias : plan.geometry.bias;
+    found.bias = bias + start_of(row, view);
+    found.bias_stride = view.column_stride;
+  }
+  if (!is_inside_band && plan.settings.band->fills_outside) {
+    found.keep = &kFilled;
+  } else if (keep_ != nullptr) {
+    found.keep = keep_ + start_of(row, plan.geometry.keep);
+    found.keep_stride = plan.geometry.keep.column_stride;
+  }
+  return found;
+}
+
+Range AttentionRun::band_within(const Row& row, Range seen) const {
+  const auto [begin, end] = visibility(row.sample).band(row.query);
+  return {std::clamp(begin, seen.begin, seen.end), std::clamp(end, seen.begin, seen.end)};
+}
+
+void AttentionRun::apply_band(const Row& row, Range seen, Range band, float* scores, float* spare,
+                              Scores& how) const {
+  const std::array outside = {Range{seen.begin, band.begin}, Range{band.end, seen.end}};
+  if (plan.settings.band->fills_outside) {
+    combine_row(plan.kernels, Opcode::kMul, scores, std::exchange(how.scale, 1.0F), scores, seen.size());
+    for (const Range keys : outside) std::fill_n(scores + (keys.begin - seen.begin), keys.size(), how.fill);
+  }
+  if (!outer_bias_) return;
+  const auto copy_bias = [&](const RowMask& from, Range keys) {
+    float* out = spare + (keys.begin - seen.begin);
+    if (from.bias_stride == 0) {
+      std::fill_n(out, keys.size(), *from.bias);
+    } else {
+      std::copy_n(from.bias + keys.begin, keys.size(), out);
+    }
+  };
+  copy_bias(mask(row, true), band);
+  for (const Range keys : outside) copy_bias(mask(row, false), keys);
+  how.bias = spare;
 }
 
 float AttentionRun::sink_share(int64_t head, float greatest) const {

@@ -52,6 +52,19 @@ class AttentionOperand {
   Tensor* target_ = nullptr;
 };
 
+/// What the masks do to one query's keys, either inside the band or outside it.
+struct RowMask {
+  bool varies() const { return bias_stride != 0 || keep_stride != 0; }
+  /// What becomes of a score of zero.
+  float penalty(int64_t key) const { return (keep[key * keep_stride] ? 0 : fill) + bias[key * bias_stride]; }
+
+  const float* bias;
+  int64_t bias_stride;
+  const bool* keep;
+  int64_t keep_stride;
+  float fill;
+};
+
 /// The queries, masks and outputs of one run.
 class AttentionRun {
  public:
@@ -71,7 +84,14 @@ class AttentionRun {
   void read_queries(const Row& first, int64_t count, float* out) const;
   /// Turns the products of such a query with some keys into weights that are not yet normalised. `spare` has
   /// room for as many.
-  Exponentials exponentiate(const Row& row, Range seen, float* scores, float* spare) const;
+  Exponentials exponentiate(const Row& row, Range seen, float* scores, float* spare) const {
+    return exponentiate(row, seen, plan.settings.band ? band_within(row, seen) : seen, scores, spare);
+  }
+  /// The same, where `band` is the part of those keys that lies inside the band.
+  Exponentials exponentiate(const Row& row, Range seen, Range band, float* scores, float* spare) const;
+  RowMask mask(const Row& row, bool is_inside_band) const;
+  /// What is left of the scale for the products of read_queries().
+  double score_scale() const { return score_scale_; }
   /// What a row's weights are divided by: their sum, with the share of the head's sink.
   float divisor(int64_t head, const Exponentials& found) const {
     return plan.settings.sinks.empty() ? found.sum : found.sum + sink_share(head, found.greatest);
@@ -93,14 +113,17 @@ class AttentionRun {
     return view.matrix(row.sample, row.head) + row.query * view.row_stride;
   }
   float sink_share(int64_t head, float greatest) const;
+  Range band_within(const Row& row, Range seen) const;
+  /// Changes the scores, and how they are to be read, for the keys outside the band.
+  void apply_band(const Row& row, Range seen, Range band, float* scores, float* spare, Scores& how) const;
 
   const KernelContext& context_;
   float query_factor_;
-  /// What is left of the scale for the scores.
   double score_scale_;
   const float* queries_;
   const float* bias_ = nullptr;
   const bool* keep_ = nullptr;
+  const float* outer_bias_ = nullptr;
   float* out_;
 };
 

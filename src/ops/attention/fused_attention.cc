@@ -55,7 +55,7 @@ Lengths resolve_lengths(const Attention::Settings& settings, const ShapeContext&
     require(joined.has_value(), "the batch sizes {} and {} differ", scores[kSample], samples);
     scores[kSample] = *joined;
   }
-  for (const size_t mask : {Attention::kBias, Attention::kKeep}) {
+  for (const size_t mask : {Attention::kBias, Attention::kKeep, Attention::kOuterBias}) {
     if (!context.has_input(mask)) continue;
     const Dims shape = context.input(mask).shape.value_or(unknown_dims(kRank));
     require(shape.size() <= kRank, "the mask's shape {} has more than four axes", shape);
@@ -102,7 +102,8 @@ class RowKernel {
         context_(context),
         geometry_(op.geometry(context)),
         bias_(context.optional_input(Attention::kBias)),
-        keep_(context.optional_input(Attention::kKeep)) {}
+        keep_(context.optional_input(Attention::kKeep)),
+        outer_bias_(context.optional_input(Attention::kOuterBias)) {}
 
   void run() const {
     const int64_t rows = geometry_.samples * geometry_.heads * geometry_.queries;
@@ -112,8 +113,10 @@ class RowKernel {
       std::vector<T> sums(geometry_.value_features);
       for (int64_t index = begin; index < end; ++index) {
         const int64_t matrix = index / geometry_.queries;
-        Row row{matrix / geometry_.heads, matrix % geometry_.heads, index % geometry_.queries, {}};
-        row.keys = Attention::Visibility(settings_, context_, row.sample, geometry_.keys).range(row.query);
+        Row row{matrix / geometry_.heads, matrix % geometry_.heads, index % geometry_.queries, {}, {}};
+        const Attention::Visibility visibility(settings_, context_, row.sample, geometry_.keys);
+        row.keys = visibility.range(row.query);
+        row.band = visibility.band(row.query);
         const std::span<T> visible = std::span(weights).first(row.keys.end - row.keys.begin);
         score(row, visible);
         if (!softmax(row.head, visible)) std::ranges::fill(visible, T{0});
@@ -132,6 +135,7 @@ class RowKernel {
     int64_t head;
     int64_t query;
     Attention::KeyRange keys;
+    Attention::KeyRange band;
   };
 
   void score(const Row& row, std::span<T> scores) const {
@@ -151,9 +155,15 @@ class RowKernel {
         dot += double{queries[query + d * g.query.column_stride]} * keys[key + d * g.key.column_stride];
       auto value = static_cast<T>(dot * g.scale);
       if (softcap != 0) value = softcap * std::tanh(value / softcap);
-      if (keep_ && !keep_->data<bool>()[first_keep + j * g.keep.column_stride])
+      const bool is_outside = j < row.band.begin || j >= row.band.end;
+      if ((is_outside && settings_.band->fills_outside) ||
+          (keep_ && !keep_->data<bool>()[first_keep + j * g.keep.column_stride]))
         value = static_cast<T>(settings_.fill);
-      if (bias_) value += bias_->data<T>()[first_bias + j * g.bias.column_stride];
+      if (is_outside && outer_bias_) {
+        value += outer_bias_->data<T>()[row.start(g.outer_bias) + j * g.outer_bias.column_stride];
+      } else if (bias_) {
+        value += bias_->data<T>()[first_bias + j * g.bias.column_stride];
+      }
       scores[j - row.keys.begin] = value;
     }
   }
@@ -192,6 +202,7 @@ class RowKernel {
   Attention::Geometry geometry_;
   const Tensor* bias_;
   const Tensor* keep_;
+  const Tensor* outer_bias_;
 };
 
 const InternalOpRegistration kRegistration{"FusedAttention", {PrecisionRole::kLayer}};
@@ -204,6 +215,8 @@ FusedAttention::Visibility::Visibility(const Settings& settings, const KernelCon
   const int64_t start = sample_entry(context, kQueryStarts, sample, 0);
   first_begin_ = start - std::min(settings.keys_before.value_or(2 * kFar), 2 * kFar);
   first_end_ = start + std::min(settings.keys_after.value_or(2 * kFar), 2 * kFar) + 1;
+  const Band band = settings.band.value_or(Band{});
+  first_band_ = {start - band.keys_before.value_or(2 * kFar), start + band.keys_after.value_or(2 * kFar) + 1};
 }
 
 FusedAttention::Geometry FusedAttention::geometry(std::span<const Fact* const> inputs) const {
@@ -230,6 +243,7 @@ FusedAttention::Geometry FusedAttention::geometry(std::span<const Fact* const> i
           .value = view(kValue, settings.value),
           .bias = view(kBias, {}),
           .keep = view(kKeep, {}),
+          .outer_bias = view(kOuterBias, {}),
           .output = view_of(permuted(output, inverse_permutation(settings.output_axes)), output_layout,
                             scores[kHead])};
 }
@@ -245,7 +259,7 @@ FusedAttention::Geometry FusedAttention::geometry(const KernelContext& context) 
 }
 
 void FusedAttention::infer(ShapeContext& context) const {
-  for (const size_t input : {kKey, kValue, kBias}) {
+  for (const size_t input : {kKey, kValue, kBias, kOuterBias}) {
     if (!context.has_input(input) || context.dtype(input) == DType::kUndefined) continue;
     require(context.dtype(kQuery) == DType::kUndefined || context.dtype(input) == context.dtype(kQuery),
             "the query is {}, but another operand is {}", context.dtype(kQuery), context.dtype(input));

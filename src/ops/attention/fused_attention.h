@@ -20,7 +20,7 @@ namespace sardonyx {
 ///   output = sum(softmax(score) * value)
 ///
 /// A row that can see no key gives zeros. The batch axis of every input broadcasts, and so do all the axes of
-/// the two masks. An operand with fewer heads shares each among that many consecutive heads of the output.
+/// the masks. An operand with fewer heads shares each among that many consecutive heads of the output.
 class FusedAttention final : public FloatOp {
  public:
   /// All but the first three are optional. The three may be one wire, read at different heads.
@@ -36,6 +36,8 @@ class FusedAttention final : public FloatOp {
     kKeyCounts,
     /// int64, one for each sample or one for all: the position among the keys of query 0. The default is 0.
     kQueryStarts,
+    /// Like kBias, whose place it takes outside the band.
+    kOuterBias,
     kInputCount,
   };
 
@@ -57,6 +59,16 @@ class FusedAttention final : public FloatOp {
     std::optional<int64_t> head_count;
   };
 
+  /// The keys around a query's own position, where a causal or windowed mask has other values than elsewhere.
+  /// Those outside are still seen: a finite penalty may not outweigh their scores, and none stops a NaN.
+  struct Band {
+    /// Either may be negative, but not their sum.
+    std::optional<int64_t> keys_before;
+    std::optional<int64_t> keys_after;
+    /// Whether the keys outside get the fill, whatever kKeep says.
+    bool fills_outside = false;
+  };
+
   struct Settings {
     /// The default is 1 / sqrt(features of the query).
     std::optional<double> scale;
@@ -66,6 +78,7 @@ class FusedAttention final : public FloatOp {
     /// attention has keys_after = 0.
     std::optional<int64_t> keys_before;
     std::optional<int64_t> keys_after;
+    std::optional<Band> band;
     /// Empty, or for each head of the output one more score, whose share of the weights is thrown away.
     std::vector<float> sinks;
     Undefined undefined = Undefined::kNaN;
@@ -110,6 +123,7 @@ class FusedAttention final : public FloatOp {
     View value;
     View bias;
     View keep;
+    View outer_bias;
     View output;
 
     /// A power of two that the queries take before their product, so that a score overflows only if it also
@@ -134,11 +148,17 @@ class FusedAttention final : public FloatOp {
       return {std::clamp<int64_t>(first_begin_ + query, 0, keys_),
               std::clamp<int64_t>(first_end_ + query, 0, keys_)};
     }
+    /// Likewise for the band, which has every key if there is none. Not all of these need be visible.
+    KeyRange band(int64_t query) const {
+      return {std::clamp<int64_t>(first_band_.begin + query, 0, keys_),
+              std::clamp<int64_t>(first_band_.end + query, 0, keys_)};
+    }
 
    private:
     int64_t keys_;
     int64_t first_begin_;
     int64_t first_end_;
+    KeyRange first_band_;
   };
 
   explicit FusedAttention(Settings chosen) : settings(std::move(chosen)) {}

@@ -207,6 +207,40 @@ class RandomAttention {
     }
   }
 
+  /// Padding at both ends and in holes, with one of the usual penalties or one too mild to hide anything.
+  void add_padding_and_band() {
+    constexpr std::array kPenalties = {-kInf, std::numeric_limits<float>::lowest(), -10000.0F, -2.0F};
+    const auto penalty = [&] { return kPenalties.at(test_.between(0, std::ssize(kPenalties) - 1)); };
+    const float usual = penalty();
+    const auto padding = [&](float hidden) {
+      Tensor bias(DType::kFloat32, {test_.batch, test_.pick({1, heads_}), 1, keys_});
+      for (int64_t row = 0; row < bias.size(); row += keys_) {
+        const int64_t begin = test_.one_in(2) ? test_.between(0, keys_) : 0;
+        const int64_t end = test_.one_in(2) ? test_.between(begin, keys_) : keys_;
+        for (int64_t key = 0; key < keys_; ++key)
+          bias.data<float>()[row + key] = key < begin || key >= end || test_.one_in(20) ? hidden : 0;
+      }
+      return bias;
+    };
+    // A score keeps few digits beside a finite penalty.
+    test_.tolerance = 2e-3;
+    settings.fill = test_.one_in(4) ? penalty() : usual;
+    if (!test_.one_in(3)) inputs[FusedAttention::kBias] = test_.batch_input(padding(usual));
+    if (test_.one_in(3))
+      inputs[FusedAttention::kKeep] =
+          test_.add("Not", {test_.cast(test_.batch_input(padding(1)), DType::kBool)});
+    if (test_.one_in(5)) return;
+    settings.band = {.fills_outside = test_.one_in(3)};
+    if (!test_.one_in(4)) settings.band->keys_after = test_.pick({-1, 0, 0, 9});
+    if (!test_.one_in(3)) settings.band->keys_before = test_.between(1, 30);
+    if (test_.one_in(5)) {
+      inputs[FusedAttention::kOuterBias] =
+          test_.add("Add", {test_.batch_input(padding(usual)), test_.scalar(DType::kFloat32, usual)});
+    } else if (!test_.one_in(5)) {
+      inputs[FusedAttention::kOuterBias] = test_.scalar(DType::kFloat32, usual);
+    }
+  }
+
   void output() {
     test_.output(test_.add_op("FusedAttention", std::make_shared<FusedAttention>(settings), inputs).front());
   }
@@ -257,6 +291,20 @@ TEST(Attention, OfFewQueries) { check_attention(100, 5, 1, 80); }
 TEST(Attention, OfFewQueriesAndSeveralChunksOfKeys) { check_attention(24, 4, 250, 800); }
 TEST(Attention, OfSeveralBlocksOfQueries) { check_attention(50, 120, 1, 80); }
 TEST(Attention, OfMoreKeysThanOneBlock) { check_attention(12, 12, 700, 1700); }
+
+void check_banded_attention(int count, int64_t most_queries, int64_t least_keys, int64_t most_keys) {
+  check_cases(count, {"FusedAttention attention"}, [&](KernelCase& test) {
+    const int64_t queries = test.between(1, most_queries);
+    RandomAttention attention(test, queries, test.between(least_keys, most_keys));
+    if (least_keys > most_queries || test.one_in(3)) attention.limit_visibility();
+    attention.add_padding_and_band();
+    attention.output();
+  });
+}
+
+TEST(Attention, WithABandAndFewQueries) { check_banded_attention(40, 5, 1, 600); }
+TEST(Attention, WithABandAndSeveralBlocksOfQueries) { check_banded_attention(100, 150, 1, 150); }
+TEST(Attention, WithABandAndMoreKeysThanOneBlock) { check_banded_attention(24, 60, 700, 1700); }
 
 TEST(Recurrent, InEitherDirection) {
   check_cases(40, {"LSTM", "GRU"}, [](KernelCase& test) {
