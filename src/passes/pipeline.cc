@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/attention/bands.h"
 #include "passes/core/rule.h"
 #include "passes/quantized/blocked_weights.h"
 #include "passes/quantized/layers.h"
@@ -24,7 +25,7 @@ void share_work_on_weights(Graph& graph) {
 
 }  // namespace
 
-void rewrite_for_running(Graph& graph, OptimizationLevel level, bool has_device) {
+void rewrite_for_running(Graph& graph, OptimizationLevel level, bool has_device, bool is_subgraph) {
   graph.remove_unused();
   if (level == OptimizationLevel::kNone) return apply_rules(graph, Stage::kLower);
   share_work_on_weights(graph);
@@ -35,7 +36,11 @@ void rewrite_for_running(Graph& graph, OptimizationLevel level, bool has_device)
   collapse_shape_arithmetic(graph);
   merge_common_nodes(graph);
   if (level == OptimizationLevel::kBasic) return;
-  for (const Stage stage : {Stage::kRecognize, Stage::kAttention, Stage::kFold}) apply_rules(graph, stage);
+  apply_rules(graph, Stage::kRecognize);
+  // A device's attention has no band.
+  apply_rules(graph, Stage::kAttention,
+              has_device ? std::vector<Rule>{} : std::vector{band_rule(graph, !is_subgraph)});
+  apply_rules(graph, Stage::kFold);
   // Each attention has rebuilt the mask that they shared.
   merge_common_nodes(graph);
 }

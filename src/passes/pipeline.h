@@ -6,6 +6,6 @@
 namespace sardonyx {
 
 /// The rewriting that suits every provider. It leaves subgraphs alone: each becomes a program of its own.
-void rewrite_for_running(Graph& graph, OptimizationLevel level, bool has_device);
+void rewrite_for_running(Graph& graph, OptimizationLevel level, bool has_device, bool is_subgraph);
 
 }  // namespace sardonyx

@@ -19,12 +19,13 @@
 namespace sardonyx {
 namespace {
 
-Graph rewritten(Graph graph, const ProgramOptions& options, std::vector<DeclinedRewrite>& declined) {
+Graph rewritten(Graph graph, const ProgramOptions& options, bool is_subgraph,
+                std::vector<DeclinedRewrite>& declined) {
   const DeclineLog log(declined);
   if (options.optimization != OptimizationLevel::kNone && !options.providers.empty())
     options.providers.front()->choose_types(graph);
   rewrite_for_running(graph, options.optimization,
-                      std::ranges::any_of(options.providers, &Provider::has_device));
+                      std::ranges::any_of(options.providers, &Provider::has_device), is_subgraph);
   if (options.optimization == OptimizationLevel::kNone && options.tunes_each_node) make_nodes_tunable(graph);
   for (const auto& provider : options.providers) {
     if (options.optimization != OptimizationLevel::kNone || provider->has_device())
@@ -40,9 +41,9 @@ Graph rewritten(Graph graph, const ProgramOptions& options, std::vector<Declined
 
 struct Program::State {
   /// The schedule is left without kernels.
-  State(Graph source, const ProgramOptions& options)
+  State(Graph source, const ProgramOptions& options, bool is_subgraph)
       : providers(options.providers),
-        graph(rewritten(std::move(source), options, declined)),
+        graph(rewritten(std::move(source), options, is_subgraph, declined)),
         schedule(graph),
         slicer(schedule, assumptions, buffers, options.slices) {}
 
@@ -103,7 +104,7 @@ Program::Program(Graph graph, const ProgramOptions& options, ThreadPool& pool, A
   // Nodes are inferred again as they are rewritten, in subgraphs too, and must keep their facts.
   std::optional<Assumptions::Recording> recording;
   if (!assumptions.empty()) recording.emplace(assumptions);
-  state_ = std::make_unique<State>(std::move(graph), options);
+  state_ = std::make_unique<State>(std::move(graph), options, false);
   add_kernels(std::array{BareSchedule{state_->graph, state_->schedule}}, options, pool);
   state_->assumptions = std::move(assumptions);
 }
@@ -115,7 +116,7 @@ std::vector<std::unique_ptr<Program>> Program::of_subgraphs(const Node& node, co
   std::vector<std::unique_ptr<Program>> programs;
   std::vector<BareSchedule> schedules;
   for (Graph* subgraph : node.subgraphs()) {
-    auto state = std::make_unique<State>(std::move(*subgraph), options);
+    auto state = std::make_unique<State>(std::move(*subgraph), options, true);
     schedules.push_back({state->graph, state->schedule});
     programs.push_back(std::unique_ptr<Program>(new Program(std::move(state))));
   }

@@ -15,6 +15,7 @@
 #include "ops/core/folding.h"
 #include "ops/core/inference.h"
 #include "ops/core/versions.h"
+#include "passes/attention/bands.h"
 #include "passes/simplify/initializers.h"
 #include "providers/cpu.h"
 #include "providers/providers.h"
@@ -163,6 +164,7 @@ Assumptions LoadedModel::infer(Graph& graph, bool assumes) const {
     try {
       const Assumptions::Recording recording(assumptions);
       infer_graph(graph);
+      reserve_assumptions_for_masks(graph);
       return assumptions;
     } catch (const Error&) {
       // The model may be valid for just those inputs that break one.

@@ -6,9 +6,7 @@
 #include <map>
 
 #include "ops/attention/fused_attention.h"
-#include "ops/elementwise/binary.h"
-#include "ops/elementwise/cast.h"
-#include "ops/elementwise/unary.h"
+#include "passes/attention/mask_elements.h"
 #include "passes/core/pattern.h"
 #include "passes/core/rule.h"
 #include "passes/core/views.h"
@@ -17,18 +15,6 @@ namespace sardonyx {
 namespace {
 
 constexpr int kMostDepth = 16;
-
-bool is_elementwise(const Node& node) {
-  // PRelu broadcasts one way only.
-  return (node.as<BinaryOp>() && !node.is("PRelu")) || node.as<UnaryOp>() || node.as<Cast>() ||
-         node.is("Where");
-}
-
-bool is_uniform(const Tensor& tensor) {
-  const size_t step = element_size(tensor.dtype());
-  return tensor.dtype() != DType::kString && tensor.size() > 0 &&
-         std::memcmp(tensor.bytes(), tensor.bytes() + step, tensor.byte_size() - step) == 0;
-}
 
 /// Whether this is `positions >= 0`, the mask from which the transformers library starts.
 bool is_always_true(const Node& node) {
@@ -73,7 +59,7 @@ class Shrinker {
 
   Wire* shrink_anew(Wire* wire, int depth) {
     if (const Tensor* constant = wire->constant()) {
-      if (constant->size() == 1 || !is_implied(wire) || !is_uniform(*constant)) return wire;
+      if (constant->size() == 1 || !is_implied(wire) || !masks::is_uniform(*constant)) return wire;
       Tensor element(constant->dtype(), {});
       std::memcpy(element.bytes(), constant->bytes(), element.byte_size());
       return builder_.constant(element);
@@ -82,7 +68,7 @@ class Shrinker {
     if (!node) return wire;
     if (node->is("Expand")) return shrink_expansion(*node, depth);
     if (is_always_true(*node) && is_implied(wire)) return builder_.scalar(DType::kBool, 1);
-    if (!is_elementwise(*node)) return wire;
+    if (!masks::is_elementwise(*node)) return wire;
     Wires inputs = node->inputs();
     for (Wire*& input : inputs) input = shrink(input, depth);
     return inputs == node->inputs() ? wire : builder_.add_copy(*node, inputs).front();
