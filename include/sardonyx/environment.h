@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -44,5 +45,10 @@ class SARDONYX_API Environment {
 
   std::shared_ptr<State> state_;
 };
+
+/// For the whole process. Seeds the random nodes that have no seed of their own, in the models loaded from
+/// now on. Dropout also starts anew in those already loaded. Until it is called, each such node takes a seed
+/// from the system.
+SARDONYX_API void set_seed(int64_t seed);
 
 }  // namespace sardonyx

@@ -16,7 +16,6 @@
 #include "sardonyx/profile.h"
 #include "sardonyx/profiler.h"
 #include "sardonyx/providers.h"
-#include "sardonyx/seed.h"
 #include "sardonyx/session.h"
 #include "sardonyx/tensor.h"
 #include "sardonyx/tensor_file.h"

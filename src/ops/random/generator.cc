@@ -7,7 +7,7 @@
 
 #include "base/blocked_loop.h"
 #include "base/error.h"
-#include "sardonyx/seed.h"
+#include "sardonyx/environment.h"
 
 namespace sardonyx {
 namespace {
