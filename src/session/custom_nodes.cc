@@ -1,6 +1,7 @@
 #include "session/custom_nodes.h"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 
 #include "base/platform/mutex.h"
@@ -95,6 +96,13 @@ class CustomOp final : public Op {
 
   bool is_deterministic() const override { return false; }
 
+  /// Whether the kernel is made, and gives this output a type but no shape.
+  bool leaves_shape_open(size_t index) const {
+    const CustomKernel* kernel = made_;
+    return kernel && kernel->output_types[index] != DType::kUndefined &&
+           (kernel->output_shapes.empty() || !kernel->output_shapes[index]);
+  }
+
  private:
   /// Rewriting has relied on the type: the kernel's, or else the file's.
   void check_output(size_t index, const Value& output, DType promised) const {
@@ -137,7 +145,66 @@ class CustomOp final : public Op {
   mutable std::atomic<const CustomKernel*> made_ = nullptr;
 };
 
+/// A custom operator in one program, which takes the file's word for the ranks that the kernel leaves open.
+class RankGuessingOp final : public Op {
+ public:
+  explicit RankGuessingOp(const Node& node)
+      : inner_(std::static_pointer_cast<const CustomOp>(node.op)), ranks_(node.outputs().size()) {
+    for (size_t i = 0; i < ranks_.size(); ++i) {
+      const Wire* wire = node.output(i);
+      if (wire && !wire->uses().empty() && wire->declared && wire->declared->shape)
+        ranks_[i] = wire->declared->shape->size();
+    }
+  }
+
+  const std::shared_ptr<const CustomOp>& inner() const { return inner_; }
+  bool guesses() const { return guesses_; }
+
+  void infer(ShapeContext& context) const override {
+    inner_->infer(context);
+    for (size_t i = 0; i < ranks_.size(); ++i) {
+      if (!has_guess(i)) continue;
+      // An assumption that always holds makes the session ready to prepare the model again.
+      if (assume({{}, [](std::span<const Ints> /*lists*/) { return true; }})) guesses_ = true;
+      if (guesses_) context.set_shape(i, unknown_dims(ranks_[i]));
+    }
+  }
+
+  void compute(KernelContext& context) const override {
+    inner_->compute(context);
+    for (size_t i = 0; i < ranks_.size() && guesses_; ++i) {
+      if (!has_guess(i) || !context.has_output(i)) continue;
+      if (!context.is_allocated(i) || context.output(i).rank() != ranks_[i]) throw WrongRank{};
+    }
+  }
+
+  bool is_deterministic() const override { return false; }
+
+ private:
+  bool has_guess(size_t index) const { return ranks_[index] != 0 && inner_->leaves_shape_open(index); }
+
+  std::shared_ptr<const CustomOp> inner_;
+  /// Zero for no guess. Files often state the shape of a scalar where they mean none.
+  std::vector<size_t> ranks_;
+  /// Settled on loading.
+  mutable std::atomic<bool> guesses_ = false;
+};
+
 }  // namespace
+
+void set_rank_guessing(Graph& graph, bool guesses) {
+  for (Node& node : graph.nodes()) {
+    if (const auto* guessing = node.as<RankGuessingOp>()) node.op = std::shared_ptr(guessing->inner());
+    if (guesses && node.as<CustomOp>()) node.op = share(new RankGuessingOp(node));
+  }
+}
+
+bool guesses_ranks(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node& node) {
+    const auto* op = node.is_sealed ? node.as<RankGuessingOp>() : nullptr;
+    return op && op->guesses();
+  });
+}
 
 CustomNodes::CustomNodes(std::vector<CustomOperator> operators) {
   for (CustomOperator& each : operators) {

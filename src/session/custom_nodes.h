@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/assumptions.h"
 #include "graph/model.h"
 #include "sardonyx/custom_operator.h"
 
@@ -19,5 +20,14 @@ class CustomNodes {
 
   std::map<std::pair<std::string, std::string>, CustomOperator> operators_;
 };
+
+/// Thrown in the middle of a run by a custom node whose output has another rank than was guessed.
+struct WrongRank : BrokenAssumption {};
+
+/// Whether the next inference, if it may make assumptions, guesses that the outputs of custom nodes have the
+/// ranks that the file states. Most libraries state none, and fusions need them.
+void set_rank_guessing(Graph& graph, bool guesses);
+/// Whether it has.
+bool guesses_ranks(const Graph& graph);
 
 }  // namespace sardonyx

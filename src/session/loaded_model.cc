@@ -22,6 +22,7 @@
 #include "runtime/device/accelerator.h"
 #include "session/bound_run.h"
 #include "session/config.h"
+#include "session/custom_nodes.h"
 #include "session/thread_count.h"
 #include "session/valid_bools.h"
 
@@ -163,6 +164,7 @@ Assumptions LoadedModel::infer(Graph& graph, bool assumes) const {
     Assumptions assumptions(graph);
     try {
       const Assumptions::Recording recording(assumptions);
+      set_rank_guessing(graph, true);
       infer_graph(graph);
       reserve_assumptions_for_masks(graph);
       return assumptions;
@@ -171,6 +173,7 @@ Assumptions LoadedModel::infer(Graph& graph, bool assumes) const {
       if (assumptions.empty()) throw;
     }
   }
+  set_rank_guessing(graph, false);
   infer_graph(graph);
   return {};
 }
@@ -242,7 +245,12 @@ std::vector<Value> LoadedModel::run_program(std::span<const Value> inputs, bool 
     return run_bound(program, valid ? *valid : inputs, interface_.outputs(), context, accelerator_);
   };
   try {
-    return run_on(takes_overrides ? spare(true) : *program_);
+    const Program& usual = takes_overrides ? spare(true) : *program_;
+    // A run that may have updated a state in place cannot start again.
+    const bool is_risky = !context.outputs.empty() && !usual.states().empty() && guesses_ranks(usual.graph());
+    if (!has_guessed_wrongly_ && !is_risky) return run_on(usual);
+  } catch (const WrongRank&) {
+    has_guessed_wrongly_ = true;
   } catch (const BrokenAssumption&) {  // NOLINT(bugprone-empty-catch): the program below assumes nothing.
   }
   return run_on(spare(false));

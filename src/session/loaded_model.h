@@ -98,6 +98,8 @@ class LoadedModel {
   std::unique_ptr<const Program> program_;
   /// Null unless the model has overridable initializers, or `program_` makes assumptions.
   std::unique_ptr<SparePrograms> spares_;
+  /// Once a run has thrown WrongRank, all go straight to the program that assumes nothing.
+  mutable std::atomic<bool> has_guessed_wrongly_ = false;
   /// For each input of the file's graph, if any is overridable: its place among the feeds, and its default.
   std::vector<std::pair<size_t, Tensor>> defaults_;
   Loading loading_;

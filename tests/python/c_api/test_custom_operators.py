@@ -49,13 +49,14 @@ def same_shape(x, **attributes):
     return [x]
 
 
-def test_norms_and_attention_are_fused_after_one_that_states_its_shape():
+@pytest.mark.parametrize(("rule", "stated"), [(same_shape, ""), (None, ", float[a, b, c] o")])
+def test_norms_and_attention_are_fused_after_one_whose_rank_is_stated(rule, stated):
     text = """<ir_version: 10, opset_import: ["" : 17, "my" : 1]>
     g (float[batch, n, 16] x) => (float[batch, n, 16] y)
         <float two = {2}, float epsilon = {1e-5}, int64 zero = {0}, int64 one = {1}, int64[1] first = {0},
-         int64[2] heads = {2, 8}> {
-        o = OPERATOR(x)
-        mean = ReduceMean<axes = [2]>(o)  centred = Sub(o, mean)  squares = Pow(centred, two)
+         int64[2] heads = {2, 8}, float[16] bias = {0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6, 0, 7, 0, 8} STATED> {
+        o = OPERATOR(x)  biased = Add(o, bias)
+        mean = ReduceMean<axes = [2]>(biased)  centred = Sub(biased, mean)  squares = Pow(centred, two)
         variance = ReduceMean<axes = [2]>(squares)  padded = Add(variance, epsilon)  deviation = Sqrt(padded)
         h = Div(centred, deviation)
         shape = Shape(h)  outer = Shape<end = 2>(h)  target = Concat<axis = 0>(outer, heads)
@@ -65,16 +66,48 @@ def test_norms_and_attention_are_fused_after_one_that_states_its_shape():
         merged = Transpose<perm = [0, 2, 1, 3]>(mixed)  y = Reshape(merged, shape)
     }"""
     custom, plain = (
-        parser.parse_model(text.replace("OPERATOR", name)).SerializeToString() for name in ("my.Op", "Sin")
+        parser.parse_model(text.replace("OPERATOR", name).replace("STATED", stated)).SerializeToString()
+        for name in ("my.Op", "Sin")
     )
-    session, expected = load(custom, np.sin, shapes=same_shape), sardonyx.InferenceSession(plain)
+    session, expected = load(custom, np.sin, shapes=rule), sardonyx.InferenceSession(plain)
     for shape in [(2, 5, 16), (1, 3, 16)]:
         feeds = {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
         np.testing.assert_allclose(session.run(None, feeds)[0], expected.run(None, feeds)[0], atol=1e-4)
     steps = [step["op_type"] for step in session._profile_steps(feeds)]
-    assert steps[:2] == ["Op", "LayerNormalization"]
-    assert "FusedAttention" in steps
-    assert steps[1:] == [step["op_type"] for step in expected._profile_steps(feeds)][1:]
+    assert {"LayerNormalization", "FusedAttention"} <= set(steps)
+    assert not {"ReduceMean", "Softmax", "MatMul"} & set(steps)
+
+
+@pytest.mark.parametrize("stated", ["float[k]", "float[5, 5]", "float[i, j, k]", "float"])
+@pytest.mark.parametrize(
+    ("reader", "expected"), [("ReduceSum<keepdims = 0>(t)", 6), ("Flatten<axis = 2>(t)", [1, 3, -2, 4])]
+)
+def test_a_wrong_shape_in_the_file_changes_no_answer(stated, reader, expected):
+    calls = []
+    source = parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 21, "my" : 1]>
+        g (float[n, 2] x) => (float[] y) <{stated} a> {{ a = my.Op(x) t = Transpose(a) y = {reader} }}""")
+    session = load(source.SerializeToString(), lambda x: calls.append(x) or x)
+    for _ in range(3):
+        np.testing.assert_array_equal(session.run(None, {"x": X})[0].ravel(), expected)
+    # Only the run that finds the rank to be wrong starts again.
+    assert len(calls) in (3, 4)
+
+
+def test_a_wrong_rank_in_the_file_does_not_repeat_a_run_that_updates_in_place():
+    source = parser.parse_model("""<ir_version: 10, opset_import: ["" : 24, "my" : 1]>
+        g (float[1, 3, 1] past, float[1, 1, 1] new) => (float[1, 3, 1] present, float[] y)
+            <int64[1] at = {0}, float[k] a> {
+            present = TensorScatter(past, new, at)  a = my.Op(new)  y = Neg(a) }""")
+    calls = []
+    session = load(source.SerializeToString(), lambda x: calls.append(x) or x)
+    cache = sardonyx.OrtValue.ortvalue_from_numpy(np.float32([[[1], [2], [3]]]))
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("past", cache)
+    binding.bind_ortvalue_output("present", cache)
+    binding.bind_cpu_input("new", np.float32([[[6]]]))
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert (cache.numpy().ravel().tolist(), len(calls)) == ([6, 2, 3], 1)
 
 
 def test_a_shape_rule_is_called_once_with_names_that_tell_lengths_apart():
