@@ -1,12 +1,19 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS python/binding/*.cc)
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+# From Python 3.12 on, a wheel uses the stable ABI. pyproject.toml asks for that.
+if(SKBUILD_SABI_COMPONENT)
+  set(abi STABLE_ABI)
+endif()
+nanobind_add_module(_core ${abi} NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 sardonyx_group_sources(_core)
-set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ${SARDONYX_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+# The name of nanobind's library depends on the ABI.
+get_target_property(nanobind_library _core LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX "^nanobind-")
+set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD ${SARDONYX_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(_core PRIVATE python)
 include(cmake/dlpack.cmake)
 target_link_libraries(_core PRIVATE sardonyx Python::NumPy)

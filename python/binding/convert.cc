@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "binding/gil.h"
 #include "sardonyx/error.h"
@@ -45,7 +46,7 @@ PyArray_Descr* descriptor(DType dtype) {
 /// For the NumPy functions that steal a reference.
 PyArray_Descr* new_descriptor(DType dtype) {
   PyArray_Descr* descr = descriptor(dtype);
-  Py_INCREF(descr);
+  Py_INCREF(reinterpret_cast<PyObject*>(descr));
   return descr;
 }
 
@@ -119,10 +120,12 @@ nb::object dense_array(nb::handle object, DType dtype) {
 
 std::string encode_string(nb::handle item, bool may_be_number) {
   if (PyBytes_Check(item.ptr())) {
-    return {PyBytes_AS_STRING(item.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(item.ptr()))};
+    return {PyBytes_AsString(item.ptr()), static_cast<size_t>(PyBytes_Size(item.ptr()))};
   }
+#ifndef Py_LIMITED_API
   if (PyUnicode_CheckExact(item.ptr()) && PyUnicode_IS_ASCII(item.ptr()))
     return std::string(view_text(item, "a string"));
+#endif
   // Tables put numbers, and NaN or None for gaps, among their strings. ONNX Runtime reads those as their
   // text.
   const bool is_scalar = item.is_none() || PyArray_IsAnyScalar(item.ptr());
@@ -155,7 +158,7 @@ nb::object strings_to_python(const Tensor& tensor) {
   auto** item = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
   for (const std::string& text : tensor.values<std::string>()) {
     nb::object decoded = checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), kStringErrors));
-    Py_XSETREF(*item, decoded.release().ptr());
+    Py_DecRef(std::exchange(*item, decoded.release().ptr()));
     ++item;
   }
   return array;
@@ -191,7 +194,7 @@ class MapMaker {
     // A copy has its final size at once.
     nb::object dict = checked(PyDict_Copy(blank_.ptr()));
     const auto set = [&](int64_t i, nb::handle item) {
-      if (PyDict_SetItem(dict.ptr(), PyList_GET_ITEM(keys_.ptr(), i), item.ptr()) != 0)
+      if (PyDict_SetItem(dict.ptr(), PyList_GetItem(keys_.ptr(), i), item.ptr()) != 0)
         throw nb::python_error();
     };
     if (values.dtype() == DType::kFloat32) {
@@ -200,7 +203,7 @@ class MapMaker {
       return dict;
     }
     const nb::list items = to_list(values);
-    for (int64_t i = 0; i < values.size(); ++i) set(i, PyList_GET_ITEM(items.ptr(), i));
+    for (int64_t i = 0; i < values.size(); ++i) set(i, PyList_GetItem(items.ptr(), i));
     return dict;
   }
 
@@ -239,7 +242,7 @@ nb::object checked(PyObject* object) {
   return nb::steal(object);
 }
 
-std::string class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+std::string class_of(nb::handle object) { return nb::str(object.type().attr("__name__")).c_str(); }
 
 nb::str to_text(std::string_view text) {
   return nb::steal<nb::str>(
