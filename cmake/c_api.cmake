@@ -1,10 +1,10 @@
 # libonnxruntime.so.1, which offers ONNX Runtime's C API over the public C++ API, and the two small libraries
 # that lead programs to it.
 
-file(GLOB c_api_sources CONFIGURE_DEPENDS src/c_api/*.cc)
+file(GLOB c_api_sources CONFIGURE_DEPENDS src/c_api/*.cc src/c_api/custom/*.cc)
 add_library(sardonyx_c_api OBJECT ${c_api_sources})
 target_include_directories(sardonyx_c_api PUBLIC src)
-target_link_libraries(sardonyx_c_api PUBLIC sardonyx)
+target_link_libraries(sardonyx_c_api PUBLIC sardonyx PRIVATE sardonyx_dependencies)
 target_compile_definitions(sardonyx_c_api PRIVATE SARDONYX_VERSION="${PROJECT_VERSION}")
 # These are hundreds of short functions that only hand work on.
 target_compile_options(sardonyx_c_api PRIVATE $<$<CONFIG:Release>:-Os>)

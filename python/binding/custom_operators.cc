@@ -6,23 +6,19 @@
 
 #include "binding/convert.h"
 #include "binding/gil.h"
-#include "sardonyx/error.h"
 
 namespace sardonyx::python {
 namespace {
 
 /// Our C library is opened only when it is needed. Linking it would hide ONNX Runtime's from the process.
-std::vector<CustomOperator> operators_in(nb::handle c_library, nb::handle paths) {
+void add_libraries(nb::handle c_library, nb::handle paths, SessionOptions& options) {
   void* opened = dlopen(to_path(c_library).c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = opened ? dlsym(opened, "SardonyxReadOperatorLibraries") : nullptr;
   if (!entry)
     throw Error(ErrorCode::kFail, std::string("Sardonyx's C library cannot be loaded: ") + dlerror());
   std::vector<std::string> files;
   for (const nb::handle path : paths) files.push_back(to_path(path));
-  std::vector<CustomOperator> operators;
-  reinterpret_cast<void (*)(const std::vector<std::string>&, std::vector<CustomOperator>&)>(entry)(files,
-                                                                                                   operators);
-  return operators;
+  reinterpret_cast<void (*)(const std::vector<std::string>&, SessionOptions&)>(entry)(files, options);
 }
 
 /// Python may keep or change what it is given, and what it gives.
@@ -113,16 +109,18 @@ CustomOperator python_operator(nb::handle given) {
 
 }  // namespace
 
-std::vector<CustomOperator> to_operators(nb::handle given) {
-  std::vector<CustomOperator> operators;
+void add_custom_operators(nb::handle given, SessionOptions& options) {
   if (const nb::object paths = given.attr("libraries"); nb::len(paths) > 0)
-    operators = operators_in(given.attr("c_library"), paths);
-  for (const nb::handle each : given.attr("functions")) operators.push_back(python_operator(each));
-  return operators;
+    add_libraries(given.attr("c_library"), paths, options);
+  for (const nb::handle each : given.attr("functions"))
+    options.custom_operators.push_back(python_operator(each));
 }
 
 void bind_custom_operators(nb::module_& module) {
-  module.def("check_custom_operators", [](nb::handle given) { to_operators(given); });
+  module.def("check_custom_operators", [](nb::handle given) {
+    SessionOptions options;
+    add_custom_operators(given, options);
+  });
 }
 
 }  // namespace sardonyx::python

@@ -2,12 +2,12 @@
 
 #include <nanobind/nanobind.h>
 
-#include "sardonyx/custom_operator.h"
+#include "sardonyx/session.h"
 
 namespace sardonyx::python {
 
 /// From a sardonyx._session.custom_operators.CustomOperators.
-std::vector<CustomOperator> to_operators(nanobind::handle given);
+void add_custom_operators(nanobind::handle given, SessionOptions& options);
 
 void bind_custom_operators(nanobind::module_& module);
 

@@ -110,7 +110,7 @@ Session load_session(nb::handle model, nb::handle source, const Providers& provi
   options.log_severity = to_severity(log_severity);
   const ModelSource given = to_model_source(model);
   const ModelLender lender = to_lender(std::move(lend));
-  options.custom_operators = to_operators(source.attr("operators"));
+  add_custom_operators(source.attr("operators"), options);
   const LoadingScope loading;
   const auto* path = std::get_if<std::string>(&given);
   return without_gil([&] {

@@ -40,14 +40,15 @@ void add_absent_functions(Table& table) {
     return reinterpret_cast<const OrtModelEditorApi*>(functions.data());
   });
   // Null is how a reduced build of ONNX Runtime says that it lacks one of these.
-  table.add_inert({"GetTrainingApi", "GetEpApi", "GetInteropApi"});
+  table.add_inert(
+      {"GetTrainingApi", "GetEpApi", "GetInteropApi", "GetModelPackageApi", "GetExperimentalFunction"});
   // Nothing can make the objects that these take.
-  table.add_inert({"ReleaseOpAttr", "ReleaseOp", "ReleaseCANNProviderOptions", "ReleaseDnnlProviderOptions",
-                   "ReleaseROCMProviderOptions", "ReleaseLoraAdapter", "ReleaseValueInfo", "ReleaseNode",
-                   "ReleaseGraph", "ReleaseModel", "ReleaseExternalInitializerInfo",
-                   "ExternalInitializerInfo_GetFilePath", "ExternalInitializerInfo_GetFileOffset",
-                   "ExternalInitializerInfo_GetByteSize", "SyncStream_GetHandle", "ReleaseSyncStream",
-                   "RunOptionsSetSyncStream", "ReleaseDeviceEpIncompatibilityDetails"});
+  table.add_inert({"ReleaseCANNProviderOptions", "ReleaseDnnlProviderOptions", "ReleaseROCMProviderOptions",
+                   "ReleaseLoraAdapter", "ReleaseValueInfo", "ReleaseNode", "ReleaseGraph", "ReleaseModel",
+                   "ReleaseExternalInitializerInfo", "ExternalInitializerInfo_GetFilePath",
+                   "ExternalInitializerInfo_GetFileOffset", "ExternalInitializerInfo_GetByteSize",
+                   "SyncStream_GetHandle", "ReleaseSyncStream", "RunOptionsSetSyncStream",
+                   "ReleaseDeviceEpIncompatibilityDetails"});
 }
 
 }  // namespace sardonyx::c_api

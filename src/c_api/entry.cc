@@ -1,5 +1,5 @@
 // All that the library exports.
-#include "c_api/operators.h"
+#include "c_api/custom/operators.h"
 #include "c_api/table.h"
 
 namespace sardonyx::c_api {
@@ -38,10 +38,10 @@ SARDONYX_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_Tensorrt(OrtSes
 
 /// For the Python extension, which is built with this library. Unlike the others, it throws.
 SARDONYX_API void SardonyxReadOperatorLibraries(const std::vector<std::string>& paths,
-                                                std::vector<CustomOperator>& out) {
-  OrtSessionOptions options;
-  for (const std::string& path : paths) register_library(options, path);
-  out = operators_of(options, {log_to_stderr, Severity::kWarning, ""});
+                                                SessionOptions& options) {
+  OrtSessionOptions registered;
+  for (const std::string& path : paths) register_library(registered, path);
+  add_operators(registered.domains, options);
 }
 }
 

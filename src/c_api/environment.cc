@@ -12,6 +12,17 @@ struct OrtThreadingOptions {
   int threads = 0;
   bool flushes_denormals = false;
   bool has_affinities = false;
+  bool has_starter = false;
+};
+
+/// Callers fill this in, so its layout is fixed. It goes on with entries for plugin providers.
+struct OrtEnvCreationOptions {
+  uint32_t version;
+  int32_t log_level;
+  const char* log_id;
+  sardonyx::c_api::LogFunction log;
+  void* log_state;
+  const OrtThreadingOptions* threading;
 };
 
 namespace sardonyx::c_api {
@@ -38,6 +49,7 @@ OrtEnv* open_environment(LogSink sink, int level, const char* log_id,
                          const OrtThreadingOptions& threading = {}) {
   OrtEnv* shared = share_environment(std::move(sink), level, log_id, threading);
   if (threading.has_affinities) warn_of_idle("the affinities of threads");
+  if (threading.has_starter) warn_of_idle(kThreadStarters);
   return shared;
 }
 
@@ -49,6 +61,10 @@ void add_threading_options(Table& table) {
             [](Options& options, int threads) { options.threads = std::max(threads, 0); });
   table.add("SetGlobalDenormalAsZero", [](Options& options) { options.flushes_denormals = true; });
   table.add("SetGlobalIntraOpThreadAffinity", [](Options& options, Text) { options.has_affinities = true; });
+  table.add("SetGlobalCustomCreateThreadFn",
+            [](Options& options, ThreadStarter start) { options.has_starter = start != nullptr; });
+  table.add("SetGlobalCustomThreadCreationOptions", [](Options&, void*) {});
+  table.add("SetGlobalCustomJoinThreadFn", [](Options&, ThreadJoiner) {});
   // Nodes run one at a time, and idle threads soon sleep.
   table.add("SetGlobalInterOpNumThreads", [](Options&, int) {});
   table.add("SetGlobalSpinControl", [](Options&, int) {});
@@ -97,6 +113,10 @@ void add_environment_functions(Table& table) {
       "CreateEnvWithCustomLoggerAndGlobalThreadPools",
       [](LogFunction log, void* state, int level, const char* log_id, const OrtThreadingOptions& threading,
          OrtEnv*& out) { out = open_environment(sink_for(log, state), level, log_id, threading); });
+  table.add("CreateEnvWithOptions", [](const OrtEnvCreationOptions& given, OrtEnv*& out) {
+    out = open_environment(sink_for(given.log, given.log_state), given.log_level, given.log_id,
+                           given.threading ? *given.threading : OrtThreadingOptions{});
+  });
   table.add_plain("ReleaseEnv", [](OrtEnv* released) {
     const std::scoped_lock lock(process_mutex);
     if (released && released == process_environment && --released->users == 0)

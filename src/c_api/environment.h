@@ -10,10 +10,16 @@ struct OrtEnv {
   int users = 0;
 };
 
+struct OrtCustomHandleType;
+
 namespace sardonyx::c_api {
 
 /// Gets its own pointer, the severity, a category, the log's id, a place in the code, and the message.
 using LogFunction = void (*)(void*, int, const char*, const char*, const char*, const char*);
+
+using ThreadStarter = const OrtCustomHandleType* (*)(void*, void (*)(void*), void*);
+using ThreadJoiner = void (*)(const OrtCustomHandleType*);
+inline constexpr char kThreadStarters[] = "a caller's function for starting threads";
 
 LogSink sink_for(LogFunction function, void* state);
 /// Throws for a number that is no severity.

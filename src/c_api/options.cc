@@ -1,6 +1,7 @@
 #include "c_api/options.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "c_api/environment.h"
 #include "c_api/key_values.h"
@@ -43,6 +44,8 @@ void add_plain_settings(Table& table) {
             [](Given& given, int level) { given.options.optimization = level_of(level); });
   table.add("SetIntraOpNumThreads",
             [](Given& given, int threads) { given.options.threads = std::max(threads, 0); });
+  table.add("SessionOptionsSetLoadCancellationFlag",
+            [](Given& given, bool cancels) { std::atomic_ref(given.is_cancelled).store(cancels); });
   table.add("DisablePerSessionThreads", [](Given& given) { given.options.shares_threads = true; });
   table.add("AddFreeDimensionOverride", [](Given& given, Text denotation, int64_t length) {
     given.options.denotation_overrides[denotation] = length;
@@ -54,16 +57,24 @@ void add_plain_settings(Table& table) {
 
 /// These tune parts of ONNX Runtime that have no counterpart here, and change no result.
 void add_idle_settings(Table& table) {
-  table.add("SetSessionExecutionMode", [](Given&, int mode) {
+  table.add("SetSessionExecutionMode", [](Given& given, int mode) {
     if (mode != 0 && mode != 1) refuse("An execution mode is 0 or 1, not " + std::to_string(mode) + ".");
+    given.execution_mode = mode;
   });
+  table.add("GetSessionExecutionMode", [](const Given& given, int& out) { out = given.execution_mode; });
   table.add("SetInterOpNumThreads", [](Given&, int) {});
   table.add("SetSessionLogVerbosityLevel", [](Given&, int) {});
-  table.add("EnableMemPattern", [](Given&) {});
-  table.add("DisableMemPattern", [](Given&) {});
+  table.add("EnableMemPattern", [](Given& given) { given.has_memory_pattern = true; });
+  table.add("DisableMemPattern", [](Given& given) { given.has_memory_pattern = false; });
+  table.add("GetMemPatternEnabled", [](const Given& given, int& out) { out = given.has_memory_pattern; });
   table.add("EnableCpuMemArena", [](Given&) {});
   table.add("DisableCpuMemArena", [](Given&) {});
   table.add("SetDeterministicCompute", [](Given&, bool) {});
+  table.add("SessionOptionsSetCustomCreateThreadFn", [](Given&, ThreadStarter start) {
+    if (start) warn_of_idle(kThreadStarters);
+  });
+  table.add("SessionOptionsSetCustomThreadCreationOptions", [](Given&, void*) {});
+  table.add("SessionOptionsSetCustomJoinThreadFn", [](Given&, ThreadJoiner) {});
 }
 
 void add_config_entries(Table& table) {

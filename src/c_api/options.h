@@ -10,6 +10,11 @@ struct OrtSessionOptions {
   sardonyx::LogSink log_sink;
   /// They belong to the caller, who may still add operators to them.
   std::vector<const OrtCustomOpDomain*> domains;
+  /// Another thread may set it, so it is used through std::atomic_ref.
+  mutable bool is_cancelled = false;
+  /// These two are only kept.
+  int execution_mode = 0;
+  bool has_memory_pattern = true;
 };
 
 namespace sardonyx::c_api {

@@ -1,8 +1,10 @@
 #include "c_api/session.h"
 
+#include "c_api/custom/operators.h"
+#include <atomic>
+
 #include "c_api/environment.h"
 #include "c_api/memory.h"
-#include "c_api/operators.h"
 #include "c_api/table.h"
 #include "c_api/types.h"
 
@@ -30,15 +32,21 @@ SessionOptions settle(const OrtEnv& env, const OrtSessionOptions* given) {
   return options;
 }
 
+void stop_if_cancelled(const OrtSessionOptions* given) {
+  constexpr auto kLoadCancelled = static_cast<ErrorCode>(12);
+  if (given && std::atomic_ref(given->is_cancelled).load())
+    throw Error(kLoadCancelled, "The loading was cancelled.");
+}
+
 OrtSession* open_model(const OrtEnv& env, const ModelSource& source, const OrtSessionOptions* given) {
   SessionOptions options = settle(env, given);
-  if (given) {
-    const Logger logger = options.environment->logger(options.log_severity, options.log_id);
-    options.custom_operators = operators_of(*given, logger);
-  }
-  if (const auto* path = std::get_if<std::string>(&source))
-    return new OrtSession{Session::from_file(*path, options)};
-  return new OrtSession{Session::from_bytes(std::get<std::span<const std::byte>>(source), options)};
+  if (given) add_operators(given->domains, options);
+  stop_if_cancelled(given);
+  const auto* path = std::get_if<std::string>(&source);
+  Session session = path ? Session::from_file(*path, options)
+                         : Session::from_bytes(std::get<std::span<const std::byte>>(source), options);
+  stop_if_cancelled(given);
+  return new OrtSession{std::move(session)};
 }
 
 OrtSession* open_bytes(const OrtEnv& env, const void* data, size_t size, const OrtSessionOptions* options) {
@@ -116,6 +124,8 @@ void add_session_functions(Table& table) {
               place_on_host(given.session.outputs(), out, count);
             });
 
+  // No graph is ever captured at a caller's request.
+  table.add("SessionReleaseCapturedGraph", [](OrtSession&, int) {});
   table.add("SessionEndProfiling", [](OrtSession& given, OrtAllocator& allocator, char*& out) {
     out = hand_over(allocator, given.session.end_profiling());
   });

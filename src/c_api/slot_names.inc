@@ -136,3 +136,11 @@
 // Up to version 26.
 "RunOptionsEnableProfiling", "RunOptionsDisableProfiling", "KernelInfoGetAttributeArray_string",
 "SetPerSessionThreadPoolCallbacks",
+
+// Up to version 30.
+"GetMemPatternEnabled", "GetSessionExecutionMode", "SessionReleaseCapturedGraph", "GetExperimentalFunction",
+"KernelContext_GetSyncStream", "SessionOptionsSetWeightlessSourceModelBuffer",
+"KernelContext_GetPreallocatedOutput",
+
+// Up to version 32. No header of these was at hand, so two go by their positions. Both return a status.
+"Function426", "GetModelPackageApi", "Function428",

@@ -9,13 +9,11 @@ namespace {
 constexpr std::string_view kSlotNames[] = {
 #include "c_api/slot_names.inc"
 };
+static_assert(std::size(kSlotNames) == Table::kSize);
 
 [[gnu::noinline]] OrtStatus* report_absence(size_t slot) try {
-  const std::string_view name = Table::name(slot);
   throw Error(ErrorCode::kNotImplemented,
-              "Sardonyx does not implement " +
-                  (name.empty() ? "function " + std::to_string(slot) + " of OrtApi" : std::string(name)) +
-                  ".");
+              "Sardonyx does not implement " + std::string(Table::name(slot)) + ".");
 } catch (...) {
   return current_status();
 }
@@ -63,18 +61,18 @@ const Table& Table::get() {
   static const Table filled = [] {
     Table table;
     for (const auto add :
-         {add_absent_functions, add_binding_functions, add_environment_functions, add_kernel_functions,
-          add_key_value_functions, add_memory_functions, add_metadata_functions, add_operator_functions,
-          add_option_functions, add_provider_functions, add_run_functions, add_sequence_functions,
-          add_session_functions, add_status_functions, add_string_functions, add_type_functions,
-          add_value_functions})
+         {add_absent_functions,   add_attribute_functions, add_binding_functions,   add_environment_functions,
+          add_invoking_functions, add_kernel_functions,    add_key_value_functions, add_memory_functions,
+          add_metadata_functions, add_operator_functions,  add_option_functions,    add_provider_functions,
+          add_run_functions,      add_sequence_functions,  add_session_functions,   add_shape_functions,
+          add_status_functions,   add_string_functions,    add_type_functions,      add_value_functions})
       add(table);
     return table;
   }();
   return filled;
 }
 
-std::string_view Table::name(size_t slot) { return slot < std::size(kSlotNames) ? kSlotNames[slot] : ""; }
+std::string_view Table::name(size_t slot) { return kSlotNames[slot]; }
 
 void Table::add_inert(std::initializer_list<const char*> names) {
   for (const char* each : names) set(each, &inert_function);

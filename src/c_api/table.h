@@ -14,8 +14,8 @@ using AnyFunction = void (*)();
 /// ONNX Runtime's OrtApi: an array of C functions, in which each has a fixed position.
 class Table {
  public:
-  /// More than version 32 has. Those beyond the last known name are all absent.
-  static constexpr size_t kSize = 448;
+  /// That of version 32.
+  static constexpr size_t kSize = 429;
 
   /// The library's table.
   static const Table& get();
@@ -40,7 +40,6 @@ class Table {
   void add_inert(std::initializer_list<const char*> names);
 
   const AnyFunction* functions() const { return functions_.data(); }
-  /// Empty beyond the last known name.
   static std::string_view name(size_t slot);
   /// That of an absent function has no parameters, since it reads none.
   const std::type_info& signature(size_t slot) const { return *signatures_.at(slot); }
@@ -63,8 +62,10 @@ class Table {
 const void* api_base();
 
 void add_absent_functions(Table& table);
+void add_attribute_functions(Table& table);
 void add_binding_functions(Table& table);
 void add_environment_functions(Table& table);
+void add_invoking_functions(Table& table);
 void add_kernel_functions(Table& table);
 void add_key_value_functions(Table& table);
 void add_memory_functions(Table& table);
@@ -75,6 +76,7 @@ void add_provider_functions(Table& table);
 void add_run_functions(Table& table);
 void add_sequence_functions(Table& table);
 void add_session_functions(Table& table);
+void add_shape_functions(Table& table);
 void add_status_functions(Table& table);
 void add_string_functions(Table& table);
 void add_type_functions(Table& table);

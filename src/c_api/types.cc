@@ -54,9 +54,11 @@ void add_tensor_types(Table& table) {
   table.add("GetTensorElementType", [](const Info& info, int& out) { out = info.element_type; });
   table.add("SetDimensions", [](Info& info, const int64_t* given, size_t count) {
     const auto lengths = array_of(given, count, "lengths");
-    if (std::ranges::any_of(lengths, [](int64_t length) { return length < -1; }))
+    // For a length that has a name, the C++ header's helper for shape rules gives -2.
+    if (std::ranges::any_of(lengths, [](int64_t length) { return length < -2; }))
       refuse("A length must be at least 0, or -1 if it is not fixed.");
     info.lengths.assign(lengths.begin(), lengths.end());
+    std::ranges::replace(info.lengths, -2, -1);
     info.lengths.resize(std::max(count, info.names.size()), -1);
     info.names.resize(info.lengths.size());
     info.has_shape = true;

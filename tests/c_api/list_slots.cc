@@ -5,6 +5,6 @@
 
 int main() {
   using sardonyx::c_api::Table;
-  for (size_t slot = 0; !Table::name(slot).empty(); ++slot)
+  for (size_t slot = 0; slot < Table::kSize; ++slot)
     std::cout << Table::name(slot) << ' ' << Table::get().signature(slot).name() << '\n';
 }

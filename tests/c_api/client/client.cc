@@ -19,6 +19,7 @@ int main(int argc, char** argv) {
   the_environment = &env;
   if (argv[2] == std::string("beyond")) {
     observe_beyond();
+    observe_tools_beyond();
     return 0;
   }
   observe("versions", [&] {
@@ -28,4 +29,5 @@ int main(int argc, char** argv) {
   observe_sessions();
   observe_runs();
   observe_operators();
+  observe_tools();
 }

@@ -54,5 +54,7 @@ void observe_values();
 void observe_sessions();
 void observe_runs();
 void observe_operators();
+void observe_tools();
 /// What ONNX Runtime's CPU build cannot do, or does not survive.
 void observe_beyond();
+void observe_tools_beyond();

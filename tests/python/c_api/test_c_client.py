@@ -39,6 +39,11 @@ GRAPHS = {
     "custom_twice": "(float[n] x) => (float[n] y) {y = org.example.Relu<factor = 1>(x, x)}",
     "custom_report": """(float[7] x) => (string[1] y) <float[1] w = {9}> {[reporter] y = org.example.Report
         <f = 0.5, s = "text", ints = [1, 2], floats = [1.5], t = int8[2] {3, 4}> (x, , w, x)}""",
+    # The file states no shape for these outputs, so what a session reports comes from the operator's rule.
+    "flip": "(float[3, 2] x) => (float[] y) {a = org.example.Flip(x) y = Neg(a)}",
+    "flip_free": "(float[n, 2] x) => (float[] y) {y = org.example.Flip(x)}",
+    "probe": """(float[n, 2] x) => (string[] y) {y = org.example.Probe
+        <i = 7, f = 0.5, s = "text", ints = [1, 2], floats = [1.5], texts = ["a", "bc"]> (x)}""",
     "unknown": "(float[2] x) => (float[2] y) {y = NoSuchOperator(x)}",
 }
 
@@ -69,7 +74,7 @@ def folder(tmp_path_factory):
     # As one unit, so that the header is parsed once.
     unit = "".join(f'#include "{path}"\n' for path in sorted((ROOT / "tests/c_api/client").glob("*.cc")))
     compiler = ["g++", "-xc++", "-I", header_folder(), "-"]
-    call(*compiler, "-fsanitize=address", "-o", folder / "client", input=unit)
+    call(*compiler, "-fsanitize=address", "-rdynamic", "-o", folder / "client", input=unit)
     unit = "".join(f'#include "{ROOT}/tests/c_api/client/{name}.cc"\n' for name in ["helpers", "operators"])
     call(*compiler, "-shared", "-fPIC", "-fno-gnu-unique", "-o", folder / "operators.so", input=unit)
     return folder
@@ -91,6 +96,8 @@ def client(folder):
 def test_both_libraries_behave_alike(client):
     expected = client(theirs(), "shared")
     assert expected["given output"] == "tensor 1 1 [ 1 2 ] [ ] 2 [ 2 6 ] 1"
+    assert expected["run one that calls others"].startswith("tensor 1 1 [ 2 3 ]")
+    assert expected["run one that probes"].endswith("3 probe: made 3 probe: run")
     assert [
         label for label, result in expected.items() if label.startswith("run") and "error" in result
     ] == []
@@ -106,6 +113,9 @@ def test_what_cannot_be_done_gives_a_status(client):
         "binding of another session": "error 2",
         "GPU": "error 11",
         "GPU by the first options": "error 11",
+        "named lengths of a shape rule": "tensor 1 1 [ 2 -1 ] [ n ] 0 tensor 1 1 [ 2 1 ] [ ] 2 [ 1 -1 ]",
+        "model packages": "1",
+        "own threads": "1",
     }
 
 

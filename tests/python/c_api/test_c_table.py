@@ -2,15 +2,14 @@
 
 import ctypes
 import re
+import sys
 
 import pytest
 
-from c_library import BUILD, OURS, call, header_folder
+from c_library import BUILD, OURS, call, header_folder, theirs
 
 INVALID_ARGUMENT, NOT_IMPLEMENTED = 2, 9
 STATUS, ABSENT, INERT = "OrtStatus*", "OrtStatus* ()", "unsigned long ()"
-#: The slots of version 32.
-MOST_SLOTS = 429
 
 
 def demangled(lines):
@@ -58,9 +57,19 @@ def test_only_the_entry_points_are_exported_and_without_versions():
 
 def test_every_version_has_a_full_table(signatures):
     assert [version for version in range(40) if table_for(version)] == list(range(1, 33))
-    assert all(table_for(32)[:MOST_SLOTS])
+    assert all(table_for(32)[: len(signatures)])
     build = call_with_zeros(list(signatures).index("GetBuildInfoString"))
     assert ctypes.string_at(build).startswith(b"Sardonyx ")
+
+
+def test_the_table_is_as_long_as_that_of_the_current_release(signatures):
+    # Only padding, which is zero, follows that library's table.
+    script = """import ctypes, itertools, sys
+table = ctypes.POINTER(ctypes.c_void_p)
+base = ctypes.CFUNCTYPE(table)(("OrtGetApiBase", ctypes.CDLL(sys.argv[1])))()
+get = ctypes.CFUNCTYPE(table, ctypes.c_uint32)(base[0])
+print(bool(get(33)), next(slot for slot in itertools.count() if not get(32)[slot]))"""
+    assert call(sys.executable, "-c", script, theirs()).split() == ["False", str(len(signatures))]
 
 
 def test_an_absent_function_gives_its_name(signatures):
@@ -70,8 +79,6 @@ def test_an_absent_function_gives_its_name(signatures):
     for name in absent:
         status = read_status(call_with_zeros(names.index(name)), names)
         assert status == (NOT_IMPLEMENTED, f"Sardonyx does not implement {name}.")
-    for slot in range(len(names), MOST_SLOTS):
-        assert read_status(call_with_zeros(slot), names)[0] == NOT_IMPLEMENTED
 
 
 def test_null_arguments_give_a_status(signatures):
@@ -107,11 +114,11 @@ def test_each_slot_has_the_position_and_the_signature_of_the_header(signatures, 
     call("g++", "-xc++", "-I", header_folder(), "-o", tmp_path / "slots", "-", input=source)
     enumeration = re.compile(rf"\b({'|'.join(re.findall(r'typedef enum[^}]*} *([A-Za-z]+)', header))})\b")
 
-    for name, theirs in demangled(call(tmp_path / "slots")).items():
+    for name, stated in demangled(call(tmp_path / "slots")).items():
         # A function that reads no argument need only agree in its result.
         if signatures[name] == ABSENT:
-            assert theirs.startswith(STATUS), name
+            assert stated.startswith(STATUS), name
         elif signatures[name] == INERT:
-            assert not theirs.startswith((STATUS, "float", "double")), name
+            assert not stated.startswith((STATUS, "float", "double")), name
         else:
-            assert signatures[name] == enumeration.sub("int", theirs).removesuffix(" noexcept"), name
+            assert signatures[name] == enumeration.sub("int", stated).removesuffix(" noexcept"), name

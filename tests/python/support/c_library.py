@@ -1,5 +1,6 @@
 """The two libraries that offer ONNX Runtime's C API, and its own header."""
 
+import asyncio
 import functools
 import importlib.util
 import os
@@ -7,8 +8,6 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
-
-import pytest
 
 import sardonyx
 
@@ -31,26 +30,25 @@ def theirs():
     return library
 
 
+async def _install_package(folder):
+    import rattler
+
+    wanted = [f"onnxruntime-cpp =={HEADER_VERSION} *_cpu"]
+    gateway = rattler.Gateway(cache_dir=folder / "cache")
+    # The headers are the same on every processor.
+    [records] = await gateway.query(["conda-forge"], ["linux-64"], wanted, recursive=False)
+    await rattler.install(records[:1], folder / "env", cache_dir=folder / "cache", show_progress=False)
+
+
 @functools.cache
 def header_folder():
     """The headers of conda-forge's onnxruntime-cpp, which are fetched once."""
     folder = _CACHE / f"onnxruntime-headers-{HEADER_VERSION}"
     if folder.exists():
         return folder
-    client = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
-    if not client:
-        pytest.skip("ONNX Runtime's header is fetched with micromamba, mamba or conda")
     _CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=_CACHE) as scratch:
-        options = ["--yes", "--no-deps", "--override-channels", "--channel", "conda-forge"]
-        call(
-            client,
-            "create",
-            *options,
-            "--prefix",
-            f"{scratch}/env",
-            f"onnxruntime-cpp={HEADER_VERSION}=*_cpu",
-        )
+        asyncio.run(_install_package(Path(scratch)))
         shutil.copytree(f"{scratch}/env/include/onnxruntime/core/session", f"{scratch}/headers")
         try:
             Path(scratch, "headers").rename(folder)

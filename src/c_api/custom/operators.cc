@@ -1,11 +1,12 @@
 // Custom operators of the C API, as the engine's own.
-#include "c_api/operators.h"
+#include "c_api/custom/operators.h"
 
 #include <dlfcn.h>
 
 #include <algorithm>
 
-#include "c_api/kernels.h"
+#include "c_api/custom/kernels.h"
+#include "c_api/custom/shapes.h"
 #include "c_api/packing.h"
 #include "c_api/table.h"
 #include "c_api/types.h"
@@ -37,7 +38,7 @@ struct OrtCustomOp {
   OrtStatus* (*create_with_status)(const OrtCustomOp*, const OrtApi*, const OrtKernelInfo*, void**);
   OrtStatus* (*compute_with_status)(void*, OrtKernelContext*);
   // From version 17.
-  void (*infer_shapes)();
+  OrtStatus* (*infer_shapes)(const OrtCustomOp*, OrtShapeInferContext*);
   int (*first_opset)(const OrtCustomOp*);
   int (*last_opset)(const OrtCustomOp*);
 };
@@ -102,9 +103,10 @@ std::string misfit(const OrtCustomOp& op, const CustomNode& node) {
   return "";
 }
 
-/// An output that may have any type has the one that the file states, or else that of the first input that
-/// may.
-std::vector<DType> output_types_of(const OrtCustomOp& op, const CustomNode& node) {
+/// An output that may have any type has the one that the file states, or that the operator infers, or else
+/// that of the first input that may.
+std::vector<DType> output_types_of(const OrtCustomOp& op, const CustomNode& node,
+                                   std::span<const ValueType> inferred) {
   const std::vector<Formal> inputs = formals_of(op, true), outputs = formals_of(op, false);
   DType open = DType::kUndefined;
   for (size_t i = 0; i < node.inputs.size() && open == DType::kUndefined; ++i) {
@@ -114,6 +116,7 @@ std::vector<DType> output_types_of(const OrtCustomOp& op, const CustomNode& node
   for (const Port& output : node.outputs) {
     DType dtype = formal_at(outputs, types.size())->dtype;
     if (dtype == DType::kUndefined) dtype = output.type.dtype;
+    if (dtype == DType::kUndefined) dtype = inferred[types.size()].dtype;
     types.push_back(dtype == DType::kUndefined ? open : dtype);
   }
   return types;
@@ -138,6 +141,21 @@ void call_operator(const std::function<OrtStatus*()>& function) {
   throw_if_failed(status);
 }
 
+/// A function that fails costs only the shapes. It may insist on lengths that only a run can show to be
+/// equal.
+std::vector<ValueType> ask_for_types(const OrtCustomOp& op, const OrtKernelInfo& info) {
+  return inferred_types(info.node, [&](OrtShapeInferContext& context) {
+    if (op.version < 17 || !op.infer_shapes) return false;
+    try {
+      call_operator([&] { return op.infer_shapes(&op, &context); });
+      return true;
+    } catch (const Error& error) {
+      info.logger.logger.write(Severity::kInfo, info.node.op_type + " gave no shapes: " + error.what());
+      return false;
+    }
+  });
+}
+
 OrtValue callers_value(const Value& value) {
   OrtValue callers{from_engine(value)};
   if (value.kind() == Value::Kind::kSequence)
@@ -148,8 +166,9 @@ OrtValue callers_value(const Value& value) {
 
 class Kernel {
  public:
-  Kernel(const OrtCustomOp& op, OrtKernelInfo info)
-      : op_(op), info_(std::move(info)), output_types_(output_types_of(op, info_.node)) {
+  Kernel(const OrtCustomOp& op, OrtKernelInfo info, std::vector<DType> output_types)
+      : op_(op), info_(std::move(info)), output_types_(std::move(output_types)) {
+    if (op.version >= 17 && op.first_opset) info_.since_version = op.first_opset(&op);
     for (const Value& constant : info_.node.constants) info_.constants.push_back(callers_value(constant));
     for (size_t i = 0; i < output_types_.size(); ++i) info_.node.outputs[i].type.dtype = output_types_[i];
     const auto* api = reinterpret_cast<const OrtApi*>(Table::get().functions());
@@ -162,8 +181,6 @@ class Kernel {
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
   ~Kernel() { op_.destroy(state_); }
-
-  const std::vector<DType>& output_types() const { return output_types_; }
 
   std::vector<Value> run(const CustomCall& call) const {
     OrtKernelContext context{info_, call, output_types_, {}, std::vector<OrtValue>(output_types_.size())};
@@ -187,15 +204,21 @@ class Kernel {
   void* state_ = nullptr;
 };
 
+CustomKernel kernel_of(const OrtCustomOp& op, const OrtKernelInfo& info) {
+  const std::vector<ValueType> inferred = ask_for_types(op, info);
+  CustomKernel made{.output_types = output_types_of(op, info.node, inferred)};
+  const auto kernel = std::make_shared<const Kernel>(op, info, made.output_types);
+  made.run = [kernel](const CustomCall& call) { return kernel->run(call); };
+  for (const ValueType& type : inferred) made.output_shapes.push_back(type.shape);
+  return made;
+}
+
 /// Several operators may have one name, each for other types or opsets.
 CustomKernel choose_kernel(const std::vector<const OrtCustomOp*>& overloads, const OrtKernelInfo& info) {
   std::string problems;
   for (const OrtCustomOp* op : overloads) {
     const std::string problem = misfit(*op, info.node);
-    if (problem.empty()) {
-      const auto kernel = std::make_shared<const Kernel>(*op, info);
-      return {kernel->output_types(), [kernel](const CustomCall& call) { return kernel->run(call); }};
-    }
+    if (problem.empty()) return kernel_of(*op, info);
     problems += (problems.empty() ? "" : ", or ") + problem;
   }
   throw Error(ErrorCode::kInvalidGraph, "the custom operator does not fit: " + problems);
@@ -219,24 +242,29 @@ void* register_library(OrtSessionOptions& options, const std::string& path) {
   return library;
 }
 
-std::vector<CustomOperator> operators_of(const OrtSessionOptions& options, const Logger& logger) {
+void add_operators(std::span<const OrtCustomOpDomain* const> domains, SessionOptions& options) {
+  if (domains.empty()) return;
   std::map<std::pair<std::string, std::string>, std::vector<const OrtCustomOp*>> by_name;
-  for (const OrtCustomOpDomain* domain : options.domains) {
+  for (const OrtCustomOpDomain* domain : domains) {
     for (const OrtCustomOp* op : domain->operators) {
       const char* provider = op->provider ? op->provider(op) : nullptr;
       if (!provider || provider == std::string_view("CPUExecutionProvider"))
         by_name[{domain->name, op->name(op)}].push_back(op);
     }
   }
-  std::vector<CustomOperator> operators;
+  const Environment environment = options.environment.value_or(Environment({.threads = 1}));
+  const OrtKernelInfo shared{
+      .logger = {environment.logger(options.log_severity, options.log_id)},
+      .config = options.config,
+      .threads = options.shares_threads ? environment : Environment({.threads = options.threads})};
   for (const auto& entry : by_name) {
-    const auto make_kernel = [overloads = entry.second, logger,
-                              config = options.options.config](const CustomNode& node) {
-      return choose_kernel(overloads, {.node = node, .logger = {logger}, .config = config});
+    const auto make_kernel = [overloads = entry.second, shared](const CustomNode& node) {
+      OrtKernelInfo info = shared;
+      info.node = node;
+      return choose_kernel(overloads, info);
     };
-    operators.push_back({entry.first.first, entry.first.second, make_kernel});
+    options.custom_operators.push_back({entry.first.first, entry.first.second, make_kernel});
   }
-  return operators;
 }
 
 void add_operator_functions(Table& table) {

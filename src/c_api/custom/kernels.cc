@@ -1,4 +1,4 @@
-#include "c_api/kernels.h"
+#include "c_api/custom/kernels.h"
 
 #include <algorithm>
 
@@ -7,6 +7,8 @@
 #include "c_api/packing.h"
 #include "c_api/table.h"
 #include "c_api/types.h"
+
+struct OrtSyncStream;
 
 namespace sardonyx::c_api {
 namespace {
@@ -85,6 +87,8 @@ void add_nodes(Table& table) {
   add_node_text<&CustomNode::name>(table, "KernelInfo_GetNodeName");
   add_node_text<&CustomNode::domain>(table, "KernelInfo_GetOperatorDomain");
   add_node_text<&CustomNode::op_type>(table, "KernelInfo_GetOperatorType");
+  table.add("KernelInfo_GetOperatorSinceVersion",
+            [](const OrtKernelInfo& info, int& out) { out = info.since_version; });
   table.add("KernelInfoGetConstantInput_tensor",
             [](const OrtKernelInfo& info, size_t index, int& is_constant, const OrtValue*& out) {
               out = value_or_null(info.constants, index);
@@ -106,8 +110,12 @@ void add_nodes(Table& table) {
 OrtValue* output_of(OrtKernelContext& context, size_t index, const Shape& shape) {
   if (index >= context.outputs.size() || context.info.node.outputs[index].name.empty()) return nullptr;
   OrtValue& output = context.outputs[index];
-  if (output.value.is_none())
-    output = allocate_value(default_allocator(), context.output_types[index], shape);
+  if (output.value.is_none()) {
+    const Value& ready = context.call.outputs[index];
+    const bool suits = ready.is_tensor() && ready.tensor().shape() == shape && suits_engine(ready.tensor());
+    output =
+        suits ? OrtValue{ready} : allocate_value(default_allocator(), context.output_types[index], shape);
+  }
   if (output.tensor().shape() != shape)
     refuse("Output " + std::to_string(index) + " already has another shape.");
   return &output;
@@ -138,8 +146,18 @@ void add_contexts(Table& table) {
   table.add("KernelContext_GetScratchBuffer",
             [](const Context&, const OrtMemoryInfo& memory, size_t bytes, void*& out) {
               if (memory.device() != kHost) refuse("Custom operators run on the CPU.");
-              out = allocate_bytes(default_allocator(), bytes);
+              out = bytes == 0 ? nullptr : allocate_bytes(default_allocator(), bytes);
             });
+  // The run's caller lends a kernel no memory of its own, and the CPU has no streams.
+  table.add("KernelContext_GetPreallocatedOutput", [](const Context& context, size_t index, OrtValue*& out) {
+    if (index >= context.outputs.size()) refuse("The node has no output " + std::to_string(index) + ".");
+    out = nullptr;
+  });
+  table.add("KernelContext_GetSyncStream", [](const Context&, OrtSyncStream*& out) { out = nullptr; });
+  table.add("KernelContext_GetResource", [](const Context&, int, int, void*& out) {
+    out = nullptr;
+    refuse("Custom operators run on the CPU, which has no resources to offer.");
+  });
   table.add("KernelContext_GetGPUComputeStream", [](const Context&, void*& out) { out = nullptr; });
   table.add("KernelContext_ParallelFor", [](const Context& context, void (*body)(void*, size_t), size_t count,
                                             size_t batches, void* state) {

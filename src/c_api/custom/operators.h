@@ -1,7 +1,6 @@
 #pragma once
 
 #include "c_api/options.h"
-#include "sardonyx/custom_operator.h"
 
 namespace sardonyx::c_api {
 
@@ -9,7 +8,7 @@ namespace sardonyx::c_api {
 /// handle.
 void* register_library(OrtSessionOptions& options, const std::string& path);
 
-/// Those in the options' domains that run on the CPU.
-std::vector<CustomOperator> operators_of(const OrtSessionOptions& options, const Logger& logger);
+/// Gives the options those of the domains' operators that run on the CPU.
+void add_operators(std::span<const OrtCustomOpDomain* const> domains, SessionOptions& options);
 
 }  // namespace sardonyx::c_api

@@ -1,7 +1,9 @@
 #pragma once
 
 #include "c_api/values.h"
+#include "sardonyx/config.h"
 #include "sardonyx/custom_operator.h"
+#include "sardonyx/environment.h"
 
 // What the code of a custom operator sees.
 
@@ -15,6 +17,10 @@ struct OrtKernelInfo {
   std::vector<OrtValue> constants;
   OrtLogger logger;
   sardonyx::Config config;
+  /// Those on which the built-in operators run that the session's custom ones call.
+  sardonyx::Environment threads;
+  /// The first opset that the operator is defined at.
+  int since_version = 1;
 };
 
 struct OrtKernelContext {
