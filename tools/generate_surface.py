@@ -26,6 +26,13 @@ MODULES = [
     ".datasets",
     ".debug",
     ".optimizer",
+    ".quantization",
+    ".quantization.calibrate",
+    ".quantization.float16",
+    ".quantization.matmul_nbits_quantizer",
+    ".quantization.onnx_model",
+    ".quantization.onnx_quantizer",
+    ".quantization.registry",
 ]
 
 

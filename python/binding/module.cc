@@ -15,6 +15,7 @@
 #include "binding/models.h"
 #include "binding/observe.h"
 #include "binding/optimizer.h"
+#include "binding/quantizer.h"
 #include "binding/run.h"
 #include "binding/values.h"
 #include "sardonyx/sardonyx.h"
@@ -135,5 +136,6 @@ NB_MODULE(_core, module) {
   python::bind_files(module);
   python::bind_models(module);
   python::bind_optimizer(module);
+  python::bind_quantizer(module);
   python::bind_gpu(module);
 }

@@ -119,14 +119,6 @@ Range codes_in_use(const CodeType& type) {
   return type.is_symmetric && is_wide_and_signed ? Range{-all.greatest, all.greatest} : all;
 }
 
-Tensor rounded_scales(const Tensor& scales, DType dtype) {
-  if (dtype == DType::kFloat32) return scales;
-  Tensor rounded = converted(converted(scales, dtype), DType::kFloat32);
-  // The least float16. A scale of zero would turn zeros into NaN.
-  for (float& scale : rounded.values<float>()) scale = scale == 0 ? 0x1p-24F : scale;
-  return rounded;
-}
-
 Coding coding_of_ranges(const std::vector<Range>& ranges, const Shape& shape, const CodeType& type) {
   const Range codes = codes_in_use(type);
   const double middle = std::nearbyint((double{codes.least} + codes.greatest) / 2);
@@ -190,6 +182,14 @@ Range codes_of(DType dtype) {
   require(is_integer(dtype) && bit_width(dtype) <= 32, "codes cannot be of the type {}", dtype);
   const float count = std::ldexp(1.0F, bit_width(dtype));
   return is_signed_integer(dtype) ? Range{-count / 2, count / 2 - 1} : Range{0, count - 1};
+}
+
+Tensor rounded_scales(const Tensor& scales, DType dtype) {
+  if (dtype == DType::kFloat32) return scales;
+  Tensor rounded = converted(converted(scales, dtype), DType::kFloat32);
+  // The least float16. A scale of zero would turn zeros into NaN.
+  for (float& scale : rounded.values<float>()) scale = scale == 0 ? 0x1p-24F : scale;
+  return rounded;
 }
 
 Coding coding_for(Range range, const CodeType& type) {

@@ -46,6 +46,9 @@ struct CodedTensor {
 /// The least and the greatest code of an integer type.
 Range codes_of(DType dtype);
 
+/// float32 scales, each rounded to a number other than zero that `dtype` can hold.
+Tensor rounded_scales(const Tensor& scales, DType dtype);
+
 /// One scale and zero point that cover a range and zero.
 Coding coding_for(Range range, const CodeType& type);
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
@@ -15,6 +16,11 @@ VERSIONS = {PEER: "1.32.0", "onnxoptimizer": "0.4.2"}
 #: Its metadata is in .egg-info files, because the packager leaves .dist-info folders out of a wheel.
 STUB_FOLDER = Path(__file__).parent / "_stub"
 
+_QUANTIZATION = "onnxruntime.quantization"
+_QUANTIZATION_PARTS = (
+    "calibrate matmul_nbits_quantizer onnx_model onnx_quantizer qdq_quantizer quant_utils quantize registry "
+    "shape_inference"
+)
 _MODULES = {
     PEER: "sardonyx",
     "onnxoptimizer": "sardonyx.optimizer",
@@ -24,11 +30,18 @@ _MODULES = {
     "onnxruntime.capi.onnxruntime_inference_collection": "sardonyx",
     "onnxruntime.capi.onnxruntime_pybind11_state": "sardonyx.capi.onnxruntime_pybind11_state",
     "onnxruntime.datasets": "sardonyx.datasets",
+    _QUANTIZATION: "sardonyx.quantization",
+    **{f"{_QUANTIZATION}.{name}": f"sardonyx.quantization.{name}" for name in _QUANTIZATION_PARTS.split()},
     "onnxruntime.transformers": "sardonyx.compat._empty",
+    "onnxruntime.transformers.float16": "sardonyx.quantization.float16",
+    "onnxruntime.transformers.fusion_options": "sardonyx.compat._fusion_options",
     "onnxruntime.transformers.io_binding_helper": "sardonyx.compat._io_binding_helper",
+    "onnxruntime.transformers.onnx_model": "sardonyx.compat._onnx_model",
 }
 #: These are pure Python, so they come from an installed ONNX Runtime, and their sessions are Sardonyx's.
-_BORROWED = ("onnxruntime.quantization", "onnxruntime.tools", "onnxruntime.transformers")
+_BORROWED = ("onnxruntime.tools", "onnxruntime.transformers")
+#: Ours have only what quantising needs, so those of a borrowed package come first.
+_PARTIAL = ("onnxruntime.transformers.fusion_options", "onnxruntime.transformers.onnx_model")
 
 
 class _Importer(MetaPathFinder, Loader):
@@ -40,8 +53,11 @@ class _Importer(MetaPathFinder, Loader):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if fullname.partition(".")[0] != self._package:
+        if fullname.partition(".")[0] != self._package or (fullname in _PARTIAL and path):
             return None
+        if fullname == f"{_QUANTIZATION}.preprocess":
+            # It is run with -m, which needs its source.
+            return spec_from_file_location(fullname, Path(__file__).parents[1] / "quantization/preprocess.py")
         if fullname in _BORROWED:
             installed = PathFinder.find_spec(fullname, [str(Path(folder, PEER)) for folder in sys.path])
             if installed and installed.origin:
@@ -68,6 +84,11 @@ class _Importer(MetaPathFinder, Loader):
         vars(module).update(names, __all__=source.__all__, __doc__=source.__doc__, __file__=source.__file__)
         # Otherwise Sardonyx's own submodules could be imported a second time, under this name.
         vars(module).update(__path__=[])
+        if module.__name__ == _QUANTIZATION:
+            # Importing a submodule sets its name in the package, and `quantize` must stay the function.
+            for part in _QUANTIZATION_PARTS.split():
+                importlib.import_module(f"{_QUANTIZATION}.{part}")
+            vars(module).update(quantize=source.quantize)
         if module.__name__ in VERSIONS:
             vars(module).update(__version__=VERSIONS[module.__name__])
         if module.__name__ == PEER:

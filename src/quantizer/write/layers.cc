@@ -229,7 +229,14 @@ class LayerWriter {
   }
 
   void write_decoded(Node& node, const Layer& layer, const LayerRecipe& recipe) {
-    graph_.set_input(node, 1, editor_.decoded_constant(node.input(1), recipe.weights, recipe.suffixes));
+    Wire* weights = node.input(1);
+    // ONNX Runtime 1.32 cannot load a product whose decoded weights lie in an outer graph.
+    if (weights->is_graph_input() && (node.is("MatMul") || node.is("Gemm"))) {
+      Wire*& copy = local_weights_[weights];
+      if (!copy) copy = graph_.add_constant(layer.weights, weights->name);
+      weights = copy;
+    }
+    graph_.set_input(node, 1, editor_.decoded_constant(weights, recipe.weights, recipe.suffixes));
     if (!node.name.empty()) node.name += recipe.suffixes.node;
     const bool takes_bias =
         layer.bias || (!node.is("MatMul") && !node.input(2) && attribute_or(node, "beta", 1.0F) == 1);
@@ -307,6 +314,7 @@ class LayerWriter {
   Graph& graph_;
   BlockWriter blocks_;
   std::unordered_map<const Wire*, Operand> rounded_;
+  std::unordered_map<const Wire*, Wire*> local_weights_;
 };
 
 }  // namespace

@@ -10,14 +10,12 @@
 #include "onnx/write/model_writer.h"
 #include "ops/core/folding.h"
 #include "optimizer/annotations.h"
+#include "optimizer/float16.h"
 #include "optimizer/interface.h"
 #include "optimizer/lenient_inference.h"
 #include "optimizer/misread_shapes.h"
 #include "optimizer/runner.h"
 #include "optimizer/tables.h"
-#include "passes/core/arguments.h"
-#include "passes/precision/lower.h"
-#include "passes/precision/roles.h"
 #include "passes/simplify/initializers.h"
 #include "sardonyx/tools/staged_file.h"
 #include "session/model_interface.h"
@@ -58,18 +56,8 @@ void fix_denoted_dimensions(Model& model, const std::map<std::string, int64_t>& 
   }
 }
 
-/// ONNX Runtime 1.32 crashes on loading a product that reads a float16 Transpose of the first axis.
-bool crashes_peer(const Node& node) {
-  const Ints perm = node.is("Transpose") ? attribute_or(node, "perm", Ints{}) : Ints{};
-  return perm.size() > 2 && perm.front() != 0 &&
-         std::ranges::any_of(node.output()->uses(), [](const Use& use) { return use.node->is("MatMul"); });
-}
-
-bool convert_to_float16(Graph& graph, PassContext& /*context*/) {
-  const auto may_lower = [](const Node& node) {
-    return !node.is_sealed && standard_allows(node, DType::kFloat16) && !crashes_peer(node);
-  };
-  lower_precision(graph, DType::kFloat16, may_lower, Masks::kKeep);
+bool convert_all_to_float16(Graph& graph, PassContext& /*context*/) {
+  convert_to_float16(graph, [](const Node&) { return true; });
   return true;
 }
 
@@ -131,7 +119,7 @@ OptimizedModel::OptimizedModel(const ModelSource& source, const OptimizerOptions
   PassRunner runner(model.graph, context, options.most_steps.value_or(SIZE_MAX));
   AnnotatedValues annotated(model.graph);
   runner.run_all(passes, options.fixed_point);
-  if (options.to_float16) runner.run({"convert_to_float16", Pass::kMainGraph, convert_to_float16});
+  if (options.to_float16) runner.run({"convert_to_float16", Pass::kMainGraph, convert_all_to_float16});
   annotated.release(context.opset);
   const bool fixes_inputs =
       !options.dimensions.empty() || !options.input_shapes.empty() || !options.denotations.empty();

@@ -68,7 +68,15 @@ assert importlib.util.find_spec("onnxruntime.cli") is None
 
 QUANTIZING = """
 import numpy as np, onnx, sardonyx
-from onnxruntime.quantization import quantize_static
+import onnxruntime.quantization.quantize, sardonyx.quantization
+from onnxruntime.quantization import quantize, quantize_static
+from onnxruntime.quantization.calibrate import CalibrationMethod
+from onnxruntime.quantization.preprocess import quant_pre_process
+from onnxruntime.transformers import float16
+
+assert quantize is sardonyx.quantization.quantize
+assert CalibrationMethod is sardonyx.quantization.CalibrationMethod
+assert float16.convert_float_to_float16.__module__ == "sardonyx.quantization.float16"
 
 class Reader:
     samples = iter([{"x": np.float32([[0, 1]])}])
@@ -85,7 +93,7 @@ assert "onnxruntime_pybind11_state" not in open("/proc/self/maps").read()
 """
 
 
-def test_an_installed_quantizer_is_borrowed_and_calibrates_on_sardonyx(tmp_path):
+def test_the_quantizer_is_ours(tmp_path):
     (tmp_path / "script.py").write_text(QUANTIZING)
     result = python("-m", "sardonyx.compat", "script.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr

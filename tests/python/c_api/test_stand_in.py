@@ -75,7 +75,7 @@ def test_dependants_find_the_library_under_the_launchers(tmp_path):
     assert python("-m", "sardonyx", "exec", sys.executable, tmp_path / "script.py").stdout == FOUND
 
 
-@pytest.mark.parametrize("module", ["quantization", "tools", "transformers.optimizer"])
+@pytest.mark.parametrize("module", ["tools", "transformers.optimizer"])
 def test_a_module_that_is_not_there_says_what_to_do(environment, module):
     code = f"try: import onnxruntime.{module}\nexcept ImportError as error: print(error)"
     assert f"has no onnxruntime.{module} of its own. Install ONNX" in call(
