@@ -96,8 +96,8 @@ void add_layers(Recipe& recipe, const Roundings& roundings, const QuantizerOptio
     if (options.is_per_channel && (layer.weights.rank() == 2 || !layer.node->is("MatMul"))) {
       const auto given = options.channel_axes.find(layer.node->op_type);
       request.axis = given == options.channel_axes.end() ? layer.channel_axis : given->second;
-      // ONNX Runtime's kernels take only one zero point.
-      request.type.is_symmetric = true;
+      // ONNX Runtime's convolutions take only one zero point.
+      request.type.is_symmetric |= layer.node->is("Conv") || layer.node->is("ConvTranspose");
     }
     recipe.layers[layer.name].codes_bias = options.codes_bias;
     encoder.add(recipe.layers[layer.name].weights, layer.weights, request, options);

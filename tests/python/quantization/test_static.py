@@ -72,7 +72,11 @@ def test_it_is_as_accurate_as_onnx_runtimes(
         }
 
     ours = quantized(model, samples, **options(quantization))
-    peer.quantize_static(MODELS[name][0](), tmp_path / "peer.onnx", Reader(samples), **options(peer))
+    theirs = options(peer)
+    if (form, weights, per_channel) == ("QOperator", "QUInt8", True):
+        # In this form it gives convolutions signed weights, whatever it is asked for.
+        theirs["quant_format"] = peer.QuantFormat.QDQ
+    peer.quantize_static(MODELS[name][0](), tmp_path / "peer.onnx", Reader(samples), **theirs)
     assert error_of(model, ours, samples) < 1.1 * error_of(model, onnx.load(tmp_path / "peer.onnx"), samples)
 
 
@@ -169,7 +173,7 @@ def test_branches_have_their_own_ranges(quantized):
 
 
 def test_a_branch_without_data_keeps_its_values_in_floats(quantized):
-    positive = [{"x": np.abs(feeds["x"])} for feeds in rows()]
+    positive = [feeds for feeds in rows() if feeds["x"].sum() > 0]
     model = quantized(branches(), positive, extra_options={"EnableSubgraph": True})
     assert error_of(branches(), model, [{"x": -feeds["x"] / 2} for feeds in positive]) < 0.08
 
