@@ -52,6 +52,10 @@ def jobs(arguments: argparse.Namespace) -> Iterator[tuple[str, Callable[[], Reci
         for name, exporter, attention in itertools.product(sequence.SMALL_RECIPES, EXPORTERS, ATTENTIONS):
             yield f"{name}-{exporter}-{attention}", partial(sequence.SMALL_RECIPES[name], attention), exporter
         return
+    if arguments.long:
+        for name, make in sequence.LONG_RECIPES.items():
+            yield name, partial(make, arguments.attention), arguments.exporter
+        return
     for name, make in vision.RECIPES.items():
         yield name, make, arguments.exporter
     for name, make in sequence.RECIPES.items():
@@ -71,6 +75,7 @@ def main() -> int:
         action="store_true",
         help="export small transformers instead, with every exporter and attention",
     )
+    parser.add_argument("--long", action="store_true", help="export the models for long inputs instead")
     parser.add_argument(
         "--pretrained",
         action="store_true",

@@ -82,6 +82,16 @@ def bert(attention: str, **sizes: int) -> Recipe:
     return Recipe(Encoder(model, list(inputs)), inputs, {"last_hidden_state": TOKENS})
 
 
+def modernbert(attention: str, **sizes: int) -> Recipe:
+    config = transformers.ModernBertConfig(attn_implementation=attention, pad_token_id=0, **sizes)
+    # A window that covers the whole example would be left out of the graph.
+    length = 2 * config.local_attention
+    inputs = {"input_ids": (example_tokens(length), TOKENS), "attention_mask": (example_mask(length), TOKENS)}
+    return Recipe(
+        Encoder(transformers.ModernBertModel(config), list(inputs)), inputs, {"last_hidden_state": TOKENS}
+    )
+
+
 def vit(attention: str, **sizes: int) -> Recipe:
     config = transformers.ViTConfig(attn_implementation=attention, num_labels=1000, **sizes)
     model = transformers.ViTForImageClassification(config)
@@ -124,6 +134,14 @@ RECIPES: dict[str, Callable[[str], Recipe]] = {
     "vit_b_16": vit,
     "distilgpt2": partial(gpt2, n_layer=6),
     "lstm": lstm,
+}
+
+_LONG = {"vocab_size": 1000, "num_hidden_layers": 3, "max_position_embeddings": 8192}
+_SMOLLM2 = {"hidden_size": 576, "num_attention_heads": 9, "num_key_value_heads": 3, "intermediate_size": 1536}
+
+LONG_RECIPES: dict[str, Callable[[str], Recipe]] = {
+    "modernbert": partial(modernbert, **_LONG),
+    "llama": partial(llama, **_LONG, **_SMOLLM2),
 }
 
 _SMALL = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 128}
