@@ -17,7 +17,6 @@ using Geometry = FusedAttention::Geometry;
 using View = FusedAttention::View;
 
 constexpr int64_t kBlockQueries = 48;
-constexpr int64_t kMeasuredKeys = 32;
 
 /// Where the parts of one thread's scratch memory start.
 struct ScratchLayout {
@@ -42,7 +41,6 @@ struct ScratchLayout {
     pairs = take(rounds ? std::max(geometry.keys * ceil_div(geometry.key_features, 2),
                                    ceil_div(geometry.keys, 2) * geometry.value_features)
                         : 0);
-    measured = take(kMeasuredKeys * std::max(geometry.key_features, geometry.value_features));
     needs = take(ceil_div(geometry.queries, sizeof(float)));
   }
 
@@ -58,7 +56,6 @@ struct ScratchLayout {
   int64_t values;
   int64_t gathered;
   int64_t pairs;
-  int64_t measured;
   int64_t needs;
 };
 
@@ -149,45 +146,17 @@ class HeadTask {
 
   /// Whether some keys are hidden, and they and their values are finite. Notes how large they are.
   bool may_skip() {
-    const std::array<Range, 2> left_out = hidden_.left_out();
-    if (left_out[0].size() + left_out[1].size() == 0) return false;
-    hidden_norm_ = greatest_norm(run_.keys, left_out);
-    return std::isfinite(hidden_norm_) && std::isfinite(greatest_norm(run_.values, left_out));
-  }
-
-  /// No less than the true norm, even if the squares have underflowed.
-  static float norm_of(float squares) { return std::sqrt(squares + 1e-30F); }
-
-  float greatest_norm(const AttentionOperand& operand, std::span<const Range> runs) const {
-    float* rows = scratch_ + layout_.measured;
-    // The last is the greatest so far.
-    std::array<float, kMeasuredKeys + 1> squares{};
-    for (const Range keys : runs) {
-      for (int64_t first = keys.begin; first < keys.end; first += kMeasuredKeys) {
-        const int64_t count = std::min(kMeasuredKeys, keys.end - first);
-        copy_rows(rows_of(operand, {first, first + count}), count, operand.features, rows);
-        kernels_.reduce_rows(Reduction::kSumOfSquares, rows, count, operand.features, 1, squares.data());
-        float greatest = 0;
-        kernels_.reduce_rows(Reduction::kMax, squares.data(), 1, std::ssize(squares), 1, &greatest);
-        squares.back() = greatest;
-      }
+    bool hides_any = false;
+    for (const Range keys : hidden_.left_out()) {
+      if (keys.size() == 0) continue;
+      const float norm = greatest_norm(rows_of(run_.keys, keys), keys.size(), geometry_.key_features);
+      if (!std::isfinite(norm +
+                         greatest_norm(rows_of(run_.values, keys), keys.size(), geometry_.value_features)))
+        return false;
+      hidden_norm_ = std::max(hidden_norm_, norm);
+      hides_any = true;
     }
-    return norm_of(squares.back());
-  }
-
-  void copy_rows(const MatrixSource& source, int64_t count, int64_t features, float* out) const {
-    if (source.column_stride == 1) {
-      return kernels_.elementwise({.opcode = Opcode::kCopy,
-                                   .a = {source.data, source.depth_stride},
-                                   .out = out,
-                                   .out_pitch = features,
-                                   .rows = count,
-                                   .columns = features});
-    }
-    for (int64_t row = 0; row < count; ++row) {
-      for (int64_t i = 0; i < features; ++i)
-        out[row * features + i] = source.data[row * source.depth_stride + i * source.column_stride];
-    }
+    return hides_any;
   }
 
   /// As [key, feature]. Rows that are not floats in one place are gathered, over those of the last call.
@@ -263,11 +232,9 @@ class HeadTask {
 
   void run_block(Range queries) {
     run_.read_queries({sample_, head_, queries.begin}, queries.size(), query_row(0));
-    std::array<float, kBlockQueries> squares;
-    if (skips_) {
-      kernels_.reduce_rows(Reduction::kSumOfSquares, query_row(0), queries.size(), geometry_.key_features, 1,
-                           squares.data());
-    }
+    std::array<float, kBlockQueries> norms;
+    for (int64_t row = 0; skips_ && row < queries.size(); ++row)
+      norms[row] = greatest_norm({query_row(row), 0, 1}, 1, geometry_.key_features);
     std::array<float, kBlockQueries> factors{};
     std::array<float, kBlockQueries> greatest;
     greatest.fill(-kInfinity);
@@ -282,13 +249,12 @@ class HeadTask {
     }
     write_rows(queries, factors);
     for (int64_t row = 0; skips_ && row < queries.size(); ++row)
-      need(queries.begin + row) = find_need(queries.begin + row, squares[row], greatest[row]);
+      need(queries.begin + row) = find_need(queries.begin + row, norms[row], greatest[row]);
   }
 
-  Need find_need(int64_t query, float query_squares, float greatest) const {
+  Need find_need(int64_t query, float query_norm, float greatest) const {
     // Twice the product of the norms leaves room for any rounding.
-    const float bound =
-        2 * norm_of(query_squares) * hidden_norm_ * static_cast<float>(std::abs(run_.score_scale()));
+    const float bound = 2 * query_norm * hidden_norm_ * static_cast<float>(std::abs(run_.score_scale()));
     if (hidden_.weigh_nothing(bound, greatest) || keys_of(query).size() == visible_to(query).size())
       return kNothing;
     return hidden_.swallow_scores(query, bound) ? kCommonRow : kEveryKey;
