@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loaded_memory import PACKAGES, megabytes
+from loaded_memory import megabytes
 
 
 class Result(NamedTuple):
@@ -21,6 +21,9 @@ class Result(NamedTuple):
     # Of each attention, in Sardonyx only.
     attention_milliseconds: list[float]
     output: np.ndarray
+
+    def cells(self) -> str:
+        return f"{self.milliseconds:.0f} | {self.working_megabytes:.0f}"
 
 
 def text_of(session: Any, tokens: int, padding: int) -> dict[str, np.ndarray]:
@@ -68,6 +71,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--tokens", type=int, nargs="+", default=[1024, 2048, 4096, 8192])
     parser.add_argument("--padding", type=float, default=0, help="the share of the tokens that is padding")
+    parser.add_argument("--peer-tokens", type=int, default=4096, help="the most that ONNX Runtime is given")
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -77,14 +81,14 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
     ):
         for tokens in arguments.tokens:
-            ours, peer = (pool.apply(measure, (package, tokens, arguments, folder)) for package in PACKAGES)
-            np.testing.assert_allclose(ours.output, peer.output, atol=1e-4 * np.abs(peer.output).max())
+            ours = pool.apply(measure, ("sardonyx", tokens, arguments, folder))
             attentions = ", ".join(f"{figure:.0f}" for figure in ours.attention_milliseconds)
-            print(
-                f"| {tokens} | {ours.milliseconds:.0f} | {ours.working_megabytes:.0f} | {attentions} "
-                f"| {peer.milliseconds:.0f} | {peer.working_megabytes:.0f} |",
-                flush=True,
-            )
+            peer_cells = "- | -"
+            if tokens <= arguments.peer_tokens:
+                peer = pool.apply(measure, ("onnxruntime", tokens, arguments, folder))
+                np.testing.assert_allclose(ours.output, peer.output, atol=1e-4 * np.abs(peer.output).max())
+                peer_cells = peer.cells()
+            print(f"| {tokens} | {ours.cells()} | {attentions} | {peer_cells} |", flush=True)
 
 
 if __name__ == "__main__":

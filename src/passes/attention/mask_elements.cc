@@ -149,11 +149,18 @@ std::optional<Element> Tracer::origin(const Element& element) {
   return std::nullopt;
 }
 
-/// Only for views that add and drop axes of length 1.
+/// Only for views that add and drop axes of length 1, or take the heads out of the first axis.
 std::optional<Element> Tracer::through_view(const Element& element) {
   Wire* input = element.wire->producer()->input(0);
   const Dims& from = shape_of(input);
-  const Dims& to = shape_of(element.wire);
+  Dims to = shape_of(element.wire);
+  std::vector<Index> indices = element.indices;
+  if (to.size() >= 2 && !from.empty() && indices[0] == Index{kSample} && indices[1] == Index{kHead} &&
+      from[0] == to[0] * to[1]) {
+    to[0] = from[0];
+    to[1] = 1;
+    indices[0] = {kSampleAndHead};
+  }
   const auto is_long = [](const Dim& length) { return length != 1; };
   if (std::ranges::count_if(from, is_long) != std::ranges::count_if(to, is_long)) return std::nullopt;
   Element source{input, std::vector<Index>(from.size())};
@@ -161,7 +168,7 @@ std::optional<Element> Tracer::through_view(const Element& element) {
     if (!is_long(from[axis])) continue;
     while (!is_long(to[twin])) ++twin;
     need_equal(from[axis], to[twin]);
-    source.indices[axis] = element.indices[twin++];
+    source.indices[axis] = indices[twin++];
   }
   return source;
 }
@@ -195,7 +202,7 @@ bool Tracer::overwrites_in_order(const Node& scatter) {
   const Dims& updates = shape_of(scatter.input(2));
   const Dims& tuples = shape_of(scatter.input(1));
   if (attribute_or<std::string>(scatter, "reduction", "none") != "none" || updates.size() != shape.size() ||
-      tuples.empty() || tuples.size() - 1 > kNoRole || tuples.back() != std::ssize(tuples) - 1)
+      tuples.empty() || tuples.size() - 1 > kSampleAndHead || tuples.back() != std::ssize(tuples) - 1)
     return false;
   Element tuple{scatter.input(1), std::vector<Index>(tuples.size())};
   for (size_t axis = 0; axis + 1 < tuples.size(); ++axis) {

@@ -10,8 +10,8 @@
 // unknowns.
 namespace sardonyx::masks {
 
-/// The axes of the scores.
-enum Role : uint8_t { kSample, kHead, kQuery, kKey, kNoRole };
+/// The axes of the scores, and the first two of them as one.
+enum Role : uint8_t { kSample, kHead, kQuery, kKey, kSampleAndHead, kNoRole };
 
 /// A place on an axis: one of the unknowns, if any, plus an offset.
 struct Index {

@@ -9,6 +9,7 @@
 #include "ops/shape/concat.h"
 #include "passes/core/arguments.h"
 #include "passes/core/pattern.h"
+#include "passes/core/views.h"
 
 namespace sardonyx::masks {
 namespace {
@@ -141,8 +142,9 @@ Wire* StripeReader::shared_by_queries(const Element& element) {
       continue;
     }
     if (role == kNoRole || offset != 0) throw Unreadable{"its mask is made of a part of another"};
-    tracer_.need_equal(shape[axis], scores_[role]);
-    roles.push_back(role);
+    tracer_.need_equal(shape[axis],
+                       role == kSampleAndHead ? scores_[kSample] * scores_[kHead] : scores_[role]);
+    roles.push_back(role == kSampleAndHead ? kSample : role);
     is_in_place &= role == axis;
   }
   if (is_in_place || shape.empty()) return element.wire;
@@ -153,7 +155,10 @@ Wire* StripeReader::shared_by_queries(const Element& element) {
   if (!std::ranges::is_sorted(perm)) wire = builder_.transpose(wire, perm);
   Ints missing = iota(scores_.size());
   std::erase_if(missing, [&](int64_t role) { return std::ranges::count(roles, role) != 0; });
-  return formula::unsqueeze(builder_, wire, missing);
+  wire = formula::unsqueeze(builder_, wire, missing);
+  if (!element.depends_on(kSampleAndHead)) return wire;
+  const Dims& flat = shape_of(wire);
+  return regrouped(builder_, wire, {floor_div(flat[kSample], scores_[kHead]), scores_[kHead], 1, flat[kKey]});
 }
 
 Stripes StripeReader::read_matrix(const Element& element) {
@@ -252,8 +257,8 @@ std::optional<Stripes> StripeReader::is_below(Element left, Element right, int64
 }
 
 std::optional<Stripes> StripeReader::is_negative(const Position& position) {
-  const auto [sample, head, query, key] = position.slopes;
-  if (sample != 0 || head != 0) return std::nullopt;
+  const auto [sample, head, query, key, sample_and_head] = position.slopes;
+  if (sample != 0 || head != 0 || sample_and_head != 0) return std::nullopt;
   if (key == 1 && query == -1) return Stripes{{cut_at(0 - position.offset)}, {truth(true), truth(false)}};
   if (key == -1 && query == 1) return Stripes{{cut_at(position.offset + 1)}, {truth(false), truth(true)}};
   if (key == 0 && query >= 0 && position.offset.is_nonnegative()) return everywhere(truth(false));

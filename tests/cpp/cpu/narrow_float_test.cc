@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "cpu/kernel_case.h"
+#include "ops/attention/attention_builder.h"
 
 namespace sardonyx {
 namespace {
@@ -52,6 +53,16 @@ TEST(Bfloat16, Attention) {
     };
     test.output(test.add("Attention", {heads(test.between(4, 60)), heads(keys), heads(keys)},
                          {{"is_causal", test.between(0, 1)}}));
+  });
+}
+
+TEST(Bfloat16, AttentionWithinAWindow) {
+  check_cases(12, {"attention"}, [](KernelCase& test) {
+    round_to_bfloat16(test);
+    const Shape shape{test.batch, 2, test.between(50, 200), test.between(2, 40)};
+    const auto heads = [&] { return test.batch_input(test.noise(shape)); };
+    const FusedAttention::Band band{test.between(1, 30), test.between(0, 30), true};
+    test.output(add_attention(test, {.fill = -10000, .band = band}, {heads(), heads(), heads()}));
   });
 }
 

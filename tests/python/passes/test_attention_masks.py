@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from mask_formulas import LOWEST, PENALTIES, TABLE_SIZE, Formula, mask_feeds, spoil
 
+from mask_formulas import LOWEST, PENALTIES, TABLE_SIZE, Formula, mask_feeds, spoil
 from models import Level, assert_same, load
 
 QUERIES, PAST = 101, 12
@@ -18,10 +18,14 @@ def builds_mask(session, feeds):
 
 
 def check(formula, mask, is_dynamic=True):
+    return check_result(formula, formula.attend(mask), is_dynamic)
+
+
+def check_result(formula, result, is_dynamic=True):
     """Compares with the unoptimised graph, on plain and unusual feeds. Returns whether the mask is built."""
     rng = formula.rng
     usual = mask_feeds(rng, QUERIES, PAST)
-    model = formula.model(mask, usual, is_dynamic)
+    model = formula.model(result, usual, is_dynamic)
     session, plain = load(model, threads=int(rng.integers(1, 4))), load(model, Level.ORT_DISABLE_ALL)
     cases = [usual, spoil(rng, usual), spoil(rng, usual)]
     if is_dynamic:
@@ -74,6 +78,47 @@ def block_before_triangle(f, value=0.0, edge=1):
 def test_the_masks_of_older_decoders_are_not_built(causal, seed):
     f, _ = formula_and_penalty(seed)
     assert not check(f, lambda scores: f.op("Add", scores, f.filled_in_place(causal(f), float(LOWEST))))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mask_with_its_heads_in_the_batch_is_not_built(seed):
+    """As torch.nn.MultiheadAttention adds its two masks."""
+    f, penalty = formula_and_penalty(seed)
+    batch, keys = f.length("tokens", 0), f.length("tokens", 1)
+    padding = f.penalised(f.truths(f.op("Unsqueeze", "tokens", [1, 2])), penalty)
+    by_head = f.op("Add", padding, np.float32([0, -1]).reshape(2, 1, 1) * np.float32(seed % 2))
+    flat = f.op("Reshape<allowzero = 1>", by_head, f.shape(f.op("Mul", batch, 2), 1, keys))
+    causal = f.op("Trilu", f.full(penalty, f.queries, keys), f.op("Add", f.past, 1))
+    apart = f.op("Reshape<allowzero = 1>", f.op("Add", causal, flat), f.shape(batch, 2, f.queries, keys))
+    assert not check(f, lambda scores: f.op("Add", scores, apart))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_mask_of_the_attention_operator_is_not_built(seed):
+    f, penalty = formula_and_penalty(seed)
+    allowed = f.op("And", f.band(), f.truths(f.tokens()))
+    mask = f.pick(lambda: allowed, lambda: f.penalised(allowed, penalty))
+    old, new = (f.op("Slice", "v", f.shape(a), f.shape(b), [2]) for a, b in [(0, f.past), (f.past, f.keys)])
+    operator = f"Attention<is_causal = {seed % 2}, scale = 0.5>"
+    assert not check_result(f, f.op(operator, "q", "k", new, mask, "past", old))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bias_of_a_fused_file_is_not_built(seed):
+    f, penalty = formula_and_penalty(seed)
+    bias = f.penalised(f.op("And", f.band(), f.truths(f.tokens())), penalty)
+    queries = f.op("Reshape", f.op("Transpose<perm = [0, 2, 1, 3]>", "q"), [0, 0, 8])
+    operator = "com.microsoft.MultiHeadAttention<num_heads = 2>"
+    assert not check_result(f, f.op(operator, queries, f.all_keys, "v", "", "", bias))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_mask_in_a_branch_keeps_its_answer(seed):
+    f, penalty = formula_and_penalty(seed)
+    result = f.attend(lambda scores: f.masked(scores, f.band(), penalty))
+    feeds = mask_feeds(f.rng, QUERIES, PAST)
+    model = f.model(result, feeds, is_in_branch=True)
+    assert_same(load(model).run(None, feeds)[0], load(model, Level.ORT_DISABLE_ALL).run(None, feeds)[0])
 
 
 def flawed_triangle():
@@ -137,7 +182,7 @@ def windowed(seed, penalty):
     near = f.op("LessOrEqual", f.op("Abs", f.distances()), 8)
     allowed = f.op("And", near, f.truths(f.op("Unsqueeze", "tokens", [1, 2])))
     feeds = mask_feeds(f.rng, QUERIES, 0, batch=1)
-    return f.model(lambda scores: f.op("Add", scores, f.penalised(allowed, penalty)), feeds), feeds
+    return f.model(f.attend(lambda scores: f.op("Add", scores, f.penalised(allowed, penalty))), feeds), feeds
 
 
 def test_a_mask_of_one_key_is_still_broadcast():
@@ -177,5 +222,7 @@ def test_real_tokens_keep_the_bits_that_they_have_alone(before, length, after, s
     feeds["tokens"][:] = 0
     feeds["tokens"][:, real] = 1
     alone = {name: (feed[:, real] if name == "tokens" else feed[:, :, real]) for name, feed in feeds.items()}
-    session = load(f.model(lambda scores: f.op("Add", scores, f.penalised(allowed, penalty)), feeds))
+    session = load(
+        f.model(f.attend(lambda scores: f.op("Add", scores, f.penalised(allowed, penalty))), feeds)
+    )
     np.testing.assert_array_equal(session.run(None, feeds)[0][:, :, real], session.run(None, alone)[0])

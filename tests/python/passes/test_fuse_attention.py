@@ -234,6 +234,17 @@ def test_repeated_heads_are_shared(axis, measured, value_batch, is_copied, symbo
     assert bool(copies) == is_copied
 
 
+def test_a_cache_of_one_head_is_shared():
+    text = f"""key_few = Concat<axis = 2>(old_key, new_key) v_few = Concat<axis = 2>(old_value, new_value)
+        {repeated("key", "key_few", "inner")} {repeated("v", "v_few", "inner")}
+        k = Transpose<perm = [0, 1, 3, 2]>(key) {PLAIN} lengths = Shape(y) z = Reshape(y, lengths)"""
+    feeds = {"q": OPERANDS["q"], "old_key": normal(1, 3, 1, 7, 6), "old_value": normal(2, 3, 1, 7, 6)}
+    feeds |= {"new_key": normal(3, 3, 1, 5, 6), "new_value": normal(4, 3, 1, 5, 6)}
+    constants = {"pairs": [1, 4], "four": [4], "inner": [2]}
+    steps = checked_steps(text, feeds, constants, outputs=["z"], symbols=SYMBOLS)
+    assert not [step for step in steps for tensor in step["outputs"] if tensor[1] == [3, 1, 4, 12, 6]]
+
+
 @either_shapes
 def test_flat_heads_with_the_sequence_first(symbols):
     """As torch.nn.MultiheadAttention has them."""

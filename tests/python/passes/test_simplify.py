@@ -121,6 +121,14 @@ def test_nodes_that_differ_stay_apart(text):
     assert len(remaining(f"{text}  y = Sub(a, b)")) == 3
 
 
+def test_long_chains_of_equal_nodes_are_merged():
+    chains = " ".join(
+        f"{name}0 = Atan(x) " + " ".join(f"{name}{i + 1} = Softmax({name}{i})" for i in range(6))
+        for name in "ab"
+    )
+    assert operators(f"{chains} y = Add(a6, b6)", {"x": normal(0, 4)})["Softmax"] == 6
+
+
 def test_constants_with_equal_bytes_or_values_stay_apart():
     constants = {
         "plus": 0.0,

@@ -186,14 +186,25 @@ class Formula:
             lambda: self.op("Add", self.op("Where", allowed, scores, penalty), self.padding(penalty)),
         )
 
-    def model(self, mask, feeds, is_dynamic=True):
+    def attend(self, mask):
         """`mask` turns the name of the scores into that of the masked scores."""
         scores = self.op("MatMul", "q", self.op("Transpose<perm = [0, 1, 3, 2]>", self.all_keys))
         weights = self.op("Softmax", mask(scores))
         if self.rng.integers(3) == 0:
             weights = self.op("Where", self.op("IsNaN", weights), 0.0, weights)
-        text = f"formula () => () {{ {' '.join(self.lines)} y = MatMul({weights}, v) }}"
-        model = make_model(onnx.parser.parse_graph(text).node, feeds, ["y"], self.constants, opset=20)
+        return self.op("MatMul", weights, "v")
+
+    def model(self, result, feeds, is_dynamic=True, is_in_branch=False):
+        body = " ".join(self.lines)
+        if is_in_branch:
+            branches = f"then_branch = taken () => ({result}) {{ {body} }}"
+            branches += ", else_branch = other () => (none) { none = Neg(q) }"
+            body = "most = ReduceMax<keepdims = 0>(tokens) any = Cast<to = 9>(most)"
+            body += f" y = If<{branches}>(any)"
+        else:
+            body += f" y = Identity({result})"
+        nodes = onnx.parser.parse_graph(f"formula () => () {{ {body} }}").node
+        model = make_model(nodes, feeds, ["y"], self.constants, opset=23, domains={"com.microsoft": 1})
         for info in model.graph.input if is_dynamic else []:
             for axis, name in SYMBOLS[info.name].items():
                 info.type.tensor_type.shape.dim[axis].dim_param = name
@@ -234,5 +245,7 @@ def spoil(rng, feeds):
         ("v", [np.inf, -np.inf]),
     ][rng.integers(9)]
     spoilt = feeds[name].copy()
-    spoilt.flat[rng.integers(spoilt.size, size=3)] = rng.choice(values, 3)
+    # Two huge terms of one score could cancel, which would show the order of its sum.
+    places = spoilt[..., 0] if name in ("q", "k") else spoilt
+    places.flat[rng.integers(places.size, size=3)] = rng.choice(values, 3)
     return feeds | {name: spoilt}
