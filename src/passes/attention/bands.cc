@@ -139,7 +139,8 @@ void reserve_assumptions_for_masks(const Graph& graph) {
     const Wire* result = node.output();
     if (!result || !varies_with_query(result)) return false;
     return std::ranges::none_of(std::span(shape_of(result)).last(2), &Dim::is_known) &&
-           (result->fact.dtype == DType::kBool || node.is("Trilu") || node.is("Slice") || node.is("Expand"));
+           (result->fact.dtype == DType::kBool || node.is("Trilu") ||
+            (node.is("Slice") && node.input(0)->constant()) || node.is("Expand"));
   };
   if (std::ranges::any_of(graph.nodes(), attends) && std::ranges::any_of(graph.nodes(), may_start_mask))
     assume({{}, [](std::span<const Ints> /*lists*/) { return true; }});

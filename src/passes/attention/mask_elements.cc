@@ -257,7 +257,7 @@ std::optional<Position> Tracer::computed_position(const Element& element, int de
   }
   const bool is_sum = node->is("Add") || node->is("Sub");
   if (!is_sum && !node->is("Neg") && !node->is("Cast")) return std::nullopt;
-  const std::optional<Position> first = position(operand(element, 0), depth);
+  std::optional<Position> first = position(operand(element, 0), depth);
   if (!first || node->is("Cast")) return first;
   if (!is_sum) return Position{}.minus(*first);
   const std::optional<Position> second = position(operand(element, 1), depth);

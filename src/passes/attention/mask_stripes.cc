@@ -223,7 +223,7 @@ std::optional<Stripes> StripeReader::read_comparison(const Element& element) {
   if (!is_less && !is_greater && !node.is("Equal")) return std::nullopt;
   const Element left = tracer_.operand(element, is_greater ? 1 : 0);
   const Element right = tracer_.operand(element, is_greater ? 0 : 1);
-  const std::optional<Stripes> below = is_below(left, right, node.is("Less") || node.is("Greater") ? 0 : 1);
+  std::optional<Stripes> below = is_below(left, right, node.is("Less") || node.is("Greater") ? 0 : 1);
   if (!below || !node.is("Equal")) return below;
   const std::optional<Stripes> above = is_below(right, left, 1);
   return above ? std::optional(join(*below, *above, true)) : std::nullopt;
