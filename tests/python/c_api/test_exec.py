@@ -89,6 +89,33 @@ def test_other_programs_do_not_load_the_engine():
     assert "libstdc++" not in maps
 
 
+def test_a_library_with_as_much_thread_storage_as_jemalloc(tmp_path, monkeypatch):
+    source = '__thread char cache[4096] __attribute__((tls_model("initial-exec"))); int f() {return *cache;}'
+    library = compile_c(source, tmp_path / "liballocator.so", "-shared", "-fPIC")
+    program = compile_c("int f(); int main() {return 5 + f();}", tmp_path / "program", library)
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.arena_max=2")
+    assert execute(program).returncode == 5
+    assert execute("printenv", "GLIBC_TUNABLES").stdout.startswith("glibc.malloc.arena_max=2:")
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=65536")
+    assert execute("printenv", "GLIBC_TUNABLES").stdout == "glibc.rtld.optional_static_tls=65536\n"
+
+
+@pytest.mark.parametrize("given", [None, "C"])
+def test_the_locale_is_passed_on(monkeypatch, given):
+    for name in ("LANG", "LC_ALL", "LC_CTYPE"):
+        monkeypatch.delenv(name, raising=False)
+    if given:
+        monkeypatch.setenv("LC_CTYPE", given)
+    assert execute("printenv", "LC_CTYPE").stdout.split() == ([given] if given else [])
+
+
+def test_a_script_that_names_no_interpreter(tmp_path):
+    script = tmp_path / "script"
+    script.write_text('echo "<$1>"')
+    script.chmod(0o755)
+    assert execute(script, "a b").stdout == "<a b>\n"
+
+
 def test_python_and_its_children():
     parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {RUNTIME!r}]); {RUNTIME}"
     assert execute(sys.executable, "-c", parent).stdout == "sardonyx 1.32.0\n" * 2
