@@ -88,4 +88,10 @@ void BufferPool::age() const {
   }
 }
 
+Tensor output_memory(const OutputBinding* binding, DType dtype, Shape shape, const BufferPool& buffers) {
+  const bool fits = binding && binding->memory.device() == kHost && binding->memory.dtype() == dtype &&
+                    binding->memory.shape() == shape;
+  return fits ? binding->memory : buffers.take(dtype, std::move(shape));
+}
+
 }  // namespace sardonyx

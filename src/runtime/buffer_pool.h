@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 
+#include "sardonyx/device.h"
 #include "sardonyx/tensor.h"
 
 namespace sardonyx {
@@ -23,5 +24,8 @@ class BufferPool {
   struct Shelf;
   std::shared_ptr<Shelf> shelf_;
 };
+
+/// The caller's memory for an output, if it fits, and otherwise some from the pool.
+Tensor output_memory(const OutputBinding* binding, DType dtype, Shape shape, const BufferPool& buffers);
 
 }  // namespace sardonyx

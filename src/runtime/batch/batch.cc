@@ -101,10 +101,4 @@ void SampleRange::put(const Tensor& part, Tensor whole, size_t axis) const {
   copy_strided(part.shape(), part, {0, strides_of(part.shape())}, whole, place_of(*this, whole, axis));
 }
 
-Tensor output_memory(const OutputBinding* binding, DType dtype, Shape shape, const BufferPool& buffers) {
-  const bool fits = binding && binding->memory.device() == kHost && binding->memory.dtype() == dtype &&
-                    binding->memory.shape() == shape;
-  return fits ? binding->memory : buffers.take(dtype, std::move(shape));
-}
-
 }  // namespace sardonyx

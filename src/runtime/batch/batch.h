@@ -40,7 +40,4 @@ struct SampleRange {
   int64_t total;
 };
 
-/// The caller's memory for an output, if it fits, and otherwise some from the pool.
-Tensor output_memory(const OutputBinding* binding, DType dtype, Shape shape, const BufferPool& buffers);
-
 }  // namespace sardonyx

@@ -46,74 +46,6 @@ bool may_run_in_parts(const BatchFacts& facts, const ScheduledNode& node) {
   return std::ranges::all_of(node.outputs, is_computed_in_slices) && facts.keeps_samples_apart(node);
 }
 
-class StagePlanner {
- public:
-  /// `nodes` are those that a run computes.
-  StagePlanner(const Schedule& schedule, std::span<const size_t> nodes)
-      : schedule_(schedule),
-        nodes_(nodes),
-        made_at_(schedule.wires.size(), kNever),
-        last_read_(made_at_.size()) {
-    for (size_t time = 0; time < nodes.size(); ++time) {
-      for (const Slot slot : schedule.nodes[nodes[time]].inputs) {
-        if (slot != kNoSlot) last_read_[slot] = time;
-      }
-      for (const Slot slot : schedule.nodes[nodes[time]].outputs) {
-        if (slot != kNoSlot) made_at_[slot] = time;
-      }
-    }
-    for (const Slot slot : schedule.outputs) last_read_[slot] = kNever;
-  }
-
-  /// Whether each output of the graph is a value of its own, which some stage gives.
-  bool makes_all_outputs() const {
-    std::vector<Slot> outputs = schedule_.outputs;
-    std::ranges::sort(outputs);
-    return std::ranges::adjacent_find(outputs) == outputs.end() &&
-           std::ranges::none_of(outputs, [&](Slot slot) { return made_at_[slot] == kNever; });
-  }
-
-  /// `slices` is null for a stage that takes the batch whole.
-  BatchStage plan(Stretch stretch, const ConcreteFacts& facts, int threads, const BatchFacts* slices) const {
-    const std::span<const size_t> nodes = nodes_.subspan(stretch.begin, stretch.end - stretch.begin);
-    std::vector<Slot> read;
-    std::vector<Slot> outputs;
-    for (const size_t index : nodes) {
-      const ScheduledNode& node = schedule_.nodes[index];
-      std::ranges::remove_copy(node.inputs, std::back_inserter(read), kNoSlot);
-      std::ranges::copy_if(node.outputs, std::back_inserter(outputs),
-                           [&](Slot slot) { return slot != kNoSlot && last_read_[slot] >= stretch.end; });
-    }
-    std::ranges::sort(read);
-    read.erase(std::ranges::unique(read).begin(), read.end());
-
-    BatchStage stage{.is_in_parts = slices != nullptr};
-    Plan plan{.threads = threads};
-    for (const Slot slot : read) {
-      const Wire& wire = *schedule_.wires[slot];
-      if (made_at_[slot] < stretch.begin || (wire.is_graph_input() && !wire.constant())) {
-        plan.inputs.push_back(slot);
-        stage.is_sliced.push_back(slices && is_sliced(*slices, slot));
-        if (last_read_[slot] < stretch.end) stage.releases.push_back(slot);
-      } else if (made_at_[slot] == kNever && wire.producer()) {
-        plan.constants.emplace_back(slot, *facts.by_slot()[slot]->constant);
-      }
-    }
-    add_steps(schedule_, facts, nodes, outputs, plan);
-    stage.plan = std::make_shared<const Plan>(std::move(plan));
-    return stage;
-  }
-
- private:
-  static constexpr size_t kNever = SIZE_MAX;
-
-  const Schedule& schedule_;
-  std::span<const size_t> nodes_;
-  /// By slot: positions in `nodes_`.
-  std::vector<size_t> made_at_;
-  std::vector<size_t> last_read_;
-};
-
 void add_stages(const Schedule& schedule, const Assumptions& assumptions, std::span<const Value> inputs,
                 BatchPlan& plan) {
   const int threads = plan.whole->threads;
@@ -121,8 +53,8 @@ void add_stages(const Schedule& schedule, const Assumptions& assumptions, std::s
   const std::vector<size_t> nodes = find_live_nodes(schedule, whole);
   const SplitCost cost(schedule, nodes, whole.by_slot());
   const std::optional<int64_t> parts = cost.choose_parts(batch_size(schedule, inputs), threads);
-  const StagePlanner planner(schedule, nodes);
-  if (!parts || !planner.makes_all_outputs()) return;
+  const StageCutter cutter(schedule, nodes);
+  if (!parts || !cutter.makes_all_outputs()) return;
   plan.parts = *parts;
 
   const std::vector<Value> part_inputs =
@@ -135,13 +67,13 @@ void add_stages(const Schedule& schedule, const Assumptions& assumptions, std::s
 
   size_t done = 0;
   for (const Stretch stretch : cost.choose_stretches(*parts, may_split)) {
-    if (done < stretch.begin)
-      plan.stages.push_back(planner.plan({done, stretch.begin}, whole, threads, nullptr));
-    plan.stages.push_back(planner.plan(stretch, part, 1, &slices));
+    if (done < stretch.begin) plan.stages.push_back({cutter.plan({done, stretch.begin}, whole, threads)});
+    BatchStage& stage = plan.stages.emplace_back(BatchStage{cutter.plan(stretch, part, 1), true});
+    for (const Slot slot : stage.plan->inputs) stage.is_sliced.push_back(is_sliced(slices, slot));
     done = stretch.end;
   }
   if (done > 0 && done < nodes.size())
-    plan.stages.push_back(planner.plan({done, nodes.size()}, whole, threads, nullptr));
+    plan.stages.push_back({cutter.plan({done, nodes.size()}, whole, threads)});
 }
 
 }  // namespace

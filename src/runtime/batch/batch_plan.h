@@ -4,20 +4,15 @@
 #include <span>
 #include <vector>
 
-#include "runtime/plan/plan.h"
+#include "runtime/plan/stages.h"
 
 namespace sardonyx {
 
-/// Some consecutive nodes of a graph.
-struct BatchStage {
-  /// Its inputs and outputs are the values that cross the stage's ends.
-  std::shared_ptr<const Plan> plan;
+struct BatchStage : RunStage {
   /// Whether the plan is for one part of the batch, on one thread. Its outputs are then all slices.
   bool is_in_parts = false;
   /// For each input: whether a part reads only its slice.
   std::vector<bool> is_sliced;
-  /// The values that no later stage reads.
-  std::vector<Slot> releases;
 };
 
 /// Cuts a graph into stages, some of which take equal parts of the batch side by side.

@@ -1,24 +1,10 @@
 #include "runtime/batch/batch_runner.h"
 
-#include <algorithm>
-#include <unordered_map>
-
 #include "runtime/batch/batch.h"
 #include "runtime/batch/split_cost.h"
 
 namespace sardonyx {
 namespace {
-
-/// The caller's wishes for those of a stage's outputs that are the graph's.
-std::vector<OutputBinding> bindings_of(const BatchStage& stage, const Schedule& schedule,
-                                       std::span<const OutputBinding> given) {
-  std::vector<OutputBinding> bindings;
-  for (const SizedSlot& output : stage.plan->outputs) {
-    const size_t index = std::ranges::find(schedule.outputs, output.slot) - schedule.outputs.begin();
-    bindings.push_back(index < given.size() ? given[index] : OutputBinding{});
-  }
-  return bindings;
-}
 
 void run_part(Executor& executor, const BatchStage& stage, const SampleRange& part,
               std::span<const Value> inputs, std::span<const Value> outputs) {
@@ -50,41 +36,24 @@ std::shared_ptr<const BatchPlan> BatchRunner::plan_for(const std::shared_ptr<con
 
 std::vector<Value> BatchRunner::run(const BatchPlan& plan, std::span<const Value> inputs,
                                     const RunContext& context) {
-  std::unordered_map<Slot, Value> values;
-  for (size_t i = 0; i < inputs.size(); ++i) values[schedule_.inputs[i]] = inputs[i];
+  StagedRun run(schedule_, buffers_, inputs, context);
   for (const BatchStage& stage : plan.stages) {
-    std::vector<Value> arguments;
-    for (const Slot slot : stage.plan->inputs) arguments.push_back(values.at(slot));
-    const std::vector<OutputBinding> bindings = bindings_of(stage, schedule_, context.outputs);
-    const RunContext own{.pool = context.pool, .outputs = bindings};
-    std::vector<Value> results = stage.is_in_parts ? run_in_parts(stage, plan.parts, arguments, own)
-                                                   : run_whole(stage, arguments, own);
-    for (size_t i = 0; i < results.size(); ++i) values[stage.plan->outputs[i].slot] = std::move(results[i]);
-    for (const Slot slot : stage.releases) values.erase(slot);
+    if (stage.is_in_parts) {
+      run_in_parts(stage, plan.parts, run, context.pool);
+    } else {
+      run.run(stage, whole_executors_);
+    }
   }
-  std::vector<Value> outputs;
-  for (const Slot slot : schedule_.outputs) outputs.push_back(std::move(values.at(slot)));
-  return outputs;
+  return run.take_outputs();
 }
 
-std::vector<Value> BatchRunner::run_whole(const BatchStage& stage, std::span<const Value> inputs,
-                                          const RunContext& context) {
-  std::unique_ptr<Executor> executor = whole_executors_.take(schedule_, buffers_);
-  executor->use(stage.plan);
-  std::vector<Value> outputs = executor->run(inputs, context);
-  whole_executors_.give_back(std::move(executor));
-  return outputs;
-}
-
-std::vector<Value> BatchRunner::run_in_parts(const BatchStage& stage, int64_t parts,
-                                             std::span<const Value> inputs, const RunContext& context) {
-  ThreadPool& pool = context.pool;
+void BatchRunner::run_in_parts(const BatchStage& stage, int64_t parts, StagedRun& run, ThreadPool& pool) {
+  const std::vector<Value> inputs = run.values_of(stage.plan->inputs);
   std::vector<Value> outputs;
   for (const SizedSlot& output : stage.plan->outputs) {
     Shape shape = output.shape;
     shape.front() *= parts;
-    outputs.emplace_back(
-        output_memory(&context.outputs[outputs.size()], output.dtype, std::move(shape), buffers_));
+    outputs.emplace_back(run.allocate(output.slot, output.dtype, std::move(shape)));
   }
   std::vector<std::unique_ptr<Executor>> executors(pool.threads());
   pool.for_each(parts, [&](int64_t index, int thread) {
@@ -94,7 +63,7 @@ std::vector<Value> BatchRunner::run_in_parts(const BatchStage& stage, int64_t pa
   for (std::unique_ptr<Executor>& executor : executors) {
     if (executor) part_executors_.give_back(std::move(executor));
   }
-  return outputs;
+  run.release(stage.releases);
 }
 
 void BatchRunner::release_memory() {

@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "runtime/batch/batch_plan.h"
-#include "runtime/executor.h"
-#include "runtime/reuse.h"
+#include "runtime/staged_run.h"
 
 namespace sardonyx {
 
@@ -23,10 +22,7 @@ class BatchRunner {
   void release_memory();
 
  private:
-  std::vector<Value> run_whole(const BatchStage& stage, std::span<const Value> inputs,
-                               const RunContext& context);
-  std::vector<Value> run_in_parts(const BatchStage& stage, int64_t parts, std::span<const Value> inputs,
-                                  const RunContext& context);
+  void run_in_parts(const BatchStage& stage, int64_t parts, StagedRun& run, ThreadPool& pool);
 
   const Schedule& schedule_;
   const Assumptions& assumptions_;

@@ -4,15 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "runtime/schedule.h"
+#include "runtime/plan/stages.h"
 
 namespace sardonyx {
-
-/// The nodes [begin, end) of a list.
-struct Stretch {
-  size_t begin;
-  size_t end;
-};
 
 /// Estimates where it pays to take a batch in parts. A part's values stay in its core's caches from node to
 /// node, and no thread waits for another, but each part reads all the weights.
