@@ -20,6 +20,7 @@
 #include "passes/layout/channels_last.h"
 #include "passes/precision/raise.h"
 #include "passes/quantized/layers.h"
+#include "passes/rows/unread_rows.h"
 
 namespace sardonyx {
 namespace {
@@ -53,7 +54,10 @@ class CpuProvider final : public Provider {
 
   void rewrite(Graph& graph, OptimizationLevel level) const override {
     if (!kernels_) return;
-    if (level >= OptimizationLevel::kExtended) cpu::drop_idle_taps(graph);
+    if (level >= OptimizationLevel::kExtended) {
+      skip_unread_rows(graph);
+      cpu::drop_idle_taps(graph);
+    }
     use_channels_last(graph, level >= OptimizationLevel::kLayout);
     if (level < OptimizationLevel::kExtended) return;
     fuse_caches_into_attention(graph);

@@ -70,6 +70,9 @@ class FusedAttention final : public FloatOp {
   };
 
   struct Settings {
+    /// Whether what a query sees depends on its position.
+    bool counts_positions() const { return keys_before || keys_after || band; }
+
     /// The default is 1 / sqrt(features of the query).
     std::optional<double> scale;
     double softcap = 0;
