@@ -45,6 +45,7 @@ int64_t bytes_of(const Value* value) {
 }
 
 int64_t count_multiply_adds(const StepRecord& step) {
+  if (step.multiply_adds) return *step.multiply_adds;
   std::vector<Fact> facts(step.inputs.size());
   std::vector<const Fact*> inputs(facts.size());
   for (size_t i = 0; i < facts.size(); ++i) {

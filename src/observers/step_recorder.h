@@ -66,6 +66,8 @@ class StepRecorder::Run final : public StepObserver {
 
   void before_step(const StepRecord& step) override;
   void after_step(const StepRecord& step) override;
+  void abandon_step() override { starts_.pop_back(); }
+  bool reads_values() const override { return false; }
   /// Records the run as a whole.
   void finish();
 

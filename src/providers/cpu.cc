@@ -1,5 +1,7 @@
 #include "providers/cpu.h"
 
+#include <cstdlib>
+
 #include "base/error.h"
 #include "cpu/cpu_provider.h"
 #include "providers/option_reader.h"
@@ -29,7 +31,7 @@ ProviderChoice settle_cpu_options(const ProviderChoice& given, std::vector<std::
   const OptionReader options = options_of(given);
   if (const auto precision = options.text("precision"))
     settled.options["precision"] = usable_precision(*precision, warnings);
-  for (const char* name : {"round_each_node", "tune_each_node"}) {
+  for (const char* name : {"round_each_node", "skip_padding", "tune_each_node"}) {
     if (const auto flag = options.flag(name)) settled.options[name] = flag_text(*flag);
   }
   return settled;
@@ -37,6 +39,13 @@ ProviderChoice settle_cpu_options(const ProviderChoice& given, std::vector<std::
 
 bool tunes_each_node(const ProviderChoice& choice) {
   return options_of(choice).flag("tune_each_node").value_or(false);
+}
+
+bool zeroes_padding(const ProviderChoice& choice) {
+  if (const std::optional<bool> asked = options_of(choice).flag("skip_padding")) return *asked;
+  constexpr const char* kVariable = "SARDONYX_SKIP_PADDING";
+  const char* setting = std::getenv(kVariable);
+  return setting && *setting && options_of({choice.name, {{kVariable, setting}}}).flag(kVariable) == true;
 }
 
 std::shared_ptr<const Provider> make_cpu_provider_for(const ProviderChoice& choice) {

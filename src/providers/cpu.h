@@ -18,6 +18,10 @@ ProviderChoice settle_cpu_options(const ProviderChoice& given, std::vector<std::
 /// Whether settled options ask for tuned kernels even without optimisation.
 bool tunes_each_node(const ProviderChoice& choice);
 
+/// Whether settled options, or else SARDONYX_SKIP_PADDING, ask for zeros in place of padding. Throws for a
+/// bad value.
+bool zeroes_padding(const ProviderChoice& choice);
+
 /// Takes settled options.
 std::shared_ptr<const Provider> make_cpu_provider_for(const ProviderChoice& choice);
 

@@ -109,7 +109,8 @@ void Executor::run_observed(const PlannedStep& planned, const RunContext& contex
                     .owns_outputs = planned.mode == PlannedStep::Mode::kKernel,
                     .output_pitch = planned.output_pitch,
                     .scratch_bytes = planned.step.scratch_bytes,
-                    .arena_bytes = plan_->arena_bytes};
+                    .arena_bytes = plan_->arena_bytes,
+                    .multiply_adds = planned.multiply_adds};
   context.observer->before_step(record);
   run_step(planned, context);
   if (record.node.as<Region>()) {

@@ -13,6 +13,7 @@
 #include "runtime/batch/slicer.h"
 #include "runtime/device/region.h"
 #include "runtime/executor.h"
+#include "runtime/padding/padding_runner.h"
 #include "runtime/reuse.h"
 #include "runtime/tuned_folding.h"
 
@@ -45,7 +46,8 @@ struct Program::State {
       : providers(options.providers),
         graph(rewritten(std::move(source), options, is_subgraph, declined)),
         schedule(graph),
-        slicer(schedule, assumptions, buffers, options.slices) {}
+        slicer(schedule, assumptions, buffers, options.slices),
+        padding(schedule, assumptions, buffers, options) {}
 
   std::shared_ptr<const Plan> plan_for(std::span<const Value> inputs, int threads,
                                        const std::vector<size_t>& in_place, Growth& growth) {
@@ -71,6 +73,14 @@ struct Program::State {
 
   std::vector<Value> run_at_once(std::span<const Value> inputs, const RunContext& context,
                                  const std::vector<size_t>& in_place) {
+    std::vector<Value> outputs =
+        padding.run(inputs, context, [&] { return run_padded(inputs, context, in_place); });
+    buffers.age();
+    return outputs;
+  }
+
+  std::vector<Value> run_padded(std::span<const Value> inputs, const RunContext& context,
+                                const std::vector<size_t>& in_place) {
     std::unique_ptr<Executor> executor = executors.take(schedule, buffers);
     const Plan* last = executor->plan().get();
     if (!last || !last->fits(inputs, context.pool.threads()) || last->states_in_place != in_place)
@@ -78,7 +88,6 @@ struct Program::State {
     const std::shared_ptr<const BatchPlan> batch = batches.plan_for(executor->plan(), inputs, context);
     std::vector<Value> outputs =
         batch ? batches.run(*batch, inputs, context) : executor->run(inputs, context);
-    buffers.age();
     executors.give_back(std::move(executor));
     return outputs;
   }
@@ -95,6 +104,7 @@ struct Program::State {
   IdleExecutors<Executor> executors;
   BatchRunner batches{schedule, assumptions, buffers};
   Slicer slicer;
+  PaddingRunner padding;
 };
 
 Program::Program(Graph graph, const ProgramOptions& options, ThreadPool& pool, Assumptions assumptions) {
@@ -152,6 +162,7 @@ void Program::release_memory() const {
   state_->open_plans.clear();
   state_->batches.release_memory();
   state_->slicer.release_memory();
+  state_->padding.release_memory();
   state_->buffers.clear();
   for (const ScheduledNode& scheduled : state_->schedule.nodes) {
     for (const auto& subprogram : scheduled.subprograms) subprogram->release_memory();

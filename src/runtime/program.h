@@ -34,6 +34,8 @@ struct ProgramOptions {
   std::vector<std::shared_ptr<const Provider>> providers;
   /// Uses tuned kernels even without optimisation.
   bool tunes_each_node = false;
+  /// Skips padding even where an output shows it. Those positions are then zeros.
+  bool zeroes_padding = false;
   SliceOptions slices;
 };
 
@@ -53,6 +55,8 @@ struct StepRecord {
   int64_t output_pitch;
   size_t scratch_bytes;
   size_t arena_bytes;
+  /// As PlannedStep::multiply_adds.
+  std::optional<int64_t> multiply_adds;
 };
 
 /// Sees each step of a run, on the thread that called it. The steps of a subgraph lie within that of its
@@ -61,6 +65,10 @@ class StepObserver {
  public:
   virtual void before_step(const StepRecord& step) = 0;
   virtual void after_step(const StepRecord& step) = 0;
+  /// In place of after_step(), for a step that has stopped so that the run can start again.
+  virtual void abandon_step() {}
+  /// Whether it needs each value as the graph has it, padding and all.
+  virtual bool reads_values() const { return true; }
 
  protected:
   ~StepObserver() = default;

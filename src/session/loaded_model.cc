@@ -88,6 +88,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read
   providers_ = std::move(selection.chosen);
   program_options_.tunes_each_node = tunes_each_node(providers_.front());
   program_options_.slices = slice_options(options.config, logger_);
+  program_options_.zeroes_padding = zeroes_padding(providers_.front());
   warnings_.insert(warnings_.end(), selection.warnings.begin(), selection.warnings.end());
   for (const ProviderChoice& choice : providers_) {
     program_options_.providers.push_back(make_provider(choice));

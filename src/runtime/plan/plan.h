@@ -43,6 +43,8 @@ struct PlannedStep {
   size_t scratch_offset = 0;
   /// If not zero, the rows of output 0 lie this many elements apart, inside the Concat that reads them.
   int64_t output_pitch = 0;
+  /// For profiles, where the shapes of the node's values do not tell.
+  std::optional<int64_t> multiply_adds;
   /// The outputs that are not in the arena.
   std::vector<SizedSlot> sized_outputs;
   /// The values outside the arena that nothing reads after this step.
