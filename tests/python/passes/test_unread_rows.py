@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from random_graphs.padded import Design, feeds_for, transformer
 
 from models import Level, assert_at_every_level, assert_same, ints, load, normal, run
+from random_graphs.padded import Design, feeds_for, transformer
 from text_models import parse
 
 LAYERS = """

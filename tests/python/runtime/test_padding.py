@@ -5,6 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+
+import sardonyx
+from models import Level, assert_same, load, run
+from peer import run_peer
 from random_graphs.padded import (
     BLIND_HEADS,
     MASKS,
@@ -14,10 +18,6 @@ from random_graphs.padded import (
     random_design,
     transformer,
 )
-
-import sardonyx
-from models import Level, assert_same, load, run
-from peer import run_peer
 
 SIDES = ["right", "left", "holes"]
 TOKENS = Design(head="tokens")
