@@ -46,12 +46,14 @@ Tensor two_byte_rows(KernelCase& test, const Shape& shape) {
   return rows;
 }
 
-void add_product(KernelCase& test, MatMulNBits::Rounding rounding) {
+/// `unpacks` asks for what the kernels of bytes unpack once for many rows.
+void add_product(KernelCase& test, MatMulNBits::Rounding rounding, bool unpacks = false) {
   const int64_t depth = test.one_in(4) ? test.between(700, 1700) : test.between(1, 100);
   const MatMulNBits::Settings settings{depth, test.between(1, depth > 100 ? 70 : 400),
-                                       static_cast<int>(test.pick({2, 4, 4, 8})),
-                                       test.pick({16, 32, 32, 64, 128, 256, 512}), rounding};
-  const Shape shape = joined(joined({test.batch}, test.several(test.between(0, 1), 1, 9)), {depth});
+                                       static_cast<int>(test.pick({2, 4, 4, unpacks ? 4 : 8})),
+                                       unpacks ? 32 : test.pick({16, 32, 32, 64, 128, 256, 512}), rounding};
+  const Ints rows = unpacks ? test.several(1, 8, 70) : test.several(test.between(0, 1), 1, 9);
+  const Shape shape = joined(joined({test.batch}, rows), {depth});
   const Shape blocks = {settings.columns, settings.blocks()};
   const int64_t most = test.pick({100, 1000, 100000});
   const float step = 1.0F / static_cast<float>(std::bit_ceil<uint64_t>(most) << (settings.bits + 2));
@@ -82,6 +84,14 @@ TEST(MatMulNBits, InBytes) {
   check_cases(
       90, {"FusedMatMulNBits blocked gemm in int8"},
       [](KernelCase& test) { add_product(test, MatMulNBits::Rounding::kOneByte); }, isa_variants());
+}
+
+TEST(MatMulNBits, InBytesWithManyRows) {
+  using enum MatMulNBits::Rounding;
+  check_cases(
+      18, {"FusedMatMulNBits blocked gemm in int8"},
+      [](KernelCase& test) { add_product(test, test.one_in(3) ? kTwoBytes : kOneByte, true); },
+      isa_variants());
 }
 
 TEST(MatMulNBits, InTwoBytes) {

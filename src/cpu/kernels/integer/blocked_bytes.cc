@@ -2,6 +2,7 @@
 
 #include "cpu/kernels/blocked/blocked_records.h"
 #include "cpu/kernels/integer/dot.h"
+#include "cpu/kernels/integer/rounded_blocks.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
@@ -19,26 +20,29 @@ constexpr bool kTakesWholeBytes = false;
 // A lane's partial sum is two int16s, which saves a third of the instructions. Each of them holds 16 products
 // of a 4-bit code and a byte.
 
-/// Adds to each lane's partial sum the four products of its unsigned bytes in `codes` and its signed ones in
+/// Sets each lane's partial sum to the four products of its unsigned bytes in `codes` and its signed ones in
 /// `left`.
-HWY_INLINE void add_dot(Words& sums, Words codes, Words left) {
-#if HWY_TARGET <= HWY_AVX2
-  // In program order, as accumulate() is.
-  Words pairs;
-  asm volatile("vpmaddubsw %3, %2, %1\n vpaddw %1, %0, %0"
-               : "+v"(sums.raw), "=&v"(pairs.raw)
-               : "v"(codes.raw), "v"(left.raw));
-#else
-  sums.raw = _mm_add_epi16(sums.raw, _mm_maddubs_epi16(codes.raw, left.raw));
-#endif
-}
-
 HWY_INLINE void set_to_dot(Words& sums, Words codes, Words left) {
 #if HWY_TARGET <= HWY_AVX2
+  // In program order, as accumulate() is.
   asm volatile("vpmaddubsw %2, %1, %0" : "=v"(sums.raw) : "v"(codes.raw), "v"(left.raw));
 #else
   sums.raw = _mm_maddubs_epi16(codes.raw, left.raw);
 #endif
+}
+
+/// Adds such products to two adjacent vectors of sums. With both multiplications first, the additions get in
+/// their way less often.
+HWY_INLINE void add_two_dots(Words* sums, const Words* codes, Words left) {
+  Words pairs[2];
+  SARDONYX_UNROLL for (int v = 0; v < 2; ++v) set_to_dot(pairs[v], codes[v], left);
+  SARDONYX_UNROLL for (int v = 0; v < 2; ++v) {
+#if HWY_TARGET <= HWY_AVX2
+    asm volatile("vpaddw %1, %0, %0" : "+v"(sums[v].raw) : "v"(pairs[v].raw));
+#else
+    sums[v].raw = _mm_add_epi16(sums[v].raw, pairs[v].raw);
+#endif
+  }
 }
 
 /// A partial sum as an int32.
@@ -70,6 +74,10 @@ HWY_INLINE void set_to_dot(Words& sums, Words codes, Words left) {
   add_dot(sums, codes, left);
 }
 
+HWY_INLINE void add_two_dots(Words* sums, const Words* codes, Words left) {
+  SARDONYX_UNROLL for (int v = 0; v < 2; ++v) add_dot(sums[v], codes[v], left);
+}
+
 HWY_INLINE Words widen(Words sums) { return sums; }
 #endif
 
@@ -90,7 +98,7 @@ HWY_INLINE Words broadcast_word(const std::byte* bytes) {
 HWY_INLINE void keep_in_memory(const void* array) { asm volatile("" : : "r"(array) : "memory"); }
 
 /// Which bits of the words are multiplied in one pass.
-enum class Bits : uint8_t { kFourBitCodes, kWholeBytes, kLowHalves, kHighHalves };
+enum class Bits : uint8_t { kFourBitCodes, kWholeBytes, kLowHalves, kHighHalves, kUnpackedCodes };
 
 /// The integer sums of some rows, and of adjacent vectors of a bundle. They fill the registers, and compilers
 /// keep them there only along code that has no branch.
@@ -108,11 +116,11 @@ class Tile {
     const auto whole = [](Words all) SARDONYX_LAMBDA { return all; };
     constexpr int kStep = kBits == Bits::kFourBitCodes ? 8 : 4;
     SARDONYX_UNROLL for (int k = 0; k < kSpan; k += kStep, words += kWordRowBytes) {
-      if constexpr (kBits != Bits::kHighHalves)
+      if constexpr (kBits != Bits::kHighHalves && kBits != Bits::kUnpackedCodes)
         prefetch_beyond<kPrefetchDistance>(words, kVectors * sizeof(Words));
       if constexpr (kBits == Bits::kHighHalves) {
         add_row(words, left + k, pitch, high, k == 0);
-      } else if constexpr (kBits == Bits::kWholeBytes) {
+      } else if constexpr (kBits == Bits::kWholeBytes || kBits == Bits::kUnpackedCodes) {
         add_row(words, left + k, pitch, whole, k == 0);
       } else {
         add_row(words, left + k, pitch, low, k == 0);
@@ -142,14 +150,26 @@ class Tile {
     SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) codes[v] = pick(load_vector_of<int32_t>(words, v));
     SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) {
       const Words four = broadcast_word(left + r * pitch);
-      SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
-        is_first ? set_to_dot(sums_[r][v], codes[v], four) : add_dot(sums_[r][v], codes[v], four);
+      if (is_first) {
+        SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) set_to_dot(sums_[r][v], codes[v], four);
+      } else {
+        SARDONYX_UNROLL for (int v = 0; v < kVectors; v += 2) add_two_dots(sums_[r] + v, codes + v, four);
       }
     }
   }
 
   Words sums_[kRows][kVectors];
 };
+
+HWY_INLINE const BlockSummary& summary_at(const std::byte* bytes) {
+  return *reinterpret_cast<const BlockSummary*>(bytes);
+}
+
+HWY_INLINE void add_scaled(Words sums, const BlockSummary& summary, Vec scales, Vec zero_points,
+                           float* total) {
+  const Vec centred = hn::NegMulAdd(zero_points, splat(summary.sum_of_codes), hn::ConvertTo(Tag(), sums));
+  Whole::store(hn::MulAdd(centred, scales * splat(summary.scale), Whole::load(total)), total);
+}
 
 /// Adds the products of one block of some rows, and of vectors of a bundle from `first` on, to their totals.
 /// `kBlock` is zero for any multiple of kMostSpan.
@@ -169,14 +189,13 @@ HWY_INLINE void add_block(const BlockedMatrix& matrix, const std::byte* record, 
   SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
     zero_points[v] = load_zero_points(matrix, record, first + v);
   }
-  keep_in_memory(scales);
-  keep_in_memory(zero_points);
+  if constexpr (kRows > 1) {
+    keep_in_memory(scales);
+    keep_in_memory(zero_points);
+  }
   const auto add_to_total = [&](int r, int v, Words sums) SARDONYX_LAMBDA {
-    const auto* summary = reinterpret_cast<const BlockSummary*>(left + r * pitch + block);
-    const Vec centred =
-        hn::NegMulAdd(zero_points[v], splat(summary->sum_of_codes), hn::ConvertTo(Tag(), sums));
-    float* total = totals + r * kBundleColumns + v * kLanes;
-    Whole::store(hn::MulAdd(centred, scales[v] * splat(summary->scale), Whole::load(total)), total);
+    add_scaled(sums, summary_at(left + r * pitch + block), scales[v], zero_points[v],
+               totals + r * kBundleColumns + v * kLanes);
   };
 
   const std::byte* words = record + matrix.codes_offset + first * sizeof(Words);
@@ -243,6 +262,20 @@ TileFunction tile_of_height(const BlockedMatrix& matrix) {
   return matrix.block == kMostSpan ? multiply_tile<4, kMostSpan, kRows> : multiply_tile<4, 0, kRows>;
 }
 
+/// `totals` is [rows, columns of a bundle].
+void finish_bundle(const float* totals, int64_t rows, int64_t parts, int64_t columns,
+                   const Destination& given) {
+  const Destination out = given;
+  for (int64_t row = 0; rows > 0; ++row, rows -= parts, totals += parts * kBundleColumns) {
+    Vec sums[kBundleVectors];
+    for_each_of<kBundleVectors>([&](int v) SARDONYX_LAMBDA {
+      sums[v] = Whole::load(totals + v * kLanes);
+      if (parts == 2) sums[v] += Whole::load(totals + kBundleColumns + v * kLanes);
+    });
+    finish_vectors(sums, out, row, columns);
+  }
+}
+
 /// `columns` and `out` start at the first stream's bundle.
 void multiply_streams(const BlockedMatrix& matrix, const Streams& streams, const RoundedRows& left,
                       int64_t columns, const Destination& out) {
@@ -256,18 +289,91 @@ void multiply_streams(const BlockedMatrix& matrix, const Streams& streams, const
                                                 : tile_of_height<1>(matrix);
     std::memset(totals, 0, streams.count * rows * kBundleColumns * sizeof(float));
     tile(matrix, streams, left.data + row * rounded_row_bytes(matrix), totals);
-    const float* total = totals;
     for (int64_t stream = 0; stream < streams.count; ++stream) {
       const int64_t column = stream * streams.gap * kBundleColumns;
-      const Destination part = out.at(row / left.parts, column);
-      for (int64_t r = 0; r < rows / left.parts; ++r, total += left.parts * kBundleColumns) {
-        Vec sums[kBundleVectors];
-        for_each_of<kBundleVectors>([&](int v) SARDONYX_LAMBDA {
-          sums[v] = Whole::load(total + v * kLanes);
-          if (left.parts == 2) sums[v] += Whole::load(total + kBundleColumns + v * kLanes);
-        });
-        finish_vectors(sums, part, r, columns - column);
+      finish_bundle(totals + stream * rows * kBundleColumns, rows, left.parts, columns - column,
+                    out.at(row / left.parts, column));
+    }
+  }
+}
+
+/// A record of kMostSpan 4-bit codes, in the form in which tiles multiply them.
+struct UnpackedRecord {
+  Words codes[kMostSpan / 4][kBundleVectors];
+  Vec scales[kBundleVectors];
+  Vec zero_points[kBundleVectors];
+};
+
+/// Half of the first-level cache.
+constexpr int64_t kUnpackedRecords = (16 << 10) / sizeof(UnpackedRecord);
+constexpr int64_t kLeastUnpackingRows = 4 * kTileRows;
+constexpr int64_t kMostUnpackingRows = 22 * kTileRows;
+
+void unpack_records(const BlockedMatrix& given, const std::byte* record, int64_t count, UnpackedRecord* out) {
+  const BlockedMatrix matrix = given;
+  for (; count > 0; --count, ++out, record += matrix.record_bytes) {
+    for (int v = 0; v < kBundleVectors; ++v) {
+      out->scales[v] = load_scales(matrix, record, v);
+      out->zero_points[v] = load_zero_points(matrix, record, v);
+      SARDONYX_UNROLL for (int64_t row = 0; row < kMostSpan / 8; ++row) {
+        const Words words = load_vector_of<int32_t>(record + matrix.codes_offset + row * kWordRowBytes, v);
+        out->codes[2 * row][v] = low_halves(words);
+        out->codes[2 * row + 1][v] = high_halves(words);
       }
+    }
+  }
+}
+
+/// Prefetches a line from `upcoming` on for each record.
+HWY_NOINLINE void multiply_unpacked_tile(const UnpackedRecord* record, int64_t count, const std::byte* left,
+                                         int64_t pitch, float* totals, const std::byte* upcoming) {
+  constexpr int kVectors = kRegisters == 32 ? kBundleVectors : kBundleVectors / 2;
+  for (; count > 0; --count, ++record, left += kMostSpan + sizeof(BlockSummary), upcoming += 64) {
+    prefetch_beyond<0>(upcoming, 1);
+    for (int64_t first = 0; first < kBundleVectors; first += kVectors) {
+      BlockSummary summary{};
+      const auto add_to_total = [&](int r, int v, Words sums) SARDONYX_LAMBDA {
+        if (v == 0) summary = summary_at(left + r * pitch + kMostSpan);
+        add_scaled(sums, summary, record->scales[first + v], record->zero_points[first + v],
+                   totals + r * kBundleColumns + (first + v) * kLanes);
+      };
+      Tile<kTileRows, kVectors>().multiply<Bits::kUnpackedCodes, kMostSpan>(
+          reinterpret_cast<const std::byte*>(record->codes[0] + first), left, pitch, add_to_total);
+    }
+  }
+}
+
+HWY_INLINE void prefetch_results(const Destination& out, int64_t rows) {
+  const auto fetch = [](const float* row) SARDONYX_LAMBDA {
+    prefetch_beyond<0>(reinterpret_cast<const std::byte*>(row), kBundleColumns * sizeof(float));
+  };
+  for (int64_t row = 0; row < rows; ++row) {
+    fetch(out.data + row * out.pitch);
+    if (out.addend) fetch(out.addend + row * out.addend_pitch);
+  }
+}
+
+/// Whole tiles of rows share the unpacking of one bundle. Their bits are those of multiply_streams().
+void multiply_unpacked(const BlockedMatrix& matrix, int64_t bundle, const RoundedRows& left, int64_t columns,
+                       const Destination& out) {
+  UnpackedRecord records[kUnpackedRecords];
+  HWY_ALIGN float totals[kMostUnpackingRows * kBundleColumns];
+  const int64_t pitch = rounded_row_bytes(matrix);
+  const int64_t parts = (matrix.blocks + kUnpackedRecords - 1) / kUnpackedRecords;
+  for (int64_t part = 0; part < parts; ++part) {
+    const int64_t first = matrix.blocks * part / parts;
+    const int64_t count = matrix.blocks * (part + 1) / parts - first;
+    unpack_records(matrix, matrix.record(bundle, first), count, records);
+    const std::byte* upcoming = matrix.record(bundle, first + count);
+    const std::byte* codes = left.data + first * (kMostSpan + sizeof(BlockSummary));
+    const bool is_last = part + 1 == parts;
+    for (int64_t row = 0; row < left.count; row += kTileRows, upcoming += 64 * count) {
+      float* sums = totals + row * kBundleColumns;
+      const Destination place = out.at(row / left.parts, 0);
+      if (part == 0) std::memset(sums, 0, kTileRows * kBundleColumns * sizeof(float));
+      if (is_last) prefetch_results(place, kTileRows / left.parts);
+      multiply_unpacked_tile(records, count, codes + row * pitch, pitch, sums, upcoming);
+      if (is_last) finish_bundle(sums, kTileRows, left.parts, columns, place);
     }
   }
 }
@@ -277,64 +383,21 @@ void multiply(const BlockedMatrix& matrix, const RoundedRows& left, int64_t bund
   const int64_t bundles = (columns + kBundleColumns - 1) / kBundleColumns;
   // Many rows read a bundle again and again, and only one is sure to stay in the cache.
   const int64_t gap = left.count > kTileRows ? bundles : (bundles + kMostStreams - 1) / kMostStreams;
+  // The tiles prefetch only what lies further on.
+  for (int64_t offset = 0; offset < int64_t{kPrefetchDistance}; offset += 64) {
+    for (int64_t i = 0; i < bundles; i += gap) prefetch_beyond<0>(matrix.record(bundle + i, 0) + offset, 1);
+  }
+  const bool unpacks = matrix.bits == 4 && matrix.block == kMostSpan && left.count >= kLeastUnpackingRows;
+  const int64_t first = unpacks ? HWY_MIN(left.count - left.count % kTileRows, kMostUnpackingRows) : 0;
+  const RoundedRows rest{left.data + first * rounded_row_bytes(matrix), left.count - first, left.parts};
   for (int64_t i = 0; i < gap; ++i) {
-    multiply_streams(matrix, {bundle + i, gap, (bundles - i + gap - 1) / gap}, left,
-                     columns - i * kBundleColumns, out.at(0, i * kBundleColumns));
+    const int64_t column = i * kBundleColumns;
+    if (unpacks)
+      multiply_unpacked(matrix, bundle + i, {left.data, first, left.parts}, columns - column,
+                        out.at(0, column));
+    multiply_streams(matrix, {bundle + i, gap, (bundles - i + gap - 1) / gap}, rest, columns - column,
+                     out.at(first / left.parts, column));
   }
-}
-
-/// A block with an infinity or a NaN gets a sum of NaN, which every result of its row then is.
-HWY_INLINE BlockSummary round_block(const float* values, int64_t count, int8_t* codes) {
-  constexpr float kMostCode = 127;
-  // The reciprocal of anything less would overflow.
-  constexpr float kLeastMagnitude = 0x1p-120F;
-  Vec magnitudes = zero();
-  for (int64_t i = 0; i < count; i += kLanes)
-    magnitudes = hn::Max(magnitudes, hn::Abs(Whole::load(values + i)));
-  const float greatest = hn::GetLane(hn::MaxOfLanes(Tag(), magnitudes));
-  const Vec factor = splat(greatest >= kLeastMagnitude ? kMostCode / greatest : 0);
-  const hn::Rebind<int8_t, Tag> bytes;
-  Vec sums = zero();
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec rounded = hn::Round(Whole::load(values + i) * factor);
-    sums += rounded;
-    hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(rounded)), bytes, codes + i);
-  }
-  return {greatest / kMostCode, sum_of_lanes(sums)};
-}
-
-/// What a block's codes leave over.
-HWY_INLINE void subtract_codes(const float* values, int64_t count, const int8_t* codes, float scale,
-                               float* rest) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec rounded =
-        hn::ConvertTo(Tag(), hn::PromoteTo(WordTag(), hn::LoadU(hn::Rebind<int8_t, Tag>(), codes + i)));
-    Whole::store(hn::NegMulAdd(rounded, splat(scale), Whole::load(values + i)), rest + i);
-  }
-}
-
-void round_row(const BlockedMatrix& matrix, const float* row, int64_t depth, int64_t parts, std::byte* out) {
-  const int64_t block = matrix.block;
-  const int64_t pitch = rounded_row_bytes(matrix);
-  const auto write = [&](const float* values, std::byte* to) SARDONYX_LAMBDA {
-    const BlockSummary summary = round_block(values, block, reinterpret_cast<int8_t*>(to));
-    std::memcpy(to + block, &summary, sizeof(summary));
-    return summary.scale;
-  };
-  const auto append = [&](const float* values) SARDONYX_LAMBDA {
-    const float scale = write(values, out);
-    if (parts == 2) {
-      float rest[kMostBlock];
-      subtract_codes(values, block, reinterpret_cast<const int8_t*>(out), scale, rest);
-      write(rest, out + pitch);
-    }
-    out += block + sizeof(BlockSummary);
-  };
-  for (; depth >= block; depth -= block, row += block) append(row);
-  if (depth == 0) return;
-  float filled[kMostBlock] = {};
-  std::memcpy(filled, row, depth * sizeof(float));
-  append(filled);
 }
 
 }  // namespace
