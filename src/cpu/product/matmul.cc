@@ -169,7 +169,7 @@ std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
     });
   }
   if (epilogue && !bfloat16) {
-    if (auto narrow = NarrowWeights::of_matrix(kernels, *right, lowering.pool, lowering.memory)) {
+    if (auto narrow = NarrowWeights::of_product(lowering)) {
       return make_kernel(
           [&kernels, products, epilogue, weights = std::move(*narrow)](const StepShapes& shapes) {
             return weights.plan({kernels, *products, epilogue.get(), shapes});

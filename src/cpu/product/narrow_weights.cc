@@ -6,12 +6,18 @@
 
 #include "base/interruption.h"
 #include "cpu/kernels/matrices/cache_rows.h"
+#include "ops/attention/cached_attention.h"
+#include "ops/elementwise/clip.h"
+#include "ops/elementwise/unary.h"
+#include "ops/nn/normalization.h"
 
 namespace sardonyx::cpu {
 namespace {
 
-/// Floats that stay in the processor's caches are read as fast as they can be multiplied.
-constexpr int64_t kLeastNarrowedFloats = 8 << 20;
+/// Floats that stay in the second-level cache are read as fast as they can be multiplied.
+constexpr int64_t kLeastNarrowedFloats = 128 << 10;
+/// A wide matrix of this size is a vocabulary, whatever comes before it.
+constexpr int64_t kLeastVocabularyFloats = 8 << 20;
 /// Up to this many tiles each widen a panel for themselves, which costs less than storing it.
 constexpr int64_t kMostWideningTiles = 4;
 
@@ -28,21 +34,58 @@ bool holds_exactly(const NarrowTiles& tiles, const Tensor& matrix, ThreadPool& p
   return holds;
 }
 
+const Node* computer_of(const Wire* wire) {
+  const Node* node = wire ? wire->producer() : nullptr;
+  while (node && (node->op->is_view() || node->is("Transpose"))) node = node->input(0)->producer();
+  return node;
+}
+
+/// Whether a term is any activation but the smooth ones of transformers.
+bool may_rectify(const Node* node) {
+  constexpr std::array kSmooth = {Opcode::kGelu, Opcode::kGeluTanh, Opcode::kSwish, Opcode::kSigmoid};
+  return node && std::ranges::any_of(Fused::of(*node).terms, [&](const Fused::Term& term) {
+           const auto* unary = dynamic_cast<const UnaryOp*>(term.op.get());
+           return unary ? std::ranges::count(kSmooth, unary->function) == 0
+                        : dynamic_cast<const Clip*>(term.op.get()) != nullptr;
+         });
+}
+
+/// A product with many zeros on its left gains more from skipping those, which only float panels can do.
+bool has_few_zeros(const Wire& left) {
+  const Node* node = computer_of(&left);
+  if (!node || may_rectify(node)) return false;
+  const Fused fused = Fused::of(*node);
+  const Op* first = fused.terms.front().op.get();
+  if (dynamic_cast<const LayerNorm*>(first) || node->as<FusedAttention>() || node->as<CachedAttention>())
+    return true;
+  // Further inputs may be gates.
+  return dynamic_cast<const MatMul*>(first) &&
+         std::ranges::none_of(std::span(node->inputs()).subspan(2),
+                              [](const Wire* input) { return may_rectify(computer_of(input)); });
+}
+
 }  // namespace
 
-std::optional<NarrowWeights> NarrowWeights::of_matrix(const Kernels& kernels, const Tensor& matrix,
-                                                      ThreadPool& pool, WeightMemory& memory) {
+std::optional<NarrowWeights> NarrowWeights::of_product(const Lowering& lowering) {
+  const Kernels& kernels = lowering.kernels;
+  ThreadPool& pool = lowering.pool;
+  const Tensor& matrix = *lowering.weights(1);
   const int64_t depth = matrix.dim(0);
   const int64_t columns = matrix.dim(1);
-  // A layer that narrows often follows a Relu, and gains more from skipping its zeros.
-  if (matrix.size() < kLeastNarrowedFloats || columns < 2 * depth) return std::nullopt;
+  const bool is_vocabulary = matrix.size() >= kLeastVocabularyFloats && columns >= 2 * depth;
+  if (matrix.size() < kLeastNarrowedFloats || !(is_vocabulary || has_few_zeros(*lowering.node.input(0))))
+    return std::nullopt;
   const PanelLayout layout(kernels, depth, columns);
   if (layout.panel_width() != int64_t{kernels.float_tiles.usual_panel_vectors} * kernels.lanes)
     return std::nullopt;
-  const NarrowTiles& tiles = *kernels.matrices->caches->narrow;
-  if (!tiles.narrow || !holds_exactly(tiles, matrix, pool)) return std::nullopt;
-  NarrowWeights weights(layout, tiles);
-  weights.data_ = pack_into(&memory, layout.size() / 2, [&](float* words) {
+  // Widening float16 takes fewer instructions.
+  const std::array types = {kernels.matrices->caches->float16_tiles,
+                            kernels.matrices->caches->bfloat16_tiles};
+  const auto exact = std::ranges::find_if(
+      types, [&](const NarrowTiles* tiles) { return tiles->narrow && holds_exactly(*tiles, matrix, pool); });
+  if (exact == types.end()) return std::nullopt;
+  NarrowWeights weights(layout, **exact);
+  weights.data_ = pack_into(&lowering.memory, layout.size() / 2, [&](float* words) {
     // Rows are read in long pieces, but not for more panels than the cache can keep a line open for.
     constexpr int64_t kTogether = 8;
     pool.for_each(ceil_div(layout.panels(), kTogether), [&](int64_t task, int /*thread*/) {
@@ -119,7 +162,7 @@ Step NarrowWeights::plan(const MatMulPlan& plan) const {
       plan.finish(context, rows, grid.columns(block));
     });
   };
-  return plan.step("gemm of float16 weights", run, slice * plan.threads);
+  return plan.step("gemm of 16-bit weights", run, slice * plan.threads);
 }
 
 }  // namespace sardonyx::cpu

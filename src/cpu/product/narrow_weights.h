@@ -8,13 +8,13 @@
 
 namespace sardonyx::cpu {
 
-/// A large matrix of floats that is kept as float16, because that holds each of its elements exactly. A
-/// product with few rows waits for memory, so it then takes half the time.
+/// A large matrix of floats that is kept as float16 or bfloat16, because that holds each of its elements
+/// exactly. A product with few rows waits for memory, so it then takes half the time.
 class NarrowWeights {
  public:
-  /// Nothing if float16 cannot hold the matrix, or would not repay widening it in each run.
-  static std::optional<NarrowWeights> of_matrix(const Kernels& kernels, const Tensor& matrix,
-                                                ThreadPool& pool, WeightMemory& memory);
+  /// For a MatMul whose weights are a matrix. Nothing if 16 bits cannot hold that, or would not repay
+  /// widening it in each run.
+  static std::optional<NarrowWeights> of_product(const Lowering& lowering);
 
   /// The step points to these weights.
   Step plan(const MatMulPlan& plan) const;

@@ -347,14 +347,16 @@ constexpr RowKernels kRowKernelsOf{score_keys<Rows>, weigh_values<Rows>, widen_r
 
 }  // namespace
 
-extern const NarrowTiles kNarrowTiles;
+extern const NarrowTiles kFloat16Tiles;
+extern const NarrowTiles kBfloat16Tiles;
 extern const CacheKernels kCacheKernels;
 const CacheKernels kCacheKernels{.float32 = kRowKernelsOf<Float32Rows>,
                                  .float16 = kRowKernelsOf<Float16Rows>,
                                  .bfloat16 = kRowKernelsOf<Bfloat16Rows>,
                                  .int8 = kRowKernelsOf<Int8Rows>,
                                  .combine_rows = combine_rows,
-                                 .narrow = &kNarrowTiles};
+                                 .float16_tiles = &kFloat16Tiles,
+                                 .bfloat16_tiles = &kBfloat16Tiles};
 
 }  // namespace sardonyx::cpu::SARDONYX_ISA
 HWY_AFTER_NAMESPACE();

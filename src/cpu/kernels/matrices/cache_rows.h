@@ -53,8 +53,9 @@ struct CacheKernels {
   RowKernels int8;
   /// out = the sum of factors[i] * rows[i], for one or more rows of floats. Returns whether it is finite.
   bool (*combine_rows)(const float* factors, const StoredRows&, float* out);
-  /// For weights that are stored as float16.
-  const struct NarrowTiles* narrow;
+  /// For weights that are stored in 16 bits.
+  const struct NarrowTiles* float16_tiles;
+  const NarrowTiles* bfloat16_tiles;
 };
 
 }  // namespace sardonyx::cpu

@@ -6,22 +6,35 @@
 HWY_BEFORE_NAMESPACE();
 namespace sardonyx::cpu::SARDONYX_ISA {
 
-extern const NarrowTiles kNarrowTiles;
+extern const NarrowTiles kFloat16Tiles;
+extern const NarrowTiles kBfloat16Tiles;
 
 #ifdef SARDONYX_BASELINE
-const NarrowTiles kNarrowTiles{};
+const NarrowTiles kFloat16Tiles{};
+const NarrowTiles kBfloat16Tiles{};
 #else
 namespace {
 
 constexpr int kNarrowVectors = FloatSums::kUsualVectors;
 constexpr int64_t kNarrowWidth = kNarrowVectors * kLanes;
 
+HWY_INLINE void store_narrow(Float16Rows /*type*/, Vec floats, uint16_t* to) {
+  const hn::Rebind<hwy::float16_t, Tag> halves;
+  hn::StoreU(hn::DemoteTo(halves, floats), halves, reinterpret_cast<hwy::float16_t*>(to));
+}
+
+HWY_INLINE void store_narrow(Bfloat16Rows /*type*/, Vec floats, uint16_t* to) {
+  const hn::Rebind<int16_t, Tag> halves;
+  hn::StoreU(hn::DemoteTo(halves, hn::ShiftRight<16>(hn::BitCast(WordTag(), floats))), halves,
+             reinterpret_cast<int16_t*>(to));
+}
+
+template <class Rows>
 bool narrow_row(const float* in, int64_t count, uint16_t* out) {
   auto changed = hn::Zero(WordTag());
   const auto narrow = [&](Vec floats, uint16_t* to) SARDONYX_LAMBDA {
-    const hn::Rebind<hwy::float16_t, Tag> halves;
-    hn::StoreU(hn::DemoteTo(halves, floats), halves, reinterpret_cast<hwy::float16_t*>(to));
-    changed = hn::Or(changed, hn::BitCast(WordTag(), hn::Xor(floats, Float16Rows::load(to))));
+    store_narrow(Rows(), floats, to);
+    changed = hn::Or(changed, hn::BitCast(WordTag(), hn::Xor(floats, Rows::load(to))));
   };
   int64_t done = 0;
   for (; done + kLanes <= count; done += kLanes) narrow(Whole::load(in + done), out + done);
@@ -33,11 +46,12 @@ bool narrow_row(const float* in, int64_t count, uint16_t* out) {
   return hn::AllTrue(WordTag(), changed == hn::Zero(WordTag()));
 }
 
+template <class Rows>
 void widen_panel(const uint16_t* in, int64_t count, float* out) {
-  for (int64_t i = 0; i < count; i += kLanes) Whole::store(Float16Rows::load(in + i), out + i);
+  for (int64_t i = 0; i < count; i += kLanes) Whole::store(Rows::load(in + i), out + i);
 }
 
-template <int kRows>
+template <class Rows, int kRows>
 HWY_NOINLINE void multiply_narrow_panels(const NarrowTile& given, const Destination& out) {
   constexpr int kVectors = panels_together(kRows) * kNarrowVectors;
   const NarrowTile job = given;
@@ -49,15 +63,14 @@ HWY_NOINLINE void multiply_narrow_panels(const NarrowTile& given, const Destinat
     Vec left[kRows];
     SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) left[r] = splat(job.rows[r][k]);
     SARDONYX_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec right =
-          Float16Rows::load(weights + v / kNarrowVectors * panel_size + v % kNarrowVectors * kLanes);
+      const Vec right = Rows::load(weights + v / kNarrowVectors * panel_size + v % kNarrowVectors * kLanes);
       SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) accumulate(sums[r][v], left[r], right);
     }
   }
   FloatOutput(out).finish(sums, kVectors * kLanes, 0);
 }
 
-template <int kRows, bool kKeepsPanel>
+template <class Rows, int kRows, bool kKeepsPanel>
 HWY_NOINLINE void multiply_narrow_panel(const NarrowTile& given, const Destination& destination) {
   constexpr int64_t kRowBytes = kNarrowWidth * sizeof(uint16_t);
   // In each half of the next panel. If there are further rows, their tiles prefetch it at a gentler pace.
@@ -72,7 +85,7 @@ HWY_NOINLINE void multiply_narrow_panel(const NarrowTile& given, const Destinati
   const auto take = [&](int64_t k) SARDONYX_LAMBDA {
     Vec right[kNarrowVectors];
     SARDONYX_UNROLL for (int v = 0; v < kNarrowVectors; ++v) {
-      right[v] = Float16Rows::load(job.panels + k * kNarrowWidth + v * kLanes);
+      right[v] = Rows::load(job.panels + k * kNarrowWidth + v * kLanes);
       if constexpr (kKeepsPanel) Whole::store(right[v], job.widened + k * kNarrowWidth + v * kLanes);
     }
     SARDONYX_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -95,22 +108,26 @@ HWY_NOINLINE void multiply_narrow_panel(const NarrowTile& given, const Destinati
   out.finish(sums, kNarrowWidth, 0);
 }
 
-template <int kRows = FloatSums::tile_rows(kNarrowVectors)>
+template <class Rows, int kRows = FloatSums::tile_rows(kNarrowVectors)>
 void multiply_narrow_tile(const NarrowTile& job, const Destination& out) {
   if constexpr (kRows > 1) {
-    if (job.row_count < kRows) return multiply_narrow_tile<kRows - 1>(job, out);
+    if (job.row_count < kRows) return multiply_narrow_tile<Rows, kRows - 1>(job, out);
   }
   if constexpr (panels_together(kRows) > 1) {
-    if (job.joins) return multiply_narrow_panels<kRows>(job, out);
+    if (job.joins) return multiply_narrow_panels<Rows, kRows>(job, out);
   } else if (job.widened) {
-    return multiply_narrow_panel<kRows, true>(job, out);
+    return multiply_narrow_panel<Rows, kRows, true>(job, out);
   }
-  multiply_narrow_panel<kRows, false>(job, out);
+  multiply_narrow_panel<Rows, kRows, false>(job, out);
 }
+
+template <class Rows>
+constexpr NarrowTiles kNarrowTilesOf{narrow_row<Rows>, widen_panel<Rows>, multiply_narrow_tile<Rows>};
 
 }  // namespace
 
-const NarrowTiles kNarrowTiles{narrow_row, widen_panel, multiply_narrow_tile<>};
+const NarrowTiles kFloat16Tiles = kNarrowTilesOf<Float16Rows>;
+const NarrowTiles kBfloat16Tiles = kNarrowTilesOf<Bfloat16Rows>;
 #endif
 
 }  // namespace sardonyx::cpu::SARDONYX_ISA

@@ -4,7 +4,7 @@
 
 #include "cpu/kernels/kernels.h"
 
-// Float tiles whose panels are stored as float16. They give the bits of Kernels::float_tiles.
+// Float tiles whose panels are stored in 16 bits. They give the bits of Kernels::float_tiles.
 namespace sardonyx::cpu {
 
 /// One tile of a product. Its panels are whole, and have the usual width.
