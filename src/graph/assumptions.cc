@@ -53,16 +53,21 @@ Assumptions::Recording::Recording(Assumptions& assumptions) : outer_(std::exchan
 Assumptions::Recording::~Recording() { recorded = outer_; }
 
 void Assumptions::check(std::span<const Value> inputs) const {
-  if (made_.empty()) return;
-  SymbolValues symbols;
-  for (size_t i = 0; i < input_shapes_.size(); ++i) {
-    if (!inputs[i].is_tensor() || inputs[i].tensor().rank() != input_shapes_[i].size()) continue;
-    for (size_t axis = 0; axis < input_shapes_[i].size(); ++axis)
-      symbols.set(input_shapes_[i][axis], inputs[i].tensor().shape()[axis]);
-  }
+  // A decoder has hundreds of lengths, and those of its first inputs are often all that matter.
+  constexpr size_t kGrowth = 4;
   std::vector<Ints> values;
-  for (const Assumption& assumption : made_) {
-    if (!evaluate(assumption.lists, symbols, values) || !assumption.holds(values)) throw BrokenAssumption{};
+  auto next = made_.begin();
+  for (size_t count = kGrowth; next != made_.end(); count *= kGrowth) {
+    SymbolValues symbols;
+    for (size_t i = 0; i < std::min(count, input_shapes_.size()); ++i) {
+      if (!inputs[i].is_tensor() || inputs[i].tensor().rank() != input_shapes_[i].size()) continue;
+      for (size_t axis = 0; axis < input_shapes_[i].size(); ++axis)
+        symbols.set(input_shapes_[i][axis], inputs[i].tensor().shape()[axis]);
+    }
+    for (; next != made_.end() && evaluate(next->lists, symbols, values); ++next) {
+      if (!next->holds(values)) throw BrokenAssumption{};
+    }
+    if (next != made_.end() && count >= input_shapes_.size()) throw BrokenAssumption{};
   }
 }
 

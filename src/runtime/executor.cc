@@ -36,6 +36,15 @@ Value set_apart(Value value) {
   return Value::sequence(std::move(items));
 }
 
+/// A tensor keeps the memory of its shape, which spares the next run an allocation.
+void release(Value& value) {
+  if (value.is_tensor()) {
+    value.tensor().rebind(nullptr);
+  } else {
+    value = {};
+  }
+}
+
 }  // namespace
 
 Executor::Executor(const Schedule& schedule, const BufferPool& buffers)
@@ -94,7 +103,7 @@ std::vector<Value> Executor::run(std::span<const Value> inputs, const RunContext
       fail_in_node(*schedule_.nodes[planned.node].node, InputFacts(arguments_[planned.node].inputs).pointers,
                    error);
     }
-    for (const Slot slot : planned.releases) values_[slot] = {};
+    for (const Slot slot : planned.releases) release(values_[slot]);
   }
   return take_outputs(context);
 }
@@ -136,7 +145,7 @@ void Executor::run_step(const PlannedStep& planned, const RunContext& context) {
       for (const SizedSlot& output : planned.sized_outputs) {
         if (output.dtype == DType::kString) [[unlikely]]
           check_text_can_exist(*schedule_.nodes[planned.node].node, arguments.inputs, output.shape);
-        values_[output.slot] = allocate_output(output, context);
+        allocate_output(output, context, values_[output.slot]);
       }
       KernelContext kernel_context(arguments.inputs, arguments.outputs, context.pool, nullptr,
                                    static_cast<std::byte*>(arena_.get()) + planned.scratch_offset);
@@ -169,8 +178,11 @@ void Executor::run_deferred(const PlannedStep& planned, const RunContext& contex
       if (!arguments.outputs[i]) continue;
       if (outputs[i].dtype == DType::kString)
         check_text_can_exist(*node.node, arguments.inputs, outputs[i].shape);
-      *arguments.outputs[i] =
-          outputs[i].dtype == DType::kUndefined ? Value() : allocate_output(outputs[i], context);
+      if (outputs[i].dtype == DType::kUndefined) {
+        *arguments.outputs[i] = {};
+      } else {
+        allocate_output(outputs[i], context, *arguments.outputs[i]);
+      }
     }
     const std::shared_ptr<void> scratch = step.scratch_bytes ? buffers_.take(step.scratch_bytes) : nullptr;
     const auto take_result = [this](DType dtype, Shape shape) {
@@ -205,18 +217,22 @@ const OutputBinding* Executor::binding_of(Slot slot, const RunContext& context) 
   return index < context.outputs.size() ? &context.outputs[index] : &kUnbound;
 }
 
-Tensor Executor::allocate_output(const SizedSlot& output, const RunContext& context) const {
+void Executor::allocate_output(const SizedSlot& output, const RunContext& context, Value& value) const {
   const OutputBinding* binding = context.outputs.empty() ? nullptr : binding_of(output.slot, context);
-  if (binding && binding->memory.device() == kHost && output.describes(binding->memory))
-    return binding->memory;
-  return buffers_.take(output.dtype, output.shape);
+  if (!binding || binding->memory.device() != kHost || !output.describes(binding->memory)) {
+    value = buffers_.take(output.dtype, output.shape);
+  } else if (value.is_tensor()) {
+    value.tensor() = binding->memory;
+  } else {
+    value = binding->memory;
+  }
 }
 
 std::vector<Value> Executor::take_outputs(const RunContext& context) {
   std::vector<Value> outputs;
   outputs.reserve(plan_->outputs.size());
   for (const SizedSlot& output : plan_->outputs) outputs.push_back(values_[output.slot]);
-  for (const Slot slot : plan_->final_releases) values_[slot] = {};
+  for (const Slot slot : plan_->final_releases) release(values_[slot]);
   for (size_t i = 0; i < outputs.size(); ++i) {
     Value& output = outputs[i];
     if (output.is_tensor()) {

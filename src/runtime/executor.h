@@ -36,7 +36,7 @@ class Executor {
   void run_region(const Region& region, const PlannedStep& planned, const RunContext& context);
   /// Null unless the slot is an output of the plan.
   const OutputBinding* binding_of(Slot slot, const RunContext& context) const;
-  Tensor allocate_output(const SizedSlot& output, const RunContext& context) const;
+  void allocate_output(const SizedSlot& output, const RunContext& context, Value& value) const;
   std::vector<Value> take_outputs(const RunContext& context);
 
   const Schedule& schedule_;

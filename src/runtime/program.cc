@@ -184,6 +184,7 @@ std::vector<Value> Program::run(std::span<const Value> inputs, const RunContext&
   require(inputs.size() == state.schedule.inputs.size(), "the graph '{}' takes {} values, but is given {}",
           state.graph.name, state.schedule.inputs.size(), inputs.size());
   std::vector<size_t> in_place;
+  if (!context.outputs.empty()) in_place.reserve(state.schedule.states.size());
   for (size_t i = 0; i < state.schedule.states.size(); ++i) {
     if (is_bound_in_place(state.schedule.states[i], inputs, context.outputs)) in_place.push_back(i);
   }

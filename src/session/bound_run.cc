@@ -36,41 +36,49 @@ void check_device(const Value& value) {
 }
 
 /// Kernels assume that an output overlaps nothing, so such memory is filled only after the run. The exception
-/// is a state, which may be its own input.
-std::vector<OutputBinding> safe_bindings(std::span<const OutputBinding> given, std::span<const Value> inputs,
-                                         std::span<const GraphState> states) {
+/// is a state, which may be its own input. Returns none if those given will do.
+std::vector<OutputBinding> safer_bindings(std::span<const OutputBinding> given, std::span<const Value> inputs,
+                                          std::span<const GraphState> states) {
   std::vector<AddressRange> used;
+  used.reserve(inputs.size() + given.size());
   for (const Value& input : inputs) add_addresses(input, used);
   for (const OutputBinding& output : given) used.emplace_back(output.memory);
   std::vector<int64_t> allowed_users(given.size(), 1);
   for (const GraphState& state : states) {
     if (is_bound_in_place(state, inputs, given)) allowed_users[state.output] = 2;
   }
-  std::vector<OutputBinding> safe(given.begin(), given.end());
-  for (size_t i = 0; i < safe.size(); ++i) {
+  std::vector<OutputBinding> safer;
+  for (size_t i = 0; i < given.size(); ++i) {
     const Tensor& memory = given[i].memory;
     if (memory.dtype() == DType::kUndefined) continue;
-    safe[i].device = memory.device();
     const auto is_user = [own = AddressRange(memory)](const AddressRange& other) {
       return own.overlaps(other);
     };
-    if (std::ranges::count_if(used, is_user) > allowed_users[i]) safe[i].memory = {};
+    const bool overlaps = std::ranges::count_if(used, is_user) > allowed_users[i];
+    if (!overlaps && given[i].device == memory.device()) continue;
+    if (safer.empty()) safer.assign(given.begin(), given.end());
+    safer[i] = {memory.device(), overlaps ? Tensor() : memory};
   }
-  return safe;
+  return safer;
 }
 
-Value deliver(const Value& result, const OutputBinding& binding, bool is_repeated, const std::string& name,
-              const Accelerator* accelerator) {
+/// Makes the result the tensor that the binding asks for.
+void deliver(Value& result, const OutputBinding& binding, bool is_repeated, const std::string& name,
+             const Accelerator* accelerator) {
   if (binding.memory.dtype() == DType::kUndefined) {
     if (!result.is_tensor()) {
-      if (binding.device == kHost) return result;
+      if (binding.device == kHost) return;
       fail(ErrorCode::kInvalidArgument, "The output '{}' is not a tensor, so it cannot be on a GPU.", name);
     }
-    if (!is_repeated && result.tensor().device() == binding.device) return result;
+    if (!is_repeated && result.tensor().device() == binding.device) return;
   } else if (!result.is_tensor() || result.tensor().dtype() != binding.memory.dtype() ||
              result.tensor().shape() != binding.memory.shape()) {
     fail(ErrorCode::kInvalidArgument, "The output '{}' is {}, but it is bound to {}.", name, Fact::of(result),
          Fact::of(binding.memory));
+  } else if (result.tensor().bytes() == binding.memory.bytes() && !is_on_device(result) &&
+             binding.memory.device() == kHost) {
+    result.tensor() = binding.memory;
+    return;
   }
   const Tensor& tensor = result.tensor();
   Tensor target = binding.memory.dtype() == DType::kUndefined
@@ -79,7 +87,7 @@ Value deliver(const Value& result, const OutputBinding& binding, bool is_repeate
   if (accelerator && target.device() != kHost && target.bytes() != tensor.bytes())
     accelerator->wait_for_user_stream();
   copy_tensor(tensor, target);
-  return target;
+  result = std::move(target);
 }
 
 }  // namespace
@@ -93,31 +101,36 @@ std::vector<Value> run_bound(const Program& program, std::span<const Value> inpu
     fail(ErrorCode::kInvalidArgument, "The model has {} outputs, but {} are bound.", outputs.size(),
          context.outputs.size());
   for (const Value& input : inputs) check_device(input);
-  for (const OutputBinding& output : context.outputs) check_device(output.memory);
-  std::vector<Value> reachable(inputs.begin(), inputs.end());
-  for (size_t i = 0; i < reachable.size(); ++i) {
+  for (const OutputBinding& output : context.outputs) {
+    if (output.memory.device() != kHost) check_device(output.memory);
+  }
+  std::vector<Value> reachable;
+  for (size_t i = 0; i < inputs.size(); ++i) {
     if (!is_on_device(inputs[i]) || program.takes_from_device(i, inputs[i].tensor().device())) continue;
     if (accelerator) accelerator->wait_for_user_stream();
+    if (reachable.empty()) reachable.assign(inputs.begin(), inputs.end());
     reachable[i] = to_device(inputs[i].tensor(), kHost);
   }
-  const std::vector<OutputBinding> safe = safe_bindings(context.outputs, inputs, program.states());
+  const std::vector<OutputBinding> safer = safer_bindings(context.outputs, inputs, program.states());
   RunContext bound = context;
-  bound.outputs = safe;
-  const std::vector<Value> results = program.run(reachable, bound);
+  if (!safer.empty()) bound.outputs = safer;
+  std::vector<Value> results = program.run(reachable.empty() ? inputs : reachable, bound);
 
-  std::vector<Value> delivered;
+  // On a device, outputs that are one value of the graph come back in one memory.
+  const std::vector<Value> as_run =
+      std::ranges::any_of(results, is_on_device) ? results : std::vector<Value>();
+  const OutputBinding unbound;
   for (size_t i = 0; i < results.size(); ++i) {
-    // On a device, outputs that are one value of the graph come back in one memory.
     const auto is_same = [&](const Value& earlier) {
       return earlier.is_tensor() &&
              AddressRange(results[i].tensor()).overlaps(AddressRange(earlier.tensor()));
     };
     const bool is_repeated =
-        is_on_device(results[i]) && std::ranges::any_of(std::span(results).first(i), is_same);
-    delivered.push_back(deliver(results[i], i < context.outputs.size() ? context.outputs[i] : OutputBinding{},
-                                is_repeated, outputs[i].name, accelerator));
+        is_on_device(results[i]) && std::ranges::any_of(std::span(as_run).first(i), is_same);
+    deliver(results[i], i < context.outputs.size() ? context.outputs[i] : unbound, is_repeated,
+            outputs[i].name, accelerator);
   }
-  return delivered;
+  return results;
 }
 
 }  // namespace sardonyx
