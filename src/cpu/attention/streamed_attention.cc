@@ -269,7 +269,7 @@ void run_streamed(const AttentionPlan& plan, const GroupLayout& layout, const Ke
   float* scratch = scratch_floats(context);
   float* found = scratch + plan.threads * layout.thread_size;
   const auto pool_for = [&](int64_t cost_of_row) -> ThreadPool& {
-    constexpr int64_t kLeastSharedCost = 1 << 16;
+    constexpr int64_t kLeastSharedCost = 1 << 15;
     return cost_of_row > kLeastSharedCost / (layout.groups * layout.rows) ? context.pool()
                                                                           : ThreadPool::serial();
   };

@@ -111,7 +111,9 @@ class GroupQueryAttention final : public CompositeOp {
     call.key = read(key_coding_, caches[0], kKeyScale);
     call.value = read(value_coding_, caches[1], kValueScale);
     if (!window && call.bias) {
-      Wire* keys = length(builder, call.key, 2);
+      // Measuring the written cache would keep the attention from writing it.
+      Wire* past = inputs.optional(kPastKey);
+      Wire* keys = past ? builder.add("Max", {length(builder, past, 2), total}) : total;
       call.bias = slice(builder, pad_to(builder, call.bias, 3, keys), 3, builder.ints({0}), keys);
     }
 

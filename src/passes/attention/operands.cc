@@ -88,8 +88,7 @@ Wire* step_over_repeat(const Node& expand, LayoutTrace& trace, Builder& builder)
   size_t axis = 0;
   while (axis < from.size() && (from[axis] != 1 || to[axis] == 1)) ++axis;
   if (axis == from.size()) return nullptr;
-  if (changed_axis(expand, expand.output()) == axis)
-    return trace.unrepeat(to, axis) ? expand.input(0) : nullptr;
+  if (changed_axis(expand, expand.output()) == axis && trace.unrepeat(to, axis)) return expand.input(0);
 
   // The other lengths come from elsewhere, so they may still broadcast. An Expand that turns out not to is
   // free. The trace accepts the target only if it has the size of the result, and is therefore its shape.

@@ -288,3 +288,40 @@ def test_a_length_that_no_memory_could_hold_is_refused(queries):
     model, feeds = node_model("GroupQueryAttention", inputs, num_heads=1, kv_num_heads=1, **MICROSOFT)
     with pytest.raises((MemoryError, sardonyx.RuntimeException)):
         run(model, feeds, threads=2)
+
+
+@pytest.mark.parametrize("shares_buffers", [False, True])
+def test_an_attention_with_a_bias_writes_its_cache(shares_buffers):
+    q, k, v = (normal(i, 1, 1, heads * 16) for i, heads in enumerate([4, 2, 2]))
+    past = [normal(i, 1, 2, 20 if shares_buffers else 5, 16) for i in (3, 4)]
+    inputs = [q, k, v, *past, np.int32([5]), np.int32(6), None, None, None, normal(5, 1, 4, 1, 6)]
+    model, feeds = node_model("GroupQueryAttention", inputs, outputs=3, **HEADS, **MICROSOFT)
+    for value in model.graph.input[3:5]:
+        value.type.tensor_type.shape.dim[2].dim_param = "past"
+    session = load(model)
+    assert "WriteCache" not in operators_run(session, feeds)
+    caches = zip(model.graph.output[1:], model.graph.input[3:5], strict=True)
+    links = {new.name: old.name for new, old in caches if shares_buffers}
+    y, *written = run_in_place(session, copies(feeds), links)
+    expected_y, *expected = load_peer(model).run(None, feeds)
+    assert_same(y, expected_y, atol=1e-5)
+    assert_same([cache[:, :, :6] for cache in written], [cache[:, :, :6] for cache in expected], 0, 0)
+
+
+def test_repeated_heads_whose_batch_is_measured_on_the_past():
+    def repeated(name):
+        return f"""new_{name} = Concat<axis = 2>({name}, fresh)  {name}1 = Unsqueeze(new_{name}, two)
+            {name}2 = Expand({name}1, apart)  {name}3 = Reshape<allowzero = 1>({name}2, joined)"""
+
+    text = f"""batch = Shape<end = 1>(k)  old = Shape<start = 2, end = 3>(k)
+        tokens = Shape<start = 2, end = 3>(angles)  n = Add(old, tokens)
+        own = Concat<axis = 0>(batch, two, tokens, features)  split = Reshape<allowzero = 1>(raw, own)
+        fresh = Mul(split, angles)  apart = Concat<axis = 0>(batch, groups, n, features)
+        joined = Concat<axis = 0>(batch, heads, n, features)  {repeated("k")}  {repeated("v")}
+        t = Transpose<perm = [0, 1, 3, 2]>(k3)  p = MatMul(q, t)  w = Softmax(p)  y = MatMul(w, v3)"""
+    feeds = {name: normal(i, 4, 2, 5, 8) for i, name in enumerate("kv")}
+    feeds |= {"q": normal(2, 4, 6, 3, 8), "raw": normal(3, 4, 3, 16), "angles": normal(4, 4, 1, 3, 8)}
+    constants = {"groups": [2, 3], "heads": [6], "two": [2], "features": [8]}
+    options = {"outputs": ["y", "new_k", "new_v"], "symbols": {4: "batch", 5: "past", 3: "tokens"}}
+    steps_run = operators(text, feeds, constants, **options)
+    assert (steps_run["CachedAttention"], steps_run["Concat"]) == (1, 0)
