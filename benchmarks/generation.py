@@ -2,14 +2,18 @@
 
 import argparse
 import contextlib
-import json
 import os
 import statistics
-import subprocess
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+from harness.llama_bench import LlamaBench
+from harness.step_bytes import StepBytes
 from harness.worker import Worker
 
 ENTRANTS = {
@@ -19,6 +23,7 @@ ENTRANTS = {
     "onnxruntime-plain": ("onnxruntime", "plain"),
     "genai": ("onnxruntime", "genai"),
 }
+FLASH_ATTENTION = {"llama.cpp": 0, "llama.cpp-flash": 1}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,63 +33,90 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--contexts", nargs="+", type=int, default=[32, 2000, 4000])
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--capacity", type=int, default=8192, help="the positions of a shared buffer")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=16, help="in each round")
     parser.add_argument(
         "--prompts",
         action="store_true",
-        help="read each context as a prompt, and give that speed and the peak memory",
+        help="time the reading of each context as a prompt instead, and give the peak memory",
     )
     parser.add_argument("--llama", nargs=2, metavar=("LLAMA_BENCH", "GGUF"), help="also time llama.cpp")
     return parser.parse_args()
 
 
-def measure(arguments: argparse.Namespace, threads: int, context: int) -> dict[str, list[float]]:
-    """For each entrant: its tokens a second, and with prompts also their tokens a second and the peak MiB."""
-    with contextlib.ExitStack() as stack:
-        workers, prompt_seconds = {}, {}
-        for name in arguments.entrants:
-            worker = workers[name] = stack.enter_context(Worker("harness.generation"))
-            worker.call("start", *ENTRANTS[name], arguments.model, threads, arguments.capacity)
-            prompt_seconds[name] = worker.call("prepare", context, arguments.prompts)
-        times, peaks = {name: [] for name in workers}, {}
-        for number in range(arguments.rounds):
-            for name, worker in workers.items():
-                times[name] += worker.call("time_steps", arguments.steps, number > 0)
-                # Rewinding takes memory that generating does not.
-                peaks.setdefault(name, worker.call("peak_bytes") / 2**20)
-    rows = {name: [1 / statistics.median(seconds)] for name, seconds in times.items()}
-    for name in rows if arguments.prompts else []:
-        rows[name] += [context / prompt_seconds[name], peaks[name]]
-    return rows
+class Entrant(NamedTuple):
+    #: Gives the seconds for each token.
+    take_turn: Callable[[], float]
+    step_bytes: int
+    peak_mib: str = "-"
 
 
-def measure_llama(arguments: argparse.Namespace, threads: int, context: int) -> list[float]:
-    """The better of its results with and without flash attention."""
-    program, model = arguments.llama
+class Contest:
+    """All the entrants, at one number of threads and one length of context."""
 
-    def best(*options: object) -> float:
-        command = [program, "-m", model, "-t", threads, "-fa", "0,1", "-o", "json", *options]
-        output = subprocess.run(list(map(str, command)), check=True, capture_output=True).stdout
-        return max(statistics.median(test["samples_ts"]) for test in json.loads(output))
+    def __init__(self, arguments: argparse.Namespace, reads: StepBytes, threads: int, context: int):
+        self.arguments, self.reads, self.threads, self.context = arguments, reads, threads, context
 
-    row = [best("-p", 0, "-n", arguments.steps, "-d", context, "-r", arguments.rounds)]
-    return [*row, best("-p", context, "-n", 0, "-r", 1)] if arguments.prompts else row
+    def start_worker(self, stack: contextlib.ExitStack, name: str) -> Entrant:
+        arguments, (engine, loop) = self.arguments, ENTRANTS[name]
+        worker = stack.enter_context(Worker("harness.generation"))
+        worker.call("start", engine, loop, arguments.model, self.threads, arguments.capacity)
+        worker.call("prepare", self.context, arguments.prompts)
+        request = ["time_prompt"] if arguments.prompts else ["time_steps", arguments.steps]
+        step_bytes = self.reads.of_onnx(self.context, narrows_scales=engine == "sardonyx")
+        return Entrant(partial(worker.call, *request), step_bytes, f"{worker.call('peak_bytes') / 2**20:.0f}")
+
+    def start_llama(self, stack: contextlib.ExitStack, name: str) -> Entrant:
+        arguments = self.arguments
+        counts = ",".join(
+            [str(self.context if arguments.prompts else arguments.steps)] * (1 + arguments.rounds)
+        )
+        tests = ["-p", counts, "-n", 0] if arguments.prompts else ["-p", 0, "-n", counts, "-d", self.context]
+        llama = stack.enter_context(
+            LlamaBench(*arguments.llama, self.threads, ["-fa", FLASH_ATTENTION[name], *tests])
+        )
+        return Entrant(llama.seconds_per_token, self.reads.of_gguf(self.context, llama.weight_bytes))
+
+    def start_all(self, stack: contextlib.ExitStack) -> dict[str, Entrant]:
+        names = [*(FLASH_ATTENTION if self.arguments.llama else []), *self.arguments.entrants]
+
+        def start(name: str) -> Entrant:
+            return (self.start_worker if name in ENTRANTS else self.start_llama)(stack, name)
+
+        # Some must read the whole context first, which is not timed.
+        with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // self.threads)) as pool:
+            return dict(zip(names, pool.map(start, names), strict=True))
+
+    def measure(self) -> dict[str, list[str]]:
+        """Each entrant's cells of the table."""
+        with contextlib.ExitStack() as stack:
+            entrants = self.start_all(stack)
+            turns = {name: entrant.take_turn for name, entrant in entrants.items()}
+            if not self.arguments.prompts:
+                memory = stack.enter_context(Worker("harness.bandwidth"))
+                memory.call("start", self.threads)
+                turns["memory"] = partial(memory.call, "bytes_per_second")
+            rounds = [{name: turn() for name, turn in turns.items()} for _ in range(self.arguments.rounds)]
+        medians = {name: statistics.median(results[name] for results in rounds) for name in turns}
+
+        def last_cell(name: str) -> str:
+            if self.arguments.prompts:
+                return entrants[name].peak_mib
+            share = entrants[name].step_bytes / medians[name] / medians["memory"]
+            return f"{share:.0%} of {medians['memory'] / 1e9:.1f} GB/s"
+
+        return {name: [f"{1 / medians[name]:.1f}", last_cell(name)] for name in entrants}
 
 
 def main() -> None:
     arguments = parse_arguments()
-    columns = ["Threads", "Context", "Entrant", "Tokens/s"]
-    columns += ["Prompt tokens/s", "Peak MiB"] if arguments.prompts else []
+    reads = StepBytes(arguments.model)
+    columns = ["Threads", "Context", "Entrant", "Tokens/s", "Peak MiB" if arguments.prompts else "Bandwidth"]
     print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
     for threads in arguments.threads:
         for context in arguments.contexts:
-            rows = measure(arguments, threads, context)
-            if arguments.llama:
-                rows["llama.cpp"] = measure_llama(arguments, threads, context)
-            for name, row in rows.items():
-                cells = [str(threads), str(context), name, *(f"{figure:.1f}" for figure in row)]
-                print("| " + " | ".join(cells) + " |", flush=True)
+            for name, cells in Contest(arguments, reads, threads, context).measure().items():
+                print("| " + " | ".join([str(threads), str(context), name, *cells]) + " |", flush=True)
 
 
 if __name__ == "__main__":

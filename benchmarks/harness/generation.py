@@ -1,6 +1,7 @@
 """The loops that generate text from a decoder of onnxruntime-genai's model builder, as a worker runs them."""
 
 import json
+import statistics
 import time
 from importlib import import_module
 from pathlib import Path
@@ -122,26 +123,32 @@ class GenerationBench:
     def start(self, engine: str, loop: str, folder: Path, threads: int, capacity: int) -> None:
         self.loop = LOOPS[loop](engine, folder, threads, capacity)
 
-    def prepare(self, context: int, reads_prompt: bool) -> float:
-        """Returns the seconds that this took."""
+    def prepare(self, context: int, reads_prompt: bool) -> None:
+        """Makes the context, and generates a few tokens."""
         self.context = context
-        begin = time.perf_counter()
-        if reads_prompt:
-            self.loop.read(np.arange(context) % 256)
-        else:
-            self.loop.assume(context)
-        return time.perf_counter() - begin
+        self.prompt = np.arange(context) % 256
+        self.loop.read(self.prompt) if reads_prompt else self.loop.assume(context)
+        self.generate(16)
 
-    def time_steps(self, count: int, rewinds: bool) -> list[float]:
-        """The seconds of each step, after a few that are not timed."""
-        if rewinds:
-            self.loop.rewind(self.context)
+    def generate(self, count: int) -> list[float]:
         token, times = 1, []
-        for _ in range(3 + count):
+        for _ in range(count):
             begin = time.perf_counter()
             token = self.loop.read(np.int64([token]))
             times.append(time.perf_counter() - begin)
-        return times[3:]
+        return times
+
+    def time_steps(self, count: int) -> float:
+        """The mean seconds of a step, as llama-bench gives it, after a few that are not timed."""
+        self.loop.rewind(self.context)
+        return statistics.mean(self.generate(3 + count)[3:])
+
+    def time_prompt(self) -> float:
+        """The seconds for each token."""
+        self.loop.rewind(0)
+        begin = time.perf_counter()
+        self.loop.read(self.prompt)
+        return (time.perf_counter() - begin) / self.context
 
     def peak_bytes(self) -> int:
         return peak_resident_bytes()
