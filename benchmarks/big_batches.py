@@ -36,10 +36,10 @@ def measure(model: Path, batch: int, tokens: int, threads: int) -> tuple[float, 
         results = session.run(None, inputs)
         return 1000 * (time.perf_counter() - start) / len(inputs["input_ids"]), results
 
-    small_times = [timed(few)[0] for _ in range(6)][1:]
+    small_times = [timed(few)[0] for _ in range(4)][1:]
     big_time, outputs = timed(feeds)
     working = megabytes("VmHWM") - before - sum(output.nbytes for output in outputs) / 1e6
-    small_times += [timed(few)[0] for _ in range(5)]
+    small_times += [timed(few)[0] for _ in range(2)]
     for whole, last in zip(outputs, timed(few)[1], strict=True):
         np.testing.assert_array_equal(whole[-SMALL_BATCH:], last)
     return working, big_time, statistics.median(small_times)
@@ -48,7 +48,7 @@ def measure(model: Path, batch: int, tokens: int, threads: int) -> tuple[float, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--batches", type=int, nargs="+", default=[128, 1021, 1024])
+    parser.add_argument("--batches", type=int, nargs="+", default=[128, 509, 1024])
     parser.add_argument("--tokens", type=int, default=256)
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()

@@ -20,6 +20,11 @@ inline constexpr char kDenormalsAsZeroKey[] = "session.set_denormal_as_zero";
 inline constexpr char kCountersFileKey[] = "session.profiler.perf_config_file_name";
 /// For a session. The megabytes that the intermediate values of a slice of a big batch should take.
 inline constexpr char kSliceMegabytesKey[] = "sardonyx.slice_megabytes";
+/// For a session. The folder in which prepared weights are cached, in place of SARDONYX_CACHE_DIR. "" for
+/// none.
+inline constexpr char kCacheFolderKey[] = "sardonyx.cache_dir";
+/// For a session. The most megabytes that the cache may hold, in place of SARDONYX_CACHE_MEGABYTES.
+inline constexpr char kCacheMegabytesKey[] = "sardonyx.cache_megabytes";
 /// For a run. With any value but "", the run ends with Session::release_memory().
 inline constexpr char kArenaShrinkageKey[] = "memory.enable_memory_arena_shrinkage";
 

@@ -78,10 +78,20 @@ class CpuProvider final : public Provider {
   std::unique_ptr<Kernel> compile(const Node& node, ThreadPool& pool) const override {
     if (!kernels_) return nullptr;
     const std::lock_guard lock(mutex_);
+    memory_.turn_to(node);
     const Fused fused = Fused::of(node);
     const cpu::Lowering lowering{node, fused, *kernels_, pool, memory_};
     if (auto chain = cpu::lower_short_chain(lowering)) return chain;
     return cpu::lower(lowering);
+  }
+
+  Tensor hold(const Tensor& constant) const override {
+    const std::lock_guard lock(mutex_);
+    return memory_.hold(constant);
+  }
+
+  void keep_journal(const std::shared_ptr<WeightJournal>& journal) const override {
+    memory_.keep_journal(journal);
   }
 
  private:

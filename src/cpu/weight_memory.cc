@@ -14,12 +14,41 @@ namespace {
 constexpr int64_t kSlabFloats = 2 << 20;
 // A smaller model would grow by more than it gained.
 constexpr int64_t kLeastTotalFloats = 256 << 10;
+// Smaller constants are not worth looking up.
+constexpr size_t kLeastHeldBytes = 16 << 10;
 
 #ifdef __SANITIZE_ADDRESS__
 constexpr bool kKeepsBlocksApart = true;
 #else
 constexpr bool kKeepsBlocksApart = false;
 #endif
+
+std::string_view write_piece(const Pieces& pieces, int64_t index, std::vector<float>& room) {
+  room.resize(std::min(pieces.length, pieces.count - index * pieces.length));
+  pieces.fill(index, room.data());
+  return {reinterpret_cast<const char*>(room.data()), room.size() * sizeof(float)};
+}
+
+/// Writes every piece, unless one differs.
+bool has_pieces(const WeightBlock& block, const Pieces& pieces, ThreadPool& pool) {
+  std::atomic<bool> differs = false;
+  pool.for_each(ceil_div(pieces.count, pieces.length), [&](int64_t index, int /*thread*/) {
+    std::vector<float> room;
+    if (!differs && !block.bytes.substr(index * pieces.length * sizeof(float))
+                         .starts_with(write_piece(pieces, index, room)))
+      differs = true;
+  });
+  return !differs;
+}
+
+PackedFloats floats_of(const WeightBlock& block) {
+  return std::static_pointer_cast<const float>(block.memory);
+}
+
+void write_pieces(const Pieces& pieces, float* block, ThreadPool& pool) {
+  pool.for_each(ceil_div(pieces.count, pieces.length),
+                [&](int64_t index, int /*thread*/) { pieces.fill(index, block + index * pieces.length); });
+}
 
 }  // namespace
 
@@ -28,39 +57,64 @@ std::shared_ptr<float> allocate_floats(int64_t count) {
 }
 
 PackedFloats WeightMemory::pack(int64_t count, FillBlock fill) {
+  const WeightBlock cached = recall(count * sizeof(float));
+  return cached.memory ? floats_of(cached) : make(count, fill);
+}
+
+PackedFloats WeightMemory::pack(const Pieces& pieces, ThreadPool& pool) {
+  const size_t size = pieces.count * sizeof(float);
+  WeightBlock earlier = recall(size);
+  // A duplicate in a slab gives its room to the next block.
+  if (std::vector<float> room; !earlier.memory && pieces.count > kSlabFloats / 4)
+    earlier = blocks_.find(write_piece(pieces, 0, room), size);
+  if (earlier.memory && has_pieces(earlier, pieces, pool)) return floats_of(keep(earlier));
+  return make(pieces.count, [&](float* block) { write_pieces(pieces, block, pool); });
+}
+
+bool WeightMemory::remember(FunctionRef<bool()> test) {
+  return *pack(1, [&](float* answer) { *answer = test() ? 1 : 0; }) != 0;
+}
+
+Tensor WeightMemory::hold(const Tensor& constant) {
+  if (constant.byte_size() < kLeastHeldBytes || constant.dtype() == DType::kString || !constant.owner())
+    return constant;
+  if (journal_) journal_->turn_to(constant);
+  WeightBlock block = recall(constant.byte_size());
+  if (!block.memory) {
+    // Around a cache, the elements may be on loan from the model's file.
+    const Tensor own = journal_ ? constant.clone() : constant;
+    block = keep({{own.owner(), own.bytes()}, own.byte_size()});
+  }
+  const std::shared_ptr<void> memory = std::const_pointer_cast<void>(block.memory);
+  return {constant.dtype(), constant.shape(), memory.get(), memory};
+}
+
+void WeightMemory::turn_to(const Node& node) {
+  if (journal_) journal_->turn_to(node);
+}
+
+WeightBlock WeightMemory::recall(size_t size) {
+  WeightBlock block = journal_ ? journal_->recall(size) : WeightBlock();
+  if (block.memory) blocks_.add_private(block);
+  return block;
+}
+
+WeightBlock WeightMemory::keep(const WeightBlock& block) {
+  WeightBlock kept = blocks_.add(block);
+  if (journal_) journal_->note(kept);
+  return kept;
+}
+
+PackedFloats WeightMemory::make(int64_t count, FillBlock fill) {
   const std::shared_ptr<float> block = take(count);
   fill(block.get());
-  const std::string_view bytes(reinterpret_cast<const char*>(block.get()), count * sizeof(float));
-  const auto [kept, is_new] = blocks_.try_emplace(bytes, block);
-  if (is_new) {
+  PackedFloats kept = floats_of(keep({block, count * sizeof(float)}));
+  if (kept == block) {
     total_ += count;
   } else if (!block.owner_before(slab_) && !slab_.owner_before(block)) {
     used_ = block.get() - slab_.get();
   }
-  return kept->second;
-}
-
-PackedFloats WeightMemory::find(const Pieces& pieces, ThreadPool& pool) const {
-  const auto piece = [&](int64_t index, std::vector<float>& room) {
-    room.resize(std::min(pieces.length, pieces.count - index * pieces.length));
-    pieces.fill(index, room.data());
-    return std::string_view(reinterpret_cast<const char*>(room.data()), room.size() * sizeof(float));
-  };
-  std::vector<float> first_room;
-  const std::string_view first = piece(0, first_room);
-  // If several blocks begin alike, only one is tried, and pack() finds the others.
-  const auto candidate = blocks_.lower_bound(first);
-  if (candidate == blocks_.end() || !candidate->first.starts_with(first) ||
-      candidate->first.size() != pieces.count * sizeof(float))
-    return nullptr;
-  std::atomic<bool> differs = false;
-  pool.for_each(ceil_div(pieces.count, pieces.length), [&](int64_t index, int /*thread*/) {
-    std::vector<float> room;
-    if (index > 0 && !differs &&
-        !candidate->first.substr(index * first.size()).starts_with(piece(index, room)))
-      differs = true;
-  });
-  return differs ? nullptr : candidate->second;
+  return kept;
 }
 
 std::shared_ptr<float> WeightMemory::take(int64_t count) {
@@ -83,14 +137,8 @@ PackedFloats pack_into(WeightMemory* memory, int64_t count, FillBlock fill) {
 }
 
 PackedFloats pack_into(WeightMemory* memory, const Pieces& pieces, ThreadPool& pool) {
-  // A duplicate in a slab gives its room to the next block.
-  if (memory && pieces.count > kSlabFloats / 4) {
-    if (PackedFloats earlier = memory->find(pieces, pool)) return earlier;
-  }
-  return pack_into(memory, pieces.count, [&](float* block) {
-    pool.for_each(ceil_div(pieces.count, pieces.length),
-                  [&](int64_t index, int /*thread*/) { pieces.fill(index, block + index * pieces.length); });
-  });
+  if (memory) return memory->pack(pieces, pool);
+  return pack_into(nullptr, pieces.count, [&](float* block) { write_pieces(pieces, block, pool); });
 }
 
 }  // namespace sardonyx::cpu

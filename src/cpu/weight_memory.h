@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <string_view>
 
 #include "base/function_ref.h"
 #include "base/platform/thread_pool.h"
+#include "runtime/weights/distinct_blocks.h"
+#include "runtime/weights/journal.h"
 
 namespace sardonyx::cpu {
 
@@ -14,10 +14,12 @@ namespace sardonyx::cpu {
 std::shared_ptr<float> allocate_floats(int64_t count);
 
 using PackedFloats = std::shared_ptr<const float>;
-/// Writes every element of a block, padding included.
+/// Writes every element of a block, padding included, and nothing else: it is not called if a cache has the
+/// block.
 using FillBlock = FunctionRef<void(float* block)>;
 
-/// A block that can be written a piece at a time, in any order and on any thread.
+/// A block that can be written a piece at a time, in any order and on any thread. Every piece is written at
+/// least once, so `fill` may also work out other things.
 struct Pieces {
   int64_t count;
   /// The floats in each piece but the last.
@@ -32,16 +34,30 @@ class WeightMemory {
  public:
   /// The block that `fill` writes, or an earlier one that equals it.
   PackedFloats pack(int64_t count, FillBlock fill);
-  /// An earlier block that equals the pieces, or null. Unlike pack(), it needs no room for a second copy.
-  PackedFloats find(const Pieces& pieces, ThreadPool& pool) const;
+  /// Needs no room for a second copy of a large block.
+  PackedFloats pack(const Pieces& pieces, ThreadPool& pool);
+  /// The answer of a test that reads all of some weights. Like a block, it may come from a cache instead.
+  bool remember(FunctionRef<bool()> test);
+  /// As Provider::hold.
+  Tensor hold(const Tensor& constant);
+
+  void keep_journal(std::shared_ptr<WeightJournal> journal) { journal_ = std::move(journal); }
+  /// Call before packing a node's weights.
+  void turn_to(const Node& node);
 
  private:
+  /// The journal's next block, or an empty one.
+  WeightBlock recall(size_t size);
+  /// Returns the block that is to be used in its place.
+  WeightBlock keep(const WeightBlock& block);
+  PackedFloats make(int64_t count, FillBlock fill);
   /// Lays small blocks end to end, so that they get huge pages too, and prefetching past the end of one
   /// reaches the next.
   std::shared_ptr<float> take(int64_t count);
 
-  /// Ordered rather than hashed, since a comparison of different weights ends within their first bytes.
-  std::map<std::string_view, PackedFloats> blocks_;
+  DistinctBlocks blocks_;
+  /// Null without a cache.
+  std::shared_ptr<WeightJournal> journal_;
   std::shared_ptr<float> slab_;
   int64_t used_ = 0;
   int64_t total_ = 0;

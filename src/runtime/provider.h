@@ -13,6 +13,7 @@
 namespace sardonyx {
 
 class Stream;
+class WeightJournal;
 
 /// Where a step's values are on a device. What is omitted is null, and every address is aligned to 16 bytes.
 struct DeviceCall {
@@ -91,6 +92,10 @@ class Provider {
   virtual void rewrite(Graph& graph, OptimizationLevel level) const = 0;
   /// Null leaves the node to the next provider.
   virtual std::unique_ptr<Kernel> compile(const Node& node, ThreadPool& pool) const = 0;
+  /// Is given each constant that runs read as it is. May return one with the same elements that others share.
+  virtual Tensor hold(const Tensor& constant) const { return constant; }
+  /// Has it write or follow a journal of the weights that it packs and holds.
+  virtual void keep_journal(const std::shared_ptr<WeightJournal>& /*journal*/) const {}
   /// Only such a provider is used without optimisation.
   virtual bool has_device() const { return false; }
   /// Of every graph that it has rewritten.

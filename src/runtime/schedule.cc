@@ -31,6 +31,15 @@ std::unique_ptr<Kernel> compile(const Node& node, const ProgramOptions& options,
   return nullptr;
 }
 
+/// For the constants that no kernel has packed.
+void hold_constants(Graph& graph, const ProgramOptions& options) {
+  const PageReturn page_return;
+  for (Wire& wire : graph.wires()) {
+    if (!wire.constant()) continue;
+    for (const auto& provider : options.providers) wire.fact.constant = provider->hold(*wire.constant());
+  }
+}
+
 /// Gives a schedule's nodes their kernels, in order.
 class Compiler {
  public:
@@ -96,9 +105,10 @@ void add_kernels(std::span<const BareSchedule> schedules, const ProgramOptions& 
   std::vector<Compiler> compilers(schedules.begin(), schedules.end());
   while (!compilers.empty()) {
     Compiler& last = *std::ranges::min_element(compilers, {}, &Compiler::progress);
-    if (last.progress() == 1) return;
+    if (last.progress() == 1) break;
     last.compile_next(options, pool);
   }
+  for (const BareSchedule& bare : schedules) hold_constants(bare.graph, options);
 }
 
 Step plan_step(const ScheduledNode& node, const StepShapes& shapes) {

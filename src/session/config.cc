@@ -8,7 +8,8 @@
 namespace sardonyx {
 
 bool is_session_key(std::string_view key) {
-  return key == kDenormalsAsZeroKey || key == kCountersFileKey || key == kSliceMegabytesKey;
+  return key == kDenormalsAsZeroKey || key == kCountersFileKey || key == kSliceMegabytesKey ||
+         key == kCacheFolderKey || key == kCacheMegabytesKey;
 }
 
 bool is_run_key(std::string_view key) { return key == kArenaShrinkageKey; }

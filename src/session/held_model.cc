@@ -9,18 +9,19 @@
 namespace sardonyx {
 namespace {
 
-Model read_recording(const std::string& path, FileRecorder& recorder) {
+Model read_recording(const std::string& path, FileRecorder& recorder, Loans* loans = nullptr) {
   recorder.start();
   const std::unique_ptr<FileRecorder, void (*)(FileRecorder*)> stopper(
       &recorder, [](FileRecorder* used) { used->stop(); });
-  return read_model_file(path);
+  return read_model_file(path, nullptr, {}, loans);
 }
 
 }  // namespace
 
-Model HeldModel::read() {
+Model HeldModel::read(Loans* loans) {
   FileRecorder recorder;
-  Model model = read_recording(path_, recorder);
+  Model model = read_recording(path_, recorder, loans);
+  files_.clear();
   const auto hold = [&](const std::filesystem::path& path) {
     // The working directory may change.
     files_.emplace_back(std::filesystem::absolute(path), recorder.find(path));

@@ -10,13 +10,15 @@
 
 namespace sardonyx {
 
+class Loans;
+
 /// A model's files, for a session that may have to read them a second time.
 class HeldModel {
  public:
   explicit HeldModel(std::string path) : path_(std::move(path)) {}
 
-  /// The first reading.
-  Model read();
+  /// The reading that later ones are held to. `loans` may be null.
+  Model read(Loans* loans);
   /// The same model, or an error. One without external data outlasts its file's deletion or replacement.
   Model read_again() const;
 

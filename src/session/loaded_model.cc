@@ -68,7 +68,8 @@ SparePrograms::GraphSource copies_of(const Graph& graph) {
 
 }  // namespace
 
-LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read_again, Loading loading)
+LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read_again, Loading loading,
+                         const std::shared_ptr<WeightJournal>& journal)
     : interface_(model, options.dimension_overrides, options.denotation_overrides),
       metadata_(metadata_of(model)),
       warnings_(check_versions(model)),
@@ -96,6 +97,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read
     if (!program_options_.providers.back()->has_device()) break;
     provider_names_.device = choice.name;
   }
+  if (journal) program_options_.providers.back()->keep_journal(journal);
   provider_names_.host = kCpuProvider;
   accelerator_ = accelerator_of(*program_options_.providers.front());
   if (logger_.shows(Severity::kWarning))
@@ -135,12 +137,7 @@ LoadedModel::LoadedModel(Model model, const SessionOptions& options, Reader read
 }
 
 Session LoadedModel::load(Model model, const SessionOptions& options) {
-  return load(std::move(model), options, {}, {});
-}
-
-Session LoadedModel::load(Model model, const SessionOptions& options, Reader read_again, Loading loading) {
-  return Session(
-      std::make_shared<const LoadedModel>(std::move(model), options, std::move(read_again), loading));
+  return as_session(std::make_shared<LoadedModel>(std::move(model), options, Reader(), Loading(), nullptr));
 }
 
 std::shared_ptr<ThreadPool> LoadedModel::pool_for(const SessionOptions& options) {

@@ -20,6 +20,7 @@
 namespace sardonyx {
 
 class Accelerator;
+class WeightJournal;
 
 /// What a Session stands for: a model's interface and the programs that run it.
 class LoadedModel {
@@ -35,19 +36,22 @@ class LoadedModel {
     Clock::time_point start = Clock::now(), read, prepared;
   };
 
-  LoadedModel(Model model, const SessionOptions& options, Reader read_again, Loading loading);
+  /// `journal` may be null.
+  LoadedModel(Model model, const SessionOptions& options, Reader read_again, Loading loading,
+              const std::shared_ptr<WeightJournal>& journal);
   LoadedModel(const LoadedModel&) = delete;
   LoadedModel& operator=(const LoadedModel&) = delete;
   ~LoadedModel();
 
   static const LoadedModel& of(const Session& session) { return *session.model_; }
   static Session load(Model model, const SessionOptions& options);
-  static Session load(Model model, const SessionOptions& options, Reader read_again, Loading loading);
+  static Session as_session(std::shared_ptr<const LoadedModel> model) { return Session(std::move(model)); }
 
   const ModelInterface& interface() const { return interface_; }
   const ModelMetadata& metadata() const { return metadata_; }
   const std::vector<ProviderChoice>& providers() const { return providers_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
+  void add_warning(std::string warning) { warnings_.push_back(std::move(warning)); }
   /// As Model::external_files.
   const std::vector<std::string>& external_files() const { return external_files_; }
   /// What runs when no initializer is overridden and no assumption is broken.

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "sardonyx/session.h"
+#include "session/cache/cached_load.h"
 #include "session/config.h"
 #include "session/custom_nodes.h"
 #include "session/held_model.h"
@@ -58,8 +59,8 @@ void log_loading(const LoadedModel& model, const std::string& name) {
 }
 
 /// `read_again` may be empty.
-Session open_session(const ModelSource& source, const SessionOptions& options, const Reader& read,
-                     const Reader& read_again) {
+Session open_session(const ModelSource& source, const SessionOptions& options,
+                     FunctionRef<Model(Loans*)> read, const Reader& read_again) {
   std::optional<Profiler> profiler;
   if (options.profile_prefix)
     profiler.emplace(ProfilerOptions{.counters_file = config_value(options.config, kCountersFileKey)});
@@ -70,7 +71,10 @@ Session open_session(const ModelSource& source, const SessionOptions& options, c
   Reader adapt_again;
   if (read_again) adapt_again = [adapt, read_again] { return adapt(read_again()); };
 
-  Session session = LoadedModel::load(adapt(read()), options, adapt_again, loading);
+  const auto prepare = [&](Model model, const std::shared_ptr<WeightJournal>& journal) {
+    return std::make_shared<LoadedModel>(adapt(std::move(model)), options, adapt_again, loading, journal);
+  };
+  Session session = LoadedModel::as_session(load_through_cache(options, {read, prepare}));
 
   const LoadedModel& model = LoadedModel::of(session);
   log_loading(model, path ? *path : "A model");
@@ -82,7 +86,8 @@ Session open_session(const ModelSource& source, const SessionOptions& options, c
 
 /// For what the caller may free after the loading.
 Session open_reading_once(const ModelSource& source, const SessionOptions& options) {
-  return open_session(source, options, [&] { return read_model(source, options.external_data); }, {});
+  return open_session(source, options,
+                      [&](Loans* loans) { return read_model(source, options.external_data, loans); }, {});
 }
 
 }  // namespace
@@ -91,7 +96,8 @@ Session Session::from_file(const std::string& path, const SessionOptions& option
   if (!options.external_data.files.empty() || !options.external_data.tensors.empty())
     return open_reading_once(path, options);
   const auto held = std::make_shared<HeldModel>(path);
-  return open_session(path, options, [&] { return held->read(); }, [held] { return held->read_again(); });
+  return open_session(
+      path, options, [&](Loans* loans) { return held->read(loans); }, [held] { return held->read_again(); });
 }
 
 Session Session::from_bytes(std::span<const std::byte> bytes, const SessionOptions& options) {
@@ -105,7 +111,9 @@ Session Session::from_lent(const ModelSource& source, const SessionOptions& opti
     lender([&](const ModelSource& lent) { model = read_model(lent, external); });
     return model;
   };
-  return open_session(source, options, [&] { return read_model(source, options.external_data); }, borrow);
+  return open_session(
+      source, options, [&](Loans* loans) { return read_model(source, options.external_data, loans); },
+      borrow);
 }
 
 }  // namespace sardonyx

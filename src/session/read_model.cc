@@ -4,9 +4,10 @@
 
 namespace sardonyx {
 
-Model read_model(const ModelSource& source, const ExternalDataSource& external) {
-  if (const auto* path = std::get_if<std::string>(&source)) return read_model_file(*path, nullptr, external);
-  return read_model_bytes(std::get<std::span<const std::byte>>(source), external);
+Model read_model(const ModelSource& source, const ExternalDataSource& external, Loans* loans) {
+  if (const auto* path = std::get_if<std::string>(&source))
+    return read_model_file(*path, nullptr, external, loans);
+  return read_model_bytes(std::get<std::span<const std::byte>>(source), external, loans);
 }
 
 }  // namespace sardonyx

@@ -5,6 +5,8 @@
 
 namespace sardonyx {
 
-Model read_model(const ModelSource& source, const ExternalDataSource& external = {});
+class Loans;
+
+Model read_model(const ModelSource& source, const ExternalDataSource& external = {}, Loans* loans = nullptr);
 
 }  // namespace sardonyx

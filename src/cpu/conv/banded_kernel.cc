@@ -233,7 +233,7 @@ Projection pack_projection(const Lowering& lowering, const JoinedNodes& nodes) {
   return {.weights = DirectWeights::of_matrix(lowering.kernels, lowering.kernels.float_tiles,
                                               {filters.data<float>(), 1, depth}, depth, filters.dim(0),
                                               lowering.pool, &lowering.memory)
-                         .skipping_zeros(lowering.pool),
+                         .skipping_zeros(lowering.pool, lowering.memory),
           .epilogue = nodes.epilogue_of(nodes.second(), is_one_block(lowering.kernels, depth))};
 }
 

@@ -26,7 +26,7 @@ DirectWeights pack(const ConvWeights& weights, const Bfloat16Kernels* bfloat16) 
   DirectWeights packed = DirectWeights::of_convolution(
       weights.kernels, bfloat16 ? bfloat16->tiles : float_tiles_for(weights), bfloat16 ? pairs.get() : source,
       shape, weights.window, weights.groups, weights.pool, weights.memory);
-  return weights.memory ? std::move(packed).skipping_zeros(weights.pool) : packed;
+  return weights.memory ? std::move(packed).skipping_zeros(weights.pool, *weights.memory) : packed;
 }
 
 }  // namespace

@@ -164,7 +164,7 @@ std::unique_ptr<Kernel> lower_gated(const Lowering& lowering) {
   const DirectWeights weights =
       DirectWeights::of_matrix(kernels, kernels.float_tiles, {filters.data<float>(), 1, depth}, depth,
                                filters.dim(0), lowering.pool, &lowering.memory)
-          .skipping_zeros(lowering.pool);
+          .skipping_zeros(lowering.pool, lowering.memory);
   const Epilogue epilogue = nodes.epilogue_of(nodes.second(), is_one_block(kernels, depth));
   return make_kernel(
       [&kernels, op, weights, epilogue](const StepShapes& shapes) {

@@ -32,8 +32,8 @@ Window pointwise_window(int64_t rows) {
 
 }  // namespace
 
-DirectWeights DirectWeights::skipping_zeros(ThreadPool& pool) && {
-  layout.skip_zeros_with(data.get(), groups * layout.size(), pool);
+DirectWeights DirectWeights::skipping_zeros(ThreadPool& pool, WeightMemory& memory) && {
+  layout.skip_zeros_with(data.get(), groups * layout.size(), pool, memory);
   return std::move(*this);
 }
 

@@ -22,7 +22,7 @@ struct DirectWeights {
                                  int64_t depth, int64_t columns, ThreadPool& pool, WeightMemory* memory);
 
   /// Calls PanelLayout::skip_zeros_with(), which reads all the weights.
-  DirectWeights skipping_zeros(ThreadPool& pool) &&;
+  DirectWeights skipping_zeros(ThreadPool& pool, WeightMemory& memory) &&;
 
   const Word* group(int64_t index) const { return data.get() + index * layout.size(); }
 

@@ -10,6 +10,7 @@
 #include "base/interruption.h"
 #include "cpu/kernels/matrices/matrices.h"
 #include "cpu/product/sparse_product.h"
+#include "cpu/weight_memory.h"
 
 namespace sardonyx::cpu {
 namespace {
@@ -100,19 +101,22 @@ PanelLayout PanelLayout::with_columns(int64_t columns) const {
   return part;
 }
 
-void PanelLayout::skip_zeros_with(const Word* packed, int64_t count, ThreadPool& pool) {
+void PanelLayout::skip_zeros_with(const Word* packed, int64_t count, ThreadPool& pool, WeightMemory& memory) {
   if (tiles_ != &kernels_->float_tiles ||
       panel_width_ != int64_t{tiles_->usual_panel_vectors} * tiles_->lanes ||
       !suits_sparse_product(*kernels_, blocks_.front().length, columns_))
     return;
   // Zero times an infinite weight is NaN.
-  std::atomic<bool> is_finite = true;
-  pool.for_ranges(count, 1, [&](int64_t begin, int64_t end) {
-    float sum = 0;
-    kernels_->reduce_rows(Reduction::kSum, packed + begin, 1, end - begin, 1, &sum);
-    if (!std::isfinite(sum)) is_finite = false;
-  });
-  if (is_finite) zero_bias_ = std::make_shared<std::vector<float>>(columns_);
+  const auto are_finite = [&] {
+    std::atomic<bool> is_finite = true;
+    pool.for_ranges(count, 1, [&](int64_t begin, int64_t end) {
+      float sum = 0;
+      kernels_->reduce_rows(Reduction::kSum, packed + begin, 1, end - begin, 1, &sum);
+      if (!std::isfinite(sum)) is_finite = false;
+    });
+    return is_finite.load();
+  };
+  if (memory.remember(are_finite)) zero_bias_ = std::make_shared<std::vector<float>>(columns_);
 }
 
 void PanelLayout::for_blocks(int64_t panel, FunctionRef<void(int64_t, int64_t, int64_t)> body) const {

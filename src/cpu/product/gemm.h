@@ -13,6 +13,8 @@
 // Depths count words.
 namespace sardonyx::cpu {
 
+class WeightMemory;
+
 struct Range {
   int64_t begin;
   int64_t end;
@@ -65,7 +67,7 @@ class PanelLayout {
 
   /// Lets multiply() leave out the zeros of a left operand, if that can be faster and these `count` words of
   /// packed floats allow it.
-  void skip_zeros_with(const Word* packed, int64_t count, ThreadPool& pool);
+  void skip_zeros_with(const Word* packed, int64_t count, ThreadPool& pool, WeightMemory& memory);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }

@@ -30,7 +30,7 @@ DirectWeights pack(const Lowering& lowering, const ProductKernels& products, con
   if (!bfloat16) {
     return DirectWeights::of_matrix(lowering.kernels, tiles_of(lowering.kernels, products),
                                     {source, columns, 1}, depth, columns, lowering.pool, &lowering.memory)
-        .skipping_zeros(lowering.pool);
+        .skipping_zeros(lowering.pool, lowering.memory);
   }
   const std::shared_ptr<Word> pairs = allocate_floats(ceil_div(depth, 2) * columns);
   return DirectWeights::of_matrix(

@@ -131,9 +131,11 @@ FileChecksums::FileChecksums(std::string absolute_path, int descriptor, uint64_t
 FileChecksums::~FileChecksums() { let_go(); }
 
 void FileChecksums::note(uint64_t offset, std::span<const std::byte> piece) {
+  const uint64_t sum = checksum(piece);
+  const std::scoped_lock lock(mutex_);
   // The file has been opened again, and has grown meanwhile.
   if (offset + piece.size() > size_) is_whole_ = false;
-  pieces_.insert({offset, piece.size(), checksum(piece)});
+  pieces_.insert({offset, piece.size(), sum});
 }
 
 void FileChecksums::note_the_rest(int descriptor) noexcept try {
@@ -155,7 +157,7 @@ void FileChecksums::note_the_rest(int descriptor) noexcept try {
 }
 
 void FileChecksums::let_go() {
-  const std::scoped_lock lock(mapping_mutex_);
+  const std::scoped_lock lock(mutex_);
   if (mapping_) munmap(std::exchange(mapping_, nullptr), held_length(size_));
 }
 
@@ -184,7 +186,7 @@ bool FileChecksums::matches(std::span<const std::byte> content) const {
 
 bool FileChecksums::read_held(std::span<std::byte> to) const {
   if (size_ == 0) return true;
-  const std::scoped_lock lock(mapping_mutex_);
+  const std::scoped_lock lock(mutex_);
   if (!mapping_) return false;
   void* whole = resize_mapping(mapping_, held_length(size_), size_);
   if (!whole) throw std::bad_alloc();

@@ -29,6 +29,7 @@ class FileChecksums final : public FileRecord {
   FileChecksums& operator=(const FileChecksums&) = delete;
   ~FileChecksums() override;
 
+  /// Several threads may call this at once.
   void note(uint64_t offset, std::span<const std::byte> piece);
   /// Notes all that has not been noted, for a file that was also read through a mapping.
   void note_the_rest(int descriptor) noexcept;
@@ -59,7 +60,7 @@ class FileChecksums final : public FileRecord {
   bool is_whole_ = true;
   /// Of the file's start. It holds a deleted file as a descriptor would, and a process has few of those.
   mutable void* mapping_ = nullptr;
-  mutable Mutex mapping_mutex_;
+  mutable Mutex mutex_;
 };
 
 }  // namespace sardonyx

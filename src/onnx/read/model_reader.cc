@@ -97,11 +97,12 @@ ModelParts read_header(std::string_view encoded, Model& model) {
   return parts;
 }
 
-Model read_model(Storage& storage, const ExternalDataSource& external,
+Model read_model(Storage& storage, const ExternalDataSource& external, Loans* loans,
                  std::vector<std::string>* faults = nullptr) {
   if (storage.content().empty()) fail(ErrorCode::kInvalidProtobuf, "it is empty");
   const LoadBudget budget(storage.content().size());
   storage.offer(external);
+  storage.use_loans(loans);
   Model model;
   ModelParts parts;
   try {
@@ -118,6 +119,7 @@ Model read_model(Storage& storage, const ExternalDataSource& external,
   for (const std::string_view function : parts.functions)
     model.functions.push_back(read_function(function, context));
   storage.check_offered_tensors_are_used();
+  storage.note_content();
   model.external_files = storage.external_files();
   return model;
 }
@@ -125,23 +127,23 @@ Model read_model(Storage& storage, const ExternalDataSource& external,
 }  // namespace
 
 Model read_model_file(const std::string& path, std::vector<std::string>* faults,
-                      const ExternalDataSource& external) {
+                      const ExternalDataSource& external, Loans* loans) {
   std::string subject = "the model";
   try {
     // The errors of opening name the path themselves.
     Storage storage = Storage::in_file(path);
     subject = format_text("'{}'", path);
-    return read_model(storage, external, faults);
+    return read_model(storage, external, loans, faults);
   } catch (const Error& error) {
     fail(error.code(), "Cannot load {}: {}", subject, error.what());
   }
 }
 
-Model read_model_bytes(std::span<const std::byte> bytes, const ExternalDataSource& external) {
+Model read_model_bytes(std::span<const std::byte> bytes, const ExternalDataSource& external, Loans* loans) {
   try {
     Storage storage = Storage::in_memory(as_chars(bytes), external.folder);
     refuse_lfs_pointer(storage.content(), "it");
-    return read_model(storage, external);
+    return read_model(storage, external, loans);
   } catch (const Error& error) {
     fail(error.code(), "Cannot load the model: {}", error.what());
   }

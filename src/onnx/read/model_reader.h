@@ -12,9 +12,12 @@
 // graph's inputs start with their declared types as their facts.
 namespace sardonyx {
 
+class Loans;
+
 /// With `faults`, what is wrong with a graph's structure is listed there rather than thrown.
 Model read_model_file(const std::string& path, std::vector<std::string>* faults = nullptr,
-                      const ExternalDataSource& external = {});
-Model read_model_bytes(std::span<const std::byte> bytes, const ExternalDataSource& external = {});
+                      const ExternalDataSource& external = {}, Loans* loans = nullptr);
+Model read_model_bytes(std::span<const std::byte> bytes, const ExternalDataSource& external = {},
+                       Loans* loans = nullptr);
 
 }  // namespace sardonyx

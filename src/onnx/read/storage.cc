@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/load_budget.h"
 #include "onnx/read/file_record.h"
+#include "onnx/read/loans.h"
 
 namespace sardonyx {
 namespace {
@@ -114,6 +115,10 @@ void File::read(uint64_t offset, std::span<std::byte> to) const {
   }
 }
 
+std::shared_ptr<void> File::lend(Loans& loans, uint64_t offset, size_t size) const {
+  return loans.lend(descriptor_, offset, size, record_.get());
+}
+
 std::string_view File::map() {
   if (size_ == 0) return {};
   if (!mapping_) {
@@ -154,6 +159,32 @@ void Storage::copy(std::string_view part, std::byte* to) const {
   } else if (!part.empty()) {
     std::memcpy(to, part.data(), part.size());
   }
+}
+
+std::shared_ptr<void> Storage::lend(std::string_view part) {
+  if (!model_file_) return nullptr;
+  std::shared_ptr<void> pages = lend(*model_file_, part.data() - content_.data(), part.size());
+  if (pages) lent_parts_.push_back(part);
+  return pages;
+}
+
+std::shared_ptr<void> Storage::lend(const File& file, uint64_t offset, size_t size) {
+  return loans_ ? file.lend(*loans_, offset, size) : nullptr;
+}
+
+void Storage::note_external(const Tensor& tensor) {
+  if (loans_) loans_->digest().add(std::span(tensor.bytes(), tensor.byte_size()));
+}
+
+void Storage::note_content() {
+  if (!loans_) return;
+  std::ranges::sort(lent_parts_, {}, &std::string_view::data);
+  const char* reached = content_.data();
+  for (const std::string_view part : lent_parts_) {
+    if (reached < part.data()) loans_->digest().add(std::string_view(reached, part.data()));
+    reached = std::max(reached, part.data() + part.size());
+  }
+  loans_->digest().add(content_.substr(reached - content_.data()));
 }
 
 void Storage::offer(const ExternalDataSource& given) {

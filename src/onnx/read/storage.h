@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "sardonyx/model_source.h"
 
@@ -16,6 +17,7 @@
 namespace sardonyx {
 
 class FileChecksums;
+class Loans;
 
 /// Throws, saying how to get the real file, if `content` is the stub that Git LFS leaves in its place.
 void refuse_lfs_pointer(std::string_view content, std::string_view subject);
@@ -31,6 +33,8 @@ class File {
   const std::string& path() const { return path_; }
   uint64_t size() const { return size_; }
   void read(uint64_t offset, std::span<std::byte> to) const;
+  /// As Loans::lend.
+  std::shared_ptr<void> lend(Loans& loans, uint64_t offset, size_t size) const;
   /// The whole content, valid while the file is open.
   std::string_view map();
   /// Stops holding the pages of the mapping that have been touched. They come back when touched again.
@@ -59,6 +63,16 @@ class Storage {
   /// the process never holds the weights twice.
   void copy(std::string_view part, std::byte* to) const;
 
+  /// `loans` may be null, and must otherwise outlive this.
+  void use_loans(Loans* loans) { loans_ = loans; }
+  /// The pages of a part of the content or of an external file, or null if it must be copied.
+  std::shared_ptr<void> lend(std::string_view part);
+  std::shared_ptr<void> lend(const File& file, uint64_t offset, size_t size);
+  /// Adds to the loans' digest what is not lent: a tensor from outside the content, and in the end the
+  /// content.
+  void note_external(const Tensor& tensor);
+  void note_content();
+
   /// What the caller has in memory takes the place of files on disk. `given` must outlive this.
   void offer(const ExternalDataSource& given);
   /// The offered value of an external tensor, or null.
@@ -74,6 +88,8 @@ class Storage {
 
  private:
   std::string_view content_;
+  Loans* loans_ = nullptr;
+  std::vector<std::string_view> lent_parts_;
   std::string folder_;
   std::unique_ptr<File> model_file_;
   std::string external_location_;

@@ -102,6 +102,9 @@ Tensor from_stored_bytes(Tensor tensor) {
   return tensor;
 }
 
+/// Whether a file has the elements just as memory does.
+bool is_stored_as_held(DType dtype) { return dtype != DType::kBool && bit_width(dtype) >= 8; }
+
 uint64_t parse_size(std::string_view text, std::string_view key) {
   if (text.empty()) return 0;
   uint64_t value = 0;
@@ -122,33 +125,43 @@ Tensor copy_offered(const Header& header, DType dtype, const Tensor& offered) {
 }
 
 Tensor read_external(const Header& header, DType dtype, Storage& storage) {
-  if (const Tensor* offered = storage.offered_tensor(header.name))
-    return copy_offered(header, dtype, *offered);
+  if (const Tensor* offered = storage.offered_tensor(header.name)) {
+    Tensor copy = copy_offered(header, dtype, *offered);
+    storage.note_external(copy);
+    return copy;
+  }
   const size_t size = packed_size(dtype, element_count(header.shape));
   const uint64_t offset = parse_size(header.offset, "offset");
   if (const uint64_t length = parse_size(header.length, "length"))
     expect_amount(header, dtype, size, length, "bytes");
-  const auto allocate_from = [&](std::string_view path, uint64_t file_size) {
+  const auto check_within = [&](std::string_view path, uint64_t file_size) {
     require(offset <= file_size && size <= file_size - offset,
             "its data is the {} bytes at offset {} of '{}', but that file has only {} bytes", size, offset,
             path, file_size);
-    return Tensor(dtype, header.shape);
   };
   Tensor tensor;
   if (const auto content = storage.offered_file(header.location)) {
-    tensor = allocate_from(header.location, content->size());
+    check_within(header.location, content->size());
+    tensor = Tensor(dtype, header.shape);
     std::ranges::copy(content->subspan(offset, size), tensor.bytes());
   } else {
     const File& file = storage.external_file(header.location);
-    tensor = allocate_from(file.path(), file.size());
+    check_within(file.path(), file.size());
+    if (const auto pages = is_stored_as_held(dtype) ? storage.lend(file, offset, size) : nullptr)
+      return {dtype, header.shape, pages.get(), pages};
+    tensor = Tensor(dtype, header.shape);
     file.read(offset, {tensor.bytes(), size});
   }
-  return from_stored_bytes(std::move(tensor));
+  tensor = from_stored_bytes(std::move(tensor));
+  storage.note_external(tensor);
+  return tensor;
 }
 
-Tensor read_raw(const Header& header, DType dtype, const Storage& storage) {
+Tensor read_raw(const Header& header, DType dtype, Storage& storage) {
   expect_amount(header, dtype, packed_size(dtype, element_count(header.shape)), header.raw_data.size(),
                 "bytes");
+  if (const auto pages = is_stored_as_held(dtype) ? storage.lend(header.raw_data) : nullptr)
+    return {dtype, header.shape, pages.get(), pages};
   Tensor tensor(dtype, header.shape);
   storage.copy(header.raw_data, tensor.bytes());
   return from_stored_bytes(std::move(tensor));

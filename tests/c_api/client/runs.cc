@@ -98,6 +98,15 @@ void observe_given_outputs() {
     Ort::Value both = row();
     return run_into("scale", both, both);
   });
+  observe("given output of a batch in slices", [] {
+    Ort::SessionOptions options;
+    options.AddConfigEntry("sardonyx.slice_megabytes", "0");
+    const Ort::Value x = tensor<float>({3, 2}, {1, 2, 3, 4, 5, 6});
+    Ort::Value y = tensor<float>({3, 2}, {0, 0, 0, 0, 0, 0});
+    const char *input = "x", *output = "y";
+    load("sums", options).Run({}, &input, &x, 1, &output, &y, 1);
+    return describe(y);
+  });
   observe("given strings", [] {
     Ort::Value y = strings({"", "", "", ""});
     return run_into("text", strings({"a", "bc"}), y);

@@ -9,6 +9,7 @@
 #include "cpu/epilogues.h"
 #include "cpu/isa.h"
 #include "cpu/product/gemm.h"
+#include "cpu/weight_memory.h"
 
 namespace sardonyx {
 namespace {
@@ -25,7 +26,8 @@ struct BothLayouts {
   BothLayouts(const cpu::Kernels& kernels, const Tensor& right)
       : dense(kernels, right.dim(0), right.dim(1)), skipping(dense), packed(dense.size()) {
     dense.pack({right.data<float>(), right.dim(1), 1}, packed.data());
-    skipping.skip_zeros_with(packed.data(), dense.size(), ThreadPool::serial());
+    cpu::WeightMemory memory;
+    skipping.skip_zeros_with(packed.data(), dense.size(), ThreadPool::serial(), memory);
   }
 
   /// The results' bits, where every NaN has the same.

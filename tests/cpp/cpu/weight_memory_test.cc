@@ -43,10 +43,50 @@ TEST(WeightMemory, FindsAnEqualBlockPieceByPiece) {
       std::fill_n(piece, count, 1.0F);
       if (count < kLength) piece[count - 1] = last;
     };
-    EXPECT_EQ(memory.find({kCount, kLength, fill}, pool), last == 2 ? whole : nullptr);
     const PackedFloats packed = pack_into(&memory, {kCount, kLength, fill}, pool);
+    EXPECT_EQ(packed == whole, last == 2);
     EXPECT_EQ(packed, ones_ending_in(memory, kCount, last));
   }
+}
+
+TEST(WeightMemory, SharesBlocksWithOtherSessionsWhileAnyUsesThem) {
+  constexpr int64_t kCount = 10'000;
+  std::weak_ptr<const float> first;
+  {
+    auto earlier = std::make_unique<WeightMemory>();
+    WeightMemory later;
+    first = ones_ending_in(*earlier, kCount, 1);
+    EXPECT_EQ(ones_ending_in(later, kCount, 1), first.lock());
+    EXPECT_NE(ones_ending_in(later, kCount, 2), first.lock());
+    earlier.reset();
+    WeightMemory last;
+    const Tensor constant = last.hold(Tensor::of({kCount}, std::vector<float>(kCount, 1)));
+    EXPECT_EQ(constant.data<float>(), first.lock().get());
+  }
+  EXPECT_TRUE(first.expired());
+}
+
+TEST(WeightMemory, FollowsAJournalOnlyWhileItsRequestsMatch) {
+  const auto load = [](const std::shared_ptr<WeightJournal>& journal, const std::vector<float>& weights) {
+    WeightMemory memory;
+    memory.keep_journal(journal);
+    int packings = 0;
+    for (const float weight : weights) {
+      journal->turn_to(Tensor::of({}, std::vector{weight}));
+      const auto fill = [&](float* block) {
+        *block = weight;
+        ++packings;
+      };
+      EXPECT_EQ(*memory.pack(1, fill), weight);
+    }
+    return packings;
+  };
+  const auto written = std::make_shared<WeightJournal>();
+  EXPECT_EQ(load(written, {1, 2, 3}), 3);
+  const std::vector<WeightJournal::Request> requests = written->close();
+  EXPECT_EQ(load(std::make_shared<WeightJournal>(requests), {1, 2, 3}), 0);
+  EXPECT_EQ(load(std::make_shared<WeightJournal>(requests), {1, 3, 2}), 2);
+  EXPECT_EQ(load(std::make_shared<WeightJournal>(requests), {1, 2, 3, 4}), 1);
 }
 
 }  // namespace

@@ -19,6 +19,7 @@ GRAPHS = {
     "scale": """(float[n, 2] x) => (float[n, 2] y, float[n, 2] z) <float[2] w = {2, 3}>
         {y = Mul(x, w) z = Neg(x)}""",
     "default": "(float[n, 2] x, float[2] w) => (float[n, 2] y) <float[2] w = {2, 3}> {y = Mul(x, w)}",
+    "sums": "(float[n, 2] x) => (float[n, 2] y) <int64 a = {1}> {s = CumSum(x, a) y = CumSum(s, a)}",
     "text": "(string[n] x) => (string[m] y) {y = Concat<axis = 0>(x, x)}",
     "nibbles": """(int4[n] x) => (int4[n] y, float[n] wide)
         <float one = {1}, float two = {2}, int4 zero = {0}>

@@ -1,4 +1,4 @@
-"""Random graphs with an open batch size, and steps that only just keep its samples apart, or only just mix."""
+"""Random graphs with an open batch size, and steps that come close to mixing its samples, or do."""
 
 import numpy as np
 from onnx import TensorProto
