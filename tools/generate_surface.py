@@ -33,6 +33,7 @@ MODULES = [
     ".quantization.onnx_model",
     ".quantization.onnx_quantizer",
     ".quantization.registry",
+    ".quantizer",
 ]
 
 

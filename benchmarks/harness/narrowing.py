@@ -9,27 +9,28 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
+from .engines import Feeds
 from .samples import photos
 
 
 class _Calibration(quantization.CalibrationDataReader):
-    """Other crops than those that accuracy is measured on."""
+    """By default, other crops than those that accuracy is measured on."""
 
-    def __init__(self, source: Path):
+    def __init__(self, source: Path, feeds: list[Feeds] | None):
         name = onnx.load(source).graph.input[0].name
-        self.feeds = iter({name: photo} for photo in photos(16, seed=1))
+        self.feeds = iter(feeds or ({name: photo} for photo in photos(16, seed=1)))
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self.feeds, None)
 
 
-def static_int8(source: Path, target: Path, form: str) -> None:
+def static_int8(source: Path, target: Path, form: str, feeds: list[Feeds] | None = None) -> None:
     """Unsigned activations and signed weights for each channel, on which ONNX Runtime is fastest."""
     quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
     quantization.quantize_static(
         onnx.load(target),
         target,
-        _Calibration(source),
+        _Calibration(source, feeds),
         quant_format=quantization.QuantFormat[form],
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,

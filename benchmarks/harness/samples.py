@@ -22,15 +22,16 @@ def photos(count: int, seed: int) -> list[np.ndarray]:
     arrays = [data.astronaut(), data.chelsea(), data.coffee(), data.rocket(), data.stereo_motorcycle()[0]]
     arrays += [data.camera(), data.coins(), data.clock()]
     random = np.random.default_rng(seed)
-    crops = []
-    for index in range(count):
-        image = Image.fromarray(arrays[index % len(arrays)]).convert("RGB")
-        side = int(min(image.size) * random.uniform(0.5, 1))
-        left, top = (int(random.integers(length - side + 1)) for length in image.size)
-        pixels = np.array(image.resize((224, 224), box=(left, top, left + side, top + side))) / 255
-        normalised = (pixels - IMAGENET_MEAN) / IMAGENET_DEVIATION
-        crops.append(np.ascontiguousarray(normalised.transpose(2, 0, 1)[None], np.float32))
-    return crops
+    return [random_crop(Image.fromarray(arrays[index % len(arrays)]), random) for index in range(count)]
+
+
+def random_crop(photo: Image.Image, random: np.random.Generator) -> np.ndarray:
+    image = photo.convert("RGB")
+    side = int(min(image.size) * random.uniform(0.5, 1))
+    left, top = (int(random.integers(length - side + 1)) for length in image.size)
+    pixels = np.array(image.resize((224, 224), box=(left, top, left + side, top + side))) / 255
+    normalised = (pixels - IMAGENET_MEAN) / IMAGENET_DEVIATION
+    return np.ascontiguousarray(normalised.transpose(2, 0, 1)[None], np.float32)
 
 
 def sentences(count: int) -> list[str]:

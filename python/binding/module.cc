@@ -17,6 +17,7 @@
 #include "binding/optimizer.h"
 #include "binding/quantizer.h"
 #include "binding/run.h"
+#include "binding/tuning.h"
 #include "binding/values.h"
 #include "sardonyx/sardonyx.h"
 #include "sardonyx/tools/inspect.h"
@@ -137,5 +138,6 @@ NB_MODULE(_core, module) {
   python::bind_models(module);
   python::bind_optimizer(module);
   python::bind_quantizer(module);
+  python::bind_tuning(module);
   python::bind_gpu(module);
 }

@@ -352,6 +352,18 @@ def check_run(
     control: RunControl | None,
     /,
 ) -> tuple[dict[str, NDArray[Any]], list[int]]: ...
+def tune_quantization(
+    model: _Path | bytes,
+    samples: list[dict[str, NDArray[Any]]],
+    *,
+    bits: int,
+    max_error: float,
+    samples_are_real: bool,
+    timed_sample: dict[str, NDArray[Any]] | None,
+    token_scores: str,
+    threads: int,
+    progress: Callable[[str, int, int], None],
+) -> tuple[dict[str, Any], OptimizedModel | None]: ...
 def optimize_model(
     model: _Path | bytes,
     options: object,

@@ -38,8 +38,8 @@ class Decoder:
     def __init__(self, session: InferenceSession, stated: dict[str, list[int | str | None]]) -> None:
         self._stated = stated
         self._dtypes = {port["name"]: str(port["dtype"]) for port in internals.input_ports(session)}
-        self._tokens = next(name for name in _TOKENS if name in stated)
-        self._mask = "decoder_attention_mask" if self._tokens == "decoder_input_ids" else "attention_mask"
+        self.tokens = next(name for name in _TOKENS if name in stated)
+        self._mask = "decoder_attention_mask" if self.tokens == "decoder_input_ids" else "attention_mask"
         self._caches = [name for name in stated if _is_cache(name, stated[name])]
         found = internals.attention_caches(session)
         self._features = {cache["input"]: cache["features"] for cache in found if cache["features"]}
@@ -77,17 +77,17 @@ class Decoder:
         self, random: "np.random.Generator", context: int | None, tokens: int = 1, batch: int = 1
     ) -> Step:
         """`tokens` new ones come after `context` earlier ones, unless the user's lengths say otherwise."""
-        batch, tokens = self._length([self._tokens], 0, batch), self._length([self._tokens], 1, tokens)
+        batch, tokens = self._length([self.tokens], 0, batch), self._length([self.tokens], 1, tokens)
         if context is None:
             context = self._stated_context(tokens)
         encoded = self._length([*_ENCODED, *filter(_CROSS_CACHE.search, self._caches)], None, USUAL_CONTEXT)
         shapes = {name: self._cache_shape(name, batch, context, encoded) for name in self._caches}
         shapes |= {name: self._shape(name, [batch, encoded]) for name in _ENCODED if name in self._stated}
-        shapes[self._tokens] = self._shape(self._tokens, [batch, tokens])
+        shapes[self.tokens] = self._shape(self.tokens, [batch, tokens])
         values: dict[str, Any] = {"use_cache_branch": context > 0, "past_sequence_length": context}
         values["encoder_attention_mask"] = 1
-        if "int" in self._dtypes[self._tokens]:
-            values[self._tokens] = random.integers(self._vocabulary, size=shapes[self._tokens])
+        if "int" in self._dtypes[self.tokens]:
+            values[self.tokens] = random.integers(self._vocabulary, size=shapes[self.tokens])
         if len(self._stated.get(self._mask, [])) == 2:
             shapes[self._mask] = self._shape(self._mask, [batch, context + tokens])
             values[self._mask] = np.arange(shapes[self._mask][1]) < context + tokens

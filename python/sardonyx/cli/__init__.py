@@ -31,6 +31,7 @@ _COMMANDS = {
     "profile": "Show where a model's time goes, step by step.",
     "diff": "Find the node at which a model parts from ONNX Runtime, from another model, or from a dump.",
     "optimize": "Simplify a model, check that its results stay the same, and save it.",
+    "quantize": "Make a model smaller and faster in int8 or int4, measure the result, and save it.",
     "check": "List every fault in a model's structure, types and shapes.",
     "exec": "Run a program that was made for ONNX Runtime on Sardonyx.",
     "stand-in": "Write a wheel that takes the place of the package onnxruntime, and forwards to Sardonyx.",

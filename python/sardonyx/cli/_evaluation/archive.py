@@ -17,7 +17,7 @@ from sardonyx.cli._shared.display import shape_text
 
 # A test set comes first, since Keras and MedMNIST keep the training set in the same file.
 _TEST_SETS = {"y_test": "x_test", "test_labels": "test_images"}
-_INPUT_KEYS = ("x", "images", "inputs", "data", "features", "arr_0")
+INPUT_KEYS = ("x", "images", "inputs", "data", "features", "arr_0")
 _LABEL_KEYS = (*_TEST_SETS, "y", "labels", "label", "targets", "target", "arr_1")
 _LABELS_AT_ONCE = 1 << 14
 
@@ -67,7 +67,7 @@ class Archive:
         others = [key for key in self._keys if key != self._label_key]
         if len(names) == 1:
             test_set = _TEST_SETS.get(self._label_key.lower())
-            usual = [test_set] if test_set else [*names, *_INPUT_KEYS]
+            usual = [test_set] if test_set else [*names, *INPUT_KEYS]
             key = self._input_key or (others[0] if len(others) == 1 else None)
             return {names[0]: self._choose_key("--input-key", key, usual)}
         if self._input_key or not names or not set(names) <= set(others):

@@ -33,12 +33,14 @@ _CLUTTER = {
 
 
 class ClassFolders:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, has_classes: bool = True) -> None:
+        """Without classes, the images may lie anywhere under the root."""
         self._root = root.absolute()
         self._suffixes = {
             suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN
         }
-        self.class_names = sorted(entry.name for entry in _visible(root) if entry.is_dir())
+        folders = sorted(entry.name for entry in _visible(root) if entry.is_dir())
+        self.class_names = folders if has_classes else [""]
         if not self.class_names:
             raise CommandError(f"{root} has no class folders: put the images of each class in a folder")
         self.count, others, example = 0, 0, ""
@@ -48,7 +50,7 @@ class ClassFolders:
             else:
                 others, example = others + 1, name
         if not self.count:
-            raise CommandError(f"{root} has no images in its class folders")
+            raise CommandError(f"{root} has no images" + " in its class folders" * has_classes)
         if others:
             warnings.warn(
                 f"files not named like images are left out: {others}, such as {example}", stacklevel=1
