@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <memory>
 #include <numeric>
 
 #include "cpu/kernels/float/sparse_tiles.h"
@@ -65,8 +66,9 @@ class SparseBlock {
   }
 
   void multiply(const Destination& out) const {
-    std::array<uint64_t, kMostPieces * PanelLayout::kMostRows> non_zeros;
-    alignas(64) std::array<float, kCarriedSums> sums;
+    // It is too large for the stack of a caller's thread, which may have only 128 KiB.
+    thread_local const auto workspace = std::make_unique_for_overwrite<Workspace>();
+    auto& [sums, non_zeros] = *workspace;
     const int64_t most_rows =
         std::min(kCarriedSums / (ceil_div(panels_, groups_) * width_), PanelLayout::kMostRows);
     const int64_t parts = ceil_div(job_.row_count, most_rows);
@@ -75,6 +77,11 @@ class SparseBlock {
   }
 
  private:
+  struct Workspace {
+    alignas(64) std::array<float, kCarriedSums> sums;
+    std::array<uint64_t, kMostPieces * PanelLayout::kMostRows> non_zeros;
+  };
+
   struct Piece {
     /// In a row.
     int64_t position;
