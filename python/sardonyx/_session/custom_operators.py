@@ -2,8 +2,10 @@
 
 import operator
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -57,6 +59,24 @@ class CustomOperators:
             raise TypeError(f"A shape rule must be a function, not {added.output_shapes!r}.")
         _core.check_custom_operators(CustomOperators(functions=(added,)))
         return replace(self, functions=(*self.functions, added))
+
+    def weakly(self) -> Self:
+        """For the engine, whose references the collector cannot see: a function may refer to its session."""
+        owner = weakref.ref(self)
+
+        def call(index: int, part: str, /, *inputs: Any, **attributes: Any) -> Any:
+            if (operators := owner()) is None:
+                raise ReferenceError("The session of this custom operator no longer exists.")
+            return getattr(operators.functions[index], part)(*inputs, **attributes)
+
+        functions = (
+            each._replace(
+                function=partial(call, index, "function"),
+                output_shapes=None if each.output_shapes is None else partial(call, index, "output_shapes"),
+            )
+            for index, each in enumerate(self.functions)
+        )
+        return replace(self, functions=tuple(functions))
 
     def describe(self) -> dict[str, Any]:
         """In built-in types, for a pickle."""

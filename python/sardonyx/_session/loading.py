@@ -64,10 +64,14 @@ class Source:
         )
 
     def load(self, choices: Choices, enable_fallback: bool, logs: bool = False) -> _core.Session:
-        """`logs` is for the session that the user runs, as opposed to those that tools load beside it."""
+        """`logs` is for the session that the user runs, as opposed to those that tools load beside it.
+
+        The session's custom operators last only as long as this object's `operators`.
+        """
         severity = self.log_severity if logs else log.WARNING
+        lent = replace(self, operators=self.operators.weakly())
         with self._opened() as model:
-            return _core.load_session(model, self, choices, enable_fallback, severity, self._lend)
+            return _core.load_session(model, lent, choices, enable_fallback, severity, lent._lend)
 
     def _lend(self, use: Callable[[str | bytes], None]) -> None:
         """For a run whose shapes need the model to be prepared again."""

@@ -1,6 +1,8 @@
 """Operators that are written in Python, for one session."""
 
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,6 +37,26 @@ def test_it_runs_among_other_nodes(level, shapes):
     session = load(model(body), scale, shapes=shapes, graph_optimization_level=level)
     for x in (X, 2 * X):
         np.testing.assert_array_equal(session.run(None, {"x": x})[0], -2 * abs(x) @ x - 2 * abs(x))
+
+
+def test_a_session_is_freed_though_its_operator_refers_to_it():
+    class Owner:
+        def __init__(self):
+            self.session = load(model("y = my.Op(x)"), self.negate, shapes=self.shapes)
+
+        def negate(self, x):
+            return -x
+
+        def shapes(self, x):
+            return [x]
+
+    session = Owner().session
+    gc.collect()
+    np.testing.assert_array_equal(session.run(None, {"x": X})[0], -X)
+    watched = weakref.ref(session)
+    del session
+    gc.collect()
+    assert watched() is None
 
 
 def test_fusions_go_on_around_it():
