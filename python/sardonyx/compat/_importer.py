@@ -76,7 +76,8 @@ class _Importer(MetaPathFinder, Loader):
         if module.__name__ not in _MODULES:
             raise ModuleNotFoundError(
                 f"Sardonyx stands in for {PEER} here, and has no {module.__name__} of its own. Install ONNX "
-                "Runtime anywhere on sys.path, and its module will be used.",
+                "Runtime anywhere on sys.path, and its module will be used. To keep a stand-in, install it "
+                "with `pip install --no-deps --target FOLDER`, and put FOLDER at the end of sys.path.",
                 name=module.__name__,
             )
         source = importlib.import_module(_MODULES[module.__name__])
@@ -92,7 +93,8 @@ class _Importer(MetaPathFinder, Loader):
         if module.__name__ in VERSIONS:
             vars(module).update(__version__=VERSIONS[module.__name__])
         if module.__name__ == PEER:
-            vars(module).update(get_version_string=lambda: VERSIONS[PEER])
+            # Programs look along __path__ for capi/libonnxruntime.so, and the stub has no other modules.
+            vars(module).update(get_version_string=lambda: VERSIONS[PEER], __path__=[str(STUB_FOLDER / PEER)])
             # ONNX Runtime imports these itself, so programs reach them as attributes.
             for name in _MODULES:
                 if name.startswith(f"{PEER}.capi."):

@@ -47,7 +47,7 @@ def test_a_wrong_command_line_is_explained(arguments, message):
 
 def test_submodules_and_the_version_are_those_that_packages_expect():
     succeeds("""
-import importlib.metadata, importlib.util, sardonyx, sardonyx.compat
+import importlib.metadata, importlib.util, pathlib, sardonyx, sardonyx.compat
 sardonyx.compat.install()
 sardonyx.compat.install()
 import onnxruntime
@@ -63,6 +63,7 @@ assert sardonyx.__version__ != onnxruntime.__version__
 assert importlib.util.find_spec("onnxruntime") is not None
 assert importlib.util.find_spec("onnxruntime.training") is None
 assert importlib.util.find_spec("onnxruntime.cli") is None
+assert pathlib.Path(onnxruntime.__path__[0], "capi/libonnxruntime.so").exists()
 """)
 
 
