@@ -1,5 +1,6 @@
 // The absent functions that cannot say so, because they return no status.
 #include "c_api/table.h"
+#include "c_api/types.h"
 
 struct OrtCompileApi;
 struct OrtModelEditorApi;
@@ -26,6 +27,19 @@ SideTable side_table(AnyFunction first, OrtStatus* (*others)()) {
   return table;
 }
 
+/// The C++ header's Session::GetInputs and GetOutputs need one function of this table.
+SideTable editor_table() {
+  constexpr size_t kCreateValueInfo = 5;
+  const auto create = [](Text name, const OrtTypeInfo& type, OrtValueInfo*& out) {
+    out = new OrtValueInfo{name, type};
+  };
+  using Create = CFunction<std::remove_const_t<decltype(create)>>;
+  Create::name = "CreateValueInfo";
+  SideTable table = side_table(reinterpret_cast<AnyFunction>(refuse_editing), refuse_editing);
+  table[kCreateValueInfo] = reinterpret_cast<AnyFunction>(&Create::with_status);
+  return table;
+}
+
 }  // namespace
 
 void add_absent_functions(Table& table) {
@@ -35,8 +49,7 @@ void add_absent_functions(Table& table) {
     return reinterpret_cast<const OrtCompileApi*>(functions.data());
   });
   table.add_plain("GetModelEditorApi", [] {
-    static const SideTable functions =
-        side_table(reinterpret_cast<AnyFunction>(refuse_editing), refuse_editing);
+    static const SideTable functions = editor_table();
     return reinterpret_cast<const OrtModelEditorApi*>(functions.data());
   });
   // Null is how a reduced build of ONNX Runtime says that it lacks one of these.
@@ -44,7 +57,7 @@ void add_absent_functions(Table& table) {
       {"GetTrainingApi", "GetEpApi", "GetInteropApi", "GetModelPackageApi", "GetExperimentalFunction"});
   // Nothing can make the objects that these take.
   table.add_inert({"ReleaseCANNProviderOptions", "ReleaseDnnlProviderOptions", "ReleaseROCMProviderOptions",
-                   "ReleaseLoraAdapter", "ReleaseValueInfo", "ReleaseNode", "ReleaseGraph", "ReleaseModel",
+                   "ReleaseLoraAdapter", "ReleaseNode", "ReleaseGraph", "ReleaseModel",
                    "ReleaseExternalInitializerInfo", "ExternalInitializerInfo_GetFilePath",
                    "ExternalInitializerInfo_GetFileOffset", "ExternalInitializerInfo_GetByteSize",
                    "SyncStream_GetHandle", "ReleaseSyncStream", "RunOptionsSetSyncStream",

@@ -1,6 +1,7 @@
 // Inputs and outputs that are named once, for many runs.
 #include <algorithm>
 
+#include "c_api/packing.h"
 #include "c_api/run.h"
 #include "c_api/session.h"
 #include "c_api/table.h"
@@ -24,6 +25,31 @@ void bind_output(OrtIoBinding& binding, const Wanted& output) {
     list->resize(std::max(list->size(), position + 1));
     (*list)[position] = output;
   }
+}
+
+bool is_held(const Value& result) { return result.is_tensor() && result.tensor().owner().use_count() > 1; }
+
+/// ONNX Runtime allocates an output in the first run and fills it in the others, so a program may fetch it
+/// once.
+void refill_if_held(Wanted& earlier, Wanted& latest) {
+  if (!is_held(earlier.value.value) || !latest.value.value.is_tensor()) return;
+  Tensor& held = earlier.value.tensor();
+  const Tensor& result = latest.value.tensor();
+  if (held.bytes() == result.bytes() || held.shape() != result.shape() || held.dtype() != result.dtype())
+    return;
+  copy_packed(result, held);
+  latest = std::move(earlier);
+}
+
+void run_binding(const OrtIoBinding& binding, const OrtRunOptions* options) {
+  // What nobody holds is freed before the run needs memory.
+  for (size_t i = 0; i < binding.results.size(); ++i) {
+    if (!is_held(binding.results[i].value.value)) binding.results[i] = binding.outputs[i];
+  }
+  std::vector<Wanted> results = binding.outputs;
+  run_session(binding.session, options, binding.feeds, results);
+  for (size_t i = 0; i < results.size(); ++i) refill_if_held(binding.results[i], results[i]);
+  binding.results = std::move(results);
 }
 
 void wait_for_device_of(const Value& value) {
@@ -90,8 +116,7 @@ void add_binding_functions(Table& table) {
               // Copies of one session share their lists.
               if (&given.session.outputs() != &binding.session.outputs())
                 refuse("The binding was made for another session.");
-              binding.results = binding.outputs;
-              run_session(given.session, options, binding.feeds, binding.results);
+              run_binding(binding, options);
             });
   add_bound_outputs(table);
 }

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "c_api/key_values.h"
 #include "c_api/table.h"
 #include "sardonyx/device.h"
 
@@ -143,6 +144,9 @@ void add_allocators(Table& table) {
             [](OrtAllocator& allocator, void* memory) { allocator.free(&allocator, memory); });
   table.add("AllocatorGetInfo",
             [](const OrtAllocator& allocator, const OrtMemoryInfo*& out) { out = &info_of(allocator); });
+  // No entries is how an allocator says that it keeps no statistics.
+  table.add("AllocatorGetStats",
+            [](const OrtAllocator&, OrtKeyValuePairs*& out) { out = new OrtKeyValuePairs; });
   table.add("CreateArenaCfg", [](size_t, int, int, int, OrtArenaCfg*& out) { out = new OrtArenaCfg; });
   table.add("CreateArenaCfgV2",
             [](const char* const*, const size_t*, size_t, OrtArenaCfg*& out) { out = new OrtArenaCfg; });

@@ -4,7 +4,6 @@
 #include "c_api/packing.h"
 #include "c_api/session.h"
 #include "c_api/table.h"
-#include "sardonyx/background.h"
 
 namespace sardonyx::c_api {
 namespace {
@@ -12,11 +11,26 @@ namespace {
 using Names = const char* const*;
 using RunFinished = void (*)(void*, OrtValue**, size_t, OrtStatus*);
 
+/// As in ONNX Runtime, a scalar and a tensor of one element may stand for each other. So the engine, which
+/// insists on the shape, is not given those.
+bool engine_can_fill(const Value& given) {
+  if (!given.is_tensor() || !suits_engine(given.tensor())) return false;
+  return given.tensor().size() != 1 || given.tensor().device() != kHost;
+}
+
+void fill_output(const std::string& name, const Tensor& result, Tensor& given) try {
+  const bool stands_for =
+      given.size() == 1 && result.size() == 1 && (given.rank() == 0 || result.rank() == 0);
+  copy_packed(stands_for ? result.reshaped(given.shape()) : result, given);
+} catch (const Error& error) {
+  throw Error(error.code(), "The output '" + name + "' cannot be filled. " + error.what());
+}
+
 /// Empty if the engine is to allocate everything on the host, which is its quickest way.
 std::vector<OutputBinding> bindings_for(const Session& session, std::span<const Wanted> outputs) {
   std::vector<OutputBinding> bindings;
   for (const Wanted& output : outputs) {
-    const bool is_filled = output.value.value.is_tensor() && suits_engine(output.value.tensor());
+    const bool is_filled = engine_can_fill(output.value.value);
     if (!is_filled && output.device == kHost) continue;
     bindings.resize(session.outputs().size());
     bindings[output.index] = {output.device, is_filled ? output.value.tensor() : Tensor()};
@@ -124,8 +138,9 @@ void run_session(const Session& session, const OrtRunOptions* options, std::vect
       output.value = new_output(result, port.type);
     } else if (!result.is_tensor()) {
       refuse("The output '" + port.name + "' is not a tensor, but it is bound to one.");
-    } else if (result.tensor().bytes() != output.value.tensor().bytes()) {
-      copy_packed(from_engine(result).tensor(), output.value.tensor());
+    } else if (!engine_can_fill(output.value.value) ||
+               result.tensor().bytes() != output.value.tensor().bytes()) {
+      fill_output(port.name, from_engine(result).tensor(), output.value.tensor());
     }
   }
 }
@@ -142,22 +157,29 @@ void add_run_functions(Table& table) {
                            const OrtValue* const* inputs, size_t input_count, Names output_names,
                            size_t output_count, OrtValue** outputs, RunFinished finished, void* state) {
     if (!finished) refuse("RunAsync needs a callback.");
-    const auto request = std::make_shared<Request>(given.session, input_names, inputs, input_count,
-                                                   output_names, output_count, outputs);
-    run_in_background(&given, [request, session = std::make_shared<Session>(given.session), options, finished,
-                               state]() mutable {
-      OrtStatus* status = nullptr;
-      try {
-        request->run(*session, options);
-      } catch (...) {
-        status = current_status();
-      }
-      // Once the callback has been called, the caller may free its allocators, or end the program.
-      const std::span<OrtValue*> places = request->places;
-      request->outputs.clear();
-      session.reset();
-      finished(state, places.data(), status ? 0 : places.size(), status);
-    });
+    std::shared_ptr<Request> request;
+    try {
+      request = std::make_shared<Request>(given.session, input_names, inputs, input_count, output_names,
+                                          output_count, outputs);
+    } catch (const Error& error) {
+      // The callback hears of a wrong name, as of any other fault of the run.
+      return given.pending.start(
+          [=] { finished(state, outputs, 0, make_status(error.code(), error.what())); });
+    }
+    given.pending.start(
+        [request, session = std::make_shared<Session>(given.session), options, finished, state]() mutable {
+          OrtStatus* status = nullptr;
+          try {
+            request->run(*session, options);
+          } catch (...) {
+            status = current_status();
+          }
+          // Once the callback has been called, the caller may free its allocators, or end the program.
+          const std::span<OrtValue*> places = request->places;
+          request->outputs.clear();
+          session.reset();
+          finished(state, places.data(), status ? 0 : places.size(), status);
+        });
   });
 }
 

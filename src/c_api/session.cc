@@ -1,7 +1,7 @@
 #include "c_api/session.h"
 
-#include "c_api/custom/operators.h"
 #include <atomic>
+#include "c_api/custom/operators.h"
 
 #include "c_api/environment.h"
 #include "c_api/memory.h"
@@ -124,6 +124,8 @@ void add_session_functions(Table& table) {
               place_on_host(given.session.outputs(), out, count);
             });
 
+  // These are hints for providers that Sardonyx lacks.
+  table.add("SetEpDynamicOptions", [](OrtSession&, const char* const*, const char* const*, size_t) {});
   // No graph is ever captured at a caller's request.
   table.add("SessionReleaseCapturedGraph", [](OrtSession&, int) {});
   table.add("SessionEndProfiling", [](OrtSession& given, OrtAllocator& allocator, char*& out) {

@@ -140,6 +140,10 @@ void add_type_functions(Table& table) {
             [](const OrtMapTypeInfo& info, OrtTypeInfo*& out) { out = content_of(info.type); });
   table.add("GetOptionalContainedTypeInfo",
             [](const OrtOptionalTypeInfo& info, OrtTypeInfo*& out) { out = content_of(info.type); });
+  table.add("GetValueInfoName", [](const OrtValueInfo& info, const char*& out) { out = info.name.c_str(); });
+  table.add("GetValueInfoTypeInfo",
+            [](const OrtValueInfo& info, const OrtTypeInfo*& out) { out = &info.type; });
+  table.add_release<OrtValueInfo>("ReleaseValueInfo");
   // These two are only ever parts of an OrtTypeInfo, which frees them.
   table.add_inert({"ReleaseMapTypeInfo", "ReleaseSequenceTypeInfo"});
 }

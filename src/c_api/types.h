@@ -36,6 +36,11 @@ struct OrtTypeInfo {
   std::optional<OrtOptionalTypeInfo> optional;
 };
 
+struct OrtValueInfo {
+  std::string name;
+  OrtTypeInfo type;
+};
+
 namespace sardonyx::c_api {
 
 /// The numbers of ONNXType.

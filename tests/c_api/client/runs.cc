@@ -1,5 +1,6 @@
 #include <cstring>
 #include <future>
+#include <thread>
 
 #include "client.h"
 
@@ -107,6 +108,13 @@ void observe_given_outputs() {
     load("sums", options).Run({}, &input, &x, 1, &output, &y, 1);
     return describe(y);
   });
+  for (const Lengths& shape : {Lengths{}, Lengths{1}, Lengths{1, 1}, Lengths{2}}) {
+    observe("scalar into " + listed(shape), [&] {
+      Ort::Value y = tensor<float>(shape, {0});
+      run_into("total", row(), y);
+      return words(*y.GetTensorData<float>());
+    });
+  }
   observe("given strings", [] {
     Ort::Value y = strings({"", "", "", ""});
     return run_into("text", strings({"a", "bc"}), y);
@@ -151,6 +159,32 @@ void observe_binding() {
                  describe(results[1].GetTensorMemoryInfo()), binding.GetOutputNames().size(),
                  binding.GetOutputValues().size());
   });
+  observe("output fetched once", [] {
+    Ort::Session session = load("scale");
+    Ort::IoBinding binding(session);
+    Ort::Value x = row();
+    binding.BindInput("x", x);
+    binding.BindOutput("y", host());
+    session.Run({}, binding);
+    const auto fetched = binding.GetOutputValues();
+    x.At<float>({0, 0}) = 5;
+    session.Run({}, binding);
+    const std::string refilled = describe(fetched[0]);
+    x.At<float>({0, 0}) = 7;
+    binding.BindOutput("y", host());
+    session.Run({}, binding);
+    return words(refilled, describe(fetched[0]), describe(binding.GetOutputValues()[0]));
+  });
+  observe("inputs and outputs as objects", [] {
+    const Ort::Session session = load("scale");
+    const auto inputs = session.GetInputs(), outputs = session.GetOutputs();
+    return words(inputs[0].GetName(), outputs[1].GetName(), describe(outputs[1].TypeInfo()));
+  });
+  observe("hints and statistics", [] {
+    const char *key = "ep.dynamic.workload_type", *value = "Efficient";
+    load("scale").SetEpDynamicOptions(&key, &value, 1);
+    return words(Ort::AllocatorWithDefaultOptions().GetStats().GetKeyValuePairs().size());
+  });
   observe("allocator of a session", [] {
     const Ort::Session session = load("scale");
     Ort::Allocator own(session, host());
@@ -160,11 +194,43 @@ void observe_binding() {
   });
 }
 
-std::string run_in_background(const Ort::Value& x) {
+Ort::Session load_with_threads() {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(2);
-  Ort::Session session = load("scale", options);
+  return load("scale", options);
+}
+
+/// Whether the callback had ended when the session was gone.
+std::string release_during_callback(bool by_callback) {
+  struct State {
+    Ort::Session session;
+    bool by_callback;
+    std::promise<void> submitted, begun;
+    std::atomic<bool> has_ended{false};
+  } state{load_with_threads(), by_callback};
+  const auto finished = [](void* given, OrtValue**, size_t, OrtStatusPtr) {
+    State& state = *static_cast<State*>(given);
+    state.submitted.get_future().wait();
+    if (state.by_callback) state.session = Ort::Session(nullptr);
+    state.begun.set_value();
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    state.has_ended = true;
+  };
   const char *input = "x", *output = "y";
+  const Ort::RunOptions settings;
+  Ort::Value x = row(), y(nullptr);
+  state.session.RunAsync(settings, &input, &x, 1, &output, &y, 1, finished, &state);
+  state.submitted.set_value();
+  state.begun.get_future().wait();
+  state.session = Ort::Session(nullptr);
+  const bool had_ended = state.has_ended;
+  while (!state.has_ended) std::this_thread::yield();
+  return by_callback ? describe(y) : words(had_ended);
+}
+
+std::string run_in_background(const Ort::Value& x, const char* input = "x") {
+  Ort::Session session = load_with_threads();
+  const char* output = "y";
   const Ort::RunOptions settings;
   Ort::Value y(nullptr);
   std::promise<std::string> done;
@@ -187,9 +253,12 @@ void observe_runs() {
   observe_binding();
   observe("background", [] { return run_in_background(row()); });
   observe("fault in the background", [] { return run_in_background(tensor<float>({2}, {1, 2})); });
+  observe("wrong name in the background", [] { return run_in_background(row(), "q"); });
+  observe("released during a callback", [] { return release_during_callback(false); });
 }
 
 void observe_beyond() {
+  observe("released by a callback", [] { return release_during_callback(true); });
   observe("missing input", [] { return run("scale", {}, {"y"}); });
   observe("huge tensor", [] { return describe(tensor<float>({int64_t{1} << 40, int64_t{1} << 40}, {})); });
   observe("compiling", [] {

@@ -20,6 +20,7 @@ GRAPHS = {
         {y = Mul(x, w) z = Neg(x)}""",
     "default": "(float[n, 2] x, float[2] w) => (float[n, 2] y) <float[2] w = {2, 3}> {y = Mul(x, w)}",
     "sums": "(float[n, 2] x) => (float[n, 2] y) <int64 a = {1}> {s = CumSum(x, a) y = CumSum(s, a)}",
+    "total": "(float[1, 2] x) => (float y) {y = ReduceSum<keepdims = 0>(x)}",
     "text": "(string[n] x) => (string[m] y) {y = Concat<axis = 0>(x, x)}",
     "nibbles": """(int4[n] x) => (int4[n] y, float[n] wide)
         <float one = {1}, float two = {2}, int4 zero = {0}>
@@ -97,6 +98,9 @@ def client(folder):
 def test_both_libraries_behave_alike(client):
     expected = client(theirs(), "shared")
     assert expected["given output"] == "tensor 1 1 [ 1 2 ] [ ] 2 [ 2 6 ] 1"
+    assert expected["released during a callback"] == "1"
+    assert expected["scalar into [ 1 ]"] == "3"
+    assert expected["output fetched once"].count("[ 10 6 ]") == 2
     assert expected["run one that calls others"].startswith("tensor 1 1 [ 2 3 ]")
     assert expected["run one that probes"].endswith("3 probe: made 3 probe: run")
     assert [
@@ -107,6 +111,7 @@ def test_both_libraries_behave_alike(client):
 
 def test_what_cannot_be_done_gives_a_status(client):
     assert client(OURS, "beyond", SARDONYX_CUDA_LIBRARY="absent.so") == {
+        "released by a callback": "tensor 1 1 [ 1 2 ] [ ] 2 [ 2 6 ]",
         "missing input": "error 2",
         "huge tensor": "error 2",
         "compiling": "error 9",
