@@ -125,6 +125,7 @@ class SARDONYX_API QuantizableModel {
 };
 
 /// Gathers statistics of a model's values over many runs, in memory that does not grow with their number.
+/// It is for one thread at a time.
 class SARDONYX_API Calibrator {
  public:
   Calibrator(const QuantizableModel& model, std::vector<std::string> values, bool keeps_histograms);

@@ -3,7 +3,7 @@
 import math
 import os
 import tempfile
-from collections.abc import Collection
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -11,7 +11,7 @@ from sardonyx import _core
 from sardonyx._files.staged_model import StagedModel
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
+    from onnx import ModelProto, TensorProto
 
 FilePath: TypeAlias = str | os.PathLike[str]
 ModelInput: TypeAlias = "FilePath | ModelProto"
@@ -40,48 +40,45 @@ def is_proto(model: object) -> bool:
     return type(model).__name__ == "ModelProto"
 
 
-def read(model: ModelInput, awaited: Collection[str] = ()) -> _core.QuantizableModel:
-    """`awaited` are values that a ModelProto reads but lacks. They become inputs named by stand_in()."""
+def read(model: ModelInput) -> _core.QuantizableModel:
     if isinstance(model, str | os.PathLike):
         return _core.QuantizableModel(model, {})
     if not is_proto(model):
         raise TypeError(f"The model must be a path or a ModelProto, not {type(model).__name__}.")
+    return read_outline(outline_of(model), large_initializers(model).values())
+
+
+def large_initializers(model: "ModelProto") -> dict[str, "TensorProto"]:
+    inputs = {value.name for value in model.graph.input}
+    return {
+        tensor.name: tensor
+        for tensor in model.graph.initializer
+        if math.prod(tensor.dims) >= _LARGE
+        and tensor.data_type in _WEIGHT_TYPES
+        and tensor.HasField("raw_data")
+        and tensor.name not in inputs
+        and not tensor.external_data
+    }
+
+
+def outline_of(model: "ModelProto") -> "ModelProto":
+    """A copy that has inputs in place of the large initializers."""
     import onnx
 
-    outline = onnx.ModelProto()
+    outline, large = onnx.ModelProto(), large_initializers(model)
     _copy_fields(model, outline, but="graph")
     _copy_fields(model.graph, outline.graph, but="initializer")
-    inputs = {value.name for value in model.graph.input}
-    arrays = {}
-    for tensor in model.graph.initializer:
-        is_large = math.prod(tensor.dims) >= _LARGE and tensor.data_type in _WEIGHT_TYPES
-        if (
-            is_large
-            and tensor.HasField("raw_data")
-            and tensor.name not in inputs
-            and not tensor.external_data
-        ):
-            arrays[tensor.name] = onnx.numpy_helper.to_array(tensor)
-            outline.graph.input.append(
-                onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, None)
-            )
-        else:
-            outline.graph.initializer.append(tensor)
-    rename_reads(outline, {name: stand_in(name) for name in awaited})
-    for name in awaited:
-        outline.graph.input.append(
-            onnx.helper.make_tensor_value_info(stand_in(name), onnx.TensorProto.UINT8, None)
-        )
+    outline.graph.initializer.extend(tensor for tensor in model.graph.initializer if tensor.name not in large)
+    for name, tensor in large.items():
+        outline.graph.input.append(onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+    return outline
+
+
+def read_outline(outline: "ModelProto", initializers: Iterable["TensorProto"]) -> _core.QuantizableModel:
+    from onnx import numpy_helper
+
+    arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in initializers}
     return _core.QuantizableModel(outline.SerializeToString(), arrays)
-
-
-def stand_in(name: str) -> str:
-    return f"awaited:{name}"
-
-
-def rename_reads(model: "ModelProto", new_names: dict[str, str]) -> None:
-    for node in model.graph.node if new_names else ():
-        node.input[:] = [new_names.get(name, name) for name in node.input]
 
 
 def _copy_fields(source: Any, target: Any, but: str) -> None:
@@ -103,15 +100,16 @@ def save(model: _core.OptimizedModel, path: FilePath, external_data: bool = Fals
 
 
 def to_proto(model: _core.OptimizedModel, into: "ModelProto | None" = None) -> "ModelProto":
+    """What `into` has already stays in it."""
     import onnx
 
     proto = onnx.ModelProto() if into is None else into
     if model.report()["fits_one_file"]:
-        proto.ParseFromString(model.to_bytes())
+        proto.MergeFromString(model.to_bytes())
         return proto
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         save(model, path)
-        proto.ParseFromString(path.read_bytes())
+        proto.MergeFromString(path.read_bytes())
         onnx.load_external_data_for_model(proto, folder)
     return proto

@@ -1,6 +1,7 @@
 """Finding the range of each value from sample data."""
 
 import abc
+import threading
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -76,6 +77,8 @@ class CalibraterBase(abc.ABC):
         self.symmetric = bool(symmetric)
         self._watcher: _core.Calibrator | None = None
         self._has_data = False
+        # The watcher releases the GIL, and is for one thread at a time.
+        self._lock = threading.Lock()
 
     def augment_graph(self) -> None:  # noqa: B027
         """There is nothing to do."""
@@ -99,7 +102,8 @@ class CalibraterBase(abc.ABC):
             self.create_inference_session()
         assert self._watcher is not None
         while feeds := data_reader.get_next():
-            self._watcher.add(feeds)
+            with self._lock:
+                self._watcher.add(feeds)
             self._has_data = True
         if not self._has_data:
             raise ValueError(
@@ -109,7 +113,8 @@ class CalibraterBase(abc.ABC):
     def compute_data(self) -> TensorsData:
         if self._watcher is None or not self._has_data:
             raise ValueError("No data is collected: call collect_data first.")
-        return as_tensors_data(self._METHOD, self._ranges(self._watcher))
+        with self._lock:
+            return as_tensors_data(self._METHOD, self._ranges(self._watcher))
 
     def _watch(self, model: _core.QuantizableModel, values: list[str]) -> None:
         self._watcher = _core.Calibrator(model, values, CalibrationMethod.MinMax is not self._METHOD)

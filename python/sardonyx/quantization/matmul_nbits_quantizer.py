@@ -5,22 +5,15 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from sardonyx.quantization._models import (
-    ModelInput,
-    Node,
-    is_proto,
-    nodes_of,
-    read,
-    rename_reads,
-    stand_in,
-    to_proto,
-)
+from sardonyx import _core
+from sardonyx.quantization._in_place import change_in_place
+from sardonyx.quantization._models import ModelInput, Node, is_proto, nodes_of, read
 from sardonyx.quantization._settings import BlockOptions
 from sardonyx.quantization.onnx_model import ONNXModel
 from sardonyx.quantization.quant_utils import QuantFormat
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
+    from onnx import NodeProto
 
 __all__ = [
     "DefaultWeightOnlyQuantConfig",
@@ -158,27 +151,24 @@ class MatMulNBitsQuantizer:
 
     def process(self) -> None:
         source: Any = self.model._source()
-        awaited = _undefined_values(source) if is_proto(source) else []
-        model = read(source, awaited)
-        layers = {node.key: options for node in nodes_of(model) if (options := self._options(node))}
+        if is_proto(source):
+            change_in_place(source, self._is_wanted, self._quantized)
+        else:
+            self.model = ONNXModel(self._quantized(read(source)))
+
+    def _is_wanted(self, node: "Node | NodeProto") -> bool:
+        is_named = node.op_type in self.algo_config.op_types_to_quantize or node.name in self.nodes_to_include
+        return is_named and node.name not in self.nodes_to_exclude
+
+    def _quantized(self, model: _core.QuantizableModel) -> _core.OptimizedModel:
+        wanted = [node for node in nodes_of(model) if node.weights and self._is_wanted(node)]
+        layers = {node.key: options for node in wanted if (options := self._options(node))}
         if not layers and (found := model.quantized_node()):
-            warnings.warn(f"Nothing is left to quantise: the model has the {found} already.", stacklevel=2)
-        result = model.quantize_weights(layers)
-        del model
-        if not is_proto(source):
-            self.model = ONNXModel(result)
-            return
-        to_proto(result, into=source)
-        names = {stand_in(name): name for name in awaited}
-        rename_reads(source, names)
-        for value in [value for value in source.graph.input if value.name in names]:
-            source.graph.input.remove(value)
+            warnings.warn(f"Nothing is left to quantise: the model has the {found} already.", stacklevel=3)
+        return model.quantize_weights(layers)
 
     def _options(self, node: Node) -> BlockOptions | None:
         config = self.algo_config
-        is_wanted = node.op_type in config.op_types_to_quantize or node.name in self.nodes_to_include
-        if not (node.weights and is_wanted) or node.name in self.nodes_to_exclude:
-            return None
         if isinstance(config, DefaultWeightOnlyQuantConfig):
             return _default_options(node, config)
         if not isinstance(config, RTNWeightOnlyQuantConfig):
@@ -231,12 +221,3 @@ def _checked_block_size(given: int) -> int:
     if not 16 <= size <= 256 or size.bit_count() != 1:
         raise ValueError(f"block_size must be 16, 32, 64, 128 or 256, not {size}.")
     return size
-
-
-def _undefined_values(model: "ModelProto") -> list[str]:
-    """A builder may tie its embedding to the codes of the last layer before those exist."""
-    graph = model.graph
-    defined = {"", *(value.name for value in graph.input), *(tensor.name for tensor in graph.initializer)}
-    defined.update(tensor.values.name for tensor in graph.sparse_initializer)
-    defined.update(name for node in graph.node for name in node.output)
-    return sorted({name for node in graph.node for name in node.input} - defined)

@@ -121,6 +121,22 @@ def test_a_model_may_read_codes_before_they_exist():
     )
 
 
+def test_large_weights_that_are_not_chosen_stay_in_the_model():
+    def two_layers():
+        body = "[first] h = MatMul(x, v) [second] y = MatMul(h, w)"
+        return build("(float[N, 128] x) => (float[N, 128] y)", body, v=(128, 128), w=(128, 128))
+
+    model = checked(two_layers(), processed(two_layers(), nodes_to_exclude=["first"]), rows(width=128), 0.15)
+    assert (sorted(constants(model)), len(model.graph.input), len(model.opset_import)) == (
+        ["v", "w_Q4", "w_scales", "w_zero_points"],
+        1,
+        2,
+    )
+    assert operators(checked(two_layers(), processed(model, bits=8), rows(width=128), 0.15)) == {
+        "MatMulNBits": 2
+    }
+
+
 def test_subgraphs_and_files(tmp_path):
     onnx.save(branches(), tmp_path / "in.onnx")
     quantize(tmp_path / "in.onnx", tmp_path / "out.onnx", ours.DefaultWeightOnlyQuantConfig(16, bits=8))
