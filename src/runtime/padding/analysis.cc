@@ -53,6 +53,7 @@ class Analyzer {
       if (slots_[slot].group == Group::kBody && slots_[slot].read)
         result_.zeroed_outputs[slot] = *slots_[slot].read;
     }
+    result_.multiply_adds = multiply_adds(result_.body);
     if (!pays() || !list_packed_values() || !set_masks_apart()) return std::nullopt;
     return std::move(result_);
   }
@@ -255,7 +256,7 @@ class Analyzer {
   bool pays() const {
     if (result_.attentions.empty()) return false;
     return !result_.zeroed_outputs.empty() ||
-           multiply_adds(result_.body) >= kLeastShareOfWork * multiply_adds(live_);
+           result_.multiply_adds >= kLeastShareOfWork * multiply_adds(live_);
   }
 
   /// Returns false if the body reads one value in two ways.

@@ -34,6 +34,8 @@ struct PaddingAnalysis {
   std::vector<size_t> prologue;
   std::vector<size_t> body;
   std::vector<size_t> epilogue;
+  /// Those of the body, on the padded batch.
+  double multiply_adds = 0;
   /// The values that the body reads or makes in packed form.
   std::map<Slot, TokenAxes> packed;
 

@@ -15,6 +15,18 @@ constexpr int64_t kLeastTokensOfThread = 128;
 /// How much longer than the others a thread may work on its own packs.
 constexpr double kMostImbalance = 1.08;
 
+/// What packing costs, in multiply-adds: to plan a node, and to call an attention for one sequence.
+constexpr double kCostOfNode = 1e5;
+constexpr double kCostOfSequence = 2.5e5;
+/// A batch is not even looked at unless this share of padding would repay that.
+constexpr double kLikelyShare = 0.25;
+
+bool repays_packing(const PaddingAnalysis& analysis, double dropped_share) {
+  const auto calls = static_cast<double>(analysis.grid.samples * std::ssize(analysis.attentions));
+  return dropped_share * analysis.multiply_adds >
+         kCostOfNode * static_cast<double>(analysis.body.size()) + kCostOfSequence * calls;
+}
+
 using Sequences = std::vector<const Sequence*>;
 
 struct Deal {
@@ -81,8 +93,10 @@ std::vector<Value> PaddingRunner::run(std::span<const Value> inputs, const RunCo
   run->run(plan.masks, stage_executors_);
   const TokenSelection selection = select_tokens(plan, *run);
   std::optional<std::vector<Value>> outputs;
-  if (selection.dropped_count > 0 && !has_large_scores_ &&
-      !(context.observer && context.observer->reads_values()))
+  const double share = static_cast<double>(selection.dropped_count) /
+                       static_cast<double>(plan.analysis.grid.samples * plan.analysis.grid.length);
+  const bool is_wanted = may_zero_outputs_ ? share > 0 : repays_packing(plan.analysis, share);
+  if (is_wanted && !has_large_scores_ && !(context.observer && context.observer->reads_values()))
     outputs = run_packed(plan, selection, *run, context);
   run.reset();
   const bool is_packed = outputs.has_value();
@@ -99,8 +113,8 @@ PaddingRunner::KeptPlan PaddingRunner::make_plan(std::span<const Value> inputs, 
   assumptions_.check(inputs);
   KeptPlan kept{{.signature = signature_of(inputs), .threads = threads}};
   auto facts = std::make_unique<const ConcreteFacts>(schedule_, kept.key.signature);
-  if (std::optional<PaddingAnalysis> analysis =
-          analyze_padding(schedule_, attentions_, *facts, may_zero_outputs_))
+  std::optional<PaddingAnalysis> analysis = analyze_padding(schedule_, attentions_, *facts, may_zero_outputs_);
+  if (analysis && (may_zero_outputs_ || repays_packing(*analysis, kLikelyShare)))
     kept.plan =
         std::make_unique<const PaddingPlan>(schedule_, std::move(facts), std::move(*analysis), threads);
   if (kept.plan && !kept.plan->masks.plan) kept.plan.reset();

@@ -8,6 +8,8 @@ from onnx import TensorProto, helper
 from models import ints, make_model
 
 WIDTH, HEADS = 16, 2
+# Enough work that padding is skipped by default.
+WIDE = 8192
 FEATURES = WIDTH // HEADS
 LOWEST = float(np.finfo(np.float32).min)
 SPELLED_MASKS = ["lowest", "small", "infinite", "on_scores"]
@@ -29,6 +31,7 @@ class Design:
     is_static: bool = False
     near_miss: str | None = None
     gain: float = 1
+    inner_width: int = 2 * WIDTH
     samples: int = 4
     length: int = 12
 
@@ -44,6 +47,7 @@ def random_design(rng):
         repeats=rng.random() < 0.2,
         is_static=rng.random() < 0.3,
         near_miss=rng.choice(NEAR_MISSES) if rng.random() < 0.25 else None,
+        inner_width=WIDE if rng.random() < 0.25 else 2 * WIDTH,
         samples=int(rng.choice([1, 2, 5, 8])),
         length=int(rng.choice([2, 8, 16, 21])),
     )
@@ -162,8 +166,8 @@ class Transformer:
         rows = self.to_rows(x)
         rows = self.op("Add", rows, self.dense(self.to_rows(self.attend(rows, has_mask))))
         rows = self.op("LayerNormalization", rows, np.ones(WIDTH, np.float32))
-        wide = self.op("Relu", self.dense(rows, outputs=2 * WIDTH))
-        rows = self.op("Add", rows, self.dense(wide, inputs=2 * WIDTH))
+        wide = self.op("Relu", self.dense(rows, outputs=self.design.inner_width))
+        rows = self.op("Add", rows, self.dense(wide, inputs=self.design.inner_width))
         if self.design.repeats:
             spread = self.op("Expand", self.dense(rows, outputs=1), self.op("Shape", rows))
             rows = self.op("Add", rows, self.dense(spread))

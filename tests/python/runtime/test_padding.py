@@ -13,6 +13,7 @@ from random_graphs.padded import (
     BLIND_HEADS,
     MASKS,
     NEAR_MISSES,
+    WIDE,
     Design,
     feeds_for,
     random_design,
@@ -39,10 +40,13 @@ def packed_tokens(session, feeds):
     return np.prod(packed[0]["outputs"][0][1]) // feeds["tokens"].shape[2]
 
 
-def check(design, feeds, tolerance=2e-4):
-    """Compares with the graph as it is written, and returns the packed tokens."""
+def check(design, feeds, tolerance=2e-4, opener=skipping):
+    """Compares with the graph as it is written, and returns the packed tokens.
+
+    The option has even a tiny model packed. It changes nothing else where no output shows the padding.
+    """
     model = transformer(design)
-    session = load(model)
+    session = opener(model)
     assert_same(session.run(None, feeds), run(model, feeds, Level.ORT_DISABLE_ALL), tolerance, tolerance)
     return packed_tokens(session, feeds)
 
@@ -58,14 +62,15 @@ def test_any_mask_on_any_side(mask, side):
     design, feeds = case(side, head="mean", mask=mask)
     assert check(design, feeds) == feeds["mask"].sum()
     model = transformer(design)
-    assert_same(run(model, feeds), run_peer(model, feeds), 2e-4, 2e-4)
+    assert_same(skipping(model).run(None, feeds), run_peer(model, feeds), 2e-4, 2e-4)
 
 
 @pytest.mark.parametrize("head", BLIND_HEADS)
 @pytest.mark.parametrize("is_static", [False, True])
 def test_any_head_that_sees_no_padding(head, is_static):
-    design, feeds = case("left" if head in ("last", "sliced") else "right", head=head, is_static=is_static)
-    assert check(design, feeds) == feeds["mask"].sum()
+    side = "left" if head in ("last", "sliced") else "right"
+    design, feeds = case(side, head=head, is_static=is_static, inner_width=WIDE, length=48)
+    assert check(design, feeds, opener=load) == feeds["mask"].sum()
 
 
 @pytest.mark.parametrize(
@@ -90,7 +95,11 @@ def test_other_ways_to_write_the_layers(choices):
 
 @pytest.mark.parametrize("head", ["tokens", "plain_mean"])
 def test_padding_that_an_output_shows_is_computed(head):
-    assert check(*case(head=head)) is None
+    assert check(*case(head=head, inner_width=WIDE, length=48), opener=load) is None
+
+
+def test_too_little_padding_is_not_worth_packing():
+    assert check(*case(head="mean"), opener=load) is None
 
 
 @pytest.mark.parametrize("near_miss", NEAR_MISSES)
@@ -99,7 +108,9 @@ def test_padding_that_reaches_real_tokens_is_computed(near_miss):
     model = transformer(design)
     feeds["tokens"][feeds["mask"] == 0] *= 3
     check(design, feeds)
-    first_attention = next(s for s in load(model)._profile_steps(feeds) if s["op_type"] == "FusedAttention")
+    first_attention = next(
+        s for s in skipping(model)._profile_steps(feeds) if s["op_type"] == "FusedAttention"
+    )
     assert first_attention["kernel"] != "attention by sequence"
 
 
@@ -142,7 +153,7 @@ def test_padding_that_gets_past_its_mask_has_its_usual_effect(value):
 def test_scores_that_outweigh_a_small_penalty():
     design, feeds = case(mask="small", gain=300)
     assert check(design, feeds, 5e-2) is None
-    assert packed_tokens(load(transformer(design)), feeds) is None
+    assert packed_tokens(skipping(transformer(design)), feeds) is None
     assert check(replace(design, mask="lowest"), feeds, 5e-2) == feeds["mask"].sum()
 
 
