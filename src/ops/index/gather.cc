@@ -59,30 +59,6 @@ void gather(const Tensor& data, size_t axis, const Tensor& given, Tensor& output
   });
 }
 
-class GatherElements final : public Op {
- public:
-  explicit GatherElements(AttributeReader& attributes) : axis_(attributes.get<int64_t>("axis", 0)) {}
-
-  void infer(ShapeContext& context) const override {
-    context.set_shape(0, context.shape(1));
-    check_element_indices(context.shape(0), context.shape(1), axis_);
-    follow_elements(*this, context, context.shape(1));
-  }
-
-  void compute(KernelContext& context) const override {
-    const Tensor& data = context.input(0);
-    Tensor& output = context.output();
-    const ElementIndices indices(data.shape(), context.input(1), normalize_axis(axis_, data.rank()));
-    context.pool().for_ranges(output.size(), cost_of_gathering(1, data), [&](int64_t begin, int64_t end) {
-      indices.select(begin, end,
-                     [&](const Selection& selection) { gather_selection(selection, data, output); });
-    });
-  }
-
- private:
-  int64_t axis_;
-};
-
 const OpRegistration kRegistration{
     {"Gather", make_op<Gather>, {.role = PrecisionRole::kMovement, .reads_table = true}},
     {"GatherElements", make_op<GatherElements>, {.role = PrecisionRole::kMovement, .reads_table = true}},
@@ -107,6 +83,21 @@ void Gather::compute(KernelContext& context) const {
 
 GatherND::GatherND(AttributeReader& attributes) : batch_axes(attributes.get<int64_t>("batch_dims", 0)) {
   require(batch_axes >= 0, "batch_dims must not be negative, but it is {}", batch_axes);
+}
+
+void GatherElements::infer(ShapeContext& context) const {
+  context.set_shape(0, context.shape(1));
+  check_element_indices(context.shape(0), context.shape(1), axis);
+  follow_elements(*this, context, context.shape(1));
+}
+
+void GatherElements::compute(KernelContext& context) const {
+  const Tensor& data = context.input(0);
+  Tensor& output = context.output();
+  const ElementIndices indices(data.shape(), context.input(1), normalize_axis(axis, data.rank()));
+  context.pool().for_ranges(output.size(), cost_of_gathering(1, data), [&](int64_t begin, int64_t end) {
+    indices.select(begin, end, [&](const Selection& selection) { gather_selection(selection, data, output); });
+  });
 }
 
 void GatherND::infer(ShapeContext& context) const {

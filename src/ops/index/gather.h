@@ -15,6 +15,17 @@ class Gather final : public Op {
   const int64_t axis;
 };
 
+class GatherElements final : public Op {
+ public:
+  explicit GatherElements(AttributeReader& attributes) : axis(attributes.get<int64_t>("axis", 0)) {}
+
+  void infer(ShapeContext& context) const override;
+  void compute(KernelContext& context) const override;
+
+  /// May be negative.
+  const int64_t axis;
+};
+
 class GatherND final : public Op {
  public:
   explicit GatherND(AttributeReader& attributes);

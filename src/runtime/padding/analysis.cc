@@ -9,6 +9,7 @@
 #include "ops/fused/fused.h"
 #include "ops/index/gather.h"
 #include "ops/nn/normalization.h"
+#include "passes/core/views.h"
 #include "passes/fuse/term_function.h"
 #include "runtime/padding/token_links.h"
 
@@ -46,7 +47,7 @@ class Analyzer {
   std::optional<PaddingAnalysis> run(bool may_zero_outputs) {
     for (const size_t index : live_) follow_forward(index);
     for (const Slot slot : schedule_.outputs)
-      note_read(slot, may_zero_outputs ? slots_[slot].tokens : std::nullopt);
+      note_read(slot, may_zero_outputs && !note_own_fill(slot) ? slots_[slot].tokens : std::nullopt);
     for (const size_t index : live_ | std::views::reverse) note_reads_of(index);
     if (!std::ranges::all_of(live_, [&](size_t index) { return choose_group(index); })) return std::nullopt;
     for (const Slot slot : schedule_.outputs) {
@@ -113,6 +114,30 @@ class Analyzer {
     }
   }
 
+  /// Whether the graph itself masks an output, as it does the logits of an answer's span. Zeros there would win
+  /// an argmax, so that node runs on every token, and only what it reads is zeroed.
+  bool note_own_fill(Slot output) {
+    const auto is_read_once = [](const Wire* wire) { return wire->uses().size() == (wire->is_graph_output() ? 0 : 1); };
+    const Wire* wire = schedule_.wires[output];
+    while (is_read_once(wire) && view_producer(wire)) wire = wire->producer()->input(0);
+    const auto index = std::ranges::find(live_, wire->producer(), [&](size_t i) { return schedule_.nodes[i].node; });
+    if (!is_read_once(wire) || index == live_.end()) return false;
+    const ScheduledNode& node = schedule_.nodes[*index];
+    const std::optional<TokenAxes>& tokens = slots_[node.outputs[0]].tokens;
+    std::optional<InputTokens> inputs = tokens ? links_.backward(node, *tokens) : std::nullopt;
+    if (!inputs || node.outputs.size() != 1) return false;
+    bool reads_mask = false;
+    for (size_t i = 0; i < inputs->size(); ++i) {
+      if (!(*inputs)[i] || slots_[node.inputs[i]].follows_attention || !attentions_.comes_from_masks(node.inputs[i])) continue;
+      reads_mask = true;
+      (*inputs)[i].reset();
+    }
+    // A product with the mask is zero there anyway.
+    if (!reads_mask || !final_factors(*node.node).empty()) return false;
+    nodes_[*index].inputs = std::move(*inputs);
+    return true;
+  }
+
   void note_read(Slot slot, const std::optional<TokenAxes>& tokens) {
     if (slot == kNoSlot) return;
     SlotState& state = slots_[slot];
@@ -141,7 +166,7 @@ class Analyzer {
       state = as_attention(node, *settings, read);
     } else if (std::optional<InputTokens> inputs = read ? links_.backward(node, *read) : std::nullopt) {
       state = {read, std::move(*inputs)};
-    } else if (links_.is_plain(node)) {
+    } else if (links_.is_plain(node) && state.inputs.empty()) {
       state = as_hider(node);
     }
     state.inputs.resize(node.inputs.size());
@@ -187,6 +212,11 @@ class Analyzer {
     const size_t rank = links_.shape_of(node.inputs[0]).size();
     if (const auto* gather = node.node->as<Gather>())
       return std::cmp_equal(normalize_axis(gather->axis, rank), axes.position.axis);
+    if (const auto* gather = node.node->as<GatherElements>()) {
+      const size_t axis = normalize_axis(gather->axis, rank);
+      const auto leading = [&](size_t input) { return links_.shape_of(node.inputs[input]) | std::views::take(axis); };
+      return std::cmp_equal(axis, axes.position.axis) && std::ranges::equal(leading(0), leading(1));
+    }
     if (const auto* gather = node.node->as<GatherND>()) {
       const int64_t indexed = axes.position.axis - gather->batch_axes;
       return indexed >= 0 && indexed < links_.shape_of(node.inputs[1]).back();
@@ -336,13 +366,16 @@ std::optional<int64_t> first_query_of(const ScheduledNode& attention, const Conc
 std::optional<PaddingAnalysis> analyze_padding(const Schedule& schedule, const MaskedAttentions& attentions,
                                                const ConcreteFacts& facts, bool may_zero_outputs) {
   std::vector<size_t> live = find_live_nodes(schedule, facts);
-  const auto first =
-      std::ranges::find_if(live, [&](size_t index) { return attentions.is_self_attention(index); });
-  if (first == live.end() || facts.must_defer(*first)) return std::nullopt;
-  const ScheduledNode& node = schedule.nodes[*first];
-  const FusedAttention::Geometry geometry = node.node->as<FusedAttention>()->geometry(facts.inputs(node));
-  if (geometry.samples == 0 || geometry.keys < 2) return std::nullopt;
-  return Analyzer(schedule, attentions, facts, std::move(live), {geometry.samples, geometry.keys})
+  // A graph with two towers has two kinds of tokens. The more numerous are packed.
+  TokenGrid grid;
+  for (const size_t index : live) {
+    if (!attentions.is_self_attention(index) || facts.must_defer(index)) continue;
+    const ScheduledNode& node = schedule.nodes[index];
+    const FusedAttention::Geometry geometry = node.node->as<FusedAttention>()->geometry(facts.inputs(node));
+    if (geometry.samples * geometry.keys > grid.samples * grid.length) grid = {geometry.samples, geometry.keys};
+  }
+  if (grid.length < 2) return std::nullopt;
+  return Analyzer(schedule, attentions, facts, std::move(live), grid)
       .run(may_zero_outputs);
 }
 

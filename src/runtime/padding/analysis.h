@@ -18,7 +18,7 @@ struct TokenFactor {
   bool hides_if_true = false;
 };
 
-/// A Gather, GatherND or Slice that reads some tokens of input 0, whether or not they are hidden.
+/// A Slice, or a gather of any kind, that reads some tokens of input 0, whether or not they are hidden.
 struct TokenPicker {
   size_t node;
   TokenAxes axes;

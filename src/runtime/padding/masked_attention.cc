@@ -45,10 +45,10 @@ bool must_run_whole(const ScheduledNode& node) {
   return node.node->as<Region>() || node.node->as<CachedAttention>() || !is_pure(*node.node);
 }
 
-/// By slot: whether it depends on the elements of an input.
-std::vector<bool> find_supplied(const Schedule& schedule) {
+/// By slot: whether it depends on the elements of one of these inputs.
+std::vector<bool> find_supplied(const Schedule& schedule, std::span<const Slot> inputs) {
   std::vector<bool> is_supplied(schedule.wires.size());
-  for (const Slot slot : schedule.inputs) {
+  for (const Slot slot : inputs) {
     if (slot != kNoSlot) is_supplied[slot] = true;
   }
   for (const ScheduledNode& node : schedule.nodes) {
@@ -70,7 +70,7 @@ MaskedAttentions::MaskedAttentions(const Schedule& schedule) : kinds_(schedule.n
   if (std::ranges::none_of(schedule.nodes, is_attention) || !schedule.states.empty() ||
       std::ranges::any_of(schedule.nodes, must_run_whole))
     return;
-  const std::vector<bool> is_supplied = find_supplied(schedule);
+  const std::vector<bool> is_supplied = find_supplied(schedule, schedule.inputs);
   std::vector<bool> feeds_mask(schedule.wires.size());
   const auto is_needed = [&](Slot slot) { return slot != kNoSlot && feeds_mask[slot]; };
   for (size_t index = schedule.nodes.size(); index-- > 0;) {
@@ -93,6 +93,9 @@ MaskedAttentions::MaskedAttentions(const Schedule& schedule) : kinds_(schedule.n
   for (size_t i = 0; i < schedule.inputs.size(); ++i) {
     if (is_needed(schedule.inputs[i])) inputs_.push_back(i);
   }
+  std::vector<Slot> others = schedule.inputs;
+  std::erase_if(others, is_needed);
+  has_other_sources_ = find_supplied(schedule, others);
 }
 
 bool MaskedAttentions::are_all_ones(std::span<const Value> inputs) const {

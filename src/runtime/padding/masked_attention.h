@@ -23,6 +23,8 @@ class MaskedAttentions {
   bool is_masked(size_t node) const { return kinds_[node] != Kind::kOther; }
   /// Whether it is masked, and its queries and keys are projections of the same tokens.
   bool is_self_attention(size_t node) const { return kinds_[node] == Kind::kSelf; }
+  /// Whether the value depends on the elements of no other inputs than the masks do.
+  bool comes_from_masks(Slot slot) const { return !has_other_sources_[slot]; }
 
   /// A quick test for the commonest run without padding, in which the masks come from matrices of ones.
   bool are_all_ones(std::span<const Value> inputs) const;
@@ -33,6 +35,8 @@ class MaskedAttentions {
   std::vector<Kind> kinds_;
   /// The graph's inputs on whose elements the masks depend.
   std::vector<size_t> inputs_;
+  /// By slot.
+  std::vector<bool> has_other_sources_;
 };
 
 }  // namespace sardonyx

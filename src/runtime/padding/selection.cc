@@ -44,7 +44,7 @@ Picks picks_of(const PaddingPlan& plan, const StagedRun& run, const TokenPicker&
     const Tensor& indices = plan.tensor(run, node.inputs[1]);
     const auto* tuples = node.node->as<GatherND>();
     return tuples ? Picks{to_ints(indices), tuples->batch_axes, indices.dim(-1), true}
-                  : Picks{to_ints(indices), axis};
+                  : Picks{to_ints(indices), axis, 1, node.node->is("GatherElements")};
   }
   const Shape shape = to_shape(*plan.fact(node.inputs[0]).shape);
   const int64_t stride = strides_of(shape)[axis];

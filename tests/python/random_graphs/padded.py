@@ -15,7 +15,7 @@ LOWEST = float(np.finfo(np.float32).min)
 SPELLED_MASKS = ["lowest", "small", "infinite", "on_scores"]
 MASKS = [*SPELLED_MASKS, "microsoft", "standard"]
 # No output of these can see a padded position.
-BLIND_HEADS = ["first", "last", "sliced", "mean", "product", "max", "last_real", "last_real_flat"]
+BLIND_HEADS = ["first", "last", "sliced", "mean", "product", "max", "last_real", "last_real_flat", "last_real_elements"]
 NEAR_MISSES = ["across_positions", "across_samples", "running_sum", "dynamic_range", "unmasked", "reversed"]
 
 
@@ -217,6 +217,14 @@ class Transformer:
                 return self.op(
                     "Gather", self.op("Flatten", x, axis=2), self.op("Add", starts, self.last_real())
                 )
+            case "last_real_elements":
+                places = self.op("Expand", self.op("Unsqueeze", self.last_real(), ints(2)), ints(1, 1, WIDTH))
+                return self.op("GatherElements", x, places, axis=1)
+            case "filled":
+                return self.op("Where", self.op("Equal", weights, 0.0), -1e4, self.dense(x, outputs=1))
+            case "penalised":
+                penalties = self.op("Mul", self.op("Sub", 1.0, weights), -1e4)
+                return self.op("Squeeze", self.op("Add", self.dense(x, outputs=1), penalties), ints(2))
             case "plain_mean":
                 return self.op("ReduceMean", x, ints(1))
         return self.dense(x, outputs=3)

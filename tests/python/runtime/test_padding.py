@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx import compose
 
 import sardonyx
 from models import Level, assert_same, load, run
@@ -14,6 +15,7 @@ from random_graphs.padded import (
     MASKS,
     NEAR_MISSES,
     WIDE,
+    WIDTH,
     Design,
     feeds_for,
     random_design,
@@ -207,6 +209,24 @@ def test_the_option_survives_a_pickle_and_fills_bound_memory():
     binding.bind_output(session.get_outputs()[0].name, "cpu", 0, np.float32, bound.shape, bound.ctypes.data)
     session.run_with_iobinding(binding)
     np.testing.assert_array_equal(bound, expected)
+
+
+@pytest.mark.parametrize("head", ["filled", "penalised"])
+def test_an_output_that_the_graph_masks_keeps_its_fill(head):
+    design, feeds = case(head=head)
+    assert check(design, feeds, 1e-3) == feeds["mask"].sum()
+
+
+def test_of_two_towers_the_one_with_more_tokens_is_packed():
+    (short, questions), (long, passages) = case(head="mean", length=3), case(head="mean", length=30)
+    model, second = compose.add_prefix(transformer(short), "q_"), compose.add_prefix(transformer(long), "p_")
+    model.graph.MergeFrom(second.graph)
+    feeds = {f"q_{name}": array for name, array in questions.items()}
+    feeds |= {f"p_{name}": array for name, array in passages.items()}
+    session = skipping(model)
+    assert_same(session.run(None, feeds), run(model, feeds, Level.ORT_DISABLE_ALL), 2e-4, 2e-4)
+    packed = [step for step in session._profile_steps(feeds) if step["kernel"] == "attention by sequence"]
+    assert [np.prod(step["outputs"][0][1]) for step in packed] == [passages["mask"].sum() * WIDTH] * 2
 
 
 def test_positions_are_zero_even_if_the_run_has_to_compute_them():
