@@ -15,7 +15,17 @@ LOWEST = float(np.finfo(np.float32).min)
 SPELLED_MASKS = ["lowest", "small", "infinite", "on_scores"]
 MASKS = [*SPELLED_MASKS, "microsoft", "standard"]
 # No output of these can see a padded position.
-BLIND_HEADS = ["first", "last", "sliced", "mean", "product", "max", "last_real", "last_real_flat", "last_real_elements"]
+BLIND_HEADS = [
+    "first",
+    "last",
+    "sliced",
+    "mean",
+    "product",
+    "max",
+    "last_real",
+    "last_real_flat",
+    "last_real_elements",
+]
 NEAR_MISSES = ["across_positions", "across_samples", "running_sum", "dynamic_range", "unmasked", "reversed"]
 
 
