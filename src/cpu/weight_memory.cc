@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kSlabFloats = 2 << 20;
 // A smaller model would grow by more than it gained.
 constexpr int64_t kLeastTotalFloats = 256 << 10;
+// A few numbers beside large weights would otherwise have a slab to themselves.
+constexpr int64_t kLeastFloatsForNewSlab = 1024;
 // Smaller constants are not worth looking up.
 constexpr size_t kLeastHeldBytes = 16 << 10;
 
@@ -121,6 +123,7 @@ std::shared_ptr<float> WeightMemory::take(int64_t count) {
   if (kKeepsBlocksApart || total_ + count < kLeastTotalFloats || count > kSlabFloats / 4)
     return allocate_floats(count);
   if (!slab_ || used_ + count > kSlabFloats) {
+    if (count < kLeastFloatsForNewSlab) return allocate_floats(count);
     slab_ = allocate_floats(kSlabFloats);
     used_ = 0;
   }

@@ -64,6 +64,11 @@ bool has_few_zeros(const Wire& left) {
                               [](const Wire* input) { return may_rectify(computer_of(input)); });
 }
 
+/// Readers that chose differently would hold the matrix in both forms.
+bool suits_every_reader(const Wire& weights) {
+  return std::ranges::all_of(weights.uses(), [](const Use& use) { return has_few_zeros(*use.node->input(0)); });
+}
+
 }  // namespace
 
 std::optional<NarrowWeights> NarrowWeights::of_product(const Lowering& lowering) {
@@ -73,7 +78,7 @@ std::optional<NarrowWeights> NarrowWeights::of_product(const Lowering& lowering)
   const int64_t depth = matrix.dim(0);
   const int64_t columns = matrix.dim(1);
   const bool is_vocabulary = matrix.size() >= kLeastVocabularyFloats && columns >= 2 * depth;
-  if (matrix.size() < kLeastNarrowedFloats || !(is_vocabulary || has_few_zeros(*lowering.node.input(0))))
+  if (matrix.size() < kLeastNarrowedFloats || !(is_vocabulary || suits_every_reader(*lowering.node.input(1))))
     return std::nullopt;
   const PanelLayout layout(kernels, depth, columns);
   if (layout.panel_width() != int64_t{kernels.float_tiles.usual_panel_vectors} * kernels.lanes)
