@@ -39,6 +39,13 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def is_standard(path: Path) -> bool:
+    with contextlib.suppress(onnx.checker.ValidationError):
+        onnx.checker.check_model(path)
+        return True
+    return False
+
+
 def make_files(case: Case, stem: Path, threads: int) -> dict[str, Path]:
     """By their makers. A file that exists is kept."""
     stem.parent.mkdir(exist_ok=True)
@@ -47,7 +54,9 @@ def make_files(case: Case, stem: Path, threads: int) -> dict[str, Path]:
         data, start = case.calibration(), time.perf_counter()
         result = quantizer.quantize(case.original, ours, to=case.to, data=data, threads=threads)
         print(f"{case.name} took {time.perf_counter() - start:.0f} s: {result}", file=sys.stderr)
-        onnx.checker.check_model(ours)
+        # genai's builder puts an operator of its own into the standard's domain.
+        if is_standard(case.original) and not is_standard(ours):
+            sys.exit(f"onnx.checker refuses {ours}")
     return {SUBJECT: ours, REFERENCE: case.peer(stem.with_suffix(f".{REFERENCE}.onnx"))}
 
 

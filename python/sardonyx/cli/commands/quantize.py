@@ -115,7 +115,7 @@ def show(report: Report) -> None:
     if calibrating := report["calibration_samples"]:
         print_line(f"Calibrated on {calibrating} samples, and judged on {report['held_out_samples']} more.")
     else:
-        print_line("Judged on made-up inputs. With --data the error is that of your own, and usually lower.")
+        print_line("Judged on made-up inputs. Give --data to calibrate and judge on real ones.")
     if report["passed"]:
         print_line("Wrote " + " and ".join(filter(None, [report["output"], report["data_path"]])), "bold")
     else:
