@@ -240,3 +240,9 @@ def test_models_that_cannot_be_quantised(tmp_path):
         quantized(tmp_path, result, samples(4, 4, 64))
     with pytest.raises(sardonyx.InvalidArgument, match="nothing to quantise"):
         quantized(tmp_path, parse("(float[n, 64] x) => (float[n, 64] y) { y = Relu(x) }"), None)
+
+
+def test_a_decoder_without_data(tmp_path):
+    report, result = quantized(tmp_path, make_decoder("plain"), None, to="int4")
+    assert report.worst_output == "logits" and 0 < report.error <= 0.3
+    assert "MatMulNBits" in operators(result.graph)
