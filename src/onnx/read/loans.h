@@ -14,7 +14,8 @@ class FileChecksums;
 /// For a load that will hardly touch the weights, because it finds them prepared in a cache. Reading a model
 /// then lends large tensors the file's own pages, and takes a digest of all that it reads.
 ///
-/// Lent elements lie as they do in the file, so they may not be aligned. No run should see them.
+/// Lent elements lie as they do in the file, so they may not be aligned for their type, which x86-64 and
+/// 64-bit Arm allow. WeightMemory::hold() gives runs an aligned copy of each constant.
 class Loans {
  public:
   explicit Loans(Digest digest) : digest_(std::move(digest)) {}

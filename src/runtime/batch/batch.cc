@@ -31,6 +31,11 @@ Strided place_of(const SampleRange& samples, const Tensor& whole, size_t axis) {
 
 }  // namespace
 
+double bytes_of(const Fact& fact) {
+  return fact.is_sized() ? static_cast<double>(fact.size()) * static_cast<double>(element_size(fact.dtype))
+                         : 0;
+}
+
 int64_t batch_size(const Schedule& schedule, std::span<const Value> inputs) {
   const size_t index = first_batched_input(schedule, inputs);
   return index < inputs.size() ? inputs[index].tensor().dim(0) : 1;

@@ -10,6 +10,9 @@
 
 namespace sardonyx {
 
+/// Zero if the shape is not known.
+double bytes_of(const Fact& fact);
+
 /// The length of the first input's first axis that the model leaves open, or 1.
 int64_t batch_size(const Schedule& schedule, std::span<const Value> inputs);
 

@@ -20,11 +20,6 @@ constexpr double kCostOfWeight = 32;
 // How much more a slice must do for its own samples than it repeats of what the other slices do.
 constexpr double kLeastOwnWork = 32;
 
-double bytes_of(const Fact& fact) {
-  return fact.is_sized() ? static_cast<double>(fact.size()) * static_cast<double>(element_size(fact.dtype))
-                         : 0;
-}
-
 class SlicePlanner {
  public:
   SlicePlanner(const Schedule& schedule, const Assumptions& assumptions, std::span<const Value> inputs,

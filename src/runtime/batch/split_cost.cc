@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/batch/batch.h"
+
 namespace sardonyx {
 namespace {
 
@@ -15,11 +17,6 @@ constexpr double kRowsOfPass = 256;
 constexpr double kGrowthOfWindowWeights = 4;
 constexpr double kPixelsOfTile = 16;
 constexpr size_t kLeastNodesOfStretch = 3;
-
-double bytes_of(const Fact& fact) {
-  return fact.is_sized() ? static_cast<double>(fact.size()) * static_cast<double>(element_size(fact.dtype))
-                         : 0;
-}
 
 bool has_window(const Fact& weights) {
   const Dims& shape = *weights.shape;
