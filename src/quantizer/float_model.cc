@@ -143,6 +143,13 @@ void refresh(Model& model) {
 }
 
 Model clone_model(const Model& model) {
+  std::vector<Function> functions;
+  functions.reserve(model.functions.size());
+  for (const Function& function : model.functions) {
+    functions.push_back({function.domain, function.name, function.overload, function.opsets,
+                         function.attribute_names, function.attribute_defaults, function.body.clone(),
+                         function.extra_fields});
+  }
   return {.ir_version = model.ir_version,
           .opsets = model.opsets,
           .producer_name = model.producer_name,
@@ -153,6 +160,7 @@ Model clone_model(const Model& model) {
           .graph_doc_string = model.graph_doc_string,
           .metadata = model.metadata,
           .graph = model.graph.clone(),
+          .functions = std::move(functions),
           .external_files = model.external_files,
           .extra_fields = model.extra_fields};
 }
