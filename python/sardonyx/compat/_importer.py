@@ -64,7 +64,7 @@ class _Importer(MetaPathFinder, Loader):
                 return installed
         # An empty path is that of one of our modules.
         is_lacking = fullname in _BORROWED or (fullname.rpartition(".")[0] in _BORROWED and not path)
-        if fullname not in _MODULES and not is_lacking:
+        if fullname not in _MODULES and not is_lacking and not fullname.startswith(f"{_QUANTIZATION}."):
             return None
         spec = ModuleSpec(fullname, self, is_package=True)
         if fullname == PEER:
@@ -73,6 +73,13 @@ class _Importer(MetaPathFinder, Loader):
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ not in _MODULES and module.__name__.startswith(f"{_QUANTIZATION}."):
+            # Given the module's name, `from ... import` would drop this message for its own.
+            raise ModuleNotFoundError(
+                f"Sardonyx stands in for {PEER} here, and has no {module.__name__}. Its own functions are in "
+                "docs/quantization-api.md. For others, quantise in a separate step, with ONNX Runtime "
+                "installed and without Sardonyx's launcher, and then run the file here."
+            )
         if module.__name__ not in _MODULES:
             raise ModuleNotFoundError(
                 f"Sardonyx stands in for {PEER} here, and has no {module.__name__} of its own. Install ONNX "

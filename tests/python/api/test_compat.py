@@ -100,6 +100,24 @@ def test_the_quantizer_is_ours(tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+def test_a_lacking_part_of_the_quantizer_says_what_to_do():
+    result = succeeds("""
+import sardonyx.compat
+sardonyx.compat.install()
+for statement in [
+    "import onnxruntime.quantization.matmul_bnb4_quantizer",
+    "from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config",
+    "from onnxruntime.quantization import write_calibration_table",
+    "from onnxruntime.quantization.quant_utils import quantize_nparray",
+]:
+    try:
+        exec(statement)
+    except ImportError as error:
+        print(error)
+""")
+    assert result.stdout.count("without Sardonyx's launcher") == 4
+
+
 def test_installing_after_the_import_warns():
     result = succeeds("""
 import sys, types, sardonyx.compat
