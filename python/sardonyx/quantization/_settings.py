@@ -87,6 +87,11 @@ class BlockOptions:
     node_suffix: str
 
 
+def _names(given: Collection[str] | None) -> set[str]:
+    """ONNX Runtime takes a single name too."""
+    return {given} if given and isinstance(given, str) else set(given or ())
+
+
 @dataclass(kw_only=True)
 class Request:
     """The arguments that quantize_dynamic, quantize_static and the quantizer classes have in common."""
@@ -154,7 +159,7 @@ class Request:
 
     def chosen_nodes(self, model: _core.QuantizableModel) -> set[str]:
         """Raises for a model that is quantised already, unless the caller has picked layers that are not."""
-        included, excluded = set(self.nodes_to_quantize or ()), set(self.nodes_to_exclude or ())
+        included, excluded = _names(self.nodes_to_quantize), _names(self.nodes_to_exclude)
         enters_subgraphs = (self.extra_options or {}).get("EnableSubgraph")
 
         def is_chosen(node: Node) -> bool:
@@ -176,6 +181,8 @@ class Request:
         if not has_layers and any(node.weights for node in chosen):
             advice = 'To quantise them, pass extra_options={"EnableSubgraph": True}.'
             warnings.warn(f"The model's layers all lie in subgraphs. {advice}", stacklevel=3)
+        if not chosen:
+            warnings.warn("No node has a chosen operator and name, so nothing is quantised.", stacklevel=3)
         return {node.key for node in reached}
 
     def _code_type(self, argument: str, given: QuantType | int) -> QuantType:

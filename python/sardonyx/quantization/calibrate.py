@@ -101,7 +101,9 @@ class CalibraterBase(abc.ABC):
         if self._watcher is None:
             self.create_inference_session()
         assert self._watcher is not None
-        while feeds := data_reader.get_next():
+        while (feeds := data_reader.get_next()) is not None and len(feeds) > 0:
+            if not isinstance(feeds, Mapping):
+                raise TypeError(f"get_next must give a dict of feeds or None, not {type(feeds).__name__}.")
             with self._lock:
                 self._watcher.add(feeds)
             self._has_data = True

@@ -1,6 +1,7 @@
 #include "quantizer/choose/roundings.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/convert.h"
 #include "passes/core/arguments.h"
@@ -11,6 +12,34 @@ namespace {
 bool is_any_of(const Node& node, std::initializer_list<std::string_view> types) {
   return std::ranges::any_of(types, [&](std::string_view type) { return node.is(type); });
 }
+
+/// Finds the nodes that compute sizes and positions from shapes. Rounding those would change other shapes,
+/// and clip them for inputs larger than the samples.
+class ShapeArithmetic {
+ public:
+  /// Must be shown every node, in order.
+  bool includes(const Scope& scope, const Node& node) {
+    const auto is_size = [&](Wire* wire) { return wire && sizes_.contains(wire->name); };
+    const auto is_not_data = [&](Wire* wire) {
+      return !wire || stored_value(scope, wire) || not_data_.contains(wire->name);
+    };
+    const bool reads_shape = is_any_of(node, {"Shape", "Size"});
+    if (!reads_shape && (!std::ranges::all_of(node.inputs(), is_not_data) || as_layer(scope, node)))
+      return false;
+    const bool gives_sizes = reads_shape || std::ranges::any_of(node.inputs(), is_size);
+    for (const Wire* output : node.outputs()) {
+      if (!output) continue;
+      not_data_.insert(output->name);
+      if (gives_sizes) sizes_.insert(output->name);
+    }
+    return gives_sizes;
+  }
+
+ private:
+  /// The values that depend on nothing but constants and shapes, and those of them that depend on shapes.
+  std::unordered_set<std::string> not_data_;
+  std::unordered_set<std::string> sizes_;
+};
 
 /// Visits the chosen nodes in order, since some round their result only if their input is rounded.
 class RoundingFinder {
@@ -24,8 +53,9 @@ class RoundingFinder {
     if (is_any_of(node, {"Clip", "Relu"})) return visit_clamp(node);
     if (is_any_of(node, {"BatchNormalization", "InstanceNormalization", "LayerNormalization"}))
       return visit_norm(node);
-    if (is_any_of(node, {"AveragePool", "Flatten", "Gather", "GatherElements", "MaxPool", "Pad", "Reshape",
-                         "Resize", "Slice", "Split", "Squeeze", "TopK", "Transpose", "Unsqueeze"}))
+    if (is_any_of(node,
+                  {"AveragePool", "Flatten", "Gather", "GatherElements", "MaxPool", "Pad", "Reshape",
+                   "Resize", "Slice", "Split", "Squeeze", "TopK", "Transpose", "Unsqueeze", "Upsample"}))
       return visit_movement(node);
     if (node.is("Where") && !options_.rounds_moved_values &&
         !(is_rounded(node.input(1)) && is_rounded(node.input(2))))
@@ -34,7 +64,9 @@ class RoundingFinder {
     const bool follows =
         node.is("ArgMax") || (options_.uses_integer_operators && node.is("GlobalAveragePool"));
     if (follows && !is_rounded(node.input(0))) return;
-    for (Wire* input : node.inputs()) round_input(node, input);
+    // A negative number has a power only if the exponent is exactly whole.
+    const size_t operands = node.is("Pow") ? 1 : node.inputs().size();
+    for (size_t i = 0; i < operands; ++i) round_input(node, node.input(i));
     for (Wire* output : node.outputs()) round_result(node, output);
     // The greatest probability seen says little of the greatest to come.
     if (node.is("Softmax") && is_rounded(node.output()))
@@ -129,7 +161,7 @@ class RoundingFinder {
 
   /// Whether every result is one of the input's elements, or zero.
   bool only_selects(const Node& node) const {
-    if (node.is("Resize"))
+    if (is_any_of(node, {"Resize", "Upsample"}))
       return attribute_or<std::string>(node, "mode", "nearest") == "nearest" &&
              attribute_or(node, "extrapolation_value", 0.0F) == 0;
     if (!node.is("Pad")) return !node.is("AveragePool");
@@ -160,10 +192,11 @@ class RoundingFinder {
 
 Roundings find_roundings(const Model& model, const QuantizerOptions& options) {
   Roundings found;
+  ShapeArithmetic shape_arithmetic;
   for (const Scope& scope : scopes_of(model.graph)) {
     RoundingFinder finder(scope, options, found);
     for (const Node& node : scope.graph.nodes()) {
-      if (options.nodes.contains(key_of(node))) finder.visit(node);
+      if (!shape_arithmetic.includes(scope, node) && options.nodes.contains(key_of(node))) finder.visit(node);
     }
   }
   return found;

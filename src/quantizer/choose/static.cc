@@ -45,6 +45,9 @@ std::optional<Coding> own_coding(const std::string& name, const RoundedValue& va
            "There is no range for '{}'. Calibrate all the operators that are to be quantised.", name);
     }
     ends = found->second;
+    // States and caches often start as zeros or empty, which says nothing of what they hold later.
+    if (ends == std::pair(0.0F, 0.0F) && options.least_width == 0 && !options.overrides.contains(name))
+      return std::nullopt;
   }
   const Range range{ends.first, ends.second};
   return can_be_coded(range, value.dtype) ? std::optional(coding_of_range(range, request, options))
@@ -77,6 +80,8 @@ void make_room_for_bias(const Layer& layer, float input_scale, CodedTensor& weig
   const std::vector<double> bias = to_doubles(*layer.bias);
   Coding coding = weights.coding;
   if (coding.axis && (coding.axis != layer.channel_axis || coding.scales.size() != std::ssize(bias))) return;
+  // A bias that masks channels stays in floats, since its scale would leave the weights no codes.
+  if (!can_be_coded(find_extremes(layer.bias->values<float>()).value_or(Range{}), DType::kFloat32)) return;
   coding.scales = coding.scales.clone();
   bool has_grown = false;
   for (size_t i = 0; i < bias.size(); ++i) {

@@ -25,6 +25,7 @@ std::optional<CodedTensor> integer_bias(const Tensor& bias, const Coding& input,
   constexpr double kMostSteps = 0x1p30;
   Tensor scales = weights.scales.clone();
   for (float& scale : scales.values<float>()) scale *= *input.scales.data<float>();
+  scales = rounded_scales(scales, bias.dtype());
   const std::vector<double> values = to_doubles(bias);
   for (size_t i = 0; i < values.size(); ++i) {
     const float scale = scales.data<float>()[weights.axis ? i : 0];
@@ -260,7 +261,7 @@ class LayerWriter {
         !weights.axis || (weights.axis == layer.channel_axis && weights.block_size == 0 &&
                           weights.scales.size() == bias.size());
     if (input == editor_.recipe.values.end() || input->second.coding.axis || !has_channel_scales ||
-        layer.weights.dtype() != DType::kFloat32 || attribute_or(node, "alpha", 1.0F) != 1)
+        bias.dtype() != layer.weights.dtype() || attribute_or(node, "alpha", 1.0F) != 1)
       return;
     const std::optional<CodedTensor> coded = integer_bias(bias, input->second.coding, weights);
     if (!coded) return;

@@ -60,9 +60,21 @@ void round_value(Editor& editor, Wire* wire, const ValueRecipe& recipe) {
   }
 }
 
+/// ONNX Runtime copies them to its QLinearAveragePool, and then refuses that node.
+void drop_idle_dilations(Node& pool) {
+  std::erase_if(pool.attributes, [](const Attribute& attribute) {
+    const auto* steps = std::get_if<Ints>(&attribute.content);
+    return attribute.name == "dilations" && steps &&
+           std::ranges::all_of(*steps, [](int64_t step) { return step == 1; });
+  });
+}
+
 }  // namespace
 
 void round_values(Editor& editor) {
+  for (Node& node : editor.graph.nodes()) {
+    if (node.is("AveragePool")) drop_idle_dilations(node);
+  }
   std::vector<std::pair<Wire*, const ValueRecipe*>> chosen;
   for (Wire& wire : editor.graph.wires()) {
     const auto found = editor.recipe.values.find(wire.name);
