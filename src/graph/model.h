@@ -39,6 +39,8 @@ struct Model {
   std::vector<Function> functions;
   /// The files from which external data was read, relative to the model's folder.
   std::set<std::string> external_files;
+  /// That folder, if the model has one.
+  std::string folder;
   std::string extra_fields;
 };
 

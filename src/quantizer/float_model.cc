@@ -162,6 +162,7 @@ Model clone_model(const Model& model) {
           .graph = model.graph.clone(),
           .functions = std::move(functions),
           .external_files = model.external_files,
+          .folder = model.folder,
           .extra_fields = model.extra_fields};
 }
 

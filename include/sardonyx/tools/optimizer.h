@@ -78,6 +78,8 @@ class SARDONYX_API OptimizedModel {
   explicit OptimizedModel(Model&& model);
 
   const OptimizerReport& report() const { return report_; }
+  /// Whether the path names a file from which the original's external data was read.
+  bool was_read_from(const std::string& path) const;
   /// Fills report().bytes_after bytes.
   void copy_to(char* destination) const;
   /// With a `data` file, which belongs in the same folder, the larger tensors go there.

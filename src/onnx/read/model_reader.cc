@@ -121,6 +121,7 @@ Model read_model(Storage& storage, const ExternalDataSource& external, Loans* lo
   storage.check_offered_tensors_are_used();
   storage.note_content();
   model.external_files = storage.external_files();
+  model.folder = storage.folder();
   return model;
 }
 

@@ -83,6 +83,7 @@ class Storage {
 
   /// The file of external data at a path relative to the model's folder, open until the next call.
   const File& external_file(std::string_view location);
+  const std::string& folder() const { return folder_; }
   /// All that have been asked for.
   const std::set<std::string>& external_files() const { return external_files_; }
 

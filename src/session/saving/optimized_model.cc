@@ -153,6 +153,14 @@ void OptimizedModel::encode() {
   report_.fits_one_file = state_->encoded.fits_one_file();
 }
 
+bool OptimizedModel::was_read_from(const std::string& path) const {
+  const Model& model = state_->model;
+  return std::ranges::any_of(model.external_files, [&](const std::string& name) {
+    std::error_code missing;
+    return std::filesystem::equivalent(std::filesystem::path(model.folder) / name, path, missing);
+  });
+}
+
 void OptimizedModel::copy_to(char* destination) const {
   state_->encoded.for_each_piece(
       [&](std::string_view piece) { destination = std::ranges::copy(piece, destination).out; });

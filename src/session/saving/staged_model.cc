@@ -34,6 +34,9 @@ StagedModel::StagedModel(std::string destination, bool external_data)
 
 void StagedModel::write(const OptimizedModel& model) {
   using Mode = StagedFile::Mode;
+  if (model.was_read_from(destination_))
+    fail(ErrorCode::kInvalidArgument, "Cannot write '{}': it holds the weights of the original model.",
+         destination_);
   discard();
   data_path_.clear();
   if (!wants_external_data_ && model.report().fits_one_file)
