@@ -135,6 +135,10 @@ class Survey {
     for (size_t i = 0; i < samples.size(); ++i) {
       workshop_.tell("Calibrating", i, samples.size());
       stream.run(samples[i], [&](size_t position, const Tensor& value) { see(names[position], value); });
+      // An error from within the run would name the node that does the watching.
+      if (!unbounded_.empty())
+        fail(ErrorCode::kInvalidArgument,
+             "Sample {} makes '{}' NaN or infinite, which no code can stand for.", i, unbounded_);
     }
   }
 
@@ -162,9 +166,8 @@ class Survey {
     watch.is_seen = true;
     if (value.dtype() == DType::kFloat32) {
       const Range extremes = *find_extremes(value.values<float>());
-      if (!std::isfinite(extremes.greatest - extremes.least))
-        fail(ErrorCode::kInvalidArgument, "A sample makes '{}' NaN or infinite, which no code can stand for.",
-             name);
+      if (!std::isfinite(extremes.greatest - extremes.least) && unbounded_.empty()) unbounded_ = name;
+      if (!unbounded_.empty()) return;
       if (watch.histogram) watch.histogram->add(value.values<float>(), extremes);
     }
     for (const auto& [unit, layer] : watch.readers) {
@@ -213,6 +216,8 @@ class Survey {
   std::span<const Unit> units_;
   Workshop& workshop_;
   std::map<std::string, Watch> watches_;
+  /// The first value that has been NaN or infinite.
+  std::string unbounded_;
   /// For each unit.
   std::vector<std::optional<Moments>> moments_;
 };

@@ -35,6 +35,9 @@ void check_samples(const std::vector<Sample>& samples, const TuningOptions& opti
       const Tensor floats = converted(value.tensor(), DType::kFloat32);
       if (std::ranges::any_of(floats.values<float>(), [](float each) { return std::isnan(each); }))
         fail(ErrorCode::kInvalidArgument, "The input '{}' has NaN in sample {}.", name, i);
+      // Minus infinity is usual in a mask.
+      if (std::ranges::count(floats.values<float>(), std::numeric_limits<float>::infinity()) != 0)
+        fail(ErrorCode::kInvalidArgument, "The input '{}' has an infinity in sample {}.", name, i);
     }
   }
 }
@@ -95,7 +98,9 @@ class Tuner {
     make_node_names_unique(model_.graph, true);
     if (find_units(model_, options_.bits == 8).empty()) {
       fail(ErrorCode::kInvalidArgument,
-           "The model has no {} with constant float32 weights, so there is nothing to quantise.",
+           "There is nothing to quantise. That takes a {} whose weights are finite float32 constants. Those "
+           "of a "
+           "product must be a matrix, and a Gemm must have no factors or computed addend.",
            options_.bits == 8 ? "Conv, MatMul, Gemm or Gather" : "MatMul, Gemm or Gather");
     }
   }

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 
 import sardonyx
@@ -10,6 +11,7 @@ from decoders import make_decoder
 from models import normal, run
 from peer import run_peer
 from sardonyx import _progress, quantizer
+from sardonyx.quantization import quant_pre_process, quantize_dynamic
 from text_models import operators, parse
 from tuning import error_on, quantized, samples, spared, stored, two_products, weights, worst_error
 
@@ -218,7 +220,8 @@ def with_value(value, index):
         ([], {}, "The data has no samples"),
         (samples(1, 4, 64), {}, "only one sample"),
         (with_value(np.nan, 7), {}, "The input 'x' has NaN in sample 7"),
-        (with_value(np.inf, 1), {}, "A sample makes 'x' NaN or infinite"),
+        (with_value(np.inf, 7), {}, "The input 'x' has an infinity in sample 7"),
+        (with_value(-np.inf, 1), {}, ": Sample 1 makes 'x' NaN or infinite"),
         (samples(4, 0, 64), {}, "No sample reaches a layer"),
         (samples(4, 4, 63), {}, "63"),
         ([{"z": normal(0, 4, 64)}] * 4, {}, "z"),
@@ -246,3 +249,19 @@ def test_a_decoder_without_data(tmp_path):
     report, result = quantized(tmp_path, make_decoder("plain"), None, to="int4")
     assert report.worst_output == "logits" and 0 < report.error <= 0.3
     assert "MatMulNBits" in operators(result.graph)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda source, output: quantizer.quantize(source, output, check_speed=False, max_error=9),
+        quantize_dynamic,
+        quant_pre_process,
+    ],
+)
+def test_the_weights_of_the_original_are_never_overwritten(tmp_path, write):
+    onnx.save(two_products(), tmp_path / "in.onnx", save_as_external_data=True, location="weights")
+    before = (tmp_path / "weights").read_bytes()
+    with pytest.raises(sardonyx.InvalidArgument, match="holds the weights of the original"):
+        write(tmp_path / "in.onnx", tmp_path / "weights")
+    assert (tmp_path / "weights").read_bytes() == before

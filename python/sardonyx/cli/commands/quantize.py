@@ -113,7 +113,8 @@ def show(report: Report) -> None:
     print_line()
     _show_spared(report)
     if calibrating := report["calibration_samples"]:
-        print_line(f"Calibrated on {calibrating} samples, and judged on {report['held_out_samples']} more.")
+        counted = "1 sample" if calibrating == 1 else f"{calibrating} samples"
+        print_line(f"Calibrated on {counted}, and judged on {report['held_out_samples']} more.")
     else:
         print_line("Judged on made-up inputs. Give --data to calibrate and judge on real ones.")
     if report["passed"]:
