@@ -8,7 +8,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
 # Each includes only those before it. docs/architecture.md lists them in this order.
-_ORDER = "base graph onnx ops passes optimizer runtime observers cpu gpu cuda providers session quantizer tools c_api"
+_ORDER = """
+base graph onnx ops passes optimizer runtime observers cpu gpu cuda
+providers session quantizer tools c_api
+"""
 LAYERS = _ORDER.split()
 MOST_UNITS = 22
 SOURCES = {".cc", ".cu", ".h", ".py"}
