@@ -66,7 +66,8 @@ bool has_few_zeros(const Wire& left) {
 
 /// Readers that chose differently would hold the matrix in both forms.
 bool suits_every_reader(const Wire& weights) {
-  return std::ranges::all_of(weights.uses(), [](const Use& use) { return has_few_zeros(*use.node->input(0)); });
+  return std::ranges::all_of(weights.uses(),
+                             [](const Use& use) { return has_few_zeros(*use.node->input(0)); });
 }
 
 }  // namespace

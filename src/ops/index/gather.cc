@@ -96,7 +96,8 @@ void GatherElements::compute(KernelContext& context) const {
   Tensor& output = context.output();
   const ElementIndices indices(data.shape(), context.input(1), normalize_axis(axis, data.rank()));
   context.pool().for_ranges(output.size(), cost_of_gathering(1, data), [&](int64_t begin, int64_t end) {
-    indices.select(begin, end, [&](const Selection& selection) { gather_selection(selection, data, output); });
+    indices.select(begin, end,
+                   [&](const Selection& selection) { gather_selection(selection, data, output); });
   });
 }
 

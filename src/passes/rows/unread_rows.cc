@@ -128,7 +128,6 @@ class RowSkipper {
         replace_picker(node);
       }
     }
-    graph_.remove_unused();
   }
 
  private:
@@ -244,7 +243,14 @@ class RowSkipper {
 
 void skip_unread_rows(Graph& graph) {
   if (std::ranges::none_of(graph.nodes(), is_matrix_product)) return;
-  RowSkipper(graph).run();
+  // Each picker is replaced in one step, so the graph is whole wherever this stops.
+  try {
+    RowSkipper(graph).run();
+  } catch (const NotKnownYet&) {  // NOLINT(bugprone-empty-catch): the remaining rows are computed.
+  } catch (
+      const Error&) {  // NOLINT(bugprone-empty-catch): a faulty node may lie in a branch that never runs.
+  }
+  graph.remove_unused();
 }
 
 }  // namespace sardonyx

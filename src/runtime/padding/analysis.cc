@@ -114,13 +114,16 @@ class Analyzer {
     }
   }
 
-  /// Whether the graph itself masks an output, as it does the logits of an answer's span. Zeros there would win
-  /// an argmax, so that node runs on every token, and only what it reads is zeroed.
+  /// Whether the graph itself masks an output, as it does the logits of an answer's span. Zeros there would
+  /// win an argmax, so that node runs on every token, and only what it reads is zeroed.
   bool note_own_fill(Slot output) {
-    const auto is_read_once = [](const Wire* wire) { return wire->uses().size() == (wire->is_graph_output() ? 0 : 1); };
+    const auto is_read_once = [](const Wire* wire) {
+      return wire->uses().size() == (wire->is_graph_output() ? 0 : 1);
+    };
     const Wire* wire = schedule_.wires[output];
     while (is_read_once(wire) && view_producer(wire)) wire = wire->producer()->input(0);
-    const auto index = std::ranges::find(live_, wire->producer(), [&](size_t i) { return schedule_.nodes[i].node; });
+    const auto index =
+        std::ranges::find(live_, wire->producer(), [&](size_t i) { return schedule_.nodes[i].node; });
     if (!is_read_once(wire) || index == live_.end()) return false;
     const ScheduledNode& node = schedule_.nodes[*index];
     const std::optional<TokenAxes>& tokens = slots_[node.outputs[0]].tokens;
@@ -128,7 +131,9 @@ class Analyzer {
     if (!inputs || node.outputs.size() != 1) return false;
     bool reads_mask = false;
     for (size_t i = 0; i < inputs->size(); ++i) {
-      if (!(*inputs)[i] || slots_[node.inputs[i]].follows_attention || !attentions_.comes_from_masks(node.inputs[i])) continue;
+      if (!(*inputs)[i] || slots_[node.inputs[i]].follows_attention ||
+          !attentions_.comes_from_masks(node.inputs[i]))
+        continue;
       reads_mask = true;
       (*inputs)[i].reset();
     }
@@ -214,7 +219,9 @@ class Analyzer {
       return std::cmp_equal(normalize_axis(gather->axis, rank), axes.position.axis);
     if (const auto* gather = node.node->as<GatherElements>()) {
       const size_t axis = normalize_axis(gather->axis, rank);
-      const auto leading = [&](size_t input) { return links_.shape_of(node.inputs[input]) | std::views::take(axis); };
+      const auto leading = [&](size_t input) {
+        return links_.shape_of(node.inputs[input]) | std::views::take(axis);
+      };
       return std::cmp_equal(axis, axes.position.axis) && std::ranges::equal(leading(0), leading(1));
     }
     if (const auto* gather = node.node->as<GatherND>()) {
@@ -372,11 +379,11 @@ std::optional<PaddingAnalysis> analyze_padding(const Schedule& schedule, const M
     if (!attentions.is_self_attention(index) || facts.must_defer(index)) continue;
     const ScheduledNode& node = schedule.nodes[index];
     const FusedAttention::Geometry geometry = node.node->as<FusedAttention>()->geometry(facts.inputs(node));
-    if (geometry.samples * geometry.keys > grid.samples * grid.length) grid = {geometry.samples, geometry.keys};
+    if (geometry.samples * geometry.keys > grid.samples * grid.length)
+      grid = {geometry.samples, geometry.keys};
   }
   if (grid.length < 2) return std::nullopt;
-  return Analyzer(schedule, attentions, facts, std::move(live), grid)
-      .run(may_zero_outputs);
+  return Analyzer(schedule, attentions, facts, std::move(live), grid).run(may_zero_outputs);
 }
 
 }  // namespace sardonyx

@@ -82,7 +82,8 @@ void zero_hidden_tokens(const PaddingPlan& plan, std::span<const TokenRun> hidde
 std::vector<Value> PaddingRunner::run(std::span<const Value> inputs, const RunContext& context,
                                       FunctionRef<std::vector<Value>()> run_padded) {
   const bool is_watched = context.observer && context.observer->reads_values();
-  if (!is_on_ || is_watched || !context.may_split_batch || attentions_.are_all_ones(inputs)) return run_padded();
+  if (!is_on_ || is_watched || !context.may_split_batch || attentions_.are_all_ones(inputs))
+    return run_padded();
   const int threads = context.pool.threads();
   const std::shared_ptr<const KeptPlan> kept =
       plans_.find_or_make([&](const KeptPlan& other) { return other.key.fits(inputs, threads); },
@@ -97,8 +98,7 @@ std::vector<Value> PaddingRunner::run(std::span<const Value> inputs, const RunCo
   const double share = static_cast<double>(selection.dropped_count) /
                        static_cast<double>(plan.analysis.grid.samples * plan.analysis.grid.length);
   const bool is_wanted = may_zero_outputs_ ? share > 0 : repays_packing(plan.analysis, share);
-  if (is_wanted && !has_large_scores_)
-    outputs = run_packed(plan, selection, *run, context);
+  if (is_wanted && !has_large_scores_) outputs = run_packed(plan, selection, *run, context);
   run.reset();
   const bool is_packed = outputs.has_value();
   if (!is_packed) outputs = run_padded();
@@ -114,7 +114,8 @@ PaddingRunner::KeptPlan PaddingRunner::make_plan(std::span<const Value> inputs, 
   assumptions_.check(inputs);
   KeptPlan kept{{.signature = signature_of(inputs), .threads = threads}};
   auto facts = std::make_unique<const ConcreteFacts>(schedule_, kept.key.signature);
-  std::optional<PaddingAnalysis> analysis = analyze_padding(schedule_, attentions_, *facts, may_zero_outputs_);
+  std::optional<PaddingAnalysis> analysis =
+      analyze_padding(schedule_, attentions_, *facts, may_zero_outputs_);
   if (analysis && (may_zero_outputs_ || repays_packing(*analysis, kLikelyShare)))
     kept.plan =
         std::make_unique<const PaddingPlan>(schedule_, std::move(facts), std::move(*analysis), threads);

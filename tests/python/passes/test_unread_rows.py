@@ -86,6 +86,17 @@ def test_an_index_out_of_range_is_still_an_error():
         run(model_with(f"{LAYERS} y = Gather<axis=1>(m, i)", i=np.int64(12)), X)
 
 
+def test_a_faulty_pick_in_a_branch_that_never_runs():
+    model = parse(
+        """(float[2, 9, 4] x, bool c) => (float[] y) <a: 4x4> {
+            y = If(c) <then_branch = t () => (float[] p) { h = MatMul(x, a) p = Gather<axis=1>(h, i) },
+                       else_branch = e () => (float[] q) { q = Relu(x) }>
+        }""",
+        i=np.int64(12),
+    )
+    assert_same(run(model, X | {"c": np.array(False)}), [np.maximum(X["x"], 0)])
+
+
 @pytest.mark.parametrize("head", ["first", "last", "sliced"])
 @pytest.mark.parametrize("reach", ["all", "causal", "window"])
 @pytest.mark.parametrize("is_static", [False, True])

@@ -180,6 +180,16 @@ def test_real_tokens_have_the_bits_that_they_have_alone(side, threads):
         assert not result[~mask].any()
 
 
+def test_each_slice_of_a_big_batch_is_packed(capfd):
+    design, feeds = case("holes", head="tokens", samples=61, length=40)
+    model = transformer(design)
+    options = sardonyx.SessionOptions(log_severity_level=1)
+    options.add_session_config_entry("sardonyx.slice_megabytes", "0.1")
+    sliced = sardonyx.InferenceSession(model, options, [("CPUExecutionProvider", {"skip_padding": "1"})])
+    np.testing.assert_array_equal(sliced.run(None, feeds), skipping(model).run(None, feeds))
+    assert "runs in slices" in capfd.readouterr().err
+
+
 def test_the_environment_asks_for_it_and_an_option_overrides_that(monkeypatch):
     model, feeds = transformer(TOKENS), feeds_for(np.random.default_rng(0), TOKENS)
 
