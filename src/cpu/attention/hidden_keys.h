@@ -1,12 +1,13 @@
 #pragma once
 
 #include "cpu/attention/attention_run.h"
+#include "ops/attention/row_norms.h"
 
 namespace sardonyx::cpu {
 
-/// No less than the Euclidean norm of any of these rows, but for rounding. It is not finite if an element is
-/// not, or if its square is too large.
-float greatest_norm(const MatrixSource& rows, int64_t count, int64_t features);
+inline float greatest_norm(const MatrixSource& rows, int64_t count, int64_t features) {
+  return sardonyx::greatest_norm(rows.data, count, rows.depth_stride, features, rows.column_stride);
+}
 
 /// The keys of one head that its masks all but hide: padding at either end, and those outside the band. They
 /// are still seen, so a row may leave them out only once it is certain that their weights are exactly zero

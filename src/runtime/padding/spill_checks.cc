@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
+
+#include "ops/attention/row_norms.h"
 
 namespace sardonyx {
 namespace {
@@ -29,22 +30,6 @@ float greatest_magnitude(const Tensor& tensor, const TokenLayout& layout, std::s
   return std::bit_cast<float>(greatest);
 }
 
-float greatest_norm(const float* matrix, const FusedAttention::View& view, int64_t rows, int64_t features) {
-  float greatest = 0;
-  for (int64_t row = 0; row < rows; ++row) {
-    const float* values = matrix + row * view.row_stride;
-    float sum = 0;
-    if (view.column_stride == 1) {
-      sum = std::transform_reduce(values, values + features, values, 0.0F);
-    } else {
-      for (int64_t i = 0; i < features; ++i)
-        sum += values[i * view.column_stride] * values[i * view.column_stride];
-    }
-    greatest = std::max(greatest, sum);
-  }
-  return std::sqrt(greatest);
-}
-
 }  // namespace
 
 bool may_be_outweighed(float penalty) { return penalty < 1e30F; }
@@ -67,7 +52,8 @@ void check_scores(const FusedAttention& attention, const KernelContext& context,
   for (int64_t matrix = 0; matrix < geometry.samples * geometry.heads; ++matrix) {
     const auto norm = [&](size_t input, const FusedAttention::View& view, int64_t rows) {
       const int64_t start = view.matrix(matrix / geometry.heads, matrix % geometry.heads);
-      return greatest_norm(context.input(input).data<float>() + start, view, rows, geometry.key_features);
+      return greatest_norm(context.input(input).data<float>() + start, rows, view.row_stride,
+                           geometry.key_features, view.column_stride);
     };
     const double bound = std::abs(geometry.scale) *
                          norm(FusedAttention::kQuery, geometry.query, geometry.queries) *
