@@ -9,7 +9,7 @@ target_compile_options(sardonyx_googletest PRIVATE -O0)
 
 set(needed_sources ${engine_sources})
 list(FILTER needed_sources EXCLUDE REGEX
-     "/src/(gpu|observers|onnx|optimizer|providers|session|tools|ops/(generation|random|signal|text|training))/")
+     "/src/(gpu|observers|onnx|optimizer|providers|quantizer|session|tools|ops/(generation|random|signal|text|training))/")
 file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/cpu/*.cc)
 add_executable(sardonyx_kernel_tests ${test_sources} ${needed_sources}
                $<TARGET_PROPERTY:sardonyx_engine,INTERFACE_SOURCES>)

@@ -99,10 +99,10 @@ std::optional<Ints> axes_of_queries(const Node& node, const PickedRows& rows) {
 std::optional<Ints> axes_to_pick(const Node& node, const PickedRows& rows) try {
   const Dims& result = shape_of(node.output());
   if (node.is("Expand")) return std::nullopt;
-  const std::optional<Ints> axes = node.op->is_view() ? axes_through_view(node, rows.axis)
-                                   : node.as<FusedAttention>()
-                                       ? axes_of_queries(node, rows)
-                                       : input_axes(node, input_facts(node), result, rows.axis);
+  std::optional<Ints> axes = node.op->is_view() ? axes_through_view(node, rows.axis)
+                             : node.as<FusedAttention>()
+                                 ? axes_of_queries(node, rows)
+                                 : input_axes(node, input_facts(node), result, rows.axis);
   if (!axes) return std::nullopt;
   // An input whose length turns out to be 1 still has a first and a last row.
   for (size_t i = 0; i < axes->size() && !rows.is_first() && !rows.is_last(); ++i) {

@@ -299,8 +299,8 @@ void multiply_streams(const BlockedMatrix& matrix, const Streams& streams, const
 
 /// A record of kMostSpan 4-bit codes, in the form in which tiles multiply them.
 struct UnpackedRecord {
-  // NOLINTNEXTLINE(modernize-use-equals-default): an implicit one is not compiled for the vectors' target.
-  HWY_INLINE UnpackedRecord() {}
+  // An implicit one would lack the instruction set.
+  HWY_INLINE UnpackedRecord() {}  // NOLINT(modernize-use-equals-default)
 
   Words codes[kMostSpan / 4][kBundleVectors];
   Vec scales[kBundleVectors];
