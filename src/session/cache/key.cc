@@ -14,6 +14,13 @@
 namespace sardonyx {
 namespace {
 
+#ifdef __SANITIZE_ADDRESS__
+// The sanitizer puts gaps between the tables, which must not be read.
+constexpr unsigned kSegmentFlags = PF_R | PF_X;
+#else
+constexpr unsigned kSegmentFlags = PF_R;
+#endif
+
 /// A version number would miss a rebuild, so this takes the very instructions and tables of the library.
 void add_engine(Digest& digest) {
   using Segments = std::vector<std::span<const std::byte>>;
@@ -22,7 +29,7 @@ void add_engine(Digest& digest) {
     Segments segments;
     bool is_engine = false;
     for (const auto& header : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
-      if (header.p_type != PT_LOAD || (header.p_flags & (PF_R | PF_W)) != PF_R) continue;
+      if (header.p_type != PT_LOAD || (header.p_flags & (kSegmentFlags | PF_W)) != kSegmentFlags) continue;
       const uintptr_t start = object->dlpi_addr + header.p_vaddr;
       is_engine |= own - start < header.p_filesz;
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
