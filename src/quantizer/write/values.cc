@@ -60,21 +60,33 @@ void round_value(Editor& editor, Wire* wire, const ValueRecipe& recipe) {
   }
 }
 
-/// ONNX Runtime copies them to its QLinearAveragePool, and then refuses that node.
-void drop_idle_dilations(Node& pool) {
+/// ONNX Runtime merges a pool and the rounding around it into a QLinearAveragePool, and then refuses that
+/// node's dilations. So idle ones are dropped. Others get a Sum of one term after the pool, which parts it
+/// from the rounding and which, unlike an Identity, is not removed.
+void shield_dilations(Editor& editor, Node& pool) {
   std::erase_if(pool.attributes, [](const Attribute& attribute) {
     const auto* steps = std::get_if<Ints>(&attribute.content);
     return attribute.name == "dilations" && steps &&
            std::ranges::all_of(*steps, [](int64_t step) { return step == 1; });
   });
+  if (!find_attribute(pool.attributes, "dilations")) return;
+  NodeInfo info = clone_info(pool);
+  Wire* input = pool.input(0);
+  Wire* output = pool.output();
+  Wire* pooled = editor.graph.add_wire(output->name + "_pooled");
+  editor.graph.erase(pool);
+  editor.graph.add_node(std::move(info), {input}, {pooled});
+  editor.add_node("Sum", {pooled}, {output});
 }
 
 }  // namespace
 
 void round_values(Editor& editor) {
+  std::vector<Node*> pools;
   for (Node& node : editor.graph.nodes()) {
-    if (node.is("AveragePool")) drop_idle_dilations(node);
+    if (node.is("AveragePool")) pools.push_back(&node);
   }
+  for (Node* pool : pools) shield_dilations(editor, *pool);
   std::vector<std::pair<Wire*, const ValueRecipe*>> chosen;
   for (Wire& wire : editor.graph.wires()) {
     const auto found = editor.recipe.values.find(wire.name);

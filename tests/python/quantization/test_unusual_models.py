@@ -105,8 +105,9 @@ def test_a_float16_bias_is_coded(out):
 
 
 @pytest.mark.parametrize("form", QuantFormat)
-def test_a_pool_may_state_dilations_of_one(out, form):
-    body = "a = Conv(x, w) y = AveragePool<kernel_shape = [2, 2], dilations = [1, 1]>(a)"
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_pool_may_state_dilations(out, form, step):
+    body = f"a = Conv(x, w) y = AveragePool<kernel_shape = [2, 2], dilations = [{step}, {step}]>(a)"
     model = build(IMAGES, body, 19, w=FILTERS)
     quantize_static(model, out, Reader(images()), form, reduce_range=True, activation_type=QuantType.QUInt8)
     checked(model, out, images(), 0.05)
